@@ -1,0 +1,1 @@
+"""The CPU back end: LLVM kernels on a native thread pool."""

@@ -1,0 +1,16 @@
+"""The contract between kernels, the thread pool and a call.
+
+A call has one table of 64-bit words: the header below, then sizes and addresses. A kernel is
+
+    task_count = kernel(table, slots, task, worker)
+
+where `slots` lists its places in the table: operands, result, scratch memory, then size symbols.
+A negative `task` only asks for the count. Tasks are independent, and may run in any order.
+"""
+
+# The header. A status other than RUNNING stops the call after the current command.
+STATUS, FAILED_CHECK, FAILED_VALUE = range(3)
+HEADER_WORDS = 8
+RUNNING, CHECK_FAILED = range(2)
+
+CACHE_LINE = 64

@@ -1,0 +1,1 @@
+"""Generators that turn a fused region into native code."""

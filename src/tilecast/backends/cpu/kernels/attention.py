@@ -1,0 +1,169 @@
+"""Attention, one tile of queries at a time: only that tile's scores are ever stored."""
+
+import math
+
+from tilecast.backends.cpu.kernels.elements import Kernel
+from tilecast.backends.cpu.kernels.matmul import finish_panel_row
+from tilecast.backends.cpu.kernels.tile import multiply_tile
+from tilecast.backends.cpu.lang.maths import exp_of_negative
+from tilecast.backends.cpu.lang.memory import Ptr
+from tilecast.backends.cpu.lang.vec import Vec, select
+from tilecast.backends.cpu.ops import PackedAttention
+from tilecast.ir.dtypes import F32
+from tilecast.ir.graph import Node
+from tilecast.ir.sizes import Shape, Size, ceildiv
+from tilecast.passes.attention import ABSORBS_SCORES
+from tilecast.passes.pattern import scalar_of
+
+_TILES_PER_TASK = 8
+
+
+def attention_kernel(k: Kernel, anchor: Node) -> None:
+    batches, queries, heads, _ = anchor.result.shape
+    task_rows = k.target.rows * _TILES_PER_TASK
+    with k.tasks(batches, heads, ceildiv(queries, task_rows)) as (batch, head, block):
+        task = _Head(k, anchor, k.name_index(batch, batches), k.name_index(head, heads))
+        first = block * task_rows
+        last = k.size(queries).minimum(first + task_rows)
+        with k.loop(first, last, k.target.rows) as row:
+            task.attend(row, (last - row).minimum(k.target.rows))
+
+
+class _Head:
+    """Emits the steps for one head of one sequence."""
+
+    def __init__(self, k: Kernel, anchor: Node, batch: Size, head: Size) -> None:
+        assert isinstance(anchor.op, PackedAttention)
+        self.k, self.anchor, self.op = k, anchor, anchor.op.attention
+        self.batch, self.head = batch, head
+        self.query, keys, values, self.bias, self.keep = anchor.operands
+        _, groups, key_panels, self.size, key_width = keys.shape
+        *_, self.value_panels, self.length, value_width = values.shape
+        assert isinstance(key_width, int) and isinstance(value_width, int)
+        self.key_width, self.value_width = key_width, value_width
+
+        group = batch * groups + head // (self.query.shape[2] // groups)
+        self.keys = k.operands[keys] + k.size(group * key_panels * self.size * key_width)
+        self.values = k.operands[values] + k.size(
+            group * self.value_panels * self.length * value_width
+        )
+        # One spare vector keeps rows of a power-of-two length out of each other's cache sets.
+        stride, rows = key_panels * key_width + k.target.lanes, k.target.rows
+        self.stride = k.size(stride)
+        self.queries, self.scores, self.mixed, self.factors = k.scratch(
+            rows * self.size, rows * stride, rows * value_width, rows
+        )
+
+    def attend(self, row: Vec, height: Vec) -> None:
+        k, length = self.k, self.k.size(self.length)
+        self._copy_queries(row, height)
+        start, stop = map(k.variable, self._visible_keys(row, height))
+        with k.repeat() as leave_if:
+            self._score(height, start.value, stop.value)
+            weakest = self._soften(row, height, start.value, stop.value)
+            # A finite fill still counts in a row that has nothing higher: do it again, whole.
+            is_whole = start.value.equals(0) & stop.value.equals(length)
+            leave_if(is_whole | (weakest > self.op.fill / 2) | (self.op.fill == -math.inf))
+            start.value, stop.value = k.constant(0), length
+        self._mix(row, height, start.value, stop.value)
+
+    def _query_index(self, row: Vec) -> Size:
+        return self.k.name_index(row, self.query.shape[1])
+
+    def _score_index(self, row: Vec) -> Shape:
+        return self.batch, self.head, self._query_index(row)
+
+    def _copy_queries(self, row: Vec, height: Vec) -> None:
+        k = self.k
+        with k.loop(0, height) as line:
+            index = self.batch, self._query_index(row + line), self.head
+            for column, lanes in k.sweep(self.size):
+                scaled = k.element(self.query, (*index, column), lanes) * self.op.scale
+                place = self.queries + line * k.size(self.size) + k.size(column)
+                place.store(scaled.spread(lanes.count), lanes.mask)
+
+    def _visible_keys(self, row: Vec, height: Vec) -> tuple[Vec, Vec]:
+        """A span of keys, from the start of a panel, outside which the mask hides all."""
+        k, length = self.k, self.k.size(self.length)
+        if scalar_of(self.keep) is True or not self.op.fill < ABSORBS_SCORES:
+            return k.constant(0), length
+        start, stop = k.variable(length), k.variable(0)
+        rows_differ = self.keep.rank > 1 and self.keep.shape[-2] != 1
+        with k.loop(0, height if rows_differ else 1) as line:
+            index = self._score_index(row + line)
+            for key, lanes in k.sweep(self.length):
+                kept = lanes.fill(k.element(self.keep, (*index, key), lanes), False).any()
+                start.value = select(kept, start.value.minimum(k.size(key)), start.value)
+                stop.value = select(kept, stop.value.maximum(k.size(key) + lanes.count), stop.value)
+        end = stop.value.minimum(length)
+        return start.value.minimum(end) // self.key_width * self.key_width, end
+
+    def _score(self, height: Vec, start: Vec, stop: Vec) -> None:
+        size = self.k.size(self.size)
+        with self.k.loop(start, stop, self.key_width) as key:
+            multiply_tile(
+                self.k,
+                self.key_width,
+                rows=height,
+                depth=size,
+                a=self.queries,
+                a_stride=size,
+                b=self.keys + key * size,
+                c=self.scores + key,
+                c_stride=self.stride,
+            )
+
+    def _soften(self, row: Vec, height: Vec, start: Vec, stop: Vec) -> Vec:
+        """Turn scores into weights, with each row's factor aside. Gives the lowest row maximum."""
+        k = self.k
+        weakest = k.variable(k.constant(math.inf, F32))
+        with k.loop(0, height) as line:
+            scores = self.scores + line * self.stride
+            peak = self._mask_row(scores, self._score_index(row + line), start, stop)
+            weakest.value = weakest.value.minimum(peak)
+            total = self._exponentiate(scores, select(peak.equals(-math.inf), 0, peak), start, stop)
+            if_empty = 0 if self.op.zero_empty_rows else math.nan
+            self.factors[line] = select(total.equals(0), if_empty, 1 / total)
+        return weakest.value
+
+    def _mask_row(self, scores: Ptr, index: Shape, start: Vec, stop: Vec) -> Vec:
+        """Apply bias and mask in place. Gives the maximum, passing over NaN."""
+        k = self.k
+        peak = k.variable(k.constant(-math.inf, F32).spread(k.target.lanes))
+        for key, lanes in k.sweep(self.length, start, stop):
+            score = (scores + k.size(key)).load(lanes.count)
+            if scalar_of(self.bias) != 0:
+                score += k.element(self.bias, (*index, key), lanes)
+            score = select(k.element(self.keep, (*index, key), lanes), score, self.op.fill)
+            score = lanes.fill(score, -math.inf)
+            (scores + k.size(key)).store(score)
+            peak.value = select(score > peak.value, score, peak.value)
+        return peak.value.fold("maximum")
+
+    def _exponentiate(self, scores: Ptr, peak: Vec, start: Vec, stop: Vec) -> Vec:
+        k, lanes = self.k, self.k.target.lanes
+        total = k.variable(k.constant(0, F32).spread(lanes))
+        with k.loop(start, stop, lanes) as key:  # the tail is -inf by now
+            weight = exp_of_negative((scores + key).load(lanes) - peak)
+            (scores + key).store(weight)
+            total.value += weight
+        return total.value.fold("add")
+
+    def _mix(self, row: Vec, height: Vec, start: Vec, stop: Vec) -> None:
+        k, width = self.k, self.value_width
+        with k.loop(0, k.size(self.value_panels)) as panel:
+            multiply_tile(
+                k,
+                width,
+                rows=height,
+                depth=stop - start,
+                a=self.scores + start,
+                a_stride=self.stride,
+                b=self.values + (panel * k.size(self.length) + start) * width,
+                c=self.mixed,
+                c_stride=width,
+            )
+            with k.loop(0, height) as line:
+                index = self.batch, self._query_index(row + line), self.head
+                sums = self.mixed + line * width
+                finish_panel_row(k, self.anchor, index, panel, width, sums, self.factors[line])

@@ -1,0 +1,174 @@
+"""Emits the code for elements of a fused region: any value in it, at any index."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from tilecast.backends.cpu import abi
+from tilecast.backends.cpu.kernels.frame import SCALAR, Frame, Lanes
+from tilecast.backends.cpu.lang import maths
+from tilecast.backends.cpu.lang.vec import Vec, select
+from tilecast.backends.cpu.targets import Target
+from tilecast.ir import ops
+from tilecast.ir.dtypes import F32, F64, I64, working_type
+from tilecast.ir.graph import Graph, Node, Pointwise, Value
+from tilecast.ir.ops.reductions import identity
+from tilecast.ir.ops.views import broadcast_index, reshape_index, with_axis
+from tilecast.ir.sizes import Shape, at_most, flatten, product
+
+_LONGEST_FLOAT32_SUM = 8192  # longer ones are carried in float64, lest rounding pile up
+
+
+def checks_in(body: Graph) -> list[Node]:
+    """A kernel reports a failed check by its place in this list."""
+    return [node for node in body.nodes if isinstance(node.op, ops.Check)]
+
+
+class Kernel(Frame):
+    """A frame that can compute the values of its region."""
+
+    def __init__(self, target: Target, body: Graph) -> None:
+        super().__init__(target, body)
+        self.body = body
+        # Results of anchors: whoever reads one wants the element that is being produced.
+        self.pinned: dict[Value, Vec] = {}
+        self._computed: dict[tuple[Value, Shape], Vec] = {}
+
+    def element(self, value: Value, index: Shape, lanes: Lanes) -> Vec:
+        """`value` at `index`: a scalar if that is the same in all lanes."""
+        with self._scope(inherit=False):
+            return self._element(value, index, lanes)
+
+    def finish(self, shape: Shape, index: Shape, lanes: Lanes) -> None:
+        """Compute and store the kernel's result where `index` lies in `shape`."""
+        (root,) = self.body.outputs
+        value = self.element(root, reshape_index(index, shape, root.shape), lanes)
+        position = flatten(index, shape)
+        assert lanes.count == 1 or lanes.stride(position) == 1
+        (self.result + self.size(position)).store(value.spread(lanes.count), lanes.mask)
+
+    @contextmanager
+    def _scope(self, inherit: bool = True) -> Iterator[None]:
+        """What is computed inside a loop or a branch cannot be reused after it."""
+        outer = self._computed
+        self._computed = dict(outer) if inherit else {}
+        yield
+        self._computed = outer
+
+    def _element(self, value: Value, index: Shape, lanes: Lanes) -> Vec:
+        if value in self.pinned:
+            return self.pinned[value]
+        index = broadcast_index(index, value.shape)
+        if (value, index) not in self._computed:
+            own_lanes = lanes if lanes.vary(*index) else SCALAR
+            self._computed[value, index] = self._compute(value, index, own_lanes)
+        return self._computed[value, index]
+
+    def _compute(self, value: Value, index: Shape, lanes: Lanes) -> Vec:
+        match op := value.op:
+            case ops.Input():
+                return self._load(value, index, lanes)
+            case ops.Constant():
+                return self.constant(op.value, working_type(op.dtype))
+            case ops.Iota():
+                return self.size(op.at(index), lanes)
+            case ops.View():
+                (source,) = value.operands
+                return self._element(source, op.locate(index, source.shape), lanes)
+            case ops.Concat():
+                return self._concat(value, op.axis, index, lanes)
+            case ops.Gather():
+                return self._gather(value, index, lanes)
+            case ops.Reduce():
+                return self._reduce(op, value.operands[0], index, lanes)
+        assert isinstance(op, Pointwise), f"{op.name} cannot be computed element by element"
+        operands = [self._element(operand, index, lanes) for operand in value.operands]
+        match op:
+            case ops.Elementwise():
+                return maths.apply(op.function, *operands)
+            case ops.Select():
+                return select(*operands)
+            case ops.Cast():
+                return maths.cast(operands[0], op.dtype)
+        return self._check(value.node, operands[0], lanes)
+
+    def _load(self, value: Value, index: Shape, lanes: Lanes) -> Vec:
+        buffer, position = self.operands[value], flatten(index, value.shape)
+        stride = lanes.stride(position)
+        if stride == 0:
+            return buffer[self.size(position)]
+        if stride == 1:
+            return (buffer + self.size(position)).load(lanes.count, lanes.mask)
+        return buffer.gather(self.size(position, lanes), lanes.mask)
+
+    def _concat(self, value: Value, axis: int, index: Shape, lanes: Lanes) -> Vec:
+        width = lanes.count
+        result = self.variable(self.constant(0, working_type(value.dtype)).spread(width))
+        at = index[axis]
+        for part in value.operands:
+            here = self.size(at, lanes)
+            inside = (here >= 0) & (here < self.size(part.shape[axis]))
+            active = lanes.narrowed(inside)
+            needed = active.mask.any() if active.mask and inside.lanes > 1 else inside
+            with self.when(needed), self._scope():
+                piece = self._element(part, with_axis(index, axis, at), active)
+                result.value = select(inside, piece, result.value)
+            at -= part.shape[axis]
+        return result.value
+
+    def _gather(self, value: Value, index: Shape, lanes: Lanes) -> Vec:
+        table, *indices = value.operands
+        picked = value.rank - table.rank + len(indices)
+        rows = []
+        for operand, extent in zip(indices, table.shape, strict=False):
+            row = self._element(operand, index[:picked], lanes)
+            rows.append(self.name_index(row.minimum(self.size(extent - 1)).maximum(0), extent))
+            if row.lanes > 1:
+                lanes = replace(lanes, scattered=lanes.scattered | rows[-1].symbols)
+        return self._element(table, (*rows, *index[picked:]), lanes)
+
+    def _reduce(self, op: ops.Reduce, x: Value, index: Shape, lanes: Lanes) -> Vec:
+        """Each lane reduces for itself. With no lanes yet, they take the last reduced axis."""
+        dtype = working_type(x.dtype)
+        is_short = at_most(product(x.shape[axis] for axis in op.over), _LONGEST_FLOAT32_SUM)
+        carried = F64 if (op.function, dtype) == ("add", F32) and not is_short else dtype
+        neutral = identity(op.function, carried)
+        axes = [axis for axis in op.over if x.shape[axis] != 1]
+        swept = axes.pop() if axes and lanes.count == 1 else None
+        width = lanes.count if swept is None else self.target.lanes
+        total = self.variable(self.constant(neutral, carried).spread(width))
+
+        def include(at: Shape, active: Lanes) -> None:
+            with self._scope():
+                term = active.fill(self._element(x, at, active).to(carried), neutral)
+            total.value = Vec.combine(op.function, total.value, term)
+
+        with ExitStack() as loops:
+            for axis in axes:
+                counter = loops.enter_context(self.loop(0, self.size(x.shape[axis])))
+                index = with_axis(index, axis, self.name_index(counter, x.shape[axis]))
+            if swept is None:
+                include(index, lanes)
+            else:
+                for column, active in self.sweep(x.shape[swept]):
+                    include(with_axis(index, swept, column), active)
+        return (total.value if swept is None else total.value.fold(op.function)).to(dtype)
+
+    def _check(self, node: Node, x: Vec, lanes: Lanes) -> Vec:
+        op: Any = node.op
+        if isinstance(op, ops.CheckIndex):
+            wrong = (x < self.size(op.low)) | (x >= self.size(op.extent))
+        else:
+            wrong = x.equals(0)
+        if lanes.mask:
+            wrong &= lanes.mask
+        with self.when(wrong.any(), likely=False):
+            is_first = (self.table + abi.STATUS).compare_and_swap(abi.RUNNING, abi.CHECK_FAILED)
+            with self.when(is_first):
+                offenders = select(wrong, x.to(I64), identity("maximum", I64))
+                self.table[abi.FAILED_VALUE] = offenders.fold("maximum")
+                self.table[abi.FAILED_CHECK] = checks_in(self.body).index(node)
+        return x

@@ -1,0 +1,169 @@
+"""What every kernel has: its arguments, its tasks, and loops whose counters are size symbols."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tilecast.backends.cpu import abi
+from tilecast.backends.cpu.lang.code import Code
+from tilecast.backends.cpu.lang.memory import Ptr
+from tilecast.backends.cpu.lang.vec import Vec, select
+from tilecast.backends.cpu.targets import Target
+from tilecast.ir.dtypes import F32, I64, U8
+from tilecast.ir.graph import Graph
+from tilecast.ir.ops.sources import is_position
+from tilecast.ir.sizes import (
+    Atom,
+    Expr,
+    Shape,
+    Size,
+    Symbol,
+    at_most,
+    ceildiv,
+    exact_quotient,
+    from_atom,
+    product,
+    stride_along,
+    symbols_in,
+    terms_of,
+)
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """How a statement is vectorised: lane i is at `along` + i, and is idle outside `mask`."""
+
+    along: Symbol | None = None
+    count: int = 1
+    mask: Vec | None = None
+    scattered: frozenset[Symbol] = frozenset()  # indices from data, which differ between lanes
+
+    def vary(self, *sizes: Size) -> bool:
+        return not symbols_in(*sizes).isdisjoint({self.along, *self.scattered})
+
+    def stride(self, size: Size) -> Size | None:
+        """How far `size` moves from each lane to the next, or None if that is irregular."""
+        if not self.scattered.isdisjoint(symbols_in(size)):
+            return None
+        return 0 if self.along is None else stride_along(size, self.along)
+
+    def narrowed(self, condition: Vec) -> Lanes:
+        if condition.lanes == 1:
+            return self
+        return replace(self, mask=self.mask & condition if self.mask else condition)
+
+    def fill(self, value: Vec, idle: Any) -> Vec:
+        """`value` in the working lanes, and `idle` in the others."""
+        value = value.spread(self.count)
+        return select(self.mask, value, idle) if self.mask else value
+
+
+SCALAR = Lanes()
+
+
+def size_parameters(body: Graph) -> list[Symbol]:
+    """The symbols that a kernel reads from the table, in order."""
+    return sorted((it for it in body.symbols if not is_position(it)), key=str)
+
+
+class Frame(Code):
+    """A kernel's function, following the contract in `abi`."""
+
+    def __init__(self, target: Target, body: Graph) -> None:
+        super().__init__(target, "kernel", 4)
+        table, slots, self._task, self._worker = self.parameters
+        self.table = Ptr.at(table, I64)
+        words = (self.table[Ptr.at(slots, I64)[slot]] for slot in itertools.count())
+        self.operands = {it: Ptr.at(next(words), it.dtype) for it in body.inputs}
+        self.result = Ptr.at(next(words), body.outputs[0].dtype)
+        self._scratch = Ptr.at(next(words), U8)
+        self._symbols = {unknown: next(words) for unknown in size_parameters(body)}
+        self.scratch_bytes: Size = 0  # for each worker
+
+    def scratch(self, *counts: Size) -> list[Ptr]:
+        """This worker's own float32 buffers, of so many elements each. Ask once."""
+        lines = [ceildiv(count * F32.itemsize, abi.CACHE_LINE) for count in counts]
+        self.scratch_bytes = sum(lines) * abi.CACHE_LINE
+        mine = self._scratch + self._worker * self.size(self.scratch_bytes)
+        starts = (sum(lines[:part]) * abi.CACHE_LINE for part in range(len(counts)))
+        return [(mine + self.size(start)).viewed_as(F32) for start in starts]
+
+    @contextmanager
+    def tasks(self, *grid: Size) -> Iterator[list[Vec]]:
+        """The kernel's body, run for each point of `grid`. A worker tends to get neighbours."""
+        with self.when(self._task >= 0):
+            yield self.split(self._task, grid)
+        self.give(self.size(product(grid)))
+
+    def split(self, position: Vec, shape: Sequence[Size]) -> list[Vec]:
+        """The index at a row-major position."""
+        index = []
+        for extent in reversed(shape[1:]):
+            index.append(position % self.size(extent))
+            position = position // self.size(extent)
+        return [position, *reversed(index)] if shape else []
+
+    def name_index(self, value: Vec, extent: Size) -> Expr:
+        """A symbol for a value known to be below `extent`, to do index arithmetic with."""
+        name = Symbol(f"i{len(self._symbols)}", 0, extent - 1)
+        self._symbols[name] = value
+        return from_atom(name)
+
+    def index_at(self, position: Vec, shape: Shape) -> Shape:
+        """The index at a row-major position, as symbols."""
+        parts = zip(self.split(position, shape), shape, strict=True)
+        return tuple(0 if extent == 1 else self.name_index(at, extent) for at, extent in parts)
+
+    def sweep(
+        self, extent: Size, start: Vec | int = 0, stop: Vec | None = None
+    ) -> Iterator[tuple[Expr, Lanes]]:
+        """Loop in vectors over part of an axis, from a multiple of the vector width.
+
+        The body is emitted twice, for whole vectors and for a masked tail. `stop` must be a
+        multiple of the vector width or the end of the axis.
+        """
+        count = self.target.lanes
+        stop = self.size(extent) if stop is None else stop
+        has_tail = exact_quotient(extent, count) is None
+        whole = stop & -count if has_tail else stop
+        if not at_most(extent, count - 1):
+            with self.loop(start, whole, count) as position:
+                yield self._lanes_from(position, extent, None)
+        if has_tail:
+            with self.when((whole < stop) & (whole >= start)):
+                yield self._lanes_from(whole, extent, self.lanes_below(stop - whole, count))
+
+    def size(self, size: Size, lanes: Lanes = SCALAR) -> Vec:
+        """The value of a size or an index: a vector if it depends on the lanes."""
+        total = self.constant(0)
+        for atoms, factor in sorted(terms_of(size), key=lambda it: _varies(it[0], lanes)):
+            term = self.constant(factor)
+            for atom in atoms:
+                term *= self._atom(atom, lanes)
+            total += term
+        return total
+
+    def _lanes_from(self, position: Vec, extent: Size, mask: Vec | None) -> tuple[Expr, Lanes]:
+        index = self.name_index(position, extent)
+        (along,) = index.symbols
+        return index, Lanes(along, self.target.lanes, mask)
+
+    def _atom(self, atom: Atom, lanes: Lanes) -> Vec:
+        if isinstance(atom, Symbol):
+            first = self._symbols[atom]
+            return first + self.constant(range(lanes.count)) if atom == lanes.along else first
+        left, right = self.size(atom.left, lanes), self.size(atom.right, lanes)
+        if atom.function != "floordiv":
+            return left.minimum(right) if atom.function == "min" else left.maximum(right)
+        right = right.maximum(1)  # divisors are sizes, and zero only where a tensor is empty
+        if at_most(0, atom.left):
+            return left // right
+        return select(left < 0, ~(~left // right), left // right)
+
+
+def _varies(atoms: tuple[Atom, ...], lanes: Lanes) -> bool:
+    return lanes.vary(*map(from_atom, atoms))

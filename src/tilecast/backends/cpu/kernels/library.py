@@ -1,0 +1,68 @@
+"""Compiled kernels, keyed by structure: layers that compute alike share their code."""
+
+from dataclasses import dataclass
+
+from tilecast.backends.cpu import jit
+from tilecast.backends.cpu.kernels.attention import attention_kernel
+from tilecast.backends.cpu.kernels.elements import Kernel
+from tilecast.backends.cpu.kernels.frame import size_parameters
+from tilecast.backends.cpu.kernels.loops import map_kernel, reduce_kernel, row_kernel, scan_kernel
+from tilecast.backends.cpu.kernels.matmul import matmul_kernel
+from tilecast.backends.cpu.kernels.tile import tile_name
+from tilecast.backends.cpu.kernels.tile_check import checked_tile
+from tilecast.backends.cpu.ops import PackedAttention, PackedMatMul
+from tilecast.backends.cpu.targets import Target
+from tilecast.ir import ops
+from tilecast.ir.graph import Composite, Graph, Value
+from tilecast.ir.printer import format_graph
+from tilecast.ir.sizes import Size, Symbol
+from tilecast.passes.fusion import anchor_of
+from tilecast.passes.rewrite import rewrite, rule
+
+_GENERATORS = {
+    PackedMatMul: matmul_kernel,
+    PackedAttention: attention_kernel,
+    ops.Reduce: reduce_kernel,
+    ops.Scan: scan_kernel,
+}
+
+
+@dataclass(frozen=True)
+class CompiledKernel:
+    address: int
+    sizes: tuple[Symbol, ...]
+    scratch_bytes: Size  # for each worker
+
+
+_compiled: dict[tuple[Target, str, frozenset[Symbol]], CompiledKernel] = {}
+
+
+def compile_kernel(body: Graph, target: Target) -> CompiledKernel:
+    # Symbols print without their bounds, on which the code may rely.
+    key = target, format_graph(body, origins=False), body.symbols
+    with jit.lock:
+        if key not in _compiled:
+            kernel = generate(body, target)
+            widths = range(target.lanes, target.columns + 1, target.lanes)
+            called = (width for width in widths if tile_name(width) in kernel.module.globals)
+            address = jit.load(kernel, {tile_name(it): checked_tile(target, it) for it in called})
+            sizes = tuple(size_parameters(kernel.body))
+            _compiled[key] = CompiledKernel(address, sizes, kernel.scratch_bytes)
+        return _compiled[key]
+
+
+def generate(body: Graph, target: Target) -> Kernel:
+    kernel = Kernel(target, rewrite(body, [_spell_out]))
+    anchor = anchor_of(body)
+    if anchor is None:
+        map_kernel(kernel)
+    elif isinstance(anchor.op, ops.RowOp):
+        row_kernel(kernel, anchor)
+    else:
+        _GENERATORS[type(anchor.op)](kernel, anchor_of(kernel.body) or anchor)
+    return kernel
+
+
+@rule(ops.Activation, ops.RowOp)
+def _spell_out(value: Value, op: Composite, x: Value) -> Value:
+    return op.decompose(x)

@@ -1,0 +1,139 @@
+"""The general kernel: vector loops over any mix of elementwise, movement and reduction ops."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tilecast.backends.cpu.kernels.elements import Kernel
+from tilecast.backends.cpu.kernels.frame import SCALAR, Lanes
+from tilecast.backends.cpu.lang.vec import Vec
+from tilecast.ir import ops
+from tilecast.ir.dtypes import F32, F64, working_type
+from tilecast.ir.graph import Node, Value
+from tilecast.ir.ops.reductions import identity
+from tilecast.ir.ops.views import broadcast_index, reshape_index, with_axis
+from tilecast.ir.sizes import (
+    Shape,
+    Size,
+    as_symbol,
+    ceildiv,
+    flatten,
+    maximum,
+    minimum,
+    product,
+    symbol,
+)
+
+_TASK_ELEMENTS = 16384  # a few microseconds of work, far more than claiming a task costs
+
+
+def map_kernel(k: Kernel) -> None:
+    (root,) = k.body.outputs
+    _sweep_rows(k, _longest_rows(root), work=1)
+
+
+def row_kernel(k: Kernel, anchor: Node) -> None:
+    """For a norm or a softmax, by now decomposed: each row's statistics, then the row."""
+    shape = anchor.result.shape
+    *outer, width = shape
+    with _rows(k, tuple(outer), width) as row:
+        for node in k.body.nodes:
+            if isinstance(node.op, ops.Reduce):
+                k.pinned[node.result] = k.element(node.result, (*row, 0), SCALAR)
+        if width == 1:
+            k.finish(shape, (*row, 0), SCALAR)
+            return
+        for column, lanes in k.sweep(width):
+            k.finish(shape, (*row, column), lanes)
+
+
+def reduce_kernel(k: Kernel, anchor: Node) -> None:
+    """Lanes go along the operand's last axis, whether that is reduced or kept."""
+    assert isinstance(anchor.op, ops.Reduce)
+    source, shape = anchor.operands[0].shape, anchor.result.shape
+    work = product(source[axis] for axis in anchor.op.over)
+    last = max((axis for axis, size in enumerate(source) if size != 1), default=-1)
+    if last >= 0 and last not in anchor.op.over:
+        _sweep_rows(k, shape[: last + 1], work)
+        return
+    with _rows(k, shape, work) as index:
+        k.finish(shape, index, SCALAR)
+
+
+def scan_kernel(k: Kernel, anchor: Node) -> None:
+    assert isinstance(anchor.op, ops.Scan)
+    function, axis, (x,) = anchor.op.function, anchor.op.axis, anchor.operands
+    dtype = working_type(x.dtype)
+    carried = F64 if dtype == F32 else dtype
+    with _rows(k, with_axis(x.shape, axis, 1), x.shape[axis]) as line:
+        total = k.variable(k.constant(identity(function, carried), carried))
+        with k.loop(0, k.size(x.shape[axis])) as step:
+            index = with_axis(line, axis, k.name_index(step, x.shape[axis]))
+            term = k.element(x, index, SCALAR).to(carried)
+            total.value = Vec.combine(function, total.value, term)
+            k.pinned[anchor.result] = total.value.to(dtype)
+            k.finish(x.shape, index, SCALAR)
+
+
+@contextmanager
+def _rows(k: Kernel, shape: Shape, work: Size) -> Iterator[Shape]:
+    """Loop over every index of `shape`, shared out in tasks by the `work` that each takes."""
+    count, share = product(shape), ceildiv(_TASK_ELEMENTS, maximum(work, 1))
+    with k.tasks(ceildiv(count, share)) as (task,), _span(k, task, share, count) as position:
+        yield k.index_at(position, shape)
+
+
+def _sweep_rows(k: Kernel, shape: Shape, work: Size) -> None:
+    """Finish every element, with lanes along the last axis. Long rows span several tasks."""
+    if product(shape) == 1:
+        with k.tasks(1):
+            k.finish(shape, (0,) * len(shape), SCALAR)
+        return
+    outer, width = shape[:-1], shape[-1]
+    stretch = ceildiv(_TASK_ELEMENTS // 64, maximum(work, 1)) * 64
+    count = product(outer)
+    share = ceildiv(_TASK_ELEMENTS, maximum(minimum(width, stretch) * work, 1))
+    with k.tasks(ceildiv(count, share), ceildiv(width, stretch)) as (task, part):
+        start = part * k.size(stretch)
+        stop = k.size(width).minimum(start + k.size(stretch))
+        with _span(k, task, share, count) as position:
+            row = k.index_at(position, outer)
+            for column, lanes in k.sweep(width, start, stop):
+                k.finish(shape, (*row, column), lanes)
+
+
+@contextmanager
+def _span(k: Kernel, task: Vec, share: Size, count: Size) -> Iterator[Vec]:
+    first = task * k.size(share)
+    with k.loop(first, k.size(count).minimum(first + k.size(share))) as position:
+        yield position
+
+
+def _longest_rows(root: Value) -> Shape:
+    """The root's shape with as many last axes merged as can still be read by plain loads."""
+    shape = tuple(size for size in root.shape if size != 1)
+    for kept in range(len(shape) - 1):
+        merged = (*shape[:kept], product(shape[kept:]))
+        index = tuple(symbol(f"i{axis}", 0, size - 1) for axis, size in enumerate(merged))
+        lanes = Lanes(as_symbol(index[-1]))
+        if _reads_in_order(root, reshape_index(index, merged, root.shape), lanes, set()):
+            return merged
+    return shape
+
+
+def _reads_in_order(value: Value, index: Shape, lanes: Lanes, seen: set[object]) -> bool:
+    op, index = value.op, broadcast_index(index, value.shape)
+    if not lanes.vary(*index) or (value, index) in seen:
+        return True
+    seen.add((value, index))
+    match op:
+        case ops.Input():
+            return lanes.stride(flatten(index, value.shape)) in (0, 1)
+        case ops.Iota():
+            return lanes.stride(op.at(index)) is not None
+        case ops.View():
+            index = op.locate(index, value.operands[0].shape)
+        case ops.Gather():
+            return False
+        case ops.Concat() if lanes.vary(index[op.axis]):
+            return False
+    return all(_reads_in_order(operand, index, lanes, seen) for operand in value.operands)

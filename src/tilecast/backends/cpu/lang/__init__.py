@@ -1,0 +1,1 @@
+"""The small typed vector language in which kernels are written."""

@@ -1,0 +1,70 @@
+"""From optimised IR to fused regions that the CPU's kernel generators take."""
+
+from tilecast.backends.cpu.ops import PackedAttention, PackedMatMul, pack
+from tilecast.backends.cpu.targets import Target
+from tilecast.ir import ops
+from tilecast.ir.dtypes import F32, working_type
+from tilecast.ir.graph import Graph, Op, Value
+from tilecast.ir.sizes import Size
+from tilecast.passes.fusion import Access, fuse
+from tilecast.passes.pipeline import TIDY
+from tilecast.passes.recipes import extract_recipes
+from tilecast.passes.rewrite import Rule, rewrite, rule
+
+
+def lower(graph: Graph, target: Target) -> tuple[Graph, dict[str, Graph]]:
+    """The graph as kernels, and the recipes of the weights that they read."""
+    graph, recipes = extract_recipes(rewrite(graph, (*TIDY, *_packing_rules(target))))
+    return fuse(Graph(graph.inputs, tuple(map(_owned, graph.outputs))), _access), recipes
+
+
+def _packing_rules(target: Target) -> tuple[Rule, ...]:
+    def packed(matrix: Value) -> Value:
+        return pack(ops.widen(matrix), _panel_width(matrix.shape[-1], target))
+
+    @rule(ops.MatMul)
+    def pack_matmul(value: Value, op: ops.MatMul, a: Value, b: Value) -> Value:
+        if working_type(value.dtype) != F32:
+            return op.decompose(a, b)
+        if all(size == 1 for size in b.shape[:-2]):
+            b = ops.reshape(b, b.shape[-2:])
+        else:
+            b = ops.with_rank(b, value.rank)
+        product = PackedMatMul(b.shape[-1])(ops.with_rank(ops.widen(a), value.rank), packed(b))
+        return ops.cast(product, value.dtype)
+
+    @rule(ops.Attention)
+    def pack_attention(value: Value, op: ops.Attention, *operands: Value) -> Value:
+        if working_type(value.dtype) != F32:
+            return op.decompose(*operands)
+        query, key, values, bias, keep = operands
+        matrices = packed(ops.transpose(key, (0, 2, 3, 1))), packed(ops.swap_axes(values, 1, 2))
+        attention = PackedAttention(op, values.shape[3])
+        return ops.cast(attention(ops.widen(query), *matrices, ops.widen(bias), keep), value.dtype)
+
+    return pack_matmul, pack_attention
+
+
+def _panel_width(columns: Size, target: Target) -> int:
+    """The widest panel that wastes little on padding."""
+    if not isinstance(columns, int):
+        return target.columns
+    widths = range(target.columns, 0, -target.lanes)
+    # A panel costs its width, and about one more vector for reading the left operand again.
+    return min(widths, key=lambda width: -(-columns // width) * (width + target.lanes))
+
+
+def _access(op: Op, position: int) -> Access:
+    if isinstance(op, PackedMatMul):
+        return Access.MEMORY
+    if isinstance(op, PackedAttention):
+        return (Access.ONCE, Access.MEMORY, Access.MEMORY, Access.OFTEN, Access.OFTEN)[position]
+    return Access.ONCE
+
+
+def _owned(output: Value) -> Value:
+    """The caller owns each result, so none may be an input or a weight under another name."""
+    source = output
+    while isinstance(source.op, ops.Reshape):
+        (source,) = source.operands
+    return ops.elementwise("copy", output) if isinstance(source.op, ops.Slot) else output

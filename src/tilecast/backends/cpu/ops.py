@@ -1,0 +1,62 @@
+"""Ops on the packed layouts that the CPU's kernels read.
+
+A matrix is packed as panels: [..., panel, depth, width], each `width` of its columns with rows
+adjacent, and zeros past the last column. A tile then reads its right operand front to back.
+"""
+
+from dataclasses import dataclass
+
+from tilecast.ir import ops
+from tilecast.ir.graph import Composite, TensorType, Value
+from tilecast.ir.sizes import Size, ceildiv
+
+
+def pack(matrix: Value, width: int) -> Value:
+    *batch, depth, columns = matrix.shape
+    panels = ceildiv(columns, width)
+    padded = ops.pad(matrix, -1, 0, panels * width - columns)
+    return ops.swap_axes(ops.reshape(padded, (*batch, depth, panels, width)), -3, -2)
+
+
+def unpack(packed: Value, columns: Size) -> Value:
+    *batch, panels, depth, width = packed.shape
+    padded = ops.reshape(ops.swap_axes(packed, -3, -2), (*batch, depth, panels * width))
+    return ops.narrow(padded, -1, 0, columns)
+
+
+@dataclass(frozen=True)
+class PackedMatMul(Composite):
+    """A float32 product whose right operand is packed. That has no batch axes, or the left's."""
+
+    columns: Size
+
+    @property
+    def name(self) -> str:
+        return "packed_matmul"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        a, panels = operands
+        batch = ops.broadcast_shapes(a.shape[:-2], panels.shape[:-3])
+        return TensorType(a.dtype, (*batch, a.shape[-2], self.columns))
+
+    def decompose(self, *operands: Value) -> Value:
+        a, panels = operands
+        return ops.matmul(a, unpack(panels, self.columns))
+
+
+@dataclass(frozen=True)
+class PackedAttention(Composite):
+    """Float32 `Attention` whose transposed keys and whose values are packed, head by head."""
+
+    attention: ops.Attention
+    value_size: Size
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        query = operands[0]
+        return TensorType(query.dtype, (*query.shape[:3], self.value_size))
+
+    def decompose(self, *operands: Value) -> Value:
+        query, keys, values, bias, keep = operands
+        key = ops.transpose(unpack(keys, values.shape[-2]), (0, 3, 1, 2))
+        value = ops.swap_axes(unpack(values, self.value_size), 1, 2)
+        return self.attention(query, key, value, bias, keep)

@@ -1,0 +1,74 @@
+"""The process's one thread pool, which runs command lists with the GIL released."""
+
+import ctypes
+import os
+import threading
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tilecast.backends.cpu import jit, scheduler
+from tilecast.errors import ResourceError
+from tilecast.ir.dtypes import I64
+from tilecast.options import MOST_THREADS
+from tilecast.runtime.memory import allocate
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._lead, self._serve = _routines()
+        words = scheduler.SEATS + MOST_THREADS * scheduler.SEAT_WORDS
+        self._state = allocate(words * I64.itemsize).view(I64)
+        self._state.fill(0)
+        self._address = self._state.ctypes.data
+        self._width = 1
+        self._turn = threading.Lock()
+
+    def run(self, commands: int, count: int, table: int, threads: int) -> int:
+        """Run `count` commands, given by address. Gives the number that succeeded."""
+        if threads == 1:
+            return self._lead(self._address, commands, count, table, 1)
+        with self._turn:
+            while self._width < threads:
+                self._add_worker()
+            return self._lead(self._address, commands, count, table, threads)
+
+    def _add_worker(self) -> None:
+        seat = self._state[scheduler.SEATS + self._width * scheduler.SEAT_WORDS :]
+        c_library = ctypes.CDLL(None)
+        c_library.pthread_mutex_init(np.ctypeslib.as_ctypes(seat[scheduler.MUTEX :]), None)
+        c_library.pthread_cond_init(np.ctypeslib.as_ctypes(seat[scheduler.CONDITION :]), None)
+        name = f"tilecast-{self._width}"
+        worker = threading.Thread(target=self._work, args=[self._width], name=name, daemon=True)
+        try:
+            worker.start()
+        except RuntimeError as error:
+            problem = f"cannot start thread {self._width + 1}: {error}"
+            raise ResourceError(problem, fix="ask for fewer threads") from None
+        self._width += 1
+
+    def _work(self, number: int) -> None:
+        self._serve(self._address, number)  # this frame keeps the state alive for good
+
+
+@cache
+def _routines() -> tuple[Any, Any]:
+    routines = scheduler.leader_routine(), scheduler.worker_routine()
+    lead, serve = (
+        ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(it.parameters))(jit.load(it))
+        for it in routines
+    )
+    return lead, serve
+
+
+_pools: list[Pool] = []
+os.register_at_fork(after_in_child=_pools.clear)  # a child has none of the threads
+
+
+def shared_pool() -> Pool:
+    if not _pools:
+        with jit.lock:
+            if not _pools:
+                _pools.append(Pool())
+    return _pools[0]

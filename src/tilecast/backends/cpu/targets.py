@@ -1,0 +1,70 @@
+"""The instruction sets that kernels are generated for, and their tuning."""
+
+import os
+from dataclasses import dataclass
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from tilecast.errors import OptionError
+
+
+@dataclass(frozen=True)
+class Target:
+    """An instruction set, with the block of a matrix product that fits in its registers."""
+
+    name: str
+    architecture: str  # as LLVM's triples spell it; empty for any
+    cpu: str
+    needs: tuple[str, ...]
+    lanes: int  # float32 values in a vector
+    rows: int
+    vectors: int
+    unroll: int = 4
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def triple(self) -> str:
+        native = self.architecture in ("", host_architecture())
+        return llvm.get_process_triple() if native else f"{self.architecture}-unknown-linux-gnu"
+
+    @property
+    def runs_here(self) -> bool:
+        native = self.architecture in ("", host_architecture())
+        return native and all(llvm.get_host_cpu_features().get(it) for it in self.needs)
+
+
+_V3 = ("avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
+_V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+
+# Best first. A tile holds rows * vectors sums, one row of B and one element of A.
+TARGETS = (
+    Target("avx512", "x86_64", "x86-64-v4", _V4, lanes=16, rows=6, vectors=4),  # 29 of 32 registers
+    Target("avx2", "x86_64", "x86-64-v3", _V3, lanes=8, rows=6, vectors=2),  # 15 of 16
+    Target("neon", "aarch64", "generic", (), lanes=4, rows=6, vectors=4),  # 29 of 32
+    Target("portable", "", "", (), lanes=4, rows=4, vectors=2),  # 11, and room for a product
+)
+PORTABLE = TARGETS[-1]
+
+
+@cache
+def host_architecture() -> str:
+    return llvm.get_process_triple().split("-")[0].replace("arm64", "aarch64")
+
+
+@cache
+def runnable_targets() -> tuple[Target, ...]:
+    return tuple(target for target in TARGETS if target.runs_here)
+
+
+def chosen_target() -> Target:
+    """The best target for this CPU, unless TILECAST_TILE names another."""
+    by_name = {target.name: target for target in runnable_targets()}
+    name = os.environ.get("TILECAST_TILE") or runnable_targets()[0].name
+    if name not in by_name:
+        problem = f"this CPU cannot run a tile called {name!r}"
+        raise OptionError(problem, at="TILECAST_TILE", fix=f"use one of {', '.join(by_name)}")
+    return by_name[name]

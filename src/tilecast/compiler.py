@@ -1,0 +1,50 @@
+"""`compile`: from a model, through a front end, the passes and a back end, to a program."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tilecast.backends.cpu.executable import CpuExecutable
+from tilecast.backends.cpu.targets import chosen_target
+from tilecast.errors import ModelError, OptionError
+from tilecast.options import Options
+from tilecast.passes.pipeline import optimise
+from tilecast.runtime.machine import usable_cores
+from tilecast.runtime.model import ImportedModel
+from tilecast.runtime.program import Program
+from tilecast.runtime.weights import SourceWeights
+
+
+def compile(
+    model: Any,
+    inputs: Sequence[Any] | Mapping[str, Any] | None = None,
+    device: str = "cpu",
+    precision: str = "float32",
+    skip_padding: bool = False,
+    mesh: None = None,
+    threads: int | None = None,
+) -> Program:
+    """Compile a `torch.nn.Module` to native code.
+
+    `inputs` is one example of the arguments: a tuple by position, or a mapping by keyword. The
+    program also takes other batch sizes and lengths. It keeps its own copy of the weights.
+    `threads` defaults to the cores that this process may use.
+    """
+    if skip_padding or mesh is not None:
+        raise OptionError("skip_padding and mesh are not available in this version")
+    options = Options(device, precision, threads)
+    target = chosen_target()
+    imported = _import(model, inputs)
+    sources = SourceWeights(imported.weights)
+    executable = CpuExecutable(
+        optimise(imported.graph), sources, target, int(options.threads or usable_cores())
+    )
+    return Program(imported.graph, imported.signature, imported.assemble, executable)
+
+
+def _import(model: Any, inputs: Any) -> ImportedModel:
+    if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
+        from tilecast.frontends.pytorch.capture import import_module  # torch is an extra
+
+        return import_module(model, inputs)
+    raise ModelError(f"cannot compile a {type(model).__name__}", fix="pass a torch.nn.Module")

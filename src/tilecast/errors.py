@@ -1,0 +1,40 @@
+"""The errors that a user can cause."""
+
+
+class Error(Exception):
+    """Says where something went wrong, what it was, and how to fix it."""
+
+    def __init__(self, problem: str, *, at: object = "", fix: str = "") -> None:
+        self.problem, self.at, self.fix = problem, str(at), fix
+        place = f"{self.at}: " if self.at else ""
+        super().__init__(place + problem + (f"; {fix}" if fix else ""))
+
+
+class InputError(Error):
+    """A call's arguments are not what the program takes."""
+
+
+class ModelError(Error):
+    """The model cannot be loaded or captured."""
+
+
+class OptionError(Error):
+    """An option has a value that it does not take."""
+
+
+class ResourceError(Error):
+    """The machine lacks the memory, disk space or package that the work needs."""
+
+
+class ShapeError(Error):
+    """An op's operands do not fit together."""
+
+
+class UnsupportedError(Error):
+    """The model or the options need something that tilecast cannot do."""
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to quote inside one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0] if lines else type(error).__name__

@@ -1,0 +1,21 @@
+"""Translations of ATen ops, by family. Importing a family registers it."""
+
+from tilecast.frontends.pytorch.aten import (
+    arithmetic,
+    creation,
+    indexing,
+    layers,
+    movement,
+    reductions,
+)
+from tilecast.frontends.pytorch.aten.registry import translation_of
+
+__all__ = [
+    "arithmetic",
+    "creation",
+    "indexing",
+    "layers",
+    "movement",
+    "reductions",
+    "translation_of",
+]

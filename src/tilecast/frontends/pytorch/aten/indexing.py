@@ -1,0 +1,85 @@
+"""Ops that read or replace the elements at given indices."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tilecast.errors import UnsupportedError
+from tilecast.frontends.pytorch.aten.movement import clamped, wrapped
+from tilecast.frontends.pytorch.aten.operands import axis_of, moved, spelled_as
+from tilecast.frontends.pytorch.aten.registry import translates
+from tilecast.ir import ops
+from tilecast.ir.dtypes import BOOL, I64, U8
+from tilecast.ir.graph import TensorType, Value
+from tilecast.ir.sizes import Size
+
+
+def checked(index: Value, extent: Size, wraps: bool = False) -> Value:
+    """PyTorch refuses an index past the end. Only subscripts may count from it."""
+    index = ops.cast(index, I64)
+    if not wraps:
+        return ops.CheckIndex(0, extent)(index)
+    index = ops.CheckIndex(-extent, extent)(index)
+    return ops.select(index < 0, index + extent, index)
+
+
+@translates("embedding")
+def embedding(out: TensorType, table: Value, ids: Value, *_: Any) -> Value:
+    return ops.Gather()(table, checked(ids, table.shape[0]))
+
+
+@translates("index_select")
+def index_select(out: TensorType, x: Value, dim: int, index: Value) -> Value:
+    x = ops.with_rank(x, max(x.rank, 1))
+    rows = checked(ops.with_rank(index, 1), x.shape[dim])
+    return moved(ops.Gather()(moved(x, dim, 0), rows), 0, dim)
+
+
+@translates("gather")
+def gather(out: TensorType, x: Value, dim: int, index: Value, sparse_grad: bool) -> Value:
+    x, index = (ops.with_rank(it, max(it.rank, 1)) for it in (x, index))
+    indices = [ops.arange(size, axis, index.rank) for axis, size in enumerate(index.shape)]
+    indices[dim] = checked(index, x.shape[dim])
+    return ops.Gather()(x, *indices)
+
+
+@translates("index.Tensor", "_unsafe_index.Tensor")
+def subscript(out: TensorType, x: Value, indices: Sequence[Value | None]) -> Value:
+    given = {axis: index for axis, index in enumerate(indices) if index is not None}
+    if any(index.dtype in (BOOL, U8) for index in given.values()):
+        problem = "indexing by a mask gives a size that depends on data"
+        raise UnsupportedError(problem, fix="use torch.where or masked_fill")
+    # The indices' axes take the place of the axes that they read if those are adjacent.
+    first = min(given) if max(given) - min(given) == len(given) - 1 else 0
+    count = max(index.rank for index in given.values())
+    shape = out.shape[first : first + count]
+    table = ops.transpose(x, [*given, *(axis for axis in range(x.rank) if axis not in given)])
+    rows = (checked(spelled_as(it, shape), x.shape[axis], wraps=True) for axis, it in given.items())
+    picked = ops.Gather()(table, *rows)
+    rest = range(count, picked.rank)
+    return ops.transpose(picked, [*rest[:first], *range(count), *rest[first:]])
+
+
+@translates("slice_scatter")
+def replace_slice(
+    out: TensorType, x: Value, source: Value, dim: int, start: Size | None, end: Any, step: int
+) -> Value:
+    axis, length = axis_of(x, dim), source.shape[dim]
+    first, extent = clamped(start or 0, x.shape[axis]), x.shape[axis]
+    source = spelled_as(ops.cast(source, x.dtype), ops.with_axis(x.shape, axis, length))
+    if step == 1 or length == 0:
+        after = ops.narrow(x, axis, first + length, extent - first - length)
+        return ops.concat([ops.narrow(x, axis, 0, first), source, after], axis)
+    shape = ops.with_axis((1,) * x.rank, axis, extent)
+    offset = ops.position(0) - first
+    nearest = ops.Iota((extent,), offset // step)()
+    is_replaced = (
+        ops.Iota((extent,), offset % step)().equals(0) & (nearest >= 0) & (nearest < length)
+    )
+    spread = moved(ops.Gather()(moved(source, axis, 0), nearest), 0, axis)
+    return ops.select(ops.reshape(is_replaced, shape), spread, x)
+
+
+@translates("select_scatter")
+def replace_one(out: TensorType, x: Value, source: Value, dim: int, index: Size) -> Value:
+    source = ops.reshape(source, ops.with_axis(x.shape, axis_of(x, dim), 1))
+    return replace_slice(out, x, source, dim, wrapped(index, x.shape[dim]), None, 1)

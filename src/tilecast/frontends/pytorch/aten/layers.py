@@ -1,0 +1,123 @@
+"""Matrix products, norms, attention and dropout."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+
+from tilecast.errors import ModelError
+from tilecast.frontends.pytorch.aten.operands import promoted, spelled_as
+from tilecast.frontends.pytorch.aten.registry import translates
+from tilecast.ir import ops
+from tilecast.ir.dtypes import BOOL, working_type
+from tilecast.ir.graph import Op, TensorType, Value
+from tilecast.ir.sizes import Size, product
+
+
+def require_inference(is_training: Any, layer: str) -> None:
+    if is_training:
+        raise ModelError(f"{layer} is in training mode", fix="call .eval() on the model first")
+
+
+@translates("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
+def dropout(out: TensorType, x: Value, probability: float, train: bool) -> Value:
+    require_inference(train and probability, "dropout")
+    return x
+
+
+@translates("matmul", "mm.default", "bmm.default", "mv", "dot")
+def matmul(out: TensorType, a: Value, b: Value) -> Value:
+    a = ops.with_rank(a, max(a.rank, 2))
+    b = ops.reshape(b, (*b.shape, 1)) if b.rank == 1 else b
+    b = ops.reshape(b, ops.with_axis(b.shape, b.rank - 2, a.shape[-1]))
+    return ops.matmul(ops.widen(a), ops.widen(b))
+
+
+@translates("linear")
+def linear(out: TensorType, x: Value, weight: Value, bias: Value | None) -> Value:
+    x = ops.reshape(x, (*x.shape[:-1], weight.shape[-1]))
+    y = matmul(out, x, ops.swap_axes(weight, 0, 1) if weight.rank == 2 else weight)
+    return y + promoted(out, bias)[0] if bias else y
+
+
+@translates("addmm.default", "baddbmm.default")
+def add_product(out: TensorType, addend: Value, a: Value, b: Value, beta: Any, alpha: Any) -> Value:
+    y, addend, own, other = promoted(out, matmul(out, a, b), addend, alpha, beta)
+    return y * own if beta == 0 else y * own + addend * other
+
+
+@translates("layer_norm")
+def layer_norm(
+    out: TensorType, x: Value, shape: Sequence[Size], gain: Any, bias: Any, eps: float, *_: Any
+) -> Value:
+    return _normalised(ops.LayerNorm(eps), out, x, len(shape), gain, bias)
+
+
+@translates("rms_norm")
+def rms_norm(out: TensorType, x: Value, shape: Sequence[Size], gain: Any, eps: Any) -> Value:
+    eps = float(ml_dtypes.finfo(working_type(x.dtype)).eps) if eps is None else eps
+    return _normalised(ops.RmsNorm(eps), out, x, len(shape), gain, None)
+
+
+def _normalised(norm: Op, out: TensorType, x: Value, axes: int, gain: Any, bias: Any) -> Value:
+    rows = ops.reshape(ops.widen(x), (*x.shape[:-axes], product(x.shape[-axes:])))
+    y = ops.reshape(norm(rows), x.shape)
+    y = y * promoted(out, gain)[0] if gain else y
+    return y + promoted(out, bias)[0] if bias else y
+
+
+@translates("batch_norm")
+def batch_norm(
+    out: TensorType,
+    x: Value,
+    gain: Any,
+    bias: Any,
+    mean: Any,
+    variance: Any,
+    training: bool,
+    momentum: float,
+    eps: float,
+    *_: Any,
+) -> Value:
+    require_inference(training and mean, "batch norm")
+    x, others = ops.widen(x), [0, *range(2, x.rank)]
+
+    def per_channel(vector: Value) -> Value:
+        return ops.reshape(ops.cast(vector, x.dtype), (x.shape[1], *(1,) * (x.rank - 2)))
+
+    mean = per_channel(mean or ops.mean(x, others))
+    variance = per_channel(variance or ops.mean((x - mean) * (x - mean), others))
+    scale = ops.rsqrt(variance + eps)
+    y = (x - mean) * (scale * per_channel(gain) if gain else scale)
+    return y + per_channel(bias) if bias else y
+
+
+@translates("scaled_dot_product_attention")
+def attention(
+    out: TensorType,
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None,
+    dropout_p: float,
+    is_causal: bool,
+    scale: Any,
+    enable_gqa: bool,
+) -> Value:
+    require_inference(dropout_p, "attention's dropout")
+    query, key, value = map(ops.widen, (query, key, value))
+    queries, keys, size = query.shape[-2], key.shape[-2], query.shape[-1]
+    if scale is None:
+        scale = size**-0.5 if isinstance(size, int) else ops.rsqrt(ops.as_value(size, query.dtype))
+    if isinstance(scale, Value):
+        query, scale = query * ops.cast(scale, query.dtype), 1.0
+
+    bias, keep = ops.constant(0, query.dtype), ops.constant(True, BOOL)
+    if mask is not None:
+        mask = spelled_as(mask, (*out.shape[:-1], keys))
+        bias, keep = (bias, mask) if mask.dtype == BOOL else (ops.cast(mask, query.dtype), keep)
+    if is_causal:
+        keep &= ops.arange(keys, 1, 2) <= ops.arange(queries, 0, 2)
+    if enable_gqa:
+        key, value = (ops.repeat_each(it, -3, query.shape[-3]) for it in (key, value))
+    return ops.attend(ops.Attention(scale), query, key, value, bias, keep)

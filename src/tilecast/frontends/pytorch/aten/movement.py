@@ -1,0 +1,120 @@
+"""Ops that rearrange, cut and join tensors."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+from tilecast.frontends.pytorch.aten.operands import axis_of, converted, spelled_as
+from tilecast.frontends.pytorch.aten.registry import translates
+from tilecast.ir import ops
+from tilecast.ir.graph import TensorType, Value
+from tilecast.ir.sizes import Size, at_most, maximum, minimum
+
+
+@translates("alias", "clone", "contiguous", "detach", "lift_fresh_copy", "resolve_conj")
+@translates("to", "_to_copy", "type_as")
+@translates("view.default", "_unsafe_view", "view_as", "reshape", "reshape_as")
+@translates("flatten", "unflatten", "squeeze", "unsqueeze")
+def same_elements(out: TensorType, x: Value, *_: Any, **__: Any) -> Value:
+    return x
+
+
+@translates("expand", "expand_as", "broadcast_to")
+def expand(out: TensorType, x: Value, *_: Any, **__: Any) -> Value:
+    return ops.broadcast(spelled_as(x, out.shape), out.shape)
+
+
+@translates("permute")
+def permute(out: TensorType, x: Value, dims: Sequence[int]) -> Value:
+    return ops.transpose(x, (axis_of(x, dim) for dim in dims))
+
+
+@translates("transpose.int", "t", "mT")
+def transpose(out: TensorType, x: Value, first: int = -2, second: int = -1) -> Value:
+    return ops.swap_axes(x, first, second) if x.rank > 1 else x
+
+
+@translates("slice.Tensor")
+def slice_(out: TensorType, x: Value, dim: int, start: Size | None, end: Any, step: int) -> Value:
+    axis = axis_of(x, dim)
+    if out.shape[axis] == x.shape[axis]:
+        return x
+    return ops.Slice(axis, clamped(start or 0, x.shape[axis]), out.shape[axis], step)(x)
+
+
+@translates("select.int")
+def select(out: TensorType, x: Value, dim: int, index: Size) -> Value:
+    return ops.narrow(x, dim, wrapped(index, x.shape[dim]), 1)
+
+
+@translates("narrow.default")
+def narrow(out: TensorType, x: Value, dim: int, start: Size, length: Size) -> Value:
+    return ops.narrow(x, dim, wrapped(start, x.shape[dim]), length)
+
+
+@translates("split", "split_with_sizes", "chunk")
+def split(out: Sequence[TensorType], x: Value, sizes: Any, dim: int) -> list[Value]:
+    lengths = [part.shape[dim] for part in out]
+    starts = accumulate(lengths, initial=0)
+    return [
+        ops.narrow(x, dim, start, length) for start, length in zip(starts, lengths, strict=False)
+    ]
+
+
+@translates("unbind.int")
+def unbind(out: Sequence[TensorType], x: Value, dim: int) -> list[Value]:
+    return [ops.narrow(x, dim, at, 1) for at in range(len(out))]
+
+
+@translates("cat", "concat", "concatenate")
+def concatenate(out: TensorType, parts: Sequence[Value], dim: int) -> Value:
+    axis = dim % out.rank
+    real = [it for it in parts if it.rank == out.rank]  # an empty vector may join anything
+    shapes = (ops.with_axis(out.shape, axis, it.shape[axis]) for it in real)
+    return ops.concat(
+        [converted(it, out.dtype, shape) for it, shape in zip(real, shapes, strict=True)], axis
+    )
+
+
+@translates("stack")
+def stack(out: TensorType, parts: Sequence[Value], dim: int) -> Value:
+    shape = ops.with_axis(out.shape, dim % out.rank, 1)
+    return concatenate(out, [ops.reshape(part, shape) for part in parts], dim)
+
+
+@translates("repeat")
+def repeat(out: TensorType, x: Value, repeats: Sequence[Size]) -> Value:
+    pairs = list(zip(repeats, ops.with_rank(x, out.rank).shape, strict=True))
+    spaced = ops.reshape(x, [size for _, own in pairs for size in (1, own)])
+    return ops.broadcast(spaced, [size for pair in pairs for size in pair])
+
+
+@translates("flip")
+def flip(out: TensorType, x: Value, dims: Sequence[int]) -> Value:
+    for dim in dims if x.rank else ():
+        x = ops.Slice(axis_of(x, dim), x.shape[dim] - 1, x.shape[dim], -1)(x)
+    return x
+
+
+@translates("constant_pad_nd")
+def pad(out: TensorType, x: Value, margins: Sequence[Size], fill: Any) -> Value:
+    """A negative margin crops."""
+    for axis, before, after in zip(
+        range(x.rank - 1, -1, -1), margins[::2], margins[1::2], strict=False
+    ):
+        kept = x.shape[axis] + minimum(before, 0) + minimum(after, 0)
+        cropped = ops.narrow(x, axis, maximum(-before, 0), kept)
+        x = ops.pad(cropped, axis, maximum(before, 0), maximum(after, 0), fill)
+    return x
+
+
+def wrapped(index: Size, extent: Size) -> Size:
+    """A negative index counts from the end."""
+    if at_most(0, index):
+        return index
+    return index + extent if at_most(index, -1) else index + extent * minimum(maximum(-index, 0), 1)
+
+
+def clamped(index: Size, extent: Size) -> Size:
+    """The bound of a slice."""
+    return minimum(maximum(wrapped(index, extent), 0), extent)

@@ -1,0 +1,95 @@
+"""The user's example inputs, and copies of them at other sizes."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from tilecast.errors import InputError
+from tilecast.runtime.signature import Parameters
+from tilecast.runtime.tensors import is_tensor, to_numpy, to_torch
+
+_PLAIN = (bool, int, float, str, type(None), torch.dtype)
+
+
+@dataclass(frozen=True)
+class Example:
+    parameters: Parameters
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    @staticmethod
+    def of(module: torch.nn.Module, inputs: Any) -> Example:
+        if is_tensor(inputs):
+            inputs = (inputs,)
+        if not isinstance(inputs, tuple | list | Mapping):
+            problem = f"the example inputs are {type(inputs).__name__}"
+            raise InputError(problem, fix="pass a tuple by position, or a mapping by keyword")
+        args, kwargs = ((), dict(inputs)) if isinstance(inputs, Mapping) else (tuple(inputs), {})
+        signature = inspect.signature(module.forward)
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise InputError(
+                f"the example does not fit {type(module).__name__}.forward: {error}"
+            ) from None
+        example = Example(_parameters(signature), args, kwargs)
+        for name, leaf in example.leaves.items():
+            if is_tensor(leaf):
+                to_numpy(leaf, name)
+            elif not isinstance(leaf, _PLAIN):
+                fix = "pass tensors, numbers and strings, alone or in tuples, lists and dicts"
+                raise InputError(f"input {name!r} is {type(leaf).__name__}", fix=fix)
+        return example.transformed(lambda tensor: tensor)
+
+    @property
+    def leaves(self) -> dict[str, Any]:
+        return self.parameters.leaves(self.args, self.kwargs)
+
+    @property
+    def tensors(self) -> dict[str, torch.Tensor]:
+        return {name: leaf for name, leaf in self.leaves.items() if is_tensor(leaf)}
+
+    def transformed(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Example:
+        """Always copies: one tensor passed twice would be exported as one input."""
+
+        def visit(item: Any) -> Any:
+            if isinstance(item, Mapping):
+                return {key: visit(value) for key, value in item.items()}
+            if isinstance(item, tuple | list):
+                return getattr(item, "_make", type(item))(map(visit, item))
+            if not is_tensor(item):
+                return item
+            tensor = to_torch(np.array(item)) if isinstance(item, np.ndarray) else item.detach()
+            return change(tensor).clone(memory_format=torch.contiguous_format)
+
+        return Example(self.parameters, visit(self.args), visit(self.kwargs))
+
+    def tiled(self, leading_axes: int) -> Example:
+        """With size 1 doubled on the first axes, since export takes a 1 to be there for good."""
+
+        def tile(tensor: torch.Tensor) -> torch.Tensor:
+            sizes = enumerate(tensor.shape)
+            return tensor.expand(
+                [2 if it == 1 and axis < leading_axes else it for axis, it in sizes]
+            )
+
+        return self.transformed(tile)
+
+    def cropped(self, shapes: Mapping[str, tuple[int, ...]]) -> Example:
+        by_identity = {tensor.data_ptr(): shapes[name] for name, tensor in self.tensors.items()}
+        return self.transformed(lambda it: it[tuple(map(slice, by_identity[it.data_ptr()]))])
+
+
+def _parameters(signature: inspect.Signature) -> Parameters:
+    every = signature.parameters.values()
+    return Parameters(
+        tuple(it.name for it in every if it.kind in (it.POSITIONAL_ONLY, it.POSITIONAL_OR_KEYWORD)),
+        next((it.name for it in every if it.kind == it.VAR_POSITIONAL), None),
+        {it.name: it.default for it in every if it.default is not it.empty},
+    )

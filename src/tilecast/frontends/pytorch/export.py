@@ -1,0 +1,101 @@
+"""Runs torch.export, and reduces its result to ops that have a translation."""
+
+import io
+import logging
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr
+from typing import Any
+
+import torch
+from torch.export import Dim, ExportedProgram, ShapesCollection
+from torch.fx.experimental import _config as shape_config
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from tilecast.errors import ModelError, UnsupportedError, first_line
+from tilecast.frontends.pytorch.aten import translation_of
+from tilecast.frontends.pytorch.example import Example
+from tilecast.frontends.pytorch.fx import calls, is_in_place, is_structural, origin_of
+
+_PLACES_SHOWN = 3
+
+
+@contextmanager
+def for_inference(module: torch.nn.Module) -> Iterator[None]:
+    """No gradients, and no key/value cache: export cannot return transformers' cache objects."""
+    with ExitStack() as restore, torch.no_grad():
+        for part in module.modules():
+            config: Any = getattr(part, "config", None)
+            if getattr(config, "use_cache", False) is True:
+                config.use_cache = False
+                restore.callback(setattr, config, "use_cache", True)
+        yield
+
+
+def export(module: torch.nn.Module, example: Example) -> ExportedProgram:
+    """Every size stays symbolic unless the model fixes it."""
+    sizes = ShapesCollection()
+    for tensor in example.tensors.values():
+        sizes[tensor] = {axis: Dim.AUTO for axis, size in enumerate(tensor.shape) if size > 1}
+    # "Size oblivious" records a guard where the model itself asks whether a size is 1, and only
+    # there, instead of assuming that no size ever is.
+    with _quietly(), shape_config.patch(backed_size_oblivious=True):
+        try:
+            program = torch.export.export(
+                module, example.args, example.kwargs, dynamic_shapes=sizes
+            )
+            if _untranslated(program) or not _writes_only_to_temporaries(program):
+                table = torch.export.default_decompositions().materialize()
+                needed = {op: it for op, it in table.items() if translation_of(op) is None}
+                program = program.run_decompositions(needed)
+        except Exception as error:
+            problem = f"torch.export cannot trace {type(module).__name__}: {first_line(error)}"
+            fix = "check that it runs on the example, and does not branch on the values of tensors"
+            raise ModelError(problem, fix=fix) from error
+    if missing := _untranslated(program):
+        listed = "; ".join(f"{op} in {_some(places)}" for op, places in missing.items())
+        raise UnsupportedError(f"unsupported ops: {listed}")
+    return program
+
+
+def _untranslated(program: ExportedProgram) -> dict[str, list[str]]:
+    places = defaultdict(list)
+    for node in calls(program.graph_module):
+        if not is_structural(node) and translation_of(node.target) is None:
+            places[str(node.target)].append(str(origin_of(node)) or "the model")
+    return places
+
+
+def _some(places: list[str]) -> str:
+    places = list(dict.fromkeys(places))
+    more = len(places) - _PLACES_SHOWN
+    return ", ".join(places[:_PLACES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def _writes_only_to_temporaries(program: ExportedProgram) -> bool:
+    """Whether no in-place op can be seen through a view, so that each may just give a new value."""
+    sharers = defaultdict(list)
+    for node in program.graph.nodes:
+        if (
+            isinstance(tensor := node.meta.get("val"), torch.Tensor)
+            and tensor.layout == torch.strided
+        ):
+            sharers[StorageWeakRef(tensor.untyped_storage())].append(node)
+    written = [group for group in sharers.values() if any(map(is_in_place, group))]
+    nested = (node for node in calls(program.graph_module) if node.graph is not program.graph)
+    return not any(map(is_in_place, nested)) and all(
+        maker.op != "placeholder" and all(map(is_in_place, rest)) for maker, *rest in written
+    )
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """torch.export warns of each size that it fixes, and prints the partial graph on failure."""
+    previous = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(previous)

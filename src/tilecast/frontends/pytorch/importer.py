@@ -1,0 +1,166 @@
+"""Walks an exported program, and builds the same computation in the IR."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
+from torch.utils import _pytree as pytree
+
+from tilecast.errors import InputError, ModelError, UnsupportedError
+from tilecast.frontends.pytorch import fx
+from tilecast.frontends.pytorch.aten import translation_of
+from tilecast.frontends.pytorch.example import Example
+from tilecast.frontends.pytorch.shapes import MustBeFixed, Shapes
+from tilecast.ir import ops
+from tilecast.ir.dtypes import I64, Array
+from tilecast.ir.graph import Graph, Value, originating_from
+from tilecast.ir.sizes import Expr, Symbol
+from tilecast.runtime.model import ImportedModel
+from tilecast.runtime.signature import Signature
+from tilecast.runtime.tensors import to_numpy
+
+# Where and how torch would have stored a result. Its type is in the node's recorded value.
+_STORAGE_OPTIONS = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
+
+
+def translate(
+    program: ExportedProgram, example: Example
+) -> tuple[ImportedModel, dict[Symbol, int]]:
+    """The model, and the value that each size symbol has in the example."""
+    fixed: set[Any] = set()
+    while True:
+        try:
+            importer = _Importer(program, example, fixed)
+            return importer.model(), importer.shapes.traced
+        except MustBeFixed as demand:
+            if demand.symbols <= fixed:
+                raise UnsupportedError("a size depends on the values of a tensor") from None
+            fixed |= demand.symbols
+
+
+class _Importer:
+    def __init__(self, program: ExportedProgram, example: Example, fixed: set[Any]) -> None:
+        self.program, self.example = program, example
+        placeholders = program.graph.find_nodes(op="placeholder")
+        self.specs = dict(zip(placeholders, program.graph_signature.input_specs, strict=True))
+        given = [node for node, spec in self.specs.items() if spec.kind == InputKind.USER_INPUT]
+        leaves = program.call_spec.in_spec.flatten_up_to((example.args, example.kwargs))
+        self.arguments = dict(zip(given, leaves, strict=True))
+        by_identity = {id(leaf): node for node, leaf in self.arguments.items()}
+        self.tensors = {name: by_identity[id(it)] for name, it in example.tensors.items()}
+        self.shapes = Shapes(program, self.tensors, fixed)
+        self.weights: dict[str, Array] = {}
+        self._by_storage: dict[object, Value] = {}
+
+    def model(self) -> ImportedModel:
+        inputs = {}
+        for name, node in self.tensors.items():
+            type_ = self.shapes.type_of(node.meta["val"])
+            inputs[node] = ops.Input(name, type_.dtype, type_.shape)()
+        bound = self.arguments | inputs
+        operands = [bound[node] if node in bound else self._weight(node) for node in self.specs]
+        results = self._returned(self._run(self.program.graph_module, operands))
+        outputs = tuple(ops.as_value(it, I64) for it in results if isinstance(it, Value | Expr))
+
+        types = {name: inputs[node].type for name, node in self.tensors.items()}
+        plain = {name: it for name, it in self.example.leaves.items() if name not in types}
+        signature = Signature(self.example.parameters, types, plain, self.shapes.guards())
+        assemble = _assembler(results, self.program.call_spec.out_spec)
+        return ImportedModel(
+            Graph(tuple(inputs.values()), outputs), self.weights, signature, assemble
+        )
+
+    def _weight(self, node: Node) -> Value | None:
+        name = self.specs[node].target
+        if not node.users:
+            return None
+        in_state = name in self.program.state_dict
+        tensor = (self.program.state_dict if in_state else self.program.constants)[name]
+        try:
+            array = to_numpy(tensor, name)
+        except InputError as error:
+            raise ModelError(f"the weight {error.problem}", fix=error.fix) from None
+        if not in_state and array.ndim == 0:
+            return ops.constant(array, array.dtype)
+        storage = tensor.data_ptr(), array.dtype, array.shape, array.strides  # tied weights are one
+        if storage not in self._by_storage:
+            self.weights[name] = array
+            self._by_storage[storage] = ops.Weight(name, array.dtype, array.shape)()
+        return self._by_storage[storage]
+
+    def _returned(self, results: Sequence[Any]) -> list[Any]:
+        """The model's own results. What it wrote to its inputs is dropped: a call never does."""
+        specs = self.program.graph_signature.output_specs
+        harmless = OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION
+        if changed := [repr(spec.target) for spec in specs if spec.kind not in harmless]:
+            fix = "if it is in training mode, call .eval() on it"
+            raise ModelError(f"the model changes {', '.join(changed)} when it runs", fix=fix)
+        return [it for it, spec in zip(results, specs, strict=True) if spec.kind == harmless[0]]
+
+    def _run(self, module: GraphModule, operands: Sequence[Any]) -> Any:
+        values = dict(zip(module.graph.find_nodes(op="placeholder"), operands, strict=True))
+        for node in module.graph.nodes:
+            if node.op == "get_attr":
+                values[node] = operator.attrgetter(node.target)(module)
+            elif node.op == "call_function" and not fx.is_assertion(node):
+                args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+                with originating_from(fx.origin_of(node)):
+                    values[node] = self._call(node, args, kwargs)
+                if fx.is_in_place(node):
+                    values[node.args[0]] = values[node]
+        return map_arg(module.graph.output_node().args[0], values.__getitem__)
+
+    def _call(self, node: Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if node.target is operator.getitem:
+            return args[0][args[1]]
+        if fx.is_about_sizes(node):
+            return self.shapes.number(node.meta["val"])
+        if (at := fx.wrapped_graph_at(node)) is not None:
+            return self._run(args[at], args[at + 1 :])
+
+        positional, named = [], {}
+        for at, parameter in enumerate(node.target._schema.arguments):
+            given = (
+                args[at] if at < len(args) else kwargs.get(parameter.name, parameter.default_value)
+            )
+            if not parameter.kwarg_only:
+                positional.append(given)
+            elif parameter.name not in _STORAGE_OPTIONS:
+                named[parameter.name] = given
+        translation = translation_of(node.target)
+        assert translation is not None
+        try:
+            types = pytree.tree_map_only(torch.Tensor, self.shapes.type_of, node.meta["val"])
+            result = translation(types, *positional, **named)
+        except (ModelError, UnsupportedError) as error:
+            raise type(error)(error.problem, at=fx.origin_of(node), fix=error.fix) from None
+        if isinstance(result, Value):
+            return _as_recorded(result, types)
+        return [it and _as_recorded(it, type_) for it, type_ in zip(result, types, strict=True)]
+
+
+def _as_recorded(value: Value, type_: Any) -> Value:
+    """Round to torch's type, and spell the shape as torch does: its guards may prove more."""
+    return ops.reshape(ops.cast(value, type_.dtype), type_.shape)
+
+
+def _assembler(results: Sequence[Any], structure: Any) -> Callable[[Sequence[Any]], Any]:
+    """`results` holds a value or a size for each of the graph's outputs, and constants between."""
+    kinds = [type(it) if isinstance(it, Value | Expr) else None for it in results]
+    constants = [None if kind else it for it, kind in zip(results, kinds, strict=True)]
+
+    def assemble(outputs: Sequence[Any]) -> Any:
+        computed = iter(outputs)
+        return structure.unflatten(
+            next(computed) if kind is Value else int(next(computed)) if kind else constant
+            for kind, constant in zip(kinds, constants, strict=True)
+        )
+
+    return assemble

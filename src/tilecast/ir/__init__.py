@@ -1,0 +1,1 @@
+"""The one intermediate representation that front ends write and back ends read."""

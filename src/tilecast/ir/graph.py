@@ -1,0 +1,244 @@
+"""Graphs: immutable nodes that apply ops to typed values."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, Self
+
+from tilecast.errors import ShapeError
+from tilecast.ir.arithmetic import Arithmetic
+from tilecast.ir.axes import AxisMap, aligned_axes
+from tilecast.ir.dtypes import DType
+from tilecast.ir.sizes import Expr, Shape, Size, Symbol, product, substitute, symbols_in
+
+
+@dataclass(frozen=True)
+class TensorType:
+    dtype: DType
+    shape: Shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @cached_property
+    def elements(self) -> Size:
+        return product(self.shape)
+
+    @property
+    def nbytes(self) -> Size:
+        return self.elements * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The place in the user's model that a node came from."""
+
+    module: str = ""
+    line: str = ""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.module} ({self.line})"
+            if self.module and self.line
+            else self.module or self.line
+        )
+
+
+_origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
+
+
+@contextmanager
+def originating_from(origin: Origin) -> Iterator[None]:
+    """Give `origin` to every node built inside the block."""
+    token = _origin.set(origin)
+    try:
+        yield
+    finally:
+        _origin.reset(token)
+
+
+def require(condition: bool, problem: str) -> None:
+    """For type rules: refuse operands that do not fit."""
+    if not condition:
+        raise ShapeError(problem, at=_origin.get() or "")
+
+
+@dataclass(frozen=True)
+class Op:
+    """An operation with its attributes. Calling it on values adds a node.
+
+    An attribute may be a `Graph`: that is a nested region.
+    """
+
+    @property
+    def name(self) -> str:
+        spaced = (f"_{c.lower()}" if c.isupper() else c for c in type(self).__name__)
+        return "".join(spaced).lstrip("_")
+
+    def infer(self, *operands: TensorType) -> TensorType | tuple[TensorType, ...]:
+        """The type of each result."""
+        raise NotImplementedError
+
+    def reference(self, *operands: Any) -> Any:
+        """The op's meaning in NumPy. Sizes are integers by now, and floats have 32 bits or more."""
+        raise NotImplementedError
+
+    def axes(self, result: TensorType, *operands: TensorType) -> AxisMap:
+        """Which axes are independent. By default, none."""
+        return AxisMap(tuple(((),) * it.rank for it in operands), ((),) * result.rank)
+
+    def conditions(self, *operands: TensorType) -> Iterable[Size]:
+        """Sizes that must not be negative. Those left unproven are checked at each call."""
+        return ()
+
+    def attributes(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def with_sizes(self, values: Mapping[Symbol, Size]) -> Self:
+        """This op with symbols replaced in its attributes."""
+
+        def replaced(attribute: Any) -> Any:
+            if isinstance(attribute, tuple):
+                return tuple(map(replaced, attribute))
+            return substitute(attribute, values) if isinstance(attribute, Expr) else attribute
+
+        return replace(self, **{name: replaced(it) for name, it in self.attributes().items()})
+
+    def apply(self, *operands: Value) -> tuple[Value, ...]:
+        types = self.infer(*(operand.type for operand in operands))
+        types = types if isinstance(types, tuple) else (types,)
+        return Node(self, operands, types, _origin.get() or Origin()).results
+
+    def __call__(self, *operands: Value) -> Value:
+        (result,) = self.apply(*operands)
+        return result
+
+
+@dataclass(frozen=True)
+class Composite(Op):
+    """An op that can be written in simpler ones: a back end needs a kernel only to be faster."""
+
+    def decompose(self, *operands: Value) -> Value:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Pointwise(Op):
+    """Each result element depends on the operands' elements at its own index, broadcast."""
+
+    def axes(self, result: TensorType, *operands: TensorType) -> AxisMap:
+        return aligned_axes([operand.shape for operand in operands], result.shape)
+
+
+class Node:
+    __slots__ = ("op", "operands", "origin", "results", "serial")
+    _serials = itertools.count()
+
+    def __init__(
+        self, op: Op, operands: Sequence[Value], types: Iterable[TensorType], origin: Origin
+    ) -> None:
+        self.op, self.operands, self.origin = op, tuple(operands), origin
+        self.results = tuple(Value(self, type_) for type_ in types)
+        self.serial = next(self._serials)  # operands exist first, so this orders any graph
+
+    @property
+    def result(self) -> Value:
+        (result,) = self.results
+        return result
+
+    def with_operands(self, operands: Sequence[Value]) -> Node:
+        """A copy that reads other values of the same types."""
+        return Node(self.op, operands, (result.type for result in self.results), self.origin)
+
+    def axes(self) -> AxisMap:
+        return self.op.axes(self.results[0].type, *(operand.type for operand in self.operands))
+
+
+class Value(Arithmetic):
+    """One result of a node."""
+
+    __slots__ = ("node", "type")
+
+    def __init__(self, node: Node, type_: TensorType) -> None:
+        self.node, self.type = node, type_
+
+    @property
+    def op(self) -> Op:
+        return self.node.op
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return self.node.operands
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.type.shape)
+
+    @classmethod
+    def combine(cls, function: str, *operands: Any) -> Value:
+        from tilecast.ir.ops.pointwise import elementwise  # ops are defined on top of values
+
+        return elementwise(function, *operands)
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name}: {self.type}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """A function from inputs to outputs. Weights are leaves that it refers to by name."""
+
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """The inputs and all that the outputs need, in the order it was built."""
+        return ancestors(self.inputs + self.outputs)
+
+    @cached_property
+    def symbols(self) -> frozenset[Symbol]:
+        """Every size symbol that a type or an attribute mentions."""
+
+        def mentioned(attribute: Any) -> frozenset[Symbol]:
+            if isinstance(attribute, tuple):
+                return frozenset().union(*map(mentioned, attribute))
+            if isinstance(attribute, Graph):
+                return attribute.symbols
+            return symbols_in(attribute) if isinstance(attribute, Expr) else frozenset()
+
+        return mentioned(
+            tuple(
+                (*node.op.attributes().values(), *(result.shape for result in node.results))
+                for node in self.nodes
+            )
+        )
+
+
+def ancestors(values: Iterable[Value]) -> tuple[Node, ...]:
+    """The nodes that compute `values`, each after its operands."""
+    seen: set[Node] = set()
+    pending = [value.node for value in values]
+    while pending:
+        node = pending.pop()
+        if node not in seen:
+            seen.add(node)
+            pending.extend(operand.node for operand in node.operands)
+    return tuple(sorted(seen, key=lambda node: node.serial))

@@ -1,0 +1,70 @@
+"""Runs a graph in NumPy. It defines what kernels must compute, and evaluates weight recipes."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from tilecast.errors import InputError
+from tilecast.ir.dtypes import Array, working_type
+from tilecast.ir.graph import Composite, Graph, Node, Op, Value
+from tilecast.ir.ops import Fused, Input, View, Weight
+from tilecast.ir.sizes import Symbol, as_symbol, evaluate
+
+
+def interpret(
+    graph: Graph,
+    arguments: Sequence[Array] = (),
+    weight: Callable[[str], Array] = {}.__getitem__,
+    sizes: Mapping[Symbol, int] | None = None,
+) -> list[Array]:
+    """The graph's outputs. Symbols that are an input's size need not be in `sizes`."""
+    values = dict(zip(graph.inputs, arguments, strict=True))
+    sizes = dict(sizes or {})
+    for parameter, argument in values.items():
+        for size, actual in zip(parameter.shape, argument.shape, strict=True):
+            if (unknown := as_symbol(size)) is not None:
+                sizes.setdefault(unknown, actual)
+
+    last_reader = {operand: node for node in graph.nodes for operand in node.operands}
+    for node in graph.nodes:
+        if isinstance(node.op, Weight):
+            values[node.result] = weight(node.op.label)
+        elif not isinstance(node.op, Input):
+            results = _run(node, [values[operand] for operand in node.operands], sizes)
+            values.update(zip(node.results, results, strict=True))
+        for operand in set(node.operands).difference(graph.outputs):
+            if last_reader[operand] is node:
+                del values[operand]
+    return [values[output] for output in graph.outputs]
+
+
+def decomposition(op: Composite, operands: Sequence[Value]) -> Graph:
+    """A composite's definition as a graph of its own."""
+    inputs = tuple(Input(str(i), it.dtype, it.shape)() for i, it in enumerate(operands))
+    return Graph(inputs, (op.decompose(*inputs),))
+
+
+def _run(node: Node, operands: list[Array], sizes: Mapping[Symbol, int]) -> list[Array]:
+    op = node.op
+    if isinstance(op, Fused):
+        return interpret(op.body, operands, sizes=sizes)
+    if isinstance(op, Composite) and type(op).reference is Op.reference:
+        return interpret(decomposition(op, node.operands), operands, sizes=sizes)
+
+    if not isinstance(op, View):
+        operands = [it.astype(working_type(it.dtype), copy=False) for it in operands]
+    with np.errstate(all="ignore"):
+        try:
+            computed = op.with_sizes(sizes).reference(*operands)
+        except InputError as error:
+            raise InputError(error.problem, at=node.origin) from None
+        results = [
+            np.asarray(array).astype(result.dtype, copy=False)
+            for array, result in zip(
+                computed if isinstance(computed, tuple) else (computed,), node.results, strict=True
+            )
+        ]
+    for array, result in zip(results, node.results, strict=True):
+        expected = tuple(evaluate(size, sizes) for size in result.shape)
+        assert array.shape == expected, f"{op.name} gave {array.shape}, not {expected}"
+    return results

@@ -1,0 +1,60 @@
+"""Ops that pass their operand on, or fail the call because of a value in it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tilecast.errors import InputError
+from tilecast.ir.dtypes import I64, INTEGERS, Array
+from tilecast.ir.graph import Pointwise, TensorType, require
+from tilecast.ir.sizes import Size
+
+
+@dataclass(frozen=True)
+class Check(Pointwise):
+    def complaint(self, value: int) -> str:
+        """What is wrong with `value`."""
+        raise NotImplementedError
+
+    def violations(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def reference(self, x: Array) -> Array:
+        offenders = x[self.violations(x)]
+        if offenders.size:
+            raise InputError(self.complaint(int(offenders[0])))
+        return x
+
+
+@dataclass(frozen=True)
+class CheckIndex(Check):
+    """Every element is from `low` up to, but not including, `extent`."""
+
+    low: Size
+    extent: Size
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        require(x.dtype == I64, f"indices must be int64, not {x.dtype}")
+        return x
+
+    def violations(self, x: Any) -> Array:
+        return (x < self.low) | (x >= self.extent)
+
+    def complaint(self, value: int) -> str:
+        return f"index {value} is outside a table of {self.extent} entries"
+
+
+@dataclass(frozen=True)
+class CheckDivisor(Check):
+    """No element is zero."""
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        require(x.dtype in INTEGERS, f"only integer divisors are checked, not {x.dtype}")
+        return x
+
+    def violations(self, x: Array) -> Array:
+        return x == 0
+
+    def complaint(self, value: int) -> str:
+        return "an integer is divided by zero"

@@ -1,0 +1,62 @@
+"""The text form of a graph. Two graphs that print alike compute alike."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tilecast.ir.graph import Graph, Node, Value
+from tilecast.ir.ops import Constant, Fused, Input
+
+# The op's name or the result's type already says these.
+_IMPLIED = ("function", "dtype", "shape")
+
+
+def format_graph(graph: Graph, origins: bool = True) -> str:
+    return "\n".join(_lines(graph, origins))
+
+
+def describe(step: Node) -> str:
+    """One line for a fused node: what it computes, its result, and where that is in the model."""
+    assert isinstance(step.op, Fused)
+    names = [node.op.name for node in step.op.body.nodes if node.operands]
+    work = dict.fromkeys(name for name in names if name not in ("reshape", "broadcast"))
+    place = f"  # {step.origin}" if str(step.origin) else ""
+    return f"{' '.join(work) or 'fill'} -> {step.result.type}{place}"
+
+
+def _lines(graph: Graph, origins: bool) -> Iterator[str]:
+    names: dict[Value, str] = {}
+    for parameter in graph.inputs:
+        assert isinstance(parameter.op, Input)
+        names[parameter] = f"%{parameter.op.label}"
+    yield f"graph({', '.join(f'{names[it]}: {it.type}' for it in graph.inputs)}):"
+
+    count = 0
+    for node in graph.nodes:
+        if isinstance(node.op, Constant):
+            names[node.result] = f"{node.op.dtype.name}({node.op.value!r})"
+        elif not isinstance(node.op, Input):
+            for result in node.results:
+                names[result], count = f"%t{count}", count + 1
+            yield from (f"  {line}" for line in _node_lines(node, names, origins))
+    yield f"  return {', '.join(names[output] for output in graph.outputs)}"
+
+
+def _node_lines(node: Node, names: dict[Value, str], origins: bool) -> Iterator[str]:
+    attributes = node.op.attributes()
+    regions = [it for it in attributes.values() if isinstance(it, Graph)]
+    arguments = [names[operand] for operand in node.operands] + [
+        f"{name}={_format_attribute(it)}"
+        for name, it in attributes.items()
+        if name not in _IMPLIED and not isinstance(it, Graph)
+    ]
+    results = ", ".join(f"{names[result]}: {result.type}" for result in node.results)
+    comment = f"  # {node.origin}" if origins and str(node.origin) else ""
+    yield f"{results} = {node.op.name}({', '.join(arguments)}){comment}"
+    for region in regions:
+        yield from (f"  {line}" for line in _lines(region, origins=False))
+
+
+def _format_attribute(attribute: Any) -> str:
+    return attribute.name if isinstance(attribute, np.dtype) else repr(attribute)

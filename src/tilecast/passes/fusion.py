@@ -1,0 +1,170 @@
+"""Groups nodes into kernels.
+
+A kernel stores one value and computes what that needs on the fly. It has at most one anchor: an
+op, such as a product or a norm, whose shape dictates the loops. Ops before the anchor are computed
+as it reads them, and ops after it on each element that it produces. The pass only decides which
+values are stored; a reshape of a stored value stays outside the kernels, as another name for it.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import TypeAlias
+
+from tilecast.ir import ops
+from tilecast.ir.graph import Graph, Node, Op, Pointwise, Value, originating_from
+
+_LONGEST_CHAIN = 40  # bounds the size of a kernel, and the recursion that generates it
+_FREE_STEPS = 16  # the most that is recomputed to avoid storing a mask or the like
+_CHEAP = {"add", "subtract", "multiply", "negate", "abs", "minimum", "maximum", "not", "and", "or"}
+_CHEAP |= {"xor", "equal", "not_equal", "less", "less_equal", "select", "cast"}
+
+
+class Access(Enum):
+    """How a back end's kernel for an anchor reads one operand."""
+
+    ONCE = auto()  # each element about once, so computing it on the fly is no loss
+    OFTEN = auto()
+    MEMORY = auto()  # by address
+
+
+AccessRule: TypeAlias = Callable[[Op, int], Access]
+
+
+@dataclass(frozen=True)
+class _Read:
+    """One way in which the kernel that stores `root` reaches a value."""
+
+    root: Value
+    path: Hashable = None  # None: at the root's own row-major position
+    repeats: bool = False
+
+
+def is_anchor(op: Op) -> bool:
+    inline = Pointwise | ops.View | ops.Concat | ops.Gather | ops.Constant | ops.Iota | ops.Slot
+    return not isinstance(op, inline)
+
+
+def anchor_of(body: Graph) -> Node | None:
+    return next((node for node in body.nodes if is_anchor(node.op)), None)
+
+
+def fuse(graph: Graph, access: AccessRule) -> Graph:
+    """A graph of only inputs, weights, reshapes and `Fused` nodes."""
+    stored = _choose_stored(graph, access)
+    rebuilt: dict[Value, Value] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Slot):
+            rebuilt[node.result] = node.result
+        elif node.result in stored and isinstance(node.op, ops.Reshape):
+            rebuilt[node.result] = node.with_operands([rebuilt[node.operands[0]]]).result
+        elif node.result in stored:
+            body, operands = _outline(node.result, stored)
+            with originating_from((anchor_of(body) or node).origin):
+                rebuilt[node.result] = ops.Fused(body)(*(rebuilt[it] for it in operands))
+    return Graph(graph.inputs, tuple(rebuilt[output] for output in graph.outputs))
+
+
+def _choose_stored(graph: Graph, access: AccessRule) -> set[Value]:
+    free, trailing = _free_values(graph), _trailing_values(graph)
+    stored = set(graph.outputs)
+    anchored: set[Value] = set()
+    reads: dict[Value, set[_Read]] = defaultdict(set)
+    depth: dict[Value, int] = defaultdict(int)
+
+    def can_inline(value: Value) -> bool:
+        if isinstance(value.op, ops.Slot) or (value.operands and depth[value] > _LONGEST_CHAIN):
+            return False
+        if value in free or isinstance(value.op, ops.View):
+            return True
+        read, *others = reads[value]
+        if others or read.repeats:
+            return False
+        if is_anchor(value.op) or value in trailing:
+            return read.path is None and read.root not in anchored
+        return True
+
+    for node in reversed(graph.nodes):
+        value = node.result
+        if value in stored or isinstance(node.op, ops.Slot) or not can_inline(value):
+            stored.add(value)
+            reads[value], depth[value] = {_Read(value)}, 0
+        if is_anchor(node.op):
+            anchored.update(read.root for read in reads[value])
+        is_alias = value in stored and isinstance(node.op, ops.Reshape)
+        for position, operand in enumerate(node.operands):
+            manner = access(node.op, position) if is_anchor(node.op) else Access.ONCE
+            if is_alias or manner is Access.MEMORY:
+                stored.add(operand)
+            reads[operand] |= {_through(node, position, manner, read) for read in reads[value]}
+            depth[operand] = max(depth[operand], depth[value] + 1)
+    return stored
+
+
+def _through(node: Node, position: int, manner: Access, read: _Read) -> _Read:
+    """How a kernel that reads the node's result reaches one of its operands."""
+    if _keeps_position(node, node.operands[position]):
+        return read
+    if isinstance(node.op, ops.Gather):
+        index = node.operands[position]
+        repeats = position == 0 or index.type.elements != node.result.type.elements
+    else:
+        repeats = manner is Access.OFTEN or isinstance(node.op, Pointwise | ops.Broadcast)
+    return _Read(read.root, (read.path, node, position), read.repeats or repeats)
+
+
+def _keeps_position(node: Node, operand: Value) -> bool:
+    same_size = operand.type.elements == node.result.type.elements
+    return same_size and isinstance(node.op, Pointwise | ops.Reshape)
+
+
+def _free_values(graph: Graph) -> set[Value]:
+    """Values that a few cheap steps make from positions and from smaller tensors."""
+    steps: dict[Value, int] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Constant | ops.Iota | ops.Broadcast):
+            steps[node.result] = sum(steps.get(operand, 0) for operand in node.operands)
+        elif isinstance(node.op, ops.View) and node.operands[0] in steps:
+            steps[node.result] = steps[node.operands[0]]
+        elif node.op.name in _CHEAP:
+            full_size = (it for it in node.operands if _keeps_position(node, it))
+            total = 1 + sum(steps.get(operand, 0) for operand in node.operands)
+            if all(operand in steps for operand in full_size) and total <= _FREE_STEPS:
+                steps[node.result] = total
+    return set(steps)
+
+
+def _trailing_values(graph: Graph) -> set[Value]:
+    """Values that can be finished in an anchor's kernel, while its result is in registers."""
+    readers: dict[Value, int] = defaultdict(int)
+    for node in graph.nodes:
+        for operand in set(node.operands):
+            readers[operand] += 1
+    trailing: set[Value] = set()
+    for node in graph.nodes:
+        continues = (
+            it in trailing and readers[it] == 1 for it in node.operands if _keeps_position(node, it)
+        )
+        if is_anchor(node.op) or any(continues):
+            trailing.add(node.result)
+    return trailing
+
+
+def _outline(root: Value, stored: set[Value]) -> tuple[Graph, list[Value]]:
+    """The body of the kernel that stores `root`, and the stored values that it reads."""
+    copies: dict[Value, Value] = {}
+    operands: list[Value] = []
+
+    def copy(value: Value) -> Value:
+        if value in copies:
+            return copies[value]
+        if value in stored and value is not root:
+            copies[value] = ops.Input(f"in{len(operands)}", value.dtype, value.shape)()
+            operands.append(value)
+        else:
+            copies[value] = value.node.with_operands([*map(copy, value.operands)]).result
+        return copies[value]
+
+    output = copy(root)
+    return Graph(tuple(copies[operand] for operand in operands), (output,)), operands

@@ -1,0 +1,66 @@
+"""The rewrite engine: rebuilds a graph from its leaves up, applying rules until none fits."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from tilecast.ir.graph import Graph, Node, Op, Value, originating_from
+from tilecast.ir.ops import Input
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Gives a value of the same type to use in place of another, or None to decline."""
+
+    name: str
+    ops: tuple[type[Op], ...]
+    replace: Callable[[Value], Value | None]
+
+
+def rule(*ops: type[Op]) -> Callable[[Callable[..., Value | None]], Rule]:
+    """Make a rule of a function that takes the value, its op, and then its operands."""
+
+    def decorate(function: Callable[..., Any]) -> Rule:
+        return Rule(function.__name__, ops, lambda it: function(it, it.op, *it.operands))
+
+    return decorate
+
+
+def rewrite(graph: Graph, rules: Iterable[Rule]) -> Graph:
+    """Also merges equal nodes and drops unused ones. New nodes inherit the origin of the old."""
+    rewriter = _Rewriter(tuple(rules))
+    for node in graph.nodes:
+        rewriter.settle(node)
+    return Graph(graph.inputs, tuple(rewriter.settled[output] for output in graph.outputs))
+
+
+class _Rewriter:
+    def __init__(self, rules: tuple[Rule, ...]) -> None:
+        self.rules = rules
+        self.settled: dict[Value, Value] = {}
+        self.known: dict[tuple[Op, tuple[Value, ...]], tuple[Value, ...]] = {}
+
+    def settle(self, node: Node) -> None:
+        for operand in node.operands:
+            if operand not in self.settled:
+                self.settle(operand.node)
+        operands = tuple(self.settled[operand] for operand in node.operands)
+        key = node.op, operands
+        if key not in self.known:
+            rebuilt = node if isinstance(node.op, Input) else node.with_operands(operands)
+            self.known[key] = tuple(map(self._improve, rebuilt.results))
+        self.settled.update(zip(node.results, self.known[key], strict=True))
+
+    def _improve(self, value: Value) -> Value:
+        self.settled[value] = value
+        for candidate in self.rules:
+            if not isinstance(value.op, candidate.ops):
+                continue
+            with originating_from(value.node.origin):
+                better = candidate.replace(value)
+            if better is not None:
+                assert better.type == value.type, f"{candidate.name} changed a type"
+                if better not in self.settled:
+                    self.settle(better.node)
+                return self.settled[better]
+        return value

@@ -1,0 +1,105 @@
+"""Exact identities that bring a graph to its plainest form."""
+
+from tilecast.ir import ops
+from tilecast.ir.dtypes import BOOL, INTEGERS
+from tilecast.ir.graph import Graph, Op, Pointwise, Value
+from tilecast.ir.interpreter import interpret
+from tilecast.passes.pattern import scalar_of
+from tilecast.passes.rewrite import rule
+
+
+@rule(ops.Reshape, ops.Broadcast, ops.Cast)
+def drop_idle_op(value: Value, op: Op, x: Value) -> Value | None:
+    return x if x.type == value.type else None
+
+
+@rule(ops.Reshape, ops.Broadcast)
+def keep_last_shape(value: Value, op: Op, x: Value) -> Value | None:
+    return op(*x.operands) if type(x.op) is type(op) else None
+
+
+@rule(ops.Transpose)
+def compose_transposes(value: Value, op: ops.Transpose, x: Value) -> Value | None:
+    if not isinstance(x.op, ops.Transpose):
+        return None
+    return ops.transpose(x.operands[0], (x.op.order[axis] for axis in op.order))
+
+
+@rule(ops.Transpose)
+def transpose_as_reshape(value: Value, op: ops.Transpose, x: Value) -> Value | None:
+    """Moving axes of size 1 moves no data."""
+    moved = [axis for axis in op.order if x.shape[axis] != 1]
+    return ops.reshape(x, value.shape) if moved == sorted(moved) else None
+
+
+@rule(ops.View)
+def view_of_uniform(value: Value, op: Op, x: Value) -> Value | None:
+    if isinstance(x.op, ops.Broadcast) and x.operands[0].rank == 0:
+        return ops.broadcast(x.operands[0], value.shape) if value.rank else x.operands[0]
+    if x.rank == 0 and isinstance(op, ops.Reshape):
+        return ops.broadcast(x, value.shape)
+    return None
+
+
+@rule(Pointwise)
+def broadcast_last(value: Value, op: Op, *operands: Value) -> Value | None:
+    """Compute on the small tensors, so that a mask over keys never grows to queries by keys."""
+    small = tuple(it.operands[0] if isinstance(it.op, ops.Broadcast) else it for it in operands)
+    return None if small == operands else ops.broadcast(op(*small), value.shape)
+
+
+@rule(Pointwise)
+def fold_scalars(value: Value, op: Op, *operands: Value) -> Value | None:
+    if isinstance(op, ops.Check) or not all(isinstance(it.op, ops.Constant) for it in operands):
+        return None
+    return ops.constant(interpret(Graph((), (value,)))[0], value.dtype)
+
+
+@rule(ops.Elementwise)
+def drop_neutral_operand(value: Value, op: ops.Elementwise, *operands: Value) -> Value | None:
+    neutral = {"multiply": 1, "divide": 1}
+    if value.dtype in INTEGERS:  # for floats, adding zero turns -0.0 into 0.0
+        neutral |= {"add": 0, "subtract": 0}
+    if value.dtype == BOOL:
+        neutral |= {"and": True, "or": False}
+    if op.function not in neutral:
+        return None
+    a, b = operands
+    if scalar_of(b) == neutral[op.function]:
+        return a
+    one_sided = op.function in ("divide", "subtract")
+    return b if not one_sided and scalar_of(a) == neutral[op.function] else None
+
+
+@rule(ops.Elementwise)
+def drop_double_not(value: Value, op: ops.Elementwise, x: Value, *_: Value) -> Value | None:
+    return x.operands[0] if op.function == "not" and x.op == op else None
+
+
+@rule(ops.Select)
+def decide_select(value: Value, op: Op, condition: Value, a: Value, b: Value) -> Value | None:
+    if (choice := scalar_of(condition)) is not None:
+        return ops.broadcast(a if choice else b, value.shape)
+    if condition.op == ops.Elementwise("not"):
+        return ops.select(condition.operands[0], b, a)
+    return None
+
+
+@rule(ops.CheckDivisor)
+def trust_constant_divisor(value: Value, op: Op, x: Value) -> Value | None:
+    return x if scalar_of(x) else None
+
+
+RULES = (
+    drop_idle_op,
+    keep_last_shape,
+    compose_transposes,
+    transpose_as_reshape,
+    view_of_uniform,
+    broadcast_last,
+    fold_scalars,
+    drop_neutral_operand,
+    drop_double_not,
+    decide_select,
+    trust_constant_divisor,
+)

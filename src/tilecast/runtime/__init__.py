@@ -1,0 +1,1 @@
+"""What a compiled program needs while it runs, on any device."""

@@ -1,0 +1,71 @@
+"""Host memory for weights and arenas."""
+
+import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import numpy as np
+
+from tilecast.errors import ResourceError
+from tilecast.ir.dtypes import U8, Array
+from tilecast.runtime.machine import available_memory
+
+ALIGNMENT = 64  # a cache line, and the widest vector
+_ALWAYS_FITS = 64 << 20  # asking the system costs more than a small call does
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def format_bytes(size: float) -> str:
+    return f"{size / 1e9:,.2f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
+
+
+def require_memory(size: int) -> None:
+    """Refuse in advance: the system would grant the memory and kill the process on using it."""
+    if size > _ALWAYS_FITS and size > (available := available_memory()):
+        problem = (
+            f"{format_bytes(size)} of memory are needed, and {format_bytes(available)} are free"
+        )
+        raise ResourceError(problem)
+
+
+def allocate(size: int) -> Array:
+    """Page-aligned bytes that go back to the system when dropped."""
+    try:
+        block = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    except OSError as error:
+        raise ResourceError(f"cannot allocate {format_bytes(size)}: {error.strerror}") from None
+    with suppress(
+        AttributeError, OSError
+    ):  # huge pages save a TLB miss every 4 kB, where they exist
+        block.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(block, U8)
+
+
+class Arenas:
+    """Lends each call an arena of its own, and keeps one for the next, whose pages are warm."""
+
+    def __init__(self) -> None:
+        self._idle: list[tuple[int, Array]] = []
+
+    @contextmanager
+    def lend(self, size: int, besides: int) -> Iterator[int]:
+        """Yields the address. `besides` is what else the call is about to allocate."""
+        try:
+            address, block = self._idle.pop()
+        except IndexError:
+            address, block = 0, np.empty(0, U8)
+        fits = address and size <= block.size <= 4 * size + _ALWAYS_FITS
+        if fits:
+            require_memory(besides)
+        else:
+            del block
+            require_memory(size + besides)
+            block = allocate(size)
+            address = block.ctypes.data
+        try:
+            yield address
+        finally:
+            self._idle[:] = [(address, block)]

@@ -1,0 +1,66 @@
+"""Plans one arena for a graph's intermediates, once, for all sizes.
+
+Values whose lives do not overlap share a region. A region is as large as its largest tenant, so
+new sizes only need a few formulas evaluated.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+
+from tilecast.ir import ops
+from tilecast.ir.graph import Graph, Value
+from tilecast.ir.sizes import Size, Symbol, evaluate, symbols_in
+from tilecast.runtime.memory import aligned
+
+_TYPICAL_SIZE = 128  # only to judge which tenants are about equally large
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    regions: tuple[frozenset[Size], ...]  # each tenant's bytes
+    region_of: Mapping[Value, int]
+    scratch_region: int
+
+    def offsets(self, sizes: Mapping[Symbol, int]) -> list[int]:
+        """Where each region starts, and last where the arena ends."""
+        needs = (max((evaluate(it, sizes) for it in region), default=0) for region in self.regions)
+        return [0, *accumulate(map(aligned, needs))]
+
+
+def storage_of(value: Value) -> Value:
+    """A reshape outside a kernel is another name for its operand."""
+    while isinstance(value.op, ops.Reshape):
+        (value,) = value.operands
+    return value
+
+
+def plan_memory(graph: Graph, scratch: Iterable[Size]) -> MemoryPlan:
+    """`scratch` holds what each kernel needs while it runs. Outputs are not in the arena."""
+    steps = [node for node in graph.nodes if not isinstance(node.op, ops.Slot | ops.Reshape)]
+    last_reader = {storage_of(operand): step for step in steps for operand in step.operands}
+    outputs = set(map(storage_of, graph.outputs))
+    regions: list[set[Size]] = []
+    capacity: list[int] = []
+    vacant: list[int] = []
+    region_of: dict[Value, int] = {}
+
+    for step in steps:
+        for value in (it for it in step.results if it not in outputs):
+            size = value.type.nbytes
+            need = evaluate(size, dict.fromkeys(symbols_in(size), _TYPICAL_SIZE))
+            if not vacant:
+                vacant.append(len(regions))
+                regions.append(set())
+                capacity.append(0)
+            # The snuggest region that fits, or else the one that must grow least.
+            region = min(vacant, key=lambda it: (capacity[it] < need, abs(capacity[it] - need)))
+            vacant.remove(region)
+            regions[region].add(size)
+            capacity[region] = max(capacity[region], need)
+            region_of[value] = region
+        for value in dict.fromkeys(map(storage_of, (*step.operands, *step.results))):
+            if value in region_of and last_reader.get(value, step) is step:
+                vacant.insert(0, region_of[value])  # the latest is the likeliest to be in cache
+
+    return MemoryPlan((*map(frozenset, regions), frozenset(scratch)), region_of, len(regions))

@@ -1,0 +1,79 @@
+"""Weights as the model gave them, and as kernels read them."""
+
+import mmap
+import tempfile
+import weakref
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import IO
+
+import numpy as np
+
+from tilecast.errors import ResourceError
+from tilecast.ir.dtypes import U8, Array
+from tilecast.ir.graph import Graph, TensorType
+from tilecast.ir.interpreter import interpret
+from tilecast.ir.sizes import evaluate
+from tilecast.runtime.machine import cache_folder
+from tilecast.runtime.memory import aligned, allocate, require_memory
+
+
+class SourceWeights:
+    """A copy of the model's tensors in a nameless file: always reachable, but not resident."""
+
+    def __init__(self, tensors: Mapping[str, Array]) -> None:
+        self._entries: dict[str, tuple[int, TensorType]] = {}
+        try:
+            self._file = _nameless_file()
+            weakref.finalize(self, self._file.close)
+            for name, tensor in tensors.items():
+                start = self._file.seek(-self._file.tell() % mmap.ALLOCATIONGRANULARITY, 1)
+                self._file.write(np.ascontiguousarray(tensor).reshape(-1).view(U8).data)
+                self._entries[name] = start, TensorType(tensor.dtype, tensor.shape)
+            self._file.flush()
+        except OSError as error:
+            fix = "point TILECAST_CACHE at a folder with more room"
+            raise ResourceError(f"cannot keep a copy of the weights: {error}", fix=fix) from None
+
+    def __getitem__(self, name: str) -> Array:
+        """A read-only view, mapped for as long as it lives."""
+        start, type_ = self._entries[name]
+        shape, size = _static_shape(type_), evaluate(type_.nbytes, {})
+        if size == 0:
+            return np.empty(shape, type_.dtype)
+        mapped = mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ, offset=start)
+        return np.frombuffer(mapped, type_.dtype).reshape(shape)
+
+
+class PreparedWeights:
+    """The result of each recipe, at an address that never changes."""
+
+    def __init__(self, recipes: Mapping[str, Graph], sources: SourceWeights) -> None:
+        self.recipes, self.sources = recipes, sources
+        types = {label: recipe.outputs[0].type for label, recipe in recipes.items()}
+        *starts, self.nbytes = (
+            0,
+            *accumulate(aligned(evaluate(it.nbytes, {})) for it in types.values()),
+        )
+        require_memory(self.nbytes)
+        block = allocate(self.nbytes)
+        self._arrays: dict[str, Array] = {}
+        for (label, type_), start in zip(types.items(), starts, strict=True):
+            self._arrays[label] = np.ndarray(_static_shape(type_), type_.dtype, block, start)
+            (self._arrays[label][...],) = interpret(recipes[label], weight=sources.__getitem__)
+
+    def __getitem__(self, label: str) -> Array:
+        return self._arrays[label]
+
+
+def _static_shape(type_: TensorType) -> tuple[int, ...]:
+    return tuple(evaluate(size, {}) for size in type_.shape)
+
+
+def _nameless_file() -> IO[bytes]:
+    """In the cache if possible, since the system's temporary folder is often held in memory."""
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryFile(dir=cache_folder())
+    except OSError:
+        return tempfile.TemporaryFile()
