@@ -12,6 +12,7 @@ from tilecast.passes.pipeline import optimise
 from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.model import ImportedModel
 from tilecast.runtime.program import Program
+from tilecast.runtime.signature import guards_of
 from tilecast.runtime.weights import SourceWeights
 
 
@@ -39,7 +40,10 @@ def compile(
     executable = CpuExecutable(
         optimise(imported.graph), sources, target, int(options.threads or usable_cores())
     )
-    return Program(imported.graph, imported.signature, imported.assemble, executable)
+    signature = imported.signature.with_guards(
+        [*imported.signature.guards, *guards_of(imported.graph)]
+    )
+    return Program(imported.graph, signature, imported.assemble, executable)
 
 
 def _import(model: Any, inputs: Any) -> ImportedModel:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -12,8 +12,8 @@ import numpy as np
 
 from tilecast.errors import InputError
 from tilecast.ir.dtypes import BITS, INTEGERS, Array, DType, extremes
-from tilecast.ir.graph import TensorType
-from tilecast.ir.sizes import Size, Symbol, as_symbol, evaluate, stride_along, symbols_in
+from tilecast.ir.graph import Graph, TensorType
+from tilecast.ir.sizes import Size, Symbol, as_symbol, at_most, evaluate, stride_along, symbols_in
 from tilecast.runtime.tensors import is_tensor, is_torch, to_numpy
 
 Sizes: TypeAlias = tuple[tuple[Symbol, int], ...]
@@ -28,6 +28,16 @@ class Guard:
 
     margin: Size
     requirement: str
+
+
+def guards_of(graph: Graph) -> list[Guard]:
+    """What the graph's own ops need of the sizes, so that no kernel reaches outside a buffer."""
+    guards: dict[Size, Guard] = {}
+    for node in graph.nodes:
+        for margin in node.op.conditions(*(operand.type for operand in node.operands)):
+            need = f"sizes that suit {node.op.name} in {str(node.origin) or 'the model'}"
+            guards.setdefault(margin, Guard(margin, need))
+    return list(guards.values())
 
 
 @dataclass(frozen=True)
@@ -77,6 +87,11 @@ class Signature:
         self.parameters, self.tensors, self.fixed, self.guards = parameters, tensors, fixed, guards
         self._names = {*tensors, *fixed}
         self.sizes_for = lru_cache(256)(self._solve)
+
+    def with_guards(self, guards: Iterable[Guard]) -> Signature:
+        """The same inputs under other guards, less those that always hold."""
+        kept = [guard for guard in guards if not at_most(0, guard.margin)]
+        return Signature(self.parameters, self.tensors, self.fixed, kept)
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
         leaves = self.parameters.leaves(args, kwargs)

@@ -17,9 +17,9 @@ from tilecast.frontends.pytorch.export import export, for_inference
 from tilecast.frontends.pytorch.importer import translate
 from tilecast.ir.dtypes import BF16, F16, F64
 from tilecast.ir.interpreter import interpret
-from tilecast.ir.sizes import Symbol, at_most, evaluate, from_atom, maximum, symbols_in
+from tilecast.ir.sizes import Symbol, at_most, evaluate, from_atom, maximum, substitute, symbols_in
 from tilecast.runtime.model import ImportedModel
-from tilecast.runtime.signature import Guard, Signature
+from tilecast.runtime.signature import Guard
 from tilecast.runtime.tensors import is_tensor, to_numpy, to_torch
 
 _PROBE_SIZE = 16  # other sizes are cut to this while one is tried at 1, to keep that quick
@@ -46,9 +46,8 @@ def _capture(module: torch.nn.Module, traced: Example, example: Example) -> Impo
         doubts = [it for it in model.signature.guards if _excludes_only_one(it, unknown)]
         if not doubts:
             continue
-        admitted = _with_guards(
-            model, [_or_one(it, unknown) if it in doubts else it for it in model.signature.guards]
-        )
+        guards = (_or_one(it, unknown) if it in doubts else it for it in model.signature.guards)
+        admitted = replace(model, signature=model.signature.with_guards(guards))
         if _agrees(module, admitted, _probe(admitted, sizes, unknown, traced, example)):
             model = admitted
     return model
@@ -61,12 +60,10 @@ def _excludes_only_one(guard: Guard, unknown: Symbol) -> bool:
 
 
 def _or_one(guard: Guard, unknown: Symbol) -> Guard:
-    return Guard(maximum(guard.margin, 1 - from_atom(unknown)), f"{guard.requirement}, or 1")
-
-
-def _with_guards(model: ImportedModel, guards: list[Guard]) -> ImportedModel:
-    old, guards = model.signature, [it for it in guards if not at_most(0, it.margin)]
-    return replace(model, signature=Signature(old.parameters, old.tensors, old.fixed, guards))
+    size = from_atom(unknown)
+    from_two = substitute(guard.margin, {unknown: from_atom(replace(unknown, low=2))})
+    margin = 0 if at_most(0, from_two) else maximum(guard.margin, 1 - size)
+    return Guard(margin, f"{guard.requirement}, or 1")
 
 
 def _probe(
@@ -90,9 +87,8 @@ def _probe(
 
 
 def _agrees(module: torch.nn.Module, model: ImportedModel, probe: Example) -> bool:
-    call = Signature(probe.parameters, model.signature.tensors, model.signature.fixed, ()).bind
     try:
-        bound = call(probe.args, probe.kwargs)
+        bound = model.signature.bind(probe.args, probe.kwargs)
         outputs = interpret(model.graph, bound.arrays, model.weights.__getitem__, dict(bound.sizes))
         private = probe.transformed(lambda tensor: tensor)  # the module may write to its inputs
         expected = module(*private.args, **private.kwargs)

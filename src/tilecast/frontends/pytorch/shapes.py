@@ -151,7 +151,9 @@ class Shapes:
                         yield m, n
         for node in calls(self._program.graph_module):
             if node.target is torch.ops.aten.index.Tensor:
-                for extent, index in zip(node.args[0].meta["val"].shape, node.args[1], strict=False):
+                for extent, index in zip(
+                    node.args[0].meta["val"].shape, node.args[1], strict=False
+                ):
                     length = _range_length(index)
                     if isinstance(extent, torch.SymInt) and isinstance(length, torch.SymInt):
                         yield extent.node.expr, length.node.expr

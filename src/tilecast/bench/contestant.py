@@ -1,0 +1,93 @@
+"""One engine in a process of its own, where its memory and its threads meet no other's."""
+
+import gc
+import os
+import resource
+import statistics
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from tilecast.bench.engines import ENGINES, NO_TELEMETRY, Job, Run
+from tilecast.bench.workload import Workload
+from tilecast.extras import require_extra
+from tilecast.hub.loading import silence_transformers
+from tilecast.ir.dtypes import Array
+
+_SHORTEST_TURN = 0.3  # seconds; a quick model is called several times in one turn
+
+_run: list[Run] = []  # the engine that this process holds
+
+
+@dataclass(frozen=True)
+class Start:
+    seconds: float  # from the loaded module to the first result
+    outputs: list[Array]
+
+
+@dataclass(frozen=True)
+class Memory:
+    resident: int
+    peak: int
+
+
+def isolate(folder: Path) -> None:
+    """Start with cold caches, and keep the engine's chatter off the report."""
+    os.environ.update(NO_TELEMETRY, TORCHINDUCTOR_CACHE_DIR=str(folder), TILECAST_CACHE=str(folder))
+    with (folder / "log").open("w") as log:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log.fileno(), stream.fileno())
+
+
+def expected_outputs(workload: Workload, threads: int, folder: Path) -> list[Array]:
+    job = _load(workload, threads, folder)
+    return _as_arrays(ENGINES["torch"].set_up(job)())
+
+
+def start(engine: str, workload: Workload, threads: int, folder: Path) -> Start:
+    require_extra("bench", *ENGINES[engine].packages)
+    job = _load(workload, threads, folder)
+    began = time.perf_counter()
+    _run.append(ENGINES[engine].set_up(job))
+    outputs = _run[0]()
+    seconds = time.perf_counter() - began
+    del job
+    gc.collect()
+    _run[0]()
+    return Start(seconds, _as_arrays(outputs))
+
+
+def take_turn() -> float:
+    """Seconds for one call."""
+    times: list[float] = []
+    while sum(times) < _SHORTEST_TURN:
+        began = time.perf_counter()
+        _run[0]()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+def memory() -> Memory:
+    unit = 1 if sys.platform == "darwin" else 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    return Memory(psutil.Process().memory_info().rss, peak)
+
+
+def _load(workload: Workload, threads: int, folder: Path) -> Job:
+    silence_transformers()
+    import torch
+
+    torch.set_num_threads(threads)
+    module, inputs = workload.load()
+    for parameter in module.parameters():  # read a mapped checkpoint in before any clock starts
+        parameter.detach().sum()
+    return Job(module, inputs, threads, folder)
+
+
+def _as_arrays(outputs: Any) -> list[Array]:
+    return [np.array(output.numpy() if hasattr(output, "numpy") else output) for output in outputs]

@@ -1,0 +1,41 @@
+"""Loads models and their preprocessors, by name or from a folder."""
+
+from typing import Any
+
+from tilecast.errors import ModelError, first_line
+from tilecast.extras import require_extra
+
+
+def load(auto_class: str, name: str, **options: Any) -> Any:
+    """`transformers.<auto_class>.from_pretrained`, failing with one clear line."""
+    require_extra("torch", "torch", "transformers")
+    import transformers
+
+    try:
+        return getattr(transformers, auto_class).from_pretrained(
+            name, trust_remote_code=False, **options
+        )
+    except Exception as error:
+        fix = "give a Hugging Face model's name, with the network up, or a folder that holds one"
+        raise ModelError(f"cannot load {name!r}: {first_line(error)}", fix=fix) from error
+
+
+def load_model(auto_class: str, name: str) -> Any:
+    """In float32, however it is stored. A head that the checkpoint lacks would be random."""
+    model, report = load(auto_class, name, dtype="float32", output_loading_info=True)
+    if missing := sorted(report["missing_keys"]):
+        problem = f"{name!r} has no trained {missing[0]}, which {type(model).__name__} needs"
+        raise ModelError(problem, fix="use a model that was fine-tuned for this task")
+    return model.eval()
+
+
+def silence_transformers() -> None:
+    """For commands, which show their own progress. Downloads keep their bars."""
+    require_extra("torch", "torch", "transformers")
+    import huggingface_hub.utils
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    huggingface_hub.utils.enable_progress_bars()
+    huggingface_hub.utils.logging.set_verbosity_error()

@@ -1,0 +1,23 @@
+import pytest
+import torch
+
+from tilecast.backends.cpu.targets import runnable_targets
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TILECAST_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(params=runnable_targets(), ids=lambda target: target.name)
+def target(request):
+    """Every tile that this machine can run."""
+    return request.param

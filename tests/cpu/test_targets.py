@@ -1,0 +1,72 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from op_cases import CASES
+from support import native, random_arguments, sizes_of
+
+import tilecast as tc
+from tilecast.backends.cpu import jit
+from tilecast.backends.cpu.kernels import tile, tile_check
+from tilecast.backends.cpu.targets import PORTABLE, TARGETS, chosen_target, runnable_targets
+
+ELF_MACHINE = {"x86_64": 62, "aarch64": 183}
+# In a process of its own: LLVM aborts on an instruction that the target lacks.
+CROSS_COMPILE = """
+import sys
+from op_cases import CASES
+from tilecast.backends.cpu import jit, targets
+from tilecast.backends.cpu.kernels import library, tile
+from tilecast.backends.cpu.lowering import lower
+from tilecast.ir import ops
+
+target = next(it for it in targets.TARGETS if it.name == sys.argv[1])
+codes = [tile.tile_routine(target, target.columns)]
+for graph in CASES.values():
+    steps = [node.op for node in lower(graph, target)[0].nodes if isinstance(node.op, ops.Fused)]
+    codes += [library.generate(step.body, target) for step in steps]
+print(*{int.from_bytes(jit.emit_object(code)[18:20], "little") for code in codes})
+"""
+
+
+@pytest.mark.parametrize(
+    "foreign", [it for it in TARGETS if not it.runs_here], ids=lambda it: it.name
+)
+def test_other_targets_compile(foreign):
+    command = [sys.executable, "-c", CROSS_COMPILE, foreign.name]
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert done.stdout.split() == [str(ELF_MACHINE[foreign.architecture])], done.stderr
+
+
+def test_a_faulty_tile_is_refused_at_first_use(monkeypatch):
+    best = runnable_targets()[0]
+    if best == PORTABLE:
+        pytest.skip("the portable tile is the reference")
+    tile_check.checked_tile(PORTABLE, PORTABLE.lanes)
+    monkeypatch.setattr(tile, "fma", lambda a, b, total: total - a * b)
+    with pytest.raises(tc.Error, match="TILECAST_TILE=portable"):
+        tile_check.checked_tile.__wrapped__(best, best.columns)
+
+
+def test_the_environment_picks_the_tile(monkeypatch):
+    monkeypatch.setenv("TILECAST_TILE", "portable")
+    assert chosen_target() == PORTABLE
+    monkeypatch.setenv("TILECAST_TILE", "mmx")
+    with pytest.raises(tc.OptionError, match="use one of .*portable"):
+        chosen_target()
+
+
+@pytest.mark.parametrize("case", ["matmul_deep", "attention", "add_over_(0, 1, 2)", "layer_norm"])
+def test_results_do_not_depend_on_the_thread_count(case):
+    graph, sizes = CASES[case], sizes_of(400, 130)
+    arguments = random_arguments(graph, sizes)
+    (alone,), (three,) = (native(graph, threads=count)(arguments, sizes) for count in (1, 3))
+    np.testing.assert_array_equal(alone, three)
+
+
+def test_equal_regions_compile_once(monkeypatch):
+    native(CASES["softmax"])
+    monkeypatch.setattr(jit, "emit_object", lambda code: pytest.fail("LLVM ran again"))
+    native(CASES["softmax"])

@@ -1,0 +1,86 @@
+"""One or more small graphs for every op that is not a plain elementwise function."""
+
+from support import COLUMNS, ROWS, build
+
+from tilecast.ir import ops
+from tilecast.ir.dtypes import BF16, BOOL, F16, F32, F64, I8, I32, I64
+from tilecast.ir.ops.activations import FORMULAS
+
+R, C = ROWS, COLUMNS
+
+
+def _attention(op, heads=2, groups=2, size=8, value_size=8, bias=(), keep=(), dtype=F32):
+    shapes = (2, R, heads, size), (2, C, groups, size), (2, C, groups, value_size)
+    return build(op, *shapes, bias, (keep, BOOL), dtype=dtype)
+
+
+CASES = {
+    "select": build(ops.select, ((R, 1), BOOL), (R, C), (C,)),
+    "iota": build(
+        lambda x: ops.Iota((R, C), (ops.position(0) - ops.position(1)) // 3 + C)(), (R, C)
+    ),
+    "reshape_merging": build(lambda x: ops.reshape(x, (R, 6 * C)) * 2, (R, 2, 3, C)),
+    "reshape_splitting": build(
+        lambda x, y: ops.reshape(x, (R, 4, 3, C)) + y, (R * 4, C * 3), (3, 1)
+    ),
+    "reshape_across": build(lambda x: ops.reshape(ops.swap_axes(x, 0, 1), (R, C)), (R, C)),
+    "transpose": build(lambda x: ops.transpose(x, (2, 0, 1)), (R, 3, C)),
+    "transpose_bytes": build(lambda x: ops.transpose(x, (1, 0)), (R, C), dtype=I8),
+    "broadcast": build(lambda x: ops.broadcast(x, (2, R, C)), (R, 1)),
+    "slice": build(lambda x: ops.Slice(1, 1, C // 2, 2)(x), (R, C)),
+    "reverse": build(lambda x: ops.Slice(1, C - 1, C, -1)(x), (R, C)),
+    "concat_columns": build(
+        lambda *parts: ops.concat(parts, 1), (R, 3), (R, C), (R, 1), (R, C - 1)
+    ),
+    "concat_rows": build(lambda *parts: ops.concat(parts, 0), (R, C), (2, C), (R - 1, C)),
+    "pad": build(lambda x: ops.pad(ops.pad(x, 1, 2, 19, -1.5), 0, 1, 0), (R, C)),
+    "gather_rows": build(ops.Gather(), (7, C), ((R, 2), I64)),
+    "gather_elements": build(ops.Gather(), (R, 5), ((R, 1), I64), ((C,), I64)),
+    "gather_from_concat": build(
+        lambda x, at: ops.Gather()(ops.concat([x, -x], 0), at), (R,), ((C,), I64)
+    ),
+    "check_index": build(ops.CheckIndex(-9, 10), (R, C), dtype=I64),
+    "check_divisor": build(lambda x: ops.CheckDivisor()(abs(x) + 1), (R, C), dtype=I32),
+    **{
+        f"{function}_over_{over}": build(ops.Reduce(function, over), (R, 3, C))
+        for function, over in [
+            ("add", (0,)),
+            ("add", (2,)),
+            ("add", (0, 2)),
+            ("add", (0, 1, 2)),
+            ("maximum", (2,)),
+            ("minimum", (0, 1)),
+            ("multiply", (1,)),
+        ]
+    },
+    "sum_of_integers": build(ops.Reduce("add", (1,)), (R, C), dtype=I8),
+    "max_of_halves": build(ops.Reduce("maximum", (1,)), (R, C), dtype=F16),
+    "all": build(ops.Reduce("minimum", (0,)), (R, C), dtype=BOOL),
+    "any": build(ops.Reduce("maximum", (1,)), (R, C), dtype=BOOL),
+    "sum_of_nothing": build(ops.Reduce("add", (1,)), (R, C - 1)),
+    "running_sum": build(ops.Scan("add", 1), (R, C)),
+    "running_max": build(ops.Scan("maximum", 0), (R, C), dtype=I32),
+    **{name: build(ops.Activation(name), (R, C)) for name in FORMULAS},
+    "softmax": build(ops.Softmax(), (R, C)),
+    "softmax_of_doubles": build(ops.Softmax(), (R, C), dtype=F64),
+    "layer_norm": build(ops.LayerNorm(1e-3), (R, C)),
+    "layer_norm_of_bfloats": build(ops.LayerNorm(1e-3), (R, C), dtype=BF16),
+    "rms_norm": build(ops.RmsNorm(1e-6), (2, R, C)),
+    "matmul": build(ops.matmul, (R, 21), (21, C)),
+    "matmul_any_depth": build(ops.matmul, (2, R, C - 1), (C - 1, 37)),
+    "matmul_deep": build(ops.matmul, (R, 9001), (9001, 70)),
+    "matmul_to_one_column": build(ops.matmul, (R, C), (C, 1)),
+    "matmul_batched": build(ops.matmul, (2, 1, R, 5), (3, 5, C)),
+    "matmul_shared_left": build(ops.matmul, (R, 5), (3, 5, C)),
+    "matmul_of_halves": build(ops.matmul, (R, 9), (9, C), dtype=F16),
+    "matmul_of_doubles": build(ops.matmul, (R, 9), (9, C), dtype=F64),
+    "matmul_of_integers": build(ops.matmul, (2, R, 9), (9, C), dtype=I32),
+    "attention": _attention(ops.Attention(0.3), bias=(2, R, C), keep=(2, 1, 1, C)),
+    "attention_grouped": _attention(
+        ops.Attention(1.0), heads=6, size=20, value_size=70, keep=(R, C)
+    ),
+    "attention_nan_rows": _attention(ops.Attention(0.3, zero_empty_rows=False), keep=(R, 1)),
+    "attention_soft_fill": _attention(ops.Attention(0.3, fill=-2.0), keep=(C,)),
+    "attention_huge_fill": _attention(ops.Attention(0.3, fill=-3e38), value_size=1, keep=(R, 1)),
+    "attention_of_doubles": _attention(ops.Attention(0.3), keep=(R, C), dtype=F64),
+}
