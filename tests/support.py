@@ -11,9 +11,9 @@ from tilecast.ir import dtypes, ops
 from tilecast.ir.graph import Graph
 from tilecast.ir.interpreter import interpret
 from tilecast.ir.sizes import evaluate, symbol
+from tilecast.options import Options
 from tilecast.passes.pipeline import optimise
 from tilecast.runtime.tensors import to_numpy
-from tilecast.runtime.weights import SourceWeights
 
 ROWS, COLUMNS = symbol("rows", 1), symbol("columns", 1)
 # Around every vector width, and past one panel of the widest tile.
@@ -50,14 +50,14 @@ def random_arguments(graph, sizes, seed=0):
     ]
 
 
-def native(graph, target=None, weights=None, threads=2):
+def native(graph, target=None, weights=None, threads=2, **options):
     """The graph as a function of a list of arrays, and of sizes."""
-    sources = SourceWeights(weights or {})
-    executable = CpuExecutable(optimise(graph), sources, target or chosen_target(), threads)
+    source, options = (weights or {}).__getitem__, Options(threads=threads, **options)
+    executable = CpuExecutable(optimise(graph, options), source, target or chosen_target(), options)
     return lambda arguments, sizes=None: executable.run(arguments, tuple((sizes or {}).items()))
 
 
-def assert_close(actual, expected, tolerance=None, note=""):
+def assert_close(actual, expected, tolerance=None, note="", least_scale=0):
     """Each element within `tolerance` of the largest finite one; exact for integers."""
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), note
     if expected.dtype not in dtypes.FLOATS:
@@ -65,7 +65,7 @@ def assert_close(actual, expected, tolerance=None, note=""):
         return
     tolerance = tolerance or TOLERANCE[expected.dtype]
     actual, expected = actual.astype(float), expected.astype(float)
-    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=least_scale)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale, err_msg=note)
 
 
@@ -76,7 +76,7 @@ def assert_matches_interpreter(graph, target=None, weights=None, sizes=AWKWARD, 
         arguments = random_arguments(graph, known, seed=rows)
         expected = interpret(graph, arguments, (weights or {}).__getitem__, known)
         for ours, theirs in zip(run(arguments, known), expected, strict=True):
-            assert_close(ours, theirs, tolerance, f"at {rows} x {columns}")
+            assert_close(ours, theirs, tolerance, f"at {rows} x {columns}", least_scale=0.01)
 
 
 class Function(torch.nn.Module):

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from tilecast.backends.cpu.executable import CpuExecutable
@@ -9,7 +10,6 @@ from tilecast.backends.cpu.targets import chosen_target
 from tilecast.errors import ModelError, OptionError
 from tilecast.options import Options
 from tilecast.passes.pipeline import optimise
-from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.model import ImportedModel
 from tilecast.runtime.program import Program
 from tilecast.runtime.signature import guards_of
@@ -20,30 +20,35 @@ def compile(
     model: Any,
     inputs: Sequence[Any] | Mapping[str, Any] | None = None,
     device: str = "cpu",
-    precision: str = "float32",
+    precision: str | Mapping[str, str] = "float32",
     skip_padding: bool = False,
     mesh: None = None,
     threads: int | None = None,
+    *,
+    mask: str = "attention_mask",
 ) -> Program:
     """Compile a `torch.nn.Module` to native code.
 
     `inputs` is one example of the arguments: a tuple by position, or a mapping by keyword. The
     program also takes other batch sizes and lengths. It keeps its own copy of the weights.
-    `threads` defaults to the cores that this process may use.
+
+    `precision` is "float32" or "16bit", or maps module name patterns to those. `skip_padding` does
+    no work at the positions that the input named `mask` hides. `threads` defaults to the cores that
+    this process may use.
     """
-    if skip_padding or mesh is not None:
-        raise OptionError("skip_padding and mesh are not available in this version")
-    options = Options(device, precision, threads)
+    if mesh is not None:
+        raise OptionError("meshes are not available in this version")
+    options = Options(str(device), precision, skip_padding, mask, threads)
     target = chosen_target()
     imported = _import(model, inputs)
-    sources = SourceWeights(imported.weights)
-    executable = CpuExecutable(
-        optimise(imported.graph), sources, target, int(options.threads or usable_cores())
-    )
-    signature = imported.signature.with_guards(
-        [*imported.signature.guards, *guards_of(imported.graph)]
-    )
-    return Program(imported.graph, signature, imported.assemble, executable)
+    graph, signature = imported.graph, imported.signature
+    signature = signature.with_guards([*signature.guards, *guards_of(graph)])
+    with ThreadPoolExecutor(1) as helper:
+        sources = helper.submit(SourceWeights, imported.weights)
+        executable = CpuExecutable(
+            optimise(graph, options), imported.weights.__getitem__, target, options
+        )
+    return Program(graph, signature, imported.assemble, sources.result(), executable)
 
 
 def _import(model: Any, inputs: Any) -> ImportedModel:

@@ -1,29 +1,54 @@
 """The options of `compile`, checked once and then passed around as a value."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from itertools import accumulate
 from numbers import Integral
 
 from tilecast.errors import OptionError
 
 MOST_THREADS = 1024
+PRECISIONS = ("float32", "16bit")
 
 
 @dataclass(frozen=True)
 class Options:
     device: str = "cpu"
-    precision: str = "float32"
+    precision: str | Mapping[str, str] = "float32"
+    skip_padding: bool = False
+    mask: str = "attention_mask"
     threads: int | None = None
 
     def __post_init__(self) -> None:
-        _require_choice("device", str(self.device), ["cpu"])
-        _require_choice("precision", self.precision, ["float32"])
+        _require_choice("device", self.device, ("cpu",))
+        _require_choice("skip_padding", self.skip_padding, (False, True))
+        for pattern, precision in self.precisions.items():
+            _require_choice("precision", precision, PRECISIONS)
+            if not isinstance(pattern, str):
+                raise OptionError(f"precision has the key {pattern!r}", fix="use module names")
         threads = 1 if self.threads is None else self.threads
         if not isinstance(threads, Integral) or not 1 <= threads <= MOST_THREADS:
-            raise OptionError(
-                f"threads is {threads!r}", fix=f"give a whole number from 1 to {MOST_THREADS}"
-            )
+            fix = f"give a whole number from 1 to {MOST_THREADS}"
+            raise OptionError(f"threads is {threads!r}", fix=fix)
+
+    @property
+    def precisions(self) -> Mapping[str, str]:
+        return self.precision if isinstance(self.precision, Mapping) else {"*": self.precision}
+
+    def precision_of(self, module: str) -> str:
+        """Of the patterns that cover the module, the one with the most plain characters wins."""
+        covering = [pattern for pattern in self.precisions if covers(pattern, module)]
+        best = max(reversed(covering), key=lambda it: len(it.replace("*", "")), default=None)
+        return "float32" if best is None else self.precisions[best]
 
 
-def _require_choice(option: str, value: object, choices: list[str]) -> None:
+def covers(pattern: str, module: str) -> bool:
+    """Whether a shell-style pattern names the module, or a module that contains it."""
+    paths = accumulate(module.split("."), lambda outer, name: f"{outer}.{name}")
+    return pattern == "" or any(fnmatchcase(path, pattern) for path in paths)
+
+
+def _require_choice(option: str, value: object, choices: tuple[object, ...]) -> None:
     if value not in choices:
         raise OptionError(f"{option} is {value!r}", fix=f"use {' or '.join(map(repr, choices))}")

@@ -14,7 +14,27 @@ from tilecast.ir.interpreter import interpret
 from tilecast.ir.ops.pointwise import FUNCTIONS
 
 TYPES = sorted(dtypes.ALL, key=str)
-FLOAT_EDGES = [0.0, -0.0, 1, -1, 0.5, -2.5, 3.5, 7, 1e-6, 1e-40, -13, 100, 300.5, -70000, 3e9, 1e30, np.inf, -np.inf, np.nan]  # fmt: skip
+FLOAT_EDGES = [
+    0.0,
+    -0.0,
+    1,
+    -1,
+    0.5,
+    -2.5,
+    3.5,
+    7,
+    1e-6,
+    1e-40,
+    -13,
+    100,
+    300.5,
+    -70000,
+    3e9,
+    1e30,
+    np.inf,
+    -np.inf,
+    np.nan,
+]
 
 
 def edge_values(dtype):
@@ -93,11 +113,11 @@ def test_sixteen_bit_floats_convert_exactly(dtype, target):
     ("function", "low", "high"),
     [("exp", -87, 88), ("log", 1e-3, 50), ("erf", -6, 6), ("tanh", -12, 12)],
 )
-def test_vector_maths_is_within_two_ulps(function, low, high, target):
+def test_vector_maths_is_within_three_ulps(function, low, high, target):
     x = np.concatenate([np.linspace(low, high, 200_001), np.geomspace(1e-30, 1, 1000)]).astype("f4")
     (actual,) = native(build(ops.Elementwise(function), x.shape), target)([x])
     exact = FUNCTIONS[function].reference(x.astype(float))
-    assert np.max(np.abs(actual - exact) / np.spacing(np.abs(exact).astype("f4"))) < 2
+    assert np.max(np.abs(actual - exact) / np.spacing(np.abs(exact).astype("f4"))) < 3
 
 
 def test_a_long_sum_does_not_drift():

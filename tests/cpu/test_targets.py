@@ -21,11 +21,13 @@ from tilecast.backends.cpu import jit, targets
 from tilecast.backends.cpu.kernels import library, tile
 from tilecast.backends.cpu.lowering import lower
 from tilecast.ir import ops
+from tilecast.options import Options
 
 target = next(it for it in targets.TARGETS if it.name == sys.argv[1])
 codes = [tile.tile_routine(target, target.columns)]
 for graph in CASES.values():
-    steps = [node.op for node in lower(graph, target)[0].nodes if isinstance(node.op, ops.Fused)]
+    lowered, _ = lower(graph, target, Options())
+    steps = [node.op for node in lowered.nodes if isinstance(node.op, ops.Fused)]
     codes += [library.generate(step.body, target) for step in steps]
 print(*{int.from_bytes(jit.emit_object(code)[18:20], "little") for code in codes})
 """
@@ -54,7 +56,7 @@ def test_the_environment_picks_the_tile(monkeypatch):
     monkeypatch.setenv("TILECAST_TILE", "portable")
     assert chosen_target() == PORTABLE
     monkeypatch.setenv("TILECAST_TILE", "mmx")
-    with pytest.raises(tc.OptionError, match="use one of .*portable"):
+    with pytest.raises(tc.OptionError, match=r"use one of .*portable"):
         chosen_target()
 
 

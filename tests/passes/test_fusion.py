@@ -6,12 +6,17 @@ from tilecast.backends.cpu.targets import PORTABLE
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32
 from tilecast.ir.printer import describe
+from tilecast.options import Options
 from tilecast.passes.pipeline import optimise
 from tilecast.passes.recipes import source_names
 
 
 def kernels(graph):
-    steps = [it for it in lower(optimise(graph), PORTABLE)[0].nodes if isinstance(it.op, ops.Fused)]
+    steps = [
+        it
+        for it in lower(optimise(graph, Options()), PORTABLE, Options())[0].nodes
+        if isinstance(it.op, ops.Fused)
+    ]
     return [describe(step).split(" ->")[0] for step in steps]
 
 
@@ -45,7 +50,10 @@ def test_a_mask_from_positions_is_never_stored():
 def test_work_on_weights_becomes_a_recipe():
     graph = build(lambda x: x * ops.rsqrt(weight("variance", 4) + 1) + weight("b", 4), (ROWS, 4))
     assert kernels(graph) == ["multiply add"]
-    assert sorted(map(source_names, lower(graph, PORTABLE)[1].values())) == [["b"], ["variance"]]
+    assert sorted(map(source_names, lower(graph, PORTABLE, Options())[1].values())) == [
+        ["b"],
+        ["variance"],
+    ]
     assert_matches_interpreter(
         graph, weights={"variance": np.arange(4, dtype=F32), "b": np.ones(4, F32)}
     )

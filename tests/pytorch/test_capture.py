@@ -56,7 +56,7 @@ def test_plain_arguments_are_checked():
 
 
 @pytest.mark.parametrize(
-    "model", [lambda x: x * 2 if len(x) == 1 else x + 1, lambda x: x.squeeze()]
+    "model", [lambda x: x * 2 if x.shape[0] == 1 else x + 1, lambda x: x.squeeze()]
 )
 @pytest.mark.parametrize(("batch", "other"), [(1, 3), (3, 1)])
 def test_a_model_that_treats_one_specially_is_never_wrong(model, batch, other):
@@ -67,7 +67,7 @@ def test_a_model_that_treats_one_specially_is_never_wrong(model, batch, other):
 
 def test_a_branch_on_size_is_guarded():
     program = assert_matches_torch(
-        lambda x: x * 2 if len(x) > 4 else x, (torch.ones(6),), (torch.ones(5),)
+        lambda x: x * 2 if x.shape[0] > 4 else x, (torch.ones(6),), (torch.ones(5),)
     )
     with pytest.raises(tc.InputError, match=r"the model needs inputs\[0\].shape\[0\] > 4"):
         program(torch.ones(4))

@@ -77,7 +77,7 @@ def huge(ids):
         (lambda p, ids, mask: p(ids, mask[:1]), "'attention_mask' has size 1 on axis 0"),
         (lambda p, ids, mask: p(ids[:0], mask[:0]), "'input_ids' has size 0 on axis 0"),
         (lambda p, ids, mask: p(ids.float(), mask), "'input_ids' is float32; convert it to int64"),
-        (lambda p, ids, mask: p(ids.tolist(), mask), "'input_ids' is list"),
+        (lambda p, ids, mask: p(ids.tolist(), mask), "'input_ids' is a list"),
         (lambda p, ids, mask: p("text", mask), "'input_ids' is str"),
         (lambda p, ids, mask: p(ids.to("meta"), mask), "'input_ids' is on meta"),
         (

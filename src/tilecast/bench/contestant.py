@@ -32,8 +32,8 @@ class Start:
 
 @dataclass(frozen=True)
 class Memory:
-    resident: int
-    peak: int
+    resident: int = 0
+    peak: int = 0
 
 
 def isolate(folder: Path) -> None:

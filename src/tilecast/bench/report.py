@@ -39,6 +39,5 @@ def print_report(results: Sequence[Result], console: Console) -> None:
     if len(finished) > 1 and finished[0].engine == "tilecast":
         ours, *peers = finished
         rival = min(peers, key=lambda peer: peer.slowdown(ours))
-        console.print(
-            f"tilecast is {rival.slowdown(ours):.2f} times as fast as the fastest peer, {rival.engine}"
-        )
+        lead = f"{rival.slowdown(ours):.2f} times as fast"
+        console.print(f"tilecast is {lead} as the fastest peer, {rival.engine}")

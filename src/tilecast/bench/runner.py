@@ -27,7 +27,7 @@ class Result:
     failure: str = ""
     set_up_seconds: float = 0
     error: float = 0
-    memory: Memory = Memory(0, 0)
+    memory: Memory = field(default_factory=Memory)
     seconds: list[float] = field(default_factory=list)  # one for each round
 
     @property

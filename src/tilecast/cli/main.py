@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import tilecast
-from tilecast.cli import bench, info, run
+from tilecast.cli import bench, info, profile, run
 
-_COMMANDS = {"run": run, "bench": bench, "info": info}
+_COMMANDS = {"run": run, "profile": profile, "bench": bench, "info": info}
 _INTERRUPTED = 130
 
 

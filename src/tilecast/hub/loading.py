@@ -32,10 +32,11 @@ def load_model(auto_class: str, name: str) -> Any:
 def silence_transformers() -> None:
     """For commands, which show their own progress. Downloads keep their bars."""
     require_extra("torch", "torch", "transformers")
-    import huggingface_hub.utils
+    import huggingface_hub
     import transformers
+    from huggingface_hub.utils.tqdm import enable_progress_bars
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    huggingface_hub.utils.enable_progress_bars()
-    huggingface_hub.utils.logging.set_verbosity_error()
+    enable_progress_bars()
+    huggingface_hub.logging.set_verbosity_error()

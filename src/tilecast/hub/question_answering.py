@@ -51,7 +51,7 @@ class Question:
         for window in range(len(starts)):
             (inside,) = np.nonzero([part == 1 for part in self.encoding.sequence_ids(window)])
             lengths = inside[None, :] - inside[:, None]
-            scores = starts[window, inside, None] + ends[window, None, inside]
+            scores = np.add.outer(starts[window, inside], ends[window, inside])
             scores[(lengths < 0) | (lengths >= _LONGEST_ANSWER)] = -np.inf
             first, last = np.unravel_index(scores.argmax(), scores.shape)
             offsets = self.encoding["offset_mapping"][window]

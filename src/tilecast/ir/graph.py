@@ -100,6 +100,10 @@ class Op:
         """Sizes that must not be negative. Those left unproven are checked at each call."""
         return ()
 
+    def multiplications(self, result: TensorType, *operands: TensorType) -> Size:
+        """How many multiply-adds a product takes by its definition, for profiles."""
+        return 0
+
     def attributes(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 

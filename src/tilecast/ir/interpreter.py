@@ -14,7 +14,7 @@ from tilecast.ir.sizes import Symbol, as_symbol, evaluate
 def interpret(
     graph: Graph,
     arguments: Sequence[Array] = (),
-    weight: Callable[[str], Array] = {}.__getitem__,
+    weight: Callable[[str], Array] | None = None,
     sizes: Mapping[Symbol, int] | None = None,
 ) -> list[Array]:
     """The graph's outputs. Symbols that are an input's size need not be in `sizes`."""
@@ -28,6 +28,7 @@ def interpret(
     last_reader = {operand: node for node in graph.nodes for operand in node.operands}
     for node in graph.nodes:
         if isinstance(node.op, Weight):
+            assert weight is not None
             values[node.result] = weight(node.op.label)
         elif not isinstance(node.op, Input):
             results = _run(node, [values[operand] for operand in node.operands], sizes)

@@ -16,13 +16,19 @@ def format_graph(graph: Graph, origins: bool = True) -> str:
     return "\n".join(_lines(graph, origins))
 
 
-def describe(step: Node) -> str:
-    """One line for a fused node: what it computes, its result, and where that is in the model."""
+def work_of(step: Node) -> str:
+    """What a fused node computes, in a few words."""
     assert isinstance(step.op, Fused)
     names = [node.op.name for node in step.op.body.nodes if node.operands]
-    work = dict.fromkeys(name for name in names if name not in ("reshape", "broadcast"))
+    return (
+        " ".join(dict.fromkeys(it for it in names if it not in ("reshape", "broadcast"))) or "fill"
+    )
+
+
+def describe(step: Node) -> str:
+    """One line for a fused node: its work, its results, and where that is in the model."""
     place = f"  # {step.origin}" if str(step.origin) else ""
-    return f"{' '.join(work) or 'fill'} -> {step.result.type}{place}"
+    return f"{work_of(step)} -> {', '.join(str(it.type) for it in step.results)}{place}"
 
 
 def _lines(graph: Graph, origins: bool) -> Iterator[str]:

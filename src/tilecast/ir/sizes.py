@@ -148,7 +148,7 @@ def symbols_in(*sizes: Size) -> frozenset[Symbol]:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return math.prod(sizes)  # type: ignore[arg-type]
+    return math.prod(sizes)
 
 
 def ceildiv(size: Size, divisor: Size) -> Size:

@@ -20,6 +20,8 @@ Sizes: TypeAlias = tuple[tuple[Symbol, int], ...]
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]
 
 DEEPEST_NESTING = 32
+_NAMES_SHOWN = 5
+_PASS_A_TENSOR = "pass a torch tensor or a NumPy array"
 
 
 @dataclass(frozen=True)
@@ -107,8 +109,12 @@ class Signature:
 
     def _misnamed(self, leaves: Mapping[str, Any]) -> InputError:
         missing = [name for name in (*self.tensors, *self.fixed) if name not in leaves]
+        unknown = [name for name in leaves if name not in self._names]
+        for name in missing:
+            if any(path.startswith(f"{name}[") for path in unknown):
+                return InputError(f"input {name!r} is a list or a dict", fix=_PASS_A_TENSOR)
         problems = []
-        for name in (name for name in leaves if name not in self._names):
+        for name in unknown[:_NAMES_SHOWN]:
             close = difflib.get_close_matches(name, missing, 1)
             problems.append(
                 f"unknown input {name!r}" + "".join(f" (did you mean {it!r}?)" for it in close)
@@ -187,7 +193,7 @@ def _same(a: Any, b: Any) -> bool:
 def _as_array(name: str, argument: Any, dtype: DType) -> Array:
     if not is_tensor(argument):
         problem = f"input {name!r} is {type(argument).__name__}"
-        raise InputError(problem, fix="pass a torch tensor or a NumPy array")
+        raise InputError(problem, fix=_PASS_A_TENSOR)
     array = to_numpy(argument, name)
     if array.dtype == dtype or array.dtype == dtype.newbyteorder():
         return array

@@ -3,7 +3,7 @@
 import mmap
 import tempfile
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import accumulate
 from typing import IO
 
@@ -48,19 +48,20 @@ class SourceWeights:
 class PreparedWeights:
     """The result of each recipe, at an address that never changes."""
 
-    def __init__(self, recipes: Mapping[str, Graph], sources: SourceWeights) -> None:
-        self.recipes, self.sources = recipes, sources
+    def __init__(self, recipes: Mapping[str, Graph]) -> None:
+        self.recipes = recipes
         types = {label: recipe.outputs[0].type for label, recipe in recipes.items()}
-        *starts, self.nbytes = (
-            0,
-            *accumulate(aligned(evaluate(it.nbytes, {})) for it in types.values()),
-        )
+        sizes = (aligned(evaluate(it.nbytes, {})) for it in types.values())
+        *starts, self.nbytes = accumulate(sizes, initial=0)
         require_memory(self.nbytes)
         block = allocate(self.nbytes)
-        self._arrays: dict[str, Array] = {}
-        for (label, type_), start in zip(types.items(), starts, strict=True):
-            self._arrays[label] = np.ndarray(_static_shape(type_), type_.dtype, block, start)
-            (self._arrays[label][...],) = interpret(recipes[label], weight=sources.__getitem__)
+        self._arrays: dict[str, Array] = {
+            label: np.ndarray(_static_shape(type_), type_.dtype, block, start)
+            for (label, type_), start in zip(types.items(), starts, strict=True)
+        }
+
+    def prepare(self, label: str, source: Callable[[str], Array]) -> None:
+        (self._arrays[label][...],) = interpret(self.recipes[label], weight=source)
 
     def __getitem__(self, label: str) -> Array:
         return self._arrays[label]

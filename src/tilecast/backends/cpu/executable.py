@@ -1,8 +1,11 @@
-"""A graph as one command list, built once. Each call only fills in a table of sizes and addresses."""
+"""A graph as one command list, built once. A call only fills in a table of sizes and addresses."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -10,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tilecast.backends.cpu import abi
+from tilecast.backends.cpu.ceilings import measure_ceilings
 from tilecast.backends.cpu.kernels.elements import checks_in
 from tilecast.backends.cpu.kernels.library import compile_kernel
 from tilecast.backends.cpu.lowering import lower
@@ -21,10 +25,13 @@ from tilecast.ir.dtypes import I64, Array
 from tilecast.ir.graph import Graph, Node, Value, ancestors
 from tilecast.ir.printer import describe
 from tilecast.ir.sizes import Symbol, evaluate
+from tilecast.options import Options
+from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.memory import Arenas, format_bytes, require_memory
 from tilecast.runtime.memory_plan import plan_memory, storage_of
+from tilecast.runtime.profile import Ceilings, StepTimes
 from tilecast.runtime.signature import Sizes
-from tilecast.runtime.weights import PreparedWeights, SourceWeights
+from tilecast.runtime.weights import PreparedWeights
 
 _REMEMBERED_SHAPES = 256
 
@@ -36,18 +43,24 @@ class _Layout:
     table: Array  # with arena offsets, and no addresses of inputs or outputs yet
     arena_bytes: int
     output_bytes: int
-    output_shapes: tuple[tuple[int, ...], ...]
+    shapes: Mapping[Value, tuple[int, ...]]  # of the outputs, and of what they are stored as
 
 
 class CpuExecutable:
-    def __init__(self, graph: Graph, sources: SourceWeights, target: Target, threads: int) -> None:
-        self.target, self.threads = target, threads
-        self.graph, recipes = lower(graph, target)
+    def __init__(
+        self, graph: Graph, source: Callable[[str], Array], target: Target, options: Options
+    ) -> None:
+        """`source` gives each weight by name, and is not kept."""
+        self.target, self.threads = target, int(options.threads or usable_cores())
+        self.graph, recipes = lower(graph, target, options)
         self.steps = [node for node in self.graph.nodes if isinstance(node.op, ops.Fused)]
-        kernels = [compile_kernel(_body(step), target) for step in self.steps]
+        self.weights = PreparedWeights(recipes)
+        with ThreadPoolExecutor(self.threads) as helpers:  # NumPy and LLVM both release the GIL
+            prepared = helpers.map(lambda label: self.weights.prepare(label, source), recipes)
+            kernels = [compile_kernel(_body(step), target) for step in self.steps]
+            list(prepared)
         self._kernel_count = len(set(kernels))
-        self.weights = PreparedWeights(recipes, sources)
-        self._plan = plan_memory(self.graph, {it.scratch_bytes * threads for it in kernels})
+        self._plan = plan_memory(self.graph, {it.scratch_bytes * self.threads for it in kernels})
         self._arenas = Arenas()
         self._layout = lru_cache(_REMEMBERED_SHAPES)(self._plan_layout)
 
@@ -65,7 +78,7 @@ class CpuExecutable:
 
         self._slot_lists = [
             np.array(
-                [self._slots[storage_of(it)] for it in (*step.operands, step.result)]
+                [self._slots[storage_of(it)] for it in (*step.operands, *step.results)]
                 + [self._regions.start + self._plan.scratch_region]
                 + [self._slots[size] for size in kernel.sizes],
                 I64,
@@ -79,6 +92,9 @@ class CpuExecutable:
     def arena_bytes(self, sizes: Sizes) -> int:
         return self._layout(sizes).arena_bytes
 
+    def ceilings(self) -> Ceilings:
+        return measure_ceilings(self.target, self.threads)
+
     def explain(self) -> str:
         summary = (
             f"cpu, {self.target.name} tile, {self.threads} threads: {len(self.steps)} steps on "
@@ -88,27 +104,55 @@ class CpuExecutable:
 
     def run(self, arguments: Sequence[Array], sizes: Sizes) -> list[Array]:
         """`arguments` have the inputs' shapes, and any strides and convertible types."""
+        with self._call(arguments, sizes) as (table, outputs):
+            self._run_steps(0, len(self.steps), table)
+        return outputs
+
+    def time_steps(self, arguments: Sequence[Array], sizes: Sizes) -> StepTimes:
+        """Run the call one command at a time."""
+        with self._call(arguments, sizes) as (table, _):
+            clock = [time.perf_counter()]
+            for number in range(len(self.steps)):
+                self._run_steps(number, 1, table)
+                clock.append(time.perf_counter())
+        return StepTimes(self.steps, np.diff(clock).tolist(), dict(sizes) | self._sizes_in(table))
+
+    @contextmanager
+    def _call(
+        self, arguments: Sequence[Array], sizes: Sizes
+    ) -> Iterator[tuple[Array, list[Array]]]:
+        """The table of one call, and the outputs that it points to."""
         layout = self._layout(sizes)
         pairs = list(zip(arguments, self.graph.inputs, strict=True))
         copied = sum(x.size * it.dtype.itemsize for x, it in pairs if not _is_ready(x, it))
         with self._arenas.lend(layout.arena_bytes, besides=layout.output_bytes + copied) as arena:
             buffers = {it: x if _is_ready(x, it) else x.astype(it.dtype, "C") for x, it in pairs}
-            for output, shape in zip(self._outputs, layout.output_shapes, strict=False):
-                buffers[output] = np.empty(shape, output.dtype)
+            for storage in self._outputs:
+                buffers[storage] = np.empty(layout.shapes[storage], storage.dtype)
             table = layout.table.copy()
             table[self._regions] += arena
             for value, buffer in buffers.items():
                 table[self._slots[value]] = buffer.ctypes.data
-            commands, count = self._commands.ctypes.data, len(self.steps)
-            finished = shared_pool().run(commands, count, table.ctypes.data, self.threads)
+            yield (
+                table,
+                [buffers[storage_of(it)].reshape(layout.shapes[it]) for it in self.graph.outputs],
+            )
+
+    def _run_steps(self, first: int, count: int, table: Array) -> None:
+        commands = self._commands[first:].ctypes.data
+        finished = shared_pool().run(commands, count, table.ctypes.data, self.threads)
         if finished < count:
-            raise _failure(self.steps[finished], table, dict(sizes))
-        shapes = layout.output_shapes[len(self._outputs) :]
-        outputs = zip(self.graph.outputs, shapes, strict=True)
-        return [buffers[storage_of(output)].reshape(shape) for output, shape in outputs]
+            raise _failure(self.steps[first + finished], table, self._sizes_in(table))
+
+    def _sizes_in(self, table: Array) -> dict[Symbol, int]:
+        return {size: int(table[self._slots[size]]) for size in self._symbols}
 
     def _plan_layout(self, sizes: Sizes) -> _Layout:
         known = dict(sizes)
+        for size in self._symbols:
+            if size not in known:  # a kernel will find it in the data, so plan for its bound
+                assert size.high is not None
+                known[size] = evaluate(size.high, known)
         offsets = self._plan.offsets(known)
         output_bytes = sum(evaluate(output.type.nbytes, known) for output in self._outputs)
         if offsets[-1] + output_bytes >= 2**63:
@@ -118,7 +162,7 @@ class CpuExecutable:
         for size in self._symbols:
             table[self._slots[size]] = known[size]
         values = (*self._outputs, *self.graph.outputs)
-        shapes = tuple(tuple(evaluate(size, known) for size in it.shape) for it in values)
+        shapes = {it: tuple(evaluate(size, known) for size in it.shape) for it in values}
         return _Layout(table, offsets[-1], output_bytes, shapes)
 
 

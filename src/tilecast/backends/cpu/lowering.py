@@ -6,13 +6,14 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, working_type
 from tilecast.ir.graph import Graph, Op, Value
 from tilecast.ir.sizes import Size
+from tilecast.options import Options
 from tilecast.passes.fusion import Access, fuse
 from tilecast.passes.pipeline import TIDY
 from tilecast.passes.recipes import extract_recipes
 from tilecast.passes.rewrite import Rule, rewrite, rule
 
 
-def lower(graph: Graph, target: Target) -> tuple[Graph, dict[str, Graph]]:
+def lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[str, Graph]]:
     """The graph as kernels, and the recipes of the weights that they read."""
     graph, recipes = extract_recipes(rewrite(graph, (*TIDY, *_packing_rules(target))))
     return fuse(Graph(graph.inputs, tuple(map(_owned, graph.outputs))), _access), recipes

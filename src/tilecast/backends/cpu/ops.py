@@ -39,6 +39,9 @@ class PackedMatMul(Composite):
         batch = ops.broadcast_shapes(a.shape[:-2], panels.shape[:-3])
         return TensorType(a.dtype, (*batch, a.shape[-2], self.columns))
 
+    def multiplications(self, result: TensorType, *operands: TensorType) -> Size:
+        return result.elements * operands[0].shape[-1]
+
     def decompose(self, *operands: Value) -> Value:
         a, panels = operands
         return ops.matmul(a, unpack(panels, self.columns))
@@ -54,6 +57,10 @@ class PackedAttention(Composite):
     def infer(self, *operands: TensorType) -> TensorType:
         query = operands[0]
         return TensorType(query.dtype, (*query.shape[:3], self.value_size))
+
+    def multiplications(self, result: TensorType, *operands: TensorType) -> Size:
+        query, _, values, *_ = operands
+        return (query.elements + result.elements) * values.shape[-2]
 
     def decompose(self, *operands: Value) -> Value:
         query, keys, values, bias, keep = operands

@@ -49,7 +49,7 @@ def is_assertion(node: Node) -> bool:
 
 
 def wrapped_graph_at(node: Node) -> int | None:
-    """For a block that only switches gradients, or turns autocast off: which argument is its graph."""
+    """Which argument is the graph of a block that switches gradients, or turns autocast off."""
     if node.target is torch.ops.higher_order.wrap_with_set_grad_enabled:
         return 1
     is_autocast = node.target is torch.ops.higher_order.wrap_with_autocast

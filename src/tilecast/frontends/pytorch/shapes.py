@@ -36,8 +36,8 @@ _ON_FLOATS = {
 class MustBeFixed(Exception):
     """These symbols take part in arithmetic that sizes cannot express."""
 
-    def __init__(self, expression: sympy.Basic) -> None:
-        self.symbols = expression.free_symbols
+    def __init__(self, *expressions: sympy.Basic) -> None:
+        self.symbols = {unknown for it in expressions for unknown in it.free_symbols}
 
 
 def dtype_of(dtype: torch.dtype) -> DType:
@@ -142,7 +142,7 @@ class Shapes:
         return same
 
     def _related_symbols(self) -> Iterator[tuple[sympy.Basic, sympy.Basic]]:
-        """Same axes that one equation mentions, and (m, n) where x[arange(n)] reads an axis of m."""
+        """Same axes in one equation or one attention, and (m, n) where x[arange(n)] reads m."""
         for condition in self._conditions:
             if isinstance(condition, sympy.Eq):
                 mentioned = [it for it in self._axes if it in condition.free_symbols]
@@ -150,6 +150,15 @@ class Shapes:
                     if self._axes[m] == self._axes[n]:
                         yield m, n
         for node in calls(self._program.graph_module):
+            if node.target is torch.ops.aten.scaled_dot_product_attention.default:
+                query, key, value = (it.meta["val"].shape[::-1] for it in node.args[:3])
+                pairs = (
+                    *zip(key[2:], query[2:], strict=False),
+                    *zip(value[1:], key[1:], strict=False),
+                )
+                for m, n in (*pairs, (key[0], query[0])):
+                    if isinstance(m, torch.SymInt) and isinstance(n, torch.SymInt):
+                        yield m.node.expr, n.node.expr
             if node.target is torch.ops.aten.index.Tensor:
                 for extent, index in zip(
                     node.args[0].meta["val"].shape, node.args[1], strict=False

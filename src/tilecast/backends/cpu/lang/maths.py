@@ -1,6 +1,6 @@
 """The IR's elementwise functions on vectors, defined for every input.
 
-The float32 polynomials are minimax fits on the stated ranges, good to two units in the last
+The float32 polynomials are minimax fits on the stated ranges, good to three units in the last
 place. What is rare in models, and all of float64, goes to the C library one lane at a time.
 """
 
@@ -24,7 +24,15 @@ _EXP = (0.499999935, 0.166665206, 0.0416683871, 0.00836871664, 0.00138146682)
 # erf(x) / x in x^2, for |x| <= 0.85
 _ERF = (1.12837916, -0.376125767, 0.112827701, -0.0268045703, 0.00505427061, -0.000633261157)
 # log(1 - erf(x)) for 0.85 <= x <= 4
-_LOG_ERFC = (-0.000322814478, -1.12704647, -0.63843832, -0.102636374, 0.0214993327, -0.00283211187, 0.000171221263)  # fmt: skip
+_LOG_ERFC = (
+    -0.000322814478,
+    -1.12704647,
+    -0.63843832,
+    -0.102636374,
+    0.0214993327,
+    -0.00283211187,
+    0.000171221263,
+)
 # (tanh(x) / x - 1) / x^2 in x^2, for |x| <= 0.6
 _TANH = (-0.333332993, 0.133319582, -0.053786683, 0.0208053825, -0.00590586586)
 # 2 * (atanh(s) / s - 1) / s^2 in s^2, for |s| <= 0.172

@@ -2,6 +2,7 @@
 
 from tilecast.frontends.pytorch.aten import (
     arithmetic,
+    convolution,
     creation,
     indexing,
     layers,
@@ -12,6 +13,7 @@ from tilecast.frontends.pytorch.aten.registry import translation_of
 
 __all__ = [
     "arithmetic",
+    "convolution",
     "creation",
     "indexing",
     "layers",

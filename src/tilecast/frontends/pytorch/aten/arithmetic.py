@@ -85,6 +85,9 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "relu": lambda x: x.maximum(0),
     "relu6": lambda x: x.maximum(0).minimum(6),
     "hardtanh": lambda x, low, high: x.maximum(low).minimum(high),
+    "elu": lambda x, alpha, scale, input_scale: (
+        scale * ops.select(x > 0, x, alpha * ops.elementwise("expm1", x * input_scale))
+    ),
     "leaky_relu": lambda x, slope: ops.select(x > 0, x, x * slope),
 }
 _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {

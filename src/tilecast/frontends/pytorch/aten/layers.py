@@ -92,6 +92,17 @@ def batch_norm(
     return y + per_channel(bias) if bias else y
 
 
+@translates("_native_batch_norm_legit_no_training")
+def functional_batch_norm(out: Sequence[TensorType], *arguments: Any) -> list[Value | None]:
+    x, gain, bias, mean, variance, momentum, eps = arguments
+    return [batch_norm(out[0], x, gain, bias, mean, variance, False, momentum, eps), None, None]
+
+
+@translates("_native_batch_norm_legit_functional")
+def training_batch_norm(*_: Any) -> None:
+    require_inference(True, "batch norm")
+
+
 @translates("scaled_dot_product_attention")
 def attention(
     out: TensorType,

@@ -1,0 +1,27 @@
+"""Show where a model's time goes, by kernel and by module."""
+
+import argparse
+
+import tilecast
+from tilecast.cli.common import add_threads, stage
+from tilecast.cli.workload import add_workload, workload_of
+from tilecast.hub.loading import silence_transformers
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_workload(parser)
+    parser.add_argument("--trace", metavar="FILE", help="also write a Chrome trace")
+    add_threads(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    with stage(f"Loading {options.model}", "Loaded"):
+        silence_transformers()
+        module, inputs = workload_of(options).load()
+    with stage("Compiling", "Compiled"):
+        program = tilecast.compile(module, inputs, threads=options.threads)
+    with stage("Profiling", "Profiled"):
+        profile = program.profile(**inputs)
+    print(profile)
+    if options.trace:
+        profile.save_trace(options.trace)

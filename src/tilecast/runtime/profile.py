@@ -1,0 +1,144 @@
+"""Where a call's time goes, by kernel and by module."""
+
+import json
+import os
+import re
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tilecast.errors import ResourceError
+from tilecast.ir import ops
+from tilecast.ir.graph import Node, Value
+from tilecast.ir.printer import work_of
+from tilecast.ir.sizes import Symbol, evaluate
+
+_LEAST_RUNS, _MOST_RUNS, _ENOUGH_SECONDS = 3, 51, 1.0
+_ROWS_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class StepTimes:
+    steps: Sequence[Node]
+    seconds: Sequence[float]
+    sizes: Mapping[Symbol, int]  # those that came from data included
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    """The most that the device was measured to do in a second."""
+
+    flops: Mapping[str, float]  # by the type of a product's right operand
+    bytes: float  # read from main memory; data in cache can go faster
+
+
+@dataclass(frozen=True)
+class Step:
+    kernel: str
+    module: str
+    seconds: float
+    flops: int  # of its products
+    bytes: int  # of its operands and results
+    ceiling_seconds: float
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Each step's median time over several calls."""
+
+    steps: tuple[Step, ...]
+    ceilings: Ceilings
+
+    @property
+    def seconds(self) -> float:
+        return sum(step.seconds for step in self.steps)
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write the steps in Chrome's trace format, which Perfetto also opens."""
+        events, start = [], 0.0
+        for step in self.steps:
+            facts = {"module": step.module, "flops": step.flops, "bytes": step.bytes}
+            span = {"ph": "X", "pid": 0, "tid": 0, "ts": start * 1e6, "dur": step.seconds * 1e6}
+            events.append({"name": step.kernel, "args": facts, **span})
+            start += step.seconds
+        try:
+            Path(path).write_text(json.dumps({"traceEvents": events}))
+        except OSError as error:
+            raise ResourceError(f"cannot write the trace: {error.strerror}", at=path) from None
+
+    def __repr__(self) -> str:
+        rates = [
+            f"{rate / 1e9:.0f} GFLOP/s on {name}" for name, rate in self.ceilings.flops.items()
+        ]
+        return "\n".join(
+            [
+                f"{self.seconds * 1e3:.2f} ms in {len(self.steps)} steps",
+                f"ceilings: {', '.join(rates)}, {self.ceilings.bytes / 1e9:.0f} GB/s from memory",
+                *self._table("kernel", lambda step: step.kernel),
+                *self._table("module", lambda step: re.sub(r"\b\d+\b", "*", step.module)),
+            ]
+        )
+
+    def _table(self, heading: str, group_of: Callable[[Step], str]) -> Iterable[str]:
+        groups = defaultdict(list)
+        for step in self.steps:
+            groups[group_of(step) or "(model)"].append(step)
+        totals = sorted(
+            (_total(name, steps) for name, steps in groups.items()), key=lambda it: -it.seconds
+        )
+        yield f"\n{'ms':>9} {'share':>6} {'steps':>6} {'GFLOP/s':>8} {'GB/s':>6} {'ceiling':>8}  {heading}"
+        for it in totals[:_ROWS_SHOWN]:
+            flops = f"{it.flops / it.seconds / 1e9:.0f}" if it.flops else ""
+            yield (
+                f"{it.seconds * 1e3:9.3f} {it.seconds / self.seconds:6.1%} {len(groups[it.kernel]):6} "
+                f"{flops:>8} {it.bytes / it.seconds / 1e9:6.1f} {it.ceiling_seconds / it.seconds:8.0%}  {it.kernel}"
+            )
+        if rest := totals[_ROWS_SHOWN:]:
+            yield f"{sum(it.seconds for it in rest) * 1e3:9.3f} in {len(rest)} more"
+
+
+def measure(time_steps: Callable[[], StepTimes], ceilings: Ceilings) -> Profile:
+    first = time_steps()  # warms the arena and the caches
+    runs: list[Sequence[float]] = []
+    deadline = time.perf_counter() + _ENOUGH_SECONDS
+    while len(runs) < _LEAST_RUNS or (len(runs) < _MOST_RUNS and time.perf_counter() < deadline):
+        runs.append(time_steps().seconds)
+    medians = map(statistics.median, zip(*runs, strict=True))
+    steps = (_step(*pair, first.sizes, ceilings) for pair in zip(first.steps, medians, strict=True))
+    return Profile(tuple(steps), ceilings)
+
+
+def _step(node: Node, seconds: float, sizes: Mapping[Symbol, int], ceilings: Ceilings) -> Step:
+    assert isinstance(node.op, ops.Fused)
+    body = node.op.body
+    flops, computing = 0, 0.0
+    for inner in body.nodes:
+        count = inner.op.multiplications(inner.results[0].type, *(it.type for it in inner.operands))
+        if count != 0:
+            flops = 2 * evaluate(count, sizes)
+            computing = flops / ceilings.flops[inner.operands[1].dtype.name]
+
+    def touched(value: Value) -> int:
+        readers = [it for it in body.nodes if value in it.operands]
+        picks = [
+            it
+            for it in readers
+            if isinstance(it.op, ops.Gather | ops.Slice) and it.operands[0] is value
+        ]
+        parts = [it.result for it in picks] if readers and picks == readers else [value]
+        return sum(evaluate(part.type.nbytes, sizes) for part in parts)
+
+    moved = sum(map(touched, body.inputs)) + sum(
+        evaluate(it.type.nbytes, sizes) for it in node.results
+    )
+    shape = "x".join(str(evaluate(size, sizes)) for size in node.results[0].shape)
+    ceiling = max(computing, moved / ceilings.bytes)
+    return Step(f"{work_of(node)} -> {shape}", node.origin.module, seconds, flops, moved, ceiling)
+
+
+def _total(name: str, steps: Sequence[Step]) -> Step:
+    fields = "seconds", "flops", "bytes", "ceiling_seconds"
+    return Step(name, name, *(sum(getattr(step, field) for step in steps) for field in fields))
