@@ -1,8 +1,10 @@
 """`compile`: from a model, through a front end, the passes and a back end, to a program."""
 
+import gc
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 from tilecast.backends.cpu.executable import CpuExecutable
@@ -10,7 +12,6 @@ from tilecast.backends.cpu.targets import chosen_target
 from tilecast.errors import ModelError, OptionError
 from tilecast.options import Options
 from tilecast.passes.pipeline import optimise
-from tilecast.runtime.model import ImportedModel
 from tilecast.runtime.program import Program
 from tilecast.runtime.signature import guards_of
 from tilecast.runtime.weights import SourceWeights
@@ -40,20 +41,31 @@ def compile(
         raise OptionError("meshes are not available in this version")
     options = Options(str(device), precision, skip_padding, mask, threads)
     target = chosen_target()
-    imported = _import(model, inputs)
-    graph, signature = imported.graph, imported.signature
-    signature = signature.with_guards([*signature.guards, *guards_of(graph)])
-    with ThreadPoolExecutor(1) as helper:
-        sources = helper.submit(SourceWeights, imported.weights)
+    if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
+        raise ModelError(f"cannot compile a {type(model).__name__}", fix="pass a torch.nn.Module")
+    from tilecast.frontends.pytorch.capture import import_module, state_of  # torch is an extra
+
+    sources = SourceWeights()
+    with _collector_paused(), ThreadPoolExecutor(1) as helper:
+        copying = helper.submit(sources.add, state_of(model))  # export keeps only one core busy
+        imported = import_module(model, inputs)
+        graph, signature = imported.graph, imported.signature
+        signature = signature.with_guards([*signature.guards, *guards_of(graph)])
         executable = CpuExecutable(
             optimise(graph, options), imported.weights.__getitem__, target, options
         )
-    return Program(graph, signature, imported.assemble, sources.result(), executable)
+        copying.result()
+    sources.add(imported.weights)
+    return Program(graph, signature, imported.assemble, sources, executable)
 
 
-def _import(model: Any, inputs: Any) -> ImportedModel:
-    if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
-        from tilecast.frontends.pytorch.capture import import_module  # torch is an extra
-
-        return import_module(model, inputs)
-    raise ModelError(f"cannot compile a {type(model).__name__}", fix="pass a torch.nn.Module")
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Export makes millions of objects that live on, and collecting takes a fifth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -89,13 +89,13 @@ class Profile:
         totals = sorted(
             (_total(name, steps) for name, steps in groups.items()), key=lambda it: -it.seconds
         )
-        yield f"\n{'ms':>9} {'share':>6} {'steps':>6} {'GFLOP/s':>8} {'GB/s':>6} {'ceiling':>8}  {heading}"
+        yield f"\n       ms  share  steps  GFLOP/s    GB/s  ceiling  {heading}"
         for it in totals[:_ROWS_SHOWN]:
             flops = f"{it.flops / it.seconds / 1e9:.0f}" if it.flops else ""
-            yield (
-                f"{it.seconds * 1e3:9.3f} {it.seconds / self.seconds:6.1%} {len(groups[it.kernel]):6} "
-                f"{flops:>8} {it.bytes / it.seconds / 1e9:6.1f} {it.ceiling_seconds / it.seconds:8.0%}  {it.kernel}"
-            )
+            time_taken = f"{it.seconds * 1e3:9.3f} {it.seconds / self.seconds:6.1%}"
+            rates = f"{flops:>8} {it.bytes / it.seconds / 1e9:7.1f}"
+            reached = it.ceiling_seconds / it.seconds
+            yield f"{time_taken} {len(groups[it.kernel]):6} {rates} {reached:8.0%}  {it.kernel}"
         if rest := totals[_ROWS_SHOWN:]:
             yield f"{sum(it.seconds for it in rest) * 1e3:9.3f} in {len(rest)} more"
 

@@ -1,9 +1,11 @@
 """Weights as the model gave them, and as kernels read them."""
 
 import mmap
+import os
 import tempfile
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import IO
 
@@ -21,19 +23,27 @@ from tilecast.runtime.memory import aligned, allocate, require_memory
 class SourceWeights:
     """A copy of the model's tensors in a nameless file: always reachable, but not resident."""
 
-    def __init__(self, tensors: Mapping[str, Array]) -> None:
+    def __init__(self) -> None:
         self._entries: dict[str, tuple[int, TensorType]] = {}
-        try:
+        with _disk_errors():
             self._file = _nameless_file()
-            weakref.finalize(self, self._file.close)
-            for name, tensor in tensors.items():
-                start = self._file.seek(-self._file.tell() % mmap.ALLOCATIONGRANULARITY, 1)
-                self._file.write(np.ascontiguousarray(tensor).reshape(-1).view(U8).data)
-                self._entries[name] = start, TensorType(tensor.dtype, tensor.shape)
+        weakref.finalize(self, self._file.close)
+
+    def add(self, tensors: Mapping[str, Array]) -> None:
+        """Copy those that are not here yet. Names for the same memory share one copy."""
+        copies: dict[object, tuple[int, TensorType]] = {}
+        for name, tensor in tensors.items():
+            memory = tensor.ctypes.data, tensor.dtype, tensor.shape, tensor.strides
+            if name not in self._entries:
+                self._entries[name] = copies.get(memory) or self._append(tensor)
+            copies[memory] = self._entries[name]
+
+    def _append(self, tensor: Array) -> tuple[int, TensorType]:
+        with _disk_errors():
+            start = self._file.seek(-self._file.tell() % mmap.ALLOCATIONGRANULARITY, os.SEEK_CUR)
+            self._file.write(np.ascontiguousarray(tensor).reshape(-1).view(U8).data)
             self._file.flush()
-        except OSError as error:
-            fix = "point TILECAST_CACHE at a folder with more room"
-            raise ResourceError(f"cannot keep a copy of the weights: {error}", fix=fix) from None
+        return start, TensorType(tensor.dtype, tensor.shape)
 
     def __getitem__(self, name: str) -> Array:
         """A read-only view, mapped for as long as it lives."""
@@ -69,6 +79,15 @@ class PreparedWeights:
 
 def _static_shape(type_: TensorType) -> tuple[int, ...]:
     return tuple(evaluate(size, {}) for size in type_.shape)
+
+
+@contextmanager
+def _disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        fix = "point TILECAST_CACHE at a folder with more room"
+        raise ResourceError(f"cannot keep a copy of the weights: {error}", fix=fix) from None
 
 
 def _nameless_file() -> IO[bytes]:

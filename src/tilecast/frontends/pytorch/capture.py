@@ -4,6 +4,7 @@ Export sees one example, in which a batch or length of 1 was doubled. Where the 
 a size is 1, the traced path may or may not be right for 1 too. That is settled by running both.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +16,7 @@ from tilecast.errors import InputError, ModelError, ShapeError
 from tilecast.frontends.pytorch.example import Example
 from tilecast.frontends.pytorch.export import export, for_inference
 from tilecast.frontends.pytorch.importer import translate
-from tilecast.ir.dtypes import BF16, F16, F64
+from tilecast.ir.dtypes import BF16, F16, F64, Array
 from tilecast.ir.interpreter import interpret
 from tilecast.ir.sizes import Symbol, at_most, evaluate, from_atom, maximum, substitute, symbols_in
 from tilecast.runtime.model import ImportedModel
@@ -23,6 +24,16 @@ from tilecast.runtime.signature import Guard
 from tilecast.runtime.tensors import is_tensor, to_numpy, to_torch
 
 _PROBE_SIZE = 16  # other sizes are cut to this while one is tried at 1, to keep that quick
+
+
+def state_of(module: torch.nn.Module) -> dict[str, Array]:
+    """The tensors of its `state_dict`, uncopied. The importer refuses any it needs that are not."""
+    state = {}
+    for name, tensor in module.state_dict().items():
+        with suppress(InputError):
+            if is_tensor(tensor) and not torch.nn.parameter.is_lazy(tensor):
+                state[name] = to_numpy(tensor, name)
+    return state
 
 
 def import_module(module: torch.nn.Module, inputs: Any) -> ImportedModel:
