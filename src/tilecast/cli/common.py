@@ -4,9 +4,12 @@ import argparse
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console
 from rich.text import Text
+
+from tilecast.options import PRECISIONS
 
 
 def console(stderr: bool = False) -> Console:
@@ -34,3 +37,20 @@ def count(text: str) -> int:
 
 def add_threads(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=count, help="default: the cores that may be used")
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """The flags that stand for options of `tilecast.compile`, `--threads` among them."""
+    parser.add_argument("--precision", choices=PRECISIONS, help="default: float32")
+    parser.add_argument(
+        "--skip-padding",
+        action=argparse.BooleanOptionalAction,
+        help="do no work at masked positions",
+    )
+    add_threads(parser)
+
+
+def options_of(namespace: argparse.Namespace) -> dict[str, Any]:
+    """Keyword arguments for `tilecast.compile` or `tilecast.load`: only the flags given."""
+    flags = {name: getattr(namespace, name) for name in ("precision", "skip_padding", "threads")}
+    return {name: value for name, value in flags.items() if value is not None}
