@@ -10,6 +10,8 @@ from tiny_models import bert, bert_config, tokens
 from torch import nn
 
 import tilecast as tc
+from tilecast.frontends.pytorch.fx import origin_of
+from tilecast.frontends.pytorch.shortcuts import shortcuts
 
 
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
@@ -113,3 +115,30 @@ def test_all_unsupported_ops_are_listed_with_their_modules():
 def test_what_cannot_be_compiled_says_why(model, inputs, message):
     with pytest.raises(tc.Error, match=message):
         tc.compile(model, inputs)
+
+
+def test_shortcuts_leave_the_exported_graph_as_it_was():
+    def exported():
+        program = torch.export.export(model, (), inputs, dynamic_shapes=sizes)
+        values = [(node, node.meta.get("val")) for node in program.graph.nodes]
+        return [
+            (node.target, origin_of(node), str(it.shape), str(it.stride()), it.dtype)
+            for node, it in values
+            if isinstance(it, torch.Tensor)
+        ]
+
+    model, inputs = bert(), tokens(2, 9)
+    sizes = dict.fromkeys(inputs, (torch.export.Dim.AUTO,) * 2)
+    with shortcuts():
+        quick = exported()
+    assert quick == exported()
+
+
+def test_a_write_through_a_repeated_view_is_seen():
+    def model(x):
+        a, b = x + 1, x + 1
+        rows = a.t(), b.t()
+        rows[1].mul_(2)
+        return a, b, rows
+
+    assert_matches_torch(model, (torch.randn(2, 3),), (torch.randn(4, 5),))

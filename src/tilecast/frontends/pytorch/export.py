@@ -5,7 +5,8 @@ import logging
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr
+from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from tilecast.errors import ModelError, UnsupportedError, first_line
 from tilecast.frontends.pytorch.aten import translation_of
 from tilecast.frontends.pytorch.example import Example
 from tilecast.frontends.pytorch.fx import calls, is_in_place, is_structural, origin_of
+from tilecast.frontends.pytorch.shortcuts import shortcuts
 
 _PLACES_SHOWN = 3
 
@@ -42,13 +44,9 @@ def export(module: torch.nn.Module, example: Example) -> ExportedProgram:
     # there, instead of assuming that no size ever is.
     with _quietly(), shape_config.patch(backed_size_oblivious=True):
         try:
-            program = torch.export.export(
-                module, example.args, example.kwargs, dynamic_shapes=sizes
-            )
+            program = _trace(module, example, sizes)
             if _untranslated(program) or not _writes_only_to_temporaries(program):
-                table = torch.export.default_decompositions().materialize()
-                needed = {op: it for op, it in table.items() if translation_of(op) is None}
-                program = program.run_decompositions(needed)
+                program = _decomposed(program)
         except Exception as error:
             problem = f"torch.export cannot trace {type(module).__name__}: {first_line(error)}"
             fix = "check that it runs on the example, and does not branch on the values of tensors"
@@ -57,6 +55,23 @@ def export(module: torch.nn.Module, example: Example) -> ExportedProgram:
         listed = "; ".join(f"{op} in {_some(places)}" for op, places in missing.items())
         raise UnsupportedError(f"unsupported ops: {listed}")
     return program
+
+
+def _trace(module: torch.nn.Module, example: Example, sizes: ShapesCollection) -> ExportedProgram:
+    trace = partial(torch.export.export, module, example.args, example.kwargs, dynamic_shapes=sizes)
+    with suppress(Exception), shortcuts():
+        return trace()
+    return trace()
+
+
+def _decomposed(program: ExportedProgram) -> ExportedProgram:
+    """With no in-place ops, and with torch's own definition of those that have no translation."""
+    for part in program.graph_module.modules():
+        if isinstance(part, torch.fx.GraphModule):
+            part.recompile()
+    table = torch.export.default_decompositions().materialize()
+    needed = {op: it for op, it in table.items() if translation_of(op) is None}
+    return program.run_decompositions(needed)
 
 
 def _untranslated(program: ExportedProgram) -> dict[str, list[str]]:

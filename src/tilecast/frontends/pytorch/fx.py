@@ -11,7 +11,7 @@ from torch.fx import GraphModule, Node
 from tilecast.ir.graph import Origin
 
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
-_TORCH_FOLDER = str(Path(torch.__file__).parent / "_")[:-1]
+TORCH_FOLDER = str(Path(torch.__file__).parent / "_")[:-1]
 
 
 def calls(module: GraphModule) -> Iterator[Node]:
@@ -25,7 +25,7 @@ def origin_of(node: Node) -> Origin:
     path, _ = next(reversed(node.meta.get("nn_module_stack", {}).values()), ("", None))
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     lines = [
-        f"{Path(file).name}:{line}" for file, line in frames if not file.startswith(_TORCH_FOLDER)
+        f"{Path(file).name}:{line}" for file, line in frames if not file.startswith(TORCH_FOLDER)
     ]
     return Origin(path, lines[-1] if lines else "")
 
