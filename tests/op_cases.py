@@ -75,6 +75,14 @@ CASES = {
     "matmul_of_halves": build(ops.matmul, (R, 9), (9, C), dtype=F16),
     "matmul_of_doubles": build(ops.matmul, (R, 9), (9, C), dtype=F64),
     "matmul_of_integers": build(ops.matmul, (2, R, 9), (9, C), dtype=I32),
+    "windows": build(ops.Windows((2, 3), (2, 1), (1, 2)), (2, R + 1, 7, C)),
+    "convolution": build(
+        ops.Convolution((2, 1), (1, 2), ((1, 2), (2, 2))), (2, R, C, 3), (3, 3, 3, 5)
+    ),
+    "convolution_grouped": build(ops.Convolution((1,), (1,), ((1, 1),), 2), (R, C, 6), (3, 3, 4)),
+    "convolution_depthwise": build(
+        ops.Convolution((1,), (1,), ((2, 0),), 9), (R, C, 9), (3, 1, 18)
+    ),
     "attention": _attention(ops.Attention(0.3), bias=(2, R, C), keep=(2, 1, 1, C)),
     "attention_grouped": _attention(
         ops.Attention(1.0), heads=6, size=20, value_size=70, keep=(R, C)

@@ -109,6 +109,8 @@ def _through(node: Node, position: int, manner: Access, read: _Read) -> _Read:
     if isinstance(node.op, ops.Gather):
         index = node.operands[position]
         repeats = position == 0 or index.type.elements != node.result.type.elements
+    elif isinstance(node.op, ops.Windows):
+        repeats = node.op.overlap
     else:
         repeats = manner is Access.OFTEN or isinstance(node.op, Pointwise | ops.Broadcast)
     return _Read(read.root, (read.path, node, position), read.repeats or repeats)

@@ -2,12 +2,13 @@
 
 from tilecast.ir.graph import Graph
 from tilecast.options import Options
-from tilecast.passes import attention, norms, positions, simplify
+from tilecast.passes import attention, channels, norms, positions, simplify
 from tilecast.passes.rewrite import rewrite
+from tilecast.passes.scales import fold_scales
 
 TIDY = (*simplify.RULES, *positions.RULES)
-RECOGNISE = (*norms.RULES, *attention.RULES)
+RECOGNISE = (*norms.RULES, *attention.RULES, *channels.RULES)
 
 
 def optimise(graph: Graph, options: Options) -> Graph:
-    return rewrite(graph, TIDY + RECOGNISE)
+    return fold_scales(rewrite(graph, TIDY + RECOGNISE))

@@ -34,6 +34,18 @@ def extract_recipes(graph: Graph) -> tuple[Graph, dict[str, Graph]]:
     return Graph(graph.inputs, tuple(map(use, graph.outputs))), recipes
 
 
+def is_static(value: Value) -> bool:
+    """Whether `value` follows from weights and constants alone, and so can be a recipe."""
+    pending, seen = [value], {value}
+    while pending:
+        node = pending.pop().node
+        if not _is_preparable(node, set(node.operands)):
+            return False
+        pending += set(node.operands) - seen
+        seen.update(node.operands)
+    return True
+
+
 def source_names(recipe: Graph) -> list[str]:
     return [node.op.label for node in recipe.nodes if isinstance(node.op, ops.Weight)]
 

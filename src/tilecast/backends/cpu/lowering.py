@@ -2,14 +2,16 @@
 
 from tilecast.backends.cpu.ops import PackedAttention, PackedMatMul, pack
 from tilecast.backends.cpu.targets import Target
+from tilecast.backends.cpu.winograd import Transform, suits_winograd, winograd_convolution
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, working_type
 from tilecast.ir.graph import Graph, Op, Value
+from tilecast.ir.ops.windows import pad_image
 from tilecast.ir.sizes import Size
 from tilecast.options import Options
 from tilecast.passes.fusion import Access, fuse
 from tilecast.passes.pipeline import TIDY
-from tilecast.passes.recipes import extract_recipes
+from tilecast.passes.recipes import extract_recipes, is_static
 from tilecast.passes.rewrite import Rule, rewrite, rule
 
 
@@ -17,6 +19,16 @@ def lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[s
     """The graph as kernels, and the recipes of the weights that they read."""
     graph, recipes = extract_recipes(rewrite(graph, (*TIDY, *_packing_rules(target))))
     return fuse(Graph(graph.inputs, tuple(map(_owned, graph.outputs))), _access), recipes
+
+
+@rule(ops.Convolution)
+def _convolve_by_products(value: Value, op: ops.Convolution, x: Value, filters: Value) -> Value:
+    if value.dtype == F32 and suits_winograd(op, filters) and is_static(filters):
+        return winograd_convolution(op, x, filters)
+    if all(size == 1 for size in (*filters.shape[:-2], *op.strides)) and op.groups == 1:
+        matrix = ops.reshape(filters, filters.shape[-2:])  # each pixel is a row as it stands
+        return ops.matmul(pad_image(x, op.padding), matrix)
+    return op.decompose(x, filters)
 
 
 def _packing_rules(target: Target) -> tuple[Rule, ...]:
@@ -43,7 +55,7 @@ def _packing_rules(target: Target) -> tuple[Rule, ...]:
         attention = PackedAttention(op, values.shape[3])
         return ops.cast(attention(ops.widen(query), *matrices, ops.widen(bias), keep), value.dtype)
 
-    return pack_matmul, pack_attention
+    return _convolve_by_products, pack_matmul, pack_attention
 
 
 def _panel_width(columns: Size, target: Target) -> int:
@@ -56,7 +68,7 @@ def _panel_width(columns: Size, target: Target) -> int:
 
 
 def _access(op: Op, position: int) -> Access:
-    if isinstance(op, PackedMatMul):
+    if isinstance(op, PackedMatMul | Transform):
         return Access.MEMORY
     if isinstance(op, PackedAttention):
         return (Access.ONCE, Access.MEMORY, Access.MEMORY, Access.OFTEN, Access.OFTEN)[position]

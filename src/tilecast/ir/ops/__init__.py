@@ -41,6 +41,7 @@ from tilecast.ir.ops.views import (
     with_axis,
     with_rank,
 )
+from tilecast.ir.ops.windows import Convolution, Windows
 
 __all__ = [
     "Activation",
@@ -52,6 +53,7 @@ __all__ = [
     "CheckIndex",
     "Concat",
     "Constant",
+    "Convolution",
     "Elementwise",
     "Fused",
     "Gather",
@@ -71,6 +73,7 @@ __all__ = [
     "Transpose",
     "View",
     "Weight",
+    "Windows",
     "arange",
     "as_value",
     "attend",

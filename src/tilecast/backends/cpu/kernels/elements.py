@@ -17,8 +17,9 @@ from tilecast.ir.dtypes import F32, F64, I64, working_type
 from tilecast.ir.graph import Graph, Node, Pointwise, Value
 from tilecast.ir.ops.reductions import identity
 from tilecast.ir.ops.views import broadcast_index, reshape_index, with_axis
-from tilecast.ir.sizes import Shape, at_most, flatten, product
+from tilecast.ir.sizes import Shape, at_most, evaluate, flatten, product
 
+_LONGEST_UNROLLED = 7  # the side of a pooling or depthwise window
 _LONGEST_FLOAT32_SUM = 8192  # longer ones are carried in float64, lest rounding pile up
 
 
@@ -138,6 +139,8 @@ class Kernel(Frame):
         neutral = identity(op.function, carried)
         axes = [axis for axis in op.over if x.shape[axis] != 1]
         swept = axes.pop() if axes and lanes.count == 1 else None
+        is_window = lanes.count > 1 and axes and at_most(x.shape[axes[-1]], _LONGEST_UNROLLED)
+        unrolled = axes.pop() if is_window and isinstance(x.shape[axes[-1]], int) else None
         width = lanes.count if swept is None else self.target.lanes
         total = self.variable(self.constant(neutral, carried).spread(width))
 
@@ -150,7 +153,10 @@ class Kernel(Frame):
             for axis in axes:
                 counter = loops.enter_context(self.loop(0, self.size(x.shape[axis])))
                 index = with_axis(index, axis, self.name_index(counter, x.shape[axis]))
-            if swept is None:
+            if unrolled is not None:
+                for step in range(evaluate(x.shape[unrolled], {})):
+                    include(with_axis(index, unrolled, step), lanes)
+            elif swept is None:
                 include(index, lanes)
             else:
                 for column, active in self.sweep(x.shape[swept]):

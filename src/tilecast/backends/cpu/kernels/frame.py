@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -117,6 +117,24 @@ class Frame(Code):
         """The index at a row-major position, as symbols."""
         parts = zip(self.split(position, shape), shape, strict=True)
         return tuple(0 if extent == 1 else self.name_index(at, extent) for at, extent in parts)
+
+    @contextmanager
+    def walk(self, shape: Shape, start: Vec, stop: Vec) -> Iterator[Shape]:
+        """Loop over the indices at some row-major positions, counting on instead of dividing."""
+        moving = [extent for extent in shape if extent != 1]
+        digits = [self.variable(digit) for digit in self.split(start, moving)]
+        with self.loop(start, stop):
+            named = iter(
+                [self.name_index(it.value, n) for it, n in zip(digits, moving, strict=True)]
+            )
+            yield tuple(0 if extent == 1 else next(named) for extent in shape)
+            with ExitStack() as carries:
+                for digit, extent in zip(digits[:0:-1], moving[::-1], strict=False):
+                    digit.value += 1
+                    carries.enter_context(self.when(digit.value.equals(self.size(extent))))
+                    digit.value = self.constant(0)
+                for digit in digits[:1]:
+                    digit.value += 1
 
     def sweep(
         self, extent: Size, start: Vec | int = 0, stop: Vec | None = None

@@ -10,8 +10,10 @@ from tilecast.backends.cpu.kernels.loops import map_kernel, reduce_kernel, row_k
 from tilecast.backends.cpu.kernels.matmul import matmul_kernel
 from tilecast.backends.cpu.kernels.tile import tile_name
 from tilecast.backends.cpu.kernels.tile_check import checked_tile
+from tilecast.backends.cpu.kernels.winograd import image_kernel, result_kernel
 from tilecast.backends.cpu.ops import PackedAttention, PackedMatMul
 from tilecast.backends.cpu.targets import Target
+from tilecast.backends.cpu.winograd import WinogradImage, WinogradResult
 from tilecast.ir import ops
 from tilecast.ir.graph import Composite, Graph, Value
 from tilecast.ir.printer import format_graph
@@ -22,6 +24,8 @@ from tilecast.passes.rewrite import rewrite, rule
 _GENERATORS = {
     PackedMatMul: matmul_kernel,
     PackedAttention: attention_kernel,
+    WinogradImage: image_kernel,
+    WinogradResult: result_kernel,
     ops.Reduce: reduce_kernel,
     ops.Scan: scan_kernel,
 }

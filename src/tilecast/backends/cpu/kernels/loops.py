@@ -35,7 +35,7 @@ def row_kernel(k: Kernel, anchor: Node) -> None:
     """For a norm or a softmax, by now decomposed: each row's statistics, then the row."""
     shape = anchor.result.shape
     *outer, width = shape
-    with _rows(k, tuple(outer), width) as row:
+    with rows_of(k, tuple(outer), width) as row:
         for node in k.body.nodes:
             if isinstance(node.op, ops.Reduce):
                 k.pinned[node.result] = k.element(node.result, (*row, 0), SCALAR)
@@ -55,7 +55,7 @@ def reduce_kernel(k: Kernel, anchor: Node) -> None:
     if last >= 0 and last not in anchor.op.over:
         _sweep_rows(k, shape[: last + 1], work)
         return
-    with _rows(k, shape, work) as index:
+    with rows_of(k, shape, work) as index:
         k.finish(shape, index, SCALAR)
 
 
@@ -64,7 +64,7 @@ def scan_kernel(k: Kernel, anchor: Node) -> None:
     function, axis, (x,) = anchor.op.function, anchor.op.axis, anchor.operands
     dtype = working_type(x.dtype)
     carried = F64 if dtype == F32 else dtype
-    with _rows(k, with_axis(x.shape, axis, 1), x.shape[axis]) as line:
+    with rows_of(k, with_axis(x.shape, axis, 1), x.shape[axis]) as line:
         total = k.variable(k.constant(identity(function, carried), carried))
         with k.loop(0, k.size(x.shape[axis])) as step:
             index = with_axis(line, axis, k.name_index(step, x.shape[axis]))
@@ -75,11 +75,11 @@ def scan_kernel(k: Kernel, anchor: Node) -> None:
 
 
 @contextmanager
-def _rows(k: Kernel, shape: Shape, work: Size) -> Iterator[Shape]:
+def rows_of(k: Kernel, shape: Shape, work: Size) -> Iterator[Shape]:
     """Loop over every index of `shape`, shared out in tasks by the `work` that each takes."""
     count, share = product(shape), ceildiv(_TASK_ELEMENTS, maximum(work, 1))
-    with k.tasks(ceildiv(count, share)) as (task,), _span(k, task, share, count) as position:
-        yield k.index_at(position, shape)
+    with k.tasks(ceildiv(count, share)) as (task,), _span(k, task, share, shape) as index:
+        yield index
 
 
 def _sweep_rows(k: Kernel, shape: Shape, work: Size) -> None:
@@ -95,17 +95,16 @@ def _sweep_rows(k: Kernel, shape: Shape, work: Size) -> None:
     with k.tasks(ceildiv(count, share), ceildiv(width, stretch)) as (task, part):
         start = part * k.size(stretch)
         stop = k.size(width).minimum(start + k.size(stretch))
-        with _span(k, task, share, count) as position:
-            row = k.index_at(position, outer)
+        with _span(k, task, share, outer) as row:
             for column, lanes in k.sweep(width, start, stop):
                 k.finish(shape, (*row, column), lanes)
 
 
 @contextmanager
-def _span(k: Kernel, task: Vec, share: Size, count: Size) -> Iterator[Vec]:
+def _span(k: Kernel, task: Vec, share: Size, shape: Shape) -> Iterator[Shape]:
     first = task * k.size(share)
-    with k.loop(first, k.size(count).minimum(first + k.size(share))) as position:
-        yield position
+    with k.walk(shape, first, k.size(product(shape)).minimum(first + k.size(share))) as index:
+        yield index
 
 
 def _longest_rows(root: Value) -> Shape:
