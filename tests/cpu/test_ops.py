@@ -67,7 +67,12 @@ def test_every_op_has_a_case():
         for it in exported
         if isinstance(it, type) and issubclass(it, Op) and not it.__subclasses__()
     }
-    assert concrete - tested <= {ops.Weight, ops.Fused, ops.Cast}
+    assert concrete - tested <= {
+        ops.Weight,
+        ops.Fused,
+        ops.Cast,
+        ops.TruePositions,
+    }  # tested in use
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)

@@ -24,7 +24,7 @@ from tilecast.ir import ops
 from tilecast.options import Options
 
 target = next(it for it in targets.TARGETS if it.name == sys.argv[1])
-codes = [tile.tile_routine(target, target.columns)]
+codes = [tile.tile_routine(target, it) for it in tile.tiles_of(target)]
 for graph in CASES.values():
     lowered, _ = lower(graph, target, Options())
     steps = [node.op for node in lowered.nodes if isinstance(node.op, ops.Fused)]
@@ -46,10 +46,10 @@ def test_a_faulty_tile_is_refused_at_first_use(monkeypatch):
     best = runnable_targets()[0]
     if best == PORTABLE:
         pytest.skip("the portable tile is the reference")
-    tile_check.checked_tile(PORTABLE, PORTABLE.lanes)
+    tile_check.checked_tile(PORTABLE, tile.Tile(PORTABLE.lanes))
     monkeypatch.setattr(tile, "fma", lambda a, b, total: total - a * b)
     with pytest.raises(tc.Error, match="TILECAST_TILE=portable"):
-        tile_check.checked_tile.__wrapped__(best, best.columns)
+        tile_check.checked_tile.__wrapped__(best, tile.Tile(best.columns))
 
 
 def test_the_environment_picks_the_tile(monkeypatch):

@@ -17,13 +17,11 @@ def interpret(
     weight: Callable[[str], Array] | None = None,
     sizes: Mapping[Symbol, int] | None = None,
 ) -> list[Array]:
-    """The graph's outputs. Symbols that are an input's size need not be in `sizes`."""
+    """The graph's outputs. Symbols that an input or the data gives need not be in `sizes`."""
     values = dict(zip(graph.inputs, arguments, strict=True))
     sizes = dict(sizes or {})
     for parameter, argument in values.items():
-        for size, actual in zip(parameter.shape, argument.shape, strict=True):
-            if (unknown := as_symbol(size)) is not None:
-                sizes.setdefault(unknown, actual)
+        _learn_sizes(parameter, argument, sizes)
 
     last_reader = {operand: node for node in graph.nodes for operand in node.operands}
     for node in graph.nodes:
@@ -32,7 +30,11 @@ def interpret(
             values[node.result] = weight(node.op.label)
         elif not isinstance(node.op, Input):
             results = _run(node, [values[operand] for operand in node.operands], sizes)
-            values.update(zip(node.results, results, strict=True))
+            for result, array in zip(node.results, results, strict=True):
+                _learn_sizes(result, array, sizes)
+                expected = tuple(evaluate(size, sizes) for size in result.shape)
+                assert array.shape == expected, f"{node.op.name} gave {array.shape}, not {expected}"
+                values[result] = array
         for operand in set(node.operands).difference(graph.outputs):
             if last_reader[operand] is node:
                 del values[operand]
@@ -43,6 +45,12 @@ def decomposition(op: Composite, operands: Sequence[Value]) -> Graph:
     """A composite's definition as a graph of its own."""
     inputs = tuple(Input(str(i), it.dtype, it.shape)() for i, it in enumerate(operands))
     return Graph(inputs, (op.decompose(*inputs),))
+
+
+def _learn_sizes(value: Value, array: Array, sizes: dict[Symbol, int]) -> None:
+    for size, actual in zip(value.shape, array.shape, strict=True):
+        if (unknown := as_symbol(size)) is not None:
+            sizes.setdefault(unknown, actual)
 
 
 def _run(node: Node, operands: list[Array], sizes: Mapping[Symbol, int]) -> list[Array]:
@@ -59,13 +67,9 @@ def _run(node: Node, operands: list[Array], sizes: Mapping[Symbol, int]) -> list
             computed = op.with_sizes(sizes).reference(*operands)
         except InputError as error:
             raise InputError(error.problem, at=node.origin) from None
-        results = [
+        return [
             np.asarray(array).astype(result.dtype, copy=False)
             for array, result in zip(
                 computed if isinstance(computed, tuple) else (computed,), node.results, strict=True
             )
         ]
-    for array, result in zip(results, node.results, strict=True):
-        expected = tuple(evaluate(size, sizes) for size in result.shape)
-        assert array.shape == expected, f"{op.name} gave {array.shape}, not {expected}"
-    return results

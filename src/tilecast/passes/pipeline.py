@@ -3,6 +3,7 @@
 from tilecast.ir.graph import Graph
 from tilecast.options import Options
 from tilecast.passes import attention, channels, norms, positions, simplify
+from tilecast.passes.padding.packing import remove_padding
 from tilecast.passes.rewrite import rewrite
 from tilecast.passes.scales import fold_scales
 
@@ -11,4 +12,5 @@ RECOGNISE = (*norms.RULES, *attention.RULES, *channels.RULES)
 
 
 def optimise(graph: Graph, options: Options) -> Graph:
-    return fold_scales(rewrite(graph, TIDY + RECOGNISE))
+    graph = fold_scales(rewrite(graph, TIDY + RECOGNISE))
+    return remove_padding(graph, options.mask) if options.skip_padding else graph

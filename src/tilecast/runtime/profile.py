@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tilecast.errors import ResourceError
 from tilecast.ir import ops
+from tilecast.ir.dtypes import F32
 from tilecast.ir.graph import Node, Value
 from tilecast.ir.printer import work_of
 from tilecast.ir.sizes import Symbol, evaluate
@@ -31,7 +32,7 @@ class StepTimes:
 class Ceilings:
     """The most that the device was measured to do in a second."""
 
-    flops: Mapping[str, float]  # by the type of a product's right operand
+    flops: Mapping[str, float]  # by precision
     bytes: float  # read from main memory; data in cache can go faster
 
 
@@ -71,7 +72,7 @@ class Profile:
 
     def __repr__(self) -> str:
         rates = [
-            f"{rate / 1e9:.0f} GFLOP/s on {name}" for name, rate in self.ceilings.flops.items()
+            f"{rate / 1e9:.0f} GFLOP/s at {name}" for name, rate in self.ceilings.flops.items()
         ]
         return "\n".join(
             [
@@ -119,7 +120,8 @@ def _step(node: Node, seconds: float, sizes: Mapping[Symbol, int], ceilings: Cei
         count = inner.op.multiplications(inner.results[0].type, *(it.type for it in inner.operands))
         if count != 0:
             flops = 2 * evaluate(count, sizes)
-            computing = flops / ceilings.flops[inner.operands[1].dtype.name]
+            precision = "float32" if inner.operands[1].dtype == F32 else "16bit"
+            computing = flops / ceilings.flops[precision]
 
     def touched(value: Value) -> int:
         readers = [it for it in body.nodes if value in it.operands]

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 
 from tilecast.backends.cpu import jit
-from tilecast.backends.cpu.kernels.tile import multiply_tile, tile_name
+from tilecast.backends.cpu.block_float import BLOCK, BLOCK_WORDS
+from tilecast.backends.cpu.kernels.tile import Tile, multiply_tile
 from tilecast.backends.cpu.kernels.tile_check import checked_tile
 from tilecast.backends.cpu.lang.code import Code
 from tilecast.backends.cpu.lang.memory import Ptr
@@ -17,7 +18,7 @@ from tilecast.runtime.memory import allocate
 from tilecast.runtime.profile import Ceilings
 
 _MEMORY_BYTES = 512 << 20  # far larger than any cache
-_DEPTH, _REPEATS, _TRIES = 256, 4000, 7
+_STEPS, _REPEATS, _TRIES = 256, 4000, 15
 _ROUTINE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 
 
@@ -35,9 +36,23 @@ def measure_ceilings(target: Target, threads: int) -> Ceilings:
             )
             return min(map(max, tries))
 
-    flops = 2 * target.rows * target.columns * _DEPTH * _REPEATS * threads
-    tile = {tile_name(target.columns): checked_tile(target, target.columns)}
-    rates = {"float32": flops / best_seconds(jit.load(_multiplier(target), tile), _REPEATS)}
+    def flops(tile: Tile, depth: int, steps: int) -> float:
+        routine = jit.load(
+            _multiplier(target, tile, steps), {tile.name: checked_tile(target, tile)}
+        )
+        return (
+            2
+            * target.rows
+            * tile.width
+            * depth
+            * _REPEATS
+            * threads
+            / best_seconds(routine, _REPEATS)
+        )
+
+    rates = {"float32": flops(Tile(target.columns), _STEPS, _STEPS)}
+    if target.pair_product:
+        rates["16bit"] = flops(Tile(target.columns, I32), BLOCK, BLOCK_WORDS)
     return Ceilings(rates, share * threads / best_seconds(jit.load(_reader(target)), share))
 
 
@@ -48,20 +63,21 @@ def _timed(address: int, amount: int, memory: int) -> float:
     return time.perf_counter() - began
 
 
-def _multiplier(target: Target) -> Code:
+def _multiplier(target: Target, tile: Tile, steps: int) -> Code:
     """The tile, again and again on operands that stay in cache."""
     k = Code(target, "multiply", 2)
-    memory, width = Ptr.at(k.parameters[0], F32), target.columns
+    zeros, width = Ptr.at(k.parameters[0], tile.dtype), tile.width
+    sums = (zeros + steps * width).viewed_as(F32)
     with k.loop(0, k.parameters[1]):
         multiply_tile(
             k,
             width,
             rows=target.rows,
-            depth=_DEPTH,
-            a=memory,
-            a_stride=_DEPTH,
-            b=memory,
-            c=memory + _DEPTH * width,
+            depth=steps,
+            a=zeros,
+            a_stride=steps,
+            b=zeros,
+            c=sums,
             c_stride=width,
         )
     k.give()

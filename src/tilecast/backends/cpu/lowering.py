@@ -1,24 +1,29 @@
 """From optimised IR to fused regions that the CPU's kernel generators take."""
 
+from tilecast.backends.cpu.block_float import block_matmul
 from tilecast.backends.cpu.ops import PackedAttention, PackedMatMul, pack
+from tilecast.backends.cpu.quantisers import absorb_quantisers
 from tilecast.backends.cpu.targets import Target
 from tilecast.backends.cpu.winograd import Transform, suits_winograd, winograd_convolution
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, working_type
 from tilecast.ir.graph import Graph, Op, Value
 from tilecast.ir.ops.windows import pad_image
-from tilecast.ir.sizes import Size
+from tilecast.ir.sizes import Size, at_most
 from tilecast.options import Options
 from tilecast.passes.fusion import Access, fuse
 from tilecast.passes.pipeline import TIDY
 from tilecast.passes.recipes import extract_recipes, is_static
 from tilecast.passes.rewrite import Rule, rewrite, rule
 
+_THINNEST_FOR_BLOCKS = 64
+
 
 def lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[str, Graph]]:
     """The graph as kernels, and the recipes of the weights that they read."""
-    graph, recipes = extract_recipes(rewrite(graph, (*TIDY, *_packing_rules(target))))
-    return fuse(Graph(graph.inputs, tuple(map(_owned, graph.outputs))), _access), recipes
+    graph, recipes = extract_recipes(rewrite(graph, (*TIDY, *_packing_rules(target, options))))
+    fused = fuse(Graph(graph.inputs, tuple(map(_owned, graph.outputs))), _access)
+    return absorb_quantisers(fused), recipes
 
 
 @rule(ops.Convolution)
@@ -31,7 +36,7 @@ def _convolve_by_products(value: Value, op: ops.Convolution, x: Value, filters: 
     return op.decompose(x, filters)
 
 
-def _packing_rules(target: Target) -> tuple[Rule, ...]:
+def _packing_rules(target: Target, options: Options) -> tuple[Rule, ...]:
     def packed(matrix: Value) -> Value:
         return pack(ops.widen(matrix), _panel_width(matrix.shape[-1], target))
 
@@ -43,7 +48,12 @@ def _packing_rules(target: Target) -> tuple[Rule, ...]:
             b = ops.reshape(b, b.shape[-2:])
         else:
             b = ops.with_rank(b, value.rank)
-        product = PackedMatMul(b.shape[-1])(ops.with_rank(ops.widen(a), value.rank), packed(b))
+        a = ops.with_rank(ops.widen(a), value.rank)
+        may_round = options.precision_of(value.node.origin.module) == "16bit"
+        if may_round and target.pair_product and _gains_from_blocks(b):
+            product = block_matmul(a, ops.widen(b), _panel_width(b.shape[-1], target))
+        else:
+            product = PackedMatMul(b.shape[-1])(a, packed(b))
         return ops.cast(product, value.dtype)
 
     @rule(ops.Attention)
@@ -56,6 +66,11 @@ def _packing_rules(target: Target) -> tuple[Rule, ...]:
         return ops.cast(attention(ops.widen(query), *matrices, ops.widen(bias), keep), value.dtype)
 
     return _convolve_by_products, pack_matmul, pack_attention
+
+
+def _gains_from_blocks(b: Value) -> bool:
+    """Weights are quantised once, but rows at every call, which a thin product cannot repay."""
+    return is_static(b) and all(at_most(_THINNEST_FOR_BLOCKS, size) for size in b.shape[-2:])
 
 
 def _panel_width(columns: Size, target: Target) -> int:

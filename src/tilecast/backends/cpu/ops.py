@@ -6,8 +6,11 @@ adjacent, and zeros past the last column. A tile then reads its right operand fr
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from tilecast.ir import ops
-from tilecast.ir.graph import Composite, TensorType, Value
+from tilecast.ir.dtypes import F32, Array
+from tilecast.ir.graph import Composite, Op, TensorType, Value
 from tilecast.ir.sizes import Size, ceildiv
 
 
@@ -25,8 +28,8 @@ def unpack(packed: Value, columns: Size) -> Value:
 
 
 @dataclass(frozen=True)
-class PackedMatMul(Composite):
-    """A float32 product whose right operand is packed. That has no batch axes, or the left's."""
+class PackedMatMul(Op):
+    """A product whose right operand is packed. That has no batch axes, or the left's."""
 
     columns: Size
 
@@ -37,14 +40,13 @@ class PackedMatMul(Composite):
     def infer(self, *operands: TensorType) -> TensorType:
         a, panels = operands
         batch = ops.broadcast_shapes(a.shape[:-2], panels.shape[:-3])
-        return TensorType(a.dtype, (*batch, a.shape[-2], self.columns))
+        return TensorType(F32, (*batch, a.shape[-2], self.columns))
 
     def multiplications(self, result: TensorType, *operands: TensorType) -> Size:
         return result.elements * operands[0].shape[-1]
 
-    def decompose(self, *operands: Value) -> Value:
-        a, panels = operands
-        return ops.matmul(a, unpack(panels, self.columns))
+    def reference(self, a: Array, panels: Array) -> Array:
+        return a @ np.concatenate(np.moveaxis(panels, -3, 0), -1)[..., : self.columns]
 
 
 @dataclass(frozen=True)

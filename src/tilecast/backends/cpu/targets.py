@@ -1,7 +1,7 @@
 """The instruction sets that kernels are generated for, and their tuning."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -21,6 +21,8 @@ class Target:
     rows: int
     vectors: int
     unroll: int = 4
+    pair_product: str = ""  # the instruction that multiplies int16 pairs, where that beats floats
+    features: str = ""  # beyond those of `cpu`
 
     @property
     def columns(self) -> int:
@@ -40,12 +42,29 @@ class Target:
 _V3 = ("avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 
-# Best first. A tile holds rows * vectors sums, one row of B and one element of A.
+_AVX512 = Target(
+    "avx512", "x86_64", "x86-64-v4", _V4, 16, rows=6, vectors=4, pair_product="vpmaddwd"
+)
+_AVX2 = Target("avx2", "x86_64", "x86-64-v3", _V3, 8, rows=6, vectors=2, pair_product="vpmaddwd")
+
+
+def _with_vnni(base: Target, feature: str) -> Target:
+    """Without the tuning flag, LLVM splits the fused instruction in two again."""
+    features, needs = f"+{feature},+fast-dpwssd", (*base.needs, feature)
+    return replace(
+        base, name=f"{base.name}-vnni", needs=needs, features=features, pair_product="vpdpwssd"
+    )
+
+
+# Best first. A tile holds rows * vectors sums, one row of B, one element of A and perhaps a
+# product: 30 of 32 registers for AVX-512 and NEON, all 16 for AVX2, and 12 for the portable one.
 TARGETS = (
-    Target("avx512", "x86_64", "x86-64-v4", _V4, lanes=16, rows=6, vectors=4),  # 29 of 32 registers
-    Target("avx2", "x86_64", "x86-64-v3", _V3, lanes=8, rows=6, vectors=2),  # 15 of 16
-    Target("neon", "aarch64", "generic", (), lanes=4, rows=6, vectors=4),  # 29 of 32
-    Target("portable", "", "", (), lanes=4, rows=4, vectors=2),  # 11, and room for a product
+    _with_vnni(_AVX512, "avx512vnni"),
+    _AVX512,
+    _with_vnni(_AVX2, "avxvnni"),
+    _AVX2,
+    Target("neon", "aarch64", "generic", (), 4, rows=6, vectors=4),
+    Target("portable", "", "", (), 4, rows=4, vectors=2),
 )
 PORTABLE = TARGETS[-1]
 

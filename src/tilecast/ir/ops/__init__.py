@@ -24,7 +24,7 @@ from tilecast.ir.ops.pointwise import (
     widen,
 )
 from tilecast.ir.ops.products import MatMul, matmul
-from tilecast.ir.ops.reductions import Reduce, Scan, mean, reduce
+from tilecast.ir.ops.reductions import Reduce, Scan, TruePositions, mean, reduce
 from tilecast.ir.ops.sources import Constant, Input, Iota, Slot, Weight, arange, constant, position
 from tilecast.ir.ops.views import (
     Broadcast,
@@ -71,6 +71,7 @@ __all__ = [
     "Slot",
     "Softmax",
     "Transpose",
+    "TruePositions",
     "View",
     "Weight",
     "Windows",

@@ -6,12 +6,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tilecast.ir import dtypes
 from tilecast.ir.axes import AxisMap, aligned_axes
-from tilecast.ir.dtypes import FLOATS, Array, DType, Number
+from tilecast.ir.dtypes import BOOL, FLOATS, I64, Array, DType, Number
 from tilecast.ir.graph import Op, TensorType, Value, require
 from tilecast.ir.ops.pointwise import FUNCTIONS
-from tilecast.ir.sizes import product
+from tilecast.ir.sizes import Size, as_symbol, product
 
 NAMES = {"add": "sum", "multiply": "product", "maximum": "max", "minimum": "min"}
 
@@ -71,6 +73,26 @@ class Scan(Op):
 
     def axes(self, result: TensorType, *operands: TensorType) -> AxisMap:
         return aligned_axes([result.shape], result.shape, whole=[self.axis])
+
+
+@dataclass(frozen=True)
+class TruePositions(Op):
+    """The positions at which a vector is true, in order, or just 0 if there are none.
+
+    `count` is a symbol with an upper bound. This op gives it its value, from the data.
+    """
+
+    count: Size
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        count = as_symbol(self.count)
+        is_bounded = count is not None and (count.low, (count.high,)) == (1, x.shape)
+        require(x.dtype == BOOL and is_bounded, f"cannot count {x} in {self.count}")
+        return TensorType(I64, (self.count,))
+
+    def reference(self, x: Array) -> Array:
+        return np.flatnonzero(x) if x.any() else np.zeros(1, I64)
 
 
 def reduce(function: str, x: Value, axes: Iterable[int]) -> Value:

@@ -8,8 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from tilecast.backends.cpu import abi
+from tilecast.backends.cpu.block_float import Quantise
 from tilecast.backends.cpu.kernels.frame import SCALAR, Frame, Lanes
 from tilecast.backends.cpu.lang import maths
+from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec, select
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir import ops
@@ -34,6 +36,15 @@ class Kernel(Frame):
     def __init__(self, target: Target, body: Graph) -> None:
         super().__init__(target, body)
         self.body = body
+        last = body.outputs[-1]
+        self.quantised = self.results[last] if isinstance(last.op, Quantise) else None
+        # What `finish` computes: the result, or else what is quantised.
+        self.root = last.operands[0] if self.quantised else last
+        self._stored = (
+            self.results[body.outputs[0]]
+            if body.outputs[0] is not last or not self.quantised
+            else None
+        )
         # Results of anchors: whoever reads one wants the element that is being produced.
         self.pinned: dict[Value, Vec] = {}
         self._computed: dict[tuple[Value, Shape], Vec] = {}
@@ -43,13 +54,19 @@ class Kernel(Frame):
         with self._scope(inherit=False):
             return self._element(value, index, lanes)
 
-    def finish(self, shape: Shape, index: Shape, lanes: Lanes) -> None:
-        """Compute and store the kernel's result where `index` lies in `shape`."""
-        (root,) = self.body.outputs
-        value = self.element(root, reshape_index(index, shape, root.shape), lanes)
-        position = flatten(index, shape)
+    def finish(self, shape: Shape, index: Shape, lanes: Lanes, staged: Ptr | None = None) -> None:
+        """Compute and store the kernel's result where `index` lies in `shape`.
+
+        If it is to be quantised, it also goes to its column of the row at `staged`.
+        """
+        value = self.element(self.root, reshape_index(index, shape, self.root.shape), lanes)
+        value, position = value.spread(lanes.count), flatten(index, shape)
         assert lanes.count == 1 or lanes.stride(position) == 1
-        (self.result + self.size(position)).store(value.spread(lanes.count), lanes.mask)
+        if self._stored:
+            (self._stored + self.size(position)).store(value, lanes.mask)
+        if self.quantised:
+            assert staged is not None
+            (staged + self.size(index[-1])).store(value)
 
     @contextmanager
     def _scope(self, inherit: bool = True) -> Iterator[None]:

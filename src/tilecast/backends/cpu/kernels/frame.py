@@ -77,11 +77,13 @@ class Frame(Code):
         super().__init__(target, "kernel", 4)
         table, slots, self._task, self._worker = self.parameters
         self.table = Ptr.at(table, I64)
-        words = (self.table[Ptr.at(slots, I64)[slot]] for slot in itertools.count())
+        places = (self.table + Ptr.at(slots, I64)[slot] for slot in itertools.count())
+        words = (place.load() for place in places)
         self.operands = {it: Ptr.at(next(words), it.dtype) for it in body.inputs}
-        self.result = Ptr.at(next(words), body.outputs[0].dtype)
+        self.results = {it: Ptr.at(next(words), it.dtype) for it in body.outputs}
         self._scratch = Ptr.at(next(words), U8)
-        self._symbols = {unknown: next(words) for unknown in size_parameters(body)}
+        self.size_slots = {unknown: next(places) for unknown in size_parameters(body)}
+        self._symbols = {unknown: place.load() for unknown, place in self.size_slots.items()}
         self.scratch_bytes: Size = 0  # for each worker
 
     def scratch(self, *counts: Size) -> list[Ptr]:

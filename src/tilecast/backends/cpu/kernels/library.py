@@ -3,12 +3,20 @@
 from dataclasses import dataclass
 
 from tilecast.backends.cpu import jit
+from tilecast.backends.cpu.block_float import BlockMatMul, Quantise
 from tilecast.backends.cpu.kernels.attention import attention_kernel
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.frame import size_parameters
-from tilecast.backends.cpu.kernels.loops import map_kernel, reduce_kernel, row_kernel, scan_kernel
+from tilecast.backends.cpu.kernels.loops import (
+    map_kernel,
+    positions_kernel,
+    quantise_kernel,
+    reduce_kernel,
+    row_kernel,
+    scan_kernel,
+)
 from tilecast.backends.cpu.kernels.matmul import matmul_kernel
-from tilecast.backends.cpu.kernels.tile import tile_name
+from tilecast.backends.cpu.kernels.tile import tiles_of
 from tilecast.backends.cpu.kernels.tile_check import checked_tile
 from tilecast.backends.cpu.kernels.winograd import image_kernel, result_kernel
 from tilecast.backends.cpu.ops import PackedAttention, PackedMatMul
@@ -23,6 +31,9 @@ from tilecast.passes.rewrite import rewrite, rule
 
 _GENERATORS = {
     PackedMatMul: matmul_kernel,
+    BlockMatMul: matmul_kernel,
+    Quantise: quantise_kernel,
+    ops.TruePositions: positions_kernel,
     PackedAttention: attention_kernel,
     WinogradImage: image_kernel,
     WinogradResult: result_kernel,
@@ -47,9 +58,8 @@ def compile_kernel(body: Graph, target: Target) -> CompiledKernel:
     with jit.lock:
         if key not in _compiled:
             kernel = generate(body, target)
-            widths = range(target.lanes, target.columns + 1, target.lanes)
-            called = (width for width in widths if tile_name(width) in kernel.module.globals)
-            address = jit.load(kernel, {tile_name(it): checked_tile(target, it) for it in called})
+            called = (tile for tile in tiles_of(target) if tile.name in kernel.module.globals)
+            address = jit.load(kernel, {tile.name: checked_tile(target, tile) for tile in called})
             sizes = tuple(size_parameters(kernel.body))
             _compiled[key] = CompiledKernel(address, sizes, kernel.scratch_bytes)
         return _compiled[key]

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.frame import SCALAR, Lanes
-from tilecast.backends.cpu.lang.vec import Vec
+from tilecast.backends.cpu.kernels.quantise import quantise_row, staging_size
+from tilecast.backends.cpu.lang.vec import Vec, select
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, F64, working_type
 from tilecast.ir.graph import Node, Value
@@ -21,14 +22,30 @@ from tilecast.ir.sizes import (
     minimum,
     product,
     symbol,
+    symbols_in,
 )
+from tilecast.runtime.memory_plan import storage_of
 
 _TASK_ELEMENTS = 16384  # a few microseconds of work, far more than claiming a task costs
 
 
 def map_kernel(k: Kernel) -> None:
-    (root,) = k.body.outputs
-    _sweep_rows(k, _longest_rows(root), work=1)
+    _sweep_rows(k, _longest_rows(k.root), work=1)
+
+
+def quantise_kernel(k: Kernel, anchor: Node) -> None:
+    """A row may be several axes of what it is read from, as a window of an image is."""
+    depth, source = k.root.shape[-1], storage_of(k.root)
+    starts = [axis for axis in range(source.rank) if product(source.shape[axis:]) == depth]
+    outer = source.shape[: starts[-1]] if starts else k.root.shape[:-1]
+    *pieces, width = inner = _longest_rows(source, len(outer))[len(outer) :] if starts else (depth,)
+    with rows_of(k, outer, depth) as row:
+        (staged,) = k.scratch(staging_size(k, depth))
+        with k.walk(tuple(pieces), k.constant(0), k.size(product(pieces))) as piece:
+            start = staged + k.size(flatten(piece, pieces) * width)
+            for column, lanes in k.sweep(width):
+                k.finish((*outer, *inner), (*row, *piece, column), lanes, start)
+        quantise_row(k, staged, flatten(row, outer))
 
 
 def row_kernel(k: Kernel, anchor: Node) -> None:
@@ -42,8 +59,10 @@ def row_kernel(k: Kernel, anchor: Node) -> None:
         if width == 1:
             k.finish(shape, (*row, 0), SCALAR)
             return
+        (staged,) = k.scratch(staging_size(k, width))
         for column, lanes in k.sweep(width):
-            k.finish(shape, (*row, column), lanes)
+            k.finish(shape, (*row, column), lanes, staged)
+        quantise_row(k, staged, flatten(row, outer))
 
 
 def reduce_kernel(k: Kernel, anchor: Node) -> None:
@@ -72,6 +91,24 @@ def scan_kernel(k: Kernel, anchor: Node) -> None:
             total.value = Vec.combine(function, total.value, term)
             k.pinned[anchor.result] = total.value.to(dtype)
             k.finish(x.shape, index, SCALAR)
+
+
+def positions_kernel(k: Kernel, anchor: Node) -> None:
+    """Also puts the count into the call's table, where the kernels after it read their sizes."""
+    (x,), (count,) = anchor.operands, symbols_in(*anchor.result.shape)
+    (length,) = x.shape
+    with k.tasks(1):
+        found = k.variable(0)
+        with k.loop(0, k.size(length)) as position:
+            is_true = k.element(x, (k.name_index(position, length),), SCALAR)
+            is_last_chance = position.equals(k.size(length - 1)) & found.value.equals(0)
+            with k.when(is_true | is_last_chance):
+                k.pinned[anchor.result] = select(is_true, position, 0)
+                k.finish(
+                    anchor.result.shape, (k.name_index(found.value, *anchor.result.shape),), SCALAR
+                )
+                found.value += 1
+        k.size_slots[count].store(found.value)
 
 
 @contextmanager
@@ -107,10 +144,10 @@ def _span(k: Kernel, task: Vec, share: Size, shape: Shape) -> Iterator[Shape]:
         yield index
 
 
-def _longest_rows(root: Value) -> Shape:
+def _longest_rows(root: Value, whole_axes: int = 0) -> Shape:
     """The root's shape with as many last axes merged as can still be read by plain loads."""
-    shape = tuple(size for size in root.shape if size != 1)
-    for kept in range(len(shape) - 1):
+    shape = (*root.shape[:whole_axes], *(size for size in root.shape[whole_axes:] if size != 1))
+    for kept in range(whole_axes, len(shape) - 1):
         merged = (*shape[:kept], product(shape[kept:]))
         index = tuple(symbol(f"i{axis}", 0, size - 1) for axis, size in enumerate(merged))
         lanes = Lanes(as_symbol(index[-1]))

@@ -1,14 +1,16 @@
 """The packed matrix product, with its epilogue applied to each tile while that is in cache.
 
-A task multiplies a few tiles of rows by one panel. Neighbouring tasks share the panel, which
-stays in the level 2 cache, and between them they prefetch the next one from memory.
+A task multiplies a few tiles of rows by a group of panels. Neighbouring tasks share the group,
+which stays in the level 2 cache, and between them they prefetch the next one from memory.
 """
 
+from tilecast.backends.cpu.block_float import BLOCK, BLOCK_WORDS
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.frame import SCALAR
+from tilecast.backends.cpu.kernels.quantise import quantise_row, staging_size
 from tilecast.backends.cpu.kernels.tile import multiply_tile
 from tilecast.backends.cpu.lang.memory import Ptr
-from tilecast.backends.cpu.lang.vec import Vec, select
+from tilecast.backends.cpu.lang.vec import Vec
 from tilecast.ir.dtypes import F32
 from tilecast.ir.graph import Node
 from tilecast.ir.ops.views import broadcast_index
@@ -16,71 +18,103 @@ from tilecast.ir.sizes import Shape, Size, ceildiv, flatten, maximum, minimum, p
 
 _TILES_PER_TASK = 8  # tens of microseconds, so that workers finish close together
 _TASKS_PER_BAND = 8  # a band of rows meets every panel before the next starts, to stay in cache
-_SLAB_BYTES = 256 * 1024  # the part of a panel that is worked on at once
+_SLAB_WORDS = 64 * 1024  # the part of the right operand that is worked on at once
+_MOST_PANELS = 4  # in a group
 
 
 def matmul_kernel(k: Kernel, anchor: Node) -> None:
-    a, b = anchor.operands
-    *_, panels, depth, width = b.shape
-    assert isinstance(width, int)
-    shape = anchor.result.shape
-    batch_shape, row_shape = shape[: b.rank - 3], shape[b.rank - 3 : -1]
-    rows, task_rows = product(row_shape), k.target.rows * _TILES_PER_TASK
-    blocks = ceildiv(rows, task_rows)
-    bands = ceildiv(blocks, _TASKS_PER_BAND)
-    band_blocks = ceildiv(blocks, maximum(bands, 1))
-    slab = maximum(minimum(depth, _SLAB_BYTES // (width * F32.itemsize)), 1)
+    plan = _Product(k, anchor)
+    grid = product(plan.batch_shape), plan.bands, ceildiv(plan.panels, plan.group), plan.band_tasks
+    with k.tasks(*grid) as task:
+        plan.emit_task(*task)
 
-    with k.tasks(product(batch_shape), bands, panels, band_blocks) as (matrix, band, panel, block):
-        (sums,) = k.scratch(task_rows * width)
-        batch = k.index_at(matrix, batch_shape)
-        left = k.operands[a] + k.size(_matrix(batch, a.shape) * rows * depth)
-        right = k.operands[b] + (k.size(_matrix(batch, b.shape) * panels) + panel) * k.size(
-            depth * width
+
+class _Product:
+    def __init__(self, k: Kernel, anchor: Node) -> None:
+        self.k, self.anchor = k, anchor
+        self.a, self.b = anchor.operands
+        *batch, self.panels, self.depth, width = self.b.shape
+        assert isinstance(width, int)
+        self.width, shape = width, anchor.result.shape
+        self.batch_shape, self.row_shape = shape[: len(batch)], shape[len(batch) : -1]
+        self.rows = product(self.row_shape)
+
+        tiles = ceildiv(self.rows, k.target.rows)
+        self.bands = ceildiv(tiles, _TILES_PER_TASK * _TASKS_PER_BAND)
+        band_tiles = ceildiv(tiles, maximum(self.bands, 1))
+        self.band_tasks = ceildiv(band_tiles, _TILES_PER_TASK)
+        self.task_tiles = ceildiv(band_tiles, maximum(self.band_tasks, 1))
+
+        unit = 1 if self.b.dtype == F32 else BLOCK_WORDS
+        self.slab = maximum(minimum(self.depth, ceildiv(_SLAB_WORDS // width, unit) * unit), 1)
+        fitting = minimum(maximum(ceildiv(_SLAB_WORDS, self.slab * width), 1), _MOST_PANELS)
+        self.group = BLOCK // width if k.quantised else fitting
+
+    def emit_task(self, matrix: Vec, band: Vec, group: Vec, part: Vec) -> None:
+        k, width, tile_rows = self.k, self.width, self.k.target.rows
+        most_rows, staged_stride = tile_rows * _TILES_PER_TASK, staging_size(k, BLOCK)
+        sums, staged = k.scratch(most_rows * width, most_rows * staged_stride)
+        batch = k.index_at(matrix, self.batch_shape)
+        depth, task_rows = k.size(self.depth), k.size(self.task_tiles * tile_rows)
+        left = k.operands[self.a] + k.size(_matrix(batch, self.a.shape) * self.rows * self.depth)
+        right = k.operands[self.b] + k.size(
+            _matrix(batch, self.b.shape) * self.panels * self.depth * width
         )
-        first = (band * k.size(band_blocks) + block) * task_rows
-        last = k.size(rows).minimum(first + task_rows)
+        first = (band * k.size(self.band_tasks) + part) * task_rows
+        last = k.size(self.rows).minimum(first + task_rows)
+        first_panel = group * k.size(self.group)
 
-        with k.loop(0, k.size(maximum(depth, 1)), k.size(slab)) as start:
-            stop = k.size(depth).minimum(start + k.size(slab))
-            with k.loop(first, last, k.target.rows) as row:
-                height = (last - row).minimum(k.target.rows)
-                tile = sums + (row - first) * width
-                ahead, ahead_step = _next_slab(
-                    k, right, start, stop, row - first, block, depth, slab, width, band_blocks
+        with (
+            k.loop(
+                first_panel, k.size(self.panels).minimum(first_panel + k.size(self.group))
+            ) as panel,
+            k.loop(0, depth.maximum(1), k.size(self.slab)) as start,
+            k.loop(first, last, tile_rows) as row,
+        ):
+            height, stop = (last - row).minimum(tile_rows), depth.minimum(start + k.size(self.slab))
+            slab, tile = right + (panel * depth + start) * width, sums + (row - first) * width
+            ahead, ahead_step = self._share_to_prefetch(
+                slab, stop - start, part, (row - first) // tile_rows
+            )
+            multiply_tile(
+                k,
+                width,
+                rows=height,
+                depth=stop - start,
+                a=left + row * depth + start,
+                a_stride=depth,
+                b=slab,
+                c=tile,
+                c_stride=width,
+                accumulate=start,
+                ahead=ahead,
+                ahead_step=ahead_step,
+            )
+            with k.when(stop.equals(depth)), k.loop(0, height) as line:
+                index = (*batch, *k.index_at(row + line, self.row_shape))
+                waiting = (
+                    staged + (row + line - first) * k.size(staged_stride) - first_panel * width
                 )
-                multiply_tile(
-                    k,
-                    width,
-                    rows=height,
-                    depth=stop - start,
-                    a=left + row * k.size(depth) + start,
-                    a_stride=k.size(depth),
-                    b=right + start * width,
-                    c=tile,
-                    c_stride=width,
-                    accumulate=start,
-                    ahead=ahead,
-                    ahead_step=ahead_step,
+                finish_panel_row(
+                    k, self.anchor, index, panel, width, tile + line * width, staged=waiting
                 )
-                with k.when(stop.equals(k.size(depth))), k.loop(0, height) as line:
-                    index = (*batch, *k.index_at(row + line, row_shape))
-                    finish_panel_row(k, anchor, index, panel, width, tile + line * width)
 
+        if k.quantised:
+            with k.loop(first, last) as row:
+                place = flatten(batch, self.batch_shape) * self.rows + k.name_index(row, self.rows)
+                quantise_row(k, staged + (row - first) * k.size(staged_stride), place, group)
 
-def _next_slab(k, right, start, stop, offset, block, depth, slab, width, band_blocks):
-    import os
+    def _share_to_prefetch(self, slab: Ptr, steps: Vec, part: Vec, tile: Vec) -> tuple[Ptr, Vec]:
+        """This tile's share of the same slab in the next group: its start, and bytes per step."""
+        k = self.k
+        import os
 
-    if os.environ.get("NOPF"):
-        return right, 0
-    tile = offset // k.target.rows
-    single = k.size(slab) >= k.size(depth)
-    sharers = select(single, k.size(band_blocks) * _TILES_PER_TASK, _TILES_PER_TASK)
-    mine = select(single, block * _TILES_PER_TASK + tile, tile)
-    step = (width * 4 + sharers - 1) // sharers
-    wraps = stop.equals(k.size(depth)) & ~single & (block + 1 < k.size(band_blocks))
-    base = right + select(wraps, 0, stop) * width
-    return base + (mine * step * (stop - start)) // 4, step
+        if os.environ.get("NOPF"):
+            return slab, 0
+        sharers = k.size(self.band_tasks * self.task_tiles)
+        words = (self.width + sharers - 1) // sharers
+        mine = part * k.size(self.task_tiles) + tile
+        return slab + k.size(self.group * self.depth * self.width) + mine * words * steps, words * 4
 
 
 def finish_panel_row(
@@ -91,18 +125,19 @@ def finish_panel_row(
     width: int,
     sums: Ptr,
     factor: Vec | None = None,
+    staged: Ptr | None = None,
 ) -> None:
     """Apply the epilogue to one panel's columns of the anchor's result, which are in `sums`."""
     shape = anchor.result.shape
     if shape[-1] == 1:
         k.pinned[anchor.result] = sums[0] * factor if factor else sums[0]
-        k.finish(shape, (*row, 0), SCALAR)
+        k.finish(shape, (*row, 0), SCALAR, staged)
         return
     first = panel * width
     for column, lanes in k.sweep(shape[-1], first, k.size(shape[-1]).minimum(first + width)):
         total = (sums + (k.size(column) - first)).load(lanes.count)
         k.pinned[anchor.result] = total * factor if factor else total
-        k.finish(shape, (*row, column), lanes)
+        k.finish(shape, (*row, column), lanes, staged)
 
 
 def _matrix(batch: Shape, operand: Shape) -> Size:

@@ -6,20 +6,21 @@ from functools import cache
 import numpy as np
 
 from tilecast.backends.cpu import jit
-from tilecast.backends.cpu.kernels.tile import tile_routine
+from tilecast.backends.cpu.kernels.tile import Tile, tile_routine
 from tilecast.backends.cpu.targets import PORTABLE, Target
 from tilecast.errors import UnsupportedError
-from tilecast.ir.dtypes import F32, Array
+from tilecast.ir.dtypes import F32, I16, I32, Array
 
 _ROUTINE = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 10)
-_DEPTH = 19  # enough for the unrolled loop and its remainder
+# Enough for a float tile's unrolled loop and its remainder, and one short block.
+_DEPTHS = {F32: 19, I32: 32}
 
 
 @cache
-def checked_tile(target: Target, width: int) -> int:
+def checked_tile(target: Target, tile: Tile) -> int:
     """The address of the routine."""
-    address = jit.load(tile_routine(target, width))
-    if target != PORTABLE and not agrees_with_portable(address, target, width):
+    address = jit.load(tile_routine(target, tile))
+    if target != PORTABLE and not _agrees_with_portable(address, target, tile):
         raise UnsupportedError(
             f"the {target.name} tile gives wrong results on this CPU",
             fix="set TILECAST_TILE=portable, and report this with the output of `tilecast info`",
@@ -27,16 +28,19 @@ def checked_tile(target: Target, width: int) -> int:
     return address
 
 
-def agrees_with_portable(address: int, target: Target, width: int) -> bool:
+def _agrees_with_portable(address: int, target: Target, tile: Tile) -> bool:
     # Small integers sum exactly, in any order, with or without fused multiply-adds.
-    random = np.random.default_rng(0)
-    shapes = (target.rows, _DEPTH), (_DEPTH, width), (target.rows, width)
+    random, depth = np.random.default_rng(0), _DEPTHS[tile.dtype]
+    shapes = (target.rows, depth), (depth, tile.width), (target.rows, tile.width)
     a, b, start = (random.integers(-99, 99, shape).astype(F32) for shape in shapes)
-    portable, step = checked_tile(PORTABLE, PORTABLE.lanes), PORTABLE.lanes
+    portable, step = checked_tile(PORTABLE, Tile(PORTABLE.lanes)), PORTABLE.lanes
     expected = start.copy()
-    for row, column in np.ndindex(target.rows, width // step):
+    for row, column in np.ndindex(target.rows, tile.width // step):
         columns = slice(column * step, (column + 1) * step)
         _accumulate(portable, a[row : row + 1], b[:, columns].copy(), expected[row:, columns])
+
+    if tile.dtype == I32:
+        a, b = _as_block(a, scale=2), _as_block(b.T, scale=0.5).T.copy()
     for rows in range(1, target.rows + 1):
         actual = start.copy()
         _accumulate(address, a[:rows], b, actual)
@@ -45,6 +49,12 @@ def agrees_with_portable(address: int, target: Target, width: int) -> bool:
     return True
 
 
+def _as_block(rows: Array, scale: float) -> Array:
+    scales = np.full((len(rows), 1), scale, F32)
+    return np.hstack([scales.view(I32), rows.astype(I16, order="C").view(I32)])
+
+
 def _accumulate(address: int, a: Array, b: Array, c: Array) -> None:
-    operands = a.ctypes.data, _DEPTH, b.ctypes.data, c.ctypes.data, c.strides[0] // F32.itemsize
-    _ROUTINE(address)(len(a), _DEPTH, *operands, True, b.ctypes.data, 0)
+    rows, depth = a.shape
+    operands = a.ctypes.data, depth, b.ctypes.data, c.ctypes.data, c.strides[0] // F32.itemsize
+    _ROUTINE(address)(rows, depth, *operands, True, b.ctypes.data, 0)

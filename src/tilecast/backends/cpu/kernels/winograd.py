@@ -5,6 +5,7 @@ from itertools import product
 
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.loops import rows_of
+from tilecast.backends.cpu.kernels.quantise import quantise_row, staging_size
 from tilecast.backends.cpu.lang.vec import Vec, fma, select
 from tilecast.backends.cpu.winograd import WinogradImage, WinogradResult, transforms
 from tilecast.ir.dtypes import Array
@@ -26,6 +27,8 @@ def image_kernel(k: Kernel, anchor: Node) -> None:
 
     with rows_of(k, op.patches, op.positions * channels) as patch:
         batch, down, across = patch
+        number, stride = flatten(patch, op.patches), staging_size(k, channels)
+        (staged,) = k.scratch(op.positions * stride)
         rows = coordinates(down, op.margins[0], height)
         columns = coordinates(across, op.margins[1], width)
         for channel, lanes in k.sweep(channels):
@@ -40,9 +43,11 @@ def image_kernel(k: Kernel, anchor: Node) -> None:
             ]
             for position, value in enumerate(_transform(matrix, pixels)):
                 k.pinned[anchor.result] = value
-                k.finish(
-                    anchor.result.shape, (position, flatten(patch, op.patches), channel), lanes
-                )
+                waiting = staged + k.size(position * stride)
+                k.finish(anchor.result.shape, (position, number, channel), lanes, waiting)
+        with k.loop(0, op.positions if k.quantised else 0) as step:
+            place = k.name_index(step, op.positions) * anchor.result.shape[1] + number
+            quantise_row(k, staged + step * k.size(stride), place)
 
 
 def result_kernel(k: Kernel, anchor: Node) -> None:
@@ -53,7 +58,9 @@ def result_kernel(k: Kernel, anchor: Node) -> None:
 
     with rows_of(k, op.patches, op.positions * channels) as patch:
         # The patch waits in memory, so that the epilogue is emitted once and not for each pixel.
-        (pixels,) = k.scratch(side * side * channels + k.target.lanes)
+        pixels, staged = k.scratch(
+            side * side * channels + k.target.lanes, staging_size(k, channels)
+        )
         number = flatten(patch, op.patches)
         for channel, lanes in k.sweep(channels):
             terms = [k.element(sums, (at, number, channel), lanes) for at in range(op.positions)]
@@ -70,7 +77,8 @@ def result_kernel(k: Kernel, anchor: Node) -> None:
             index = batch, k.name_index(row, height), k.name_index(column, width)
             for channel, lanes in k.sweep(channels):
                 k.pinned[anchor.result] = (source + k.size(channel)).load(lanes.count)
-                k.finish(shape, (*index, channel), lanes)
+                k.finish(shape, (*index, channel), lanes, staged)
+            quantise_row(k, staged, flatten(index, op.pixels))
 
 
 def _transform(matrix: Array, grid: Sequence[Sequence[Vec]]) -> list[Vec]:

@@ -44,6 +44,8 @@ class Code:
         self.module = ir.Module(name)
         function = ir.Function(self.module, ir.FunctionType(_WORD, [_WORD] * parameter_count), name)
         function.attributes.add("nounwind")
+        if target.features:  # llvmlite's own `add` takes no attribute with a value
+            set.add(function.attributes, f'"target-features"="{target.features}"')
         self._entry = ir.IRBuilder(function.append_basic_block("entry"))
         self.builder = ir.IRBuilder(function.append_basic_block("start"))
         self._entry.position_before(self._entry.branch(self.builder.block))

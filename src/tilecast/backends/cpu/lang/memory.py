@@ -38,6 +38,9 @@ class Ptr:
         raw = self.builder.gep(self.raw, [index], source_etype=llvm_type(self._stored))
         return Ptr(self.builder, raw, self.dtype)
 
+    def __sub__(self, offset: Vec | int) -> Ptr:
+        return self + -offset
+
     def __getitem__(self, offset: Vec | int) -> Vec:
         return (self + offset).load()
 

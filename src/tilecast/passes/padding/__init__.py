@@ -1,0 +1,1 @@
+"""Removes the work at padded positions, for `skip_padding=True`."""

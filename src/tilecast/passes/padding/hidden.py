@@ -1,0 +1,55 @@
+"""Finds the values that are one known constant at every position that the mask hides."""
+
+from collections import defaultdict
+from typing import Any, TypeAlias
+
+from tilecast.ir import ops
+from tilecast.ir.dtypes import Number
+from tilecast.ir.graph import Graph, Node, Pointwise, Value
+from tilecast.ir.interpreter import interpret
+from tilecast.passes.attention import ABSORBS_SCORES
+from tilecast.passes.padding.places import Places, follow
+from tilecast.passes.pattern import scalar_of
+
+# A value may hold the mask in several ways, as along both queries and keys.
+Hidden: TypeAlias = dict[Value, dict[Places, Number]]
+
+
+def constants_where_hidden(graph: Graph, mask: Value, places: Places) -> Hidden:
+    known: Hidden = defaultdict(dict, {mask: {places: 0}})
+    for node in graph.nodes:
+        if not isinstance(node.op, Pointwise | ops.View) or isinstance(node.op, ops.Check):
+            continue
+        axes = node.axes()
+        facts = [
+            {follow(at, layout, axes.result): number for at, number in known[operand].items()}
+            for operand, layout in zip(node.operands, axes.operands, strict=True)
+        ]
+        for at in filter(None, {at for fact in facts for at in fact}):
+            numbers = [
+                fact.get(at, scalar_of(it)) for fact, it in zip(facts, node.operands, strict=True)
+            ]
+            if (number := _outcome(node, numbers)) is not None:
+                known[node.result][at] = number
+    return known
+
+
+def _outcome(node: Node, numbers: list[Any]) -> Any:
+    """The node's result, if the operands that are known decide it. Others are None, and finite."""
+    if isinstance(node.op, ops.View):
+        return numbers[0]
+    if None not in numbers:
+        constants = (
+            ops.constant(it, x.dtype) for it, x in zip(numbers, node.operands, strict=True)
+        )
+        return interpret(Graph((), (node.op(*constants),)))[0].item()
+    if isinstance(node.op, ops.Select):
+        return None if numbers[0] is None else numbers[1 if numbers[0] else 2]
+    (number,) = (it for it in numbers if it is not None)
+    is_zero = node.op.name in ("multiply", "and") and number == 0
+    is_true = node.op.name == "or" and number is True
+    return (
+        number
+        if is_zero or is_true or (node.op.name == "add" and number < ABSORBS_SCORES)
+        else None
+    )

@@ -1,0 +1,139 @@
+"""precision="16bit", against float64."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from support import COLUMNS, ROWS, assert_close, build, native, sizes_of
+from tiny_models import VOCABULARY, bert, tokens
+from torch import nn
+
+import tilecast as tc
+from tilecast.backends.cpu import block_float
+from tilecast.backends.cpu.targets import chosen_target
+from tilecast.ir import ops
+from tilecast.ir.dtypes import F32, I16
+
+needs_blocks = pytest.mark.skipif(not chosen_target().pair_product, reason="this CPU keeps float32")
+WIDE = {"hidden_size": 128, "intermediate_size": 320, "initializer_range": 0.05}
+
+
+def error(actual, expected, axis=None):
+    actual, expected = (
+        np.asarray(torch.as_tensor(it).detach().double()) for it in (actual, expected)
+    )
+    return np.linalg.norm(actual - expected, axis=axis) / np.linalg.norm(expected, axis=axis)
+
+
+def product_with(weight, target=None):
+    graph = build(
+        lambda x: ops.matmul(x, ops.Weight("w", F32, weight.shape)()), (ROWS, len(weight))
+    )
+    run = native(graph, target, {"w": weight}, precision="16bit")
+    return lambda x: run([x], sizes_of(len(x), 1))[0]
+
+
+@pytest.mark.parametrize(
+    ("depth", "columns"), [(64, 64), (147, 70), (256, 96), (257, 130), (5000, 65)]
+)
+def test_products_at_awkward_sizes(depth, columns, target):
+    random = np.random.default_rng(depth)
+    weight = random.standard_normal((depth, columns), F32)
+    multiply = product_with(weight, target)
+    for rows in (1, 5, 7, 50, 400):
+        x = random.standard_normal((rows, depth), F32) * np.exp(
+            random.normal(0, 9, (rows, 1))
+        ).astype(F32)
+        assert error(multiply(x), x.astype(float) @ weight, axis=1).max() < 3e-4
+
+
+def test_full_scale_operands_neither_wrap_nor_saturate(target):
+    x = np.full((3, 4096), 7, F32)
+    x[1], x[2, 1:] = -7, 0
+    weight = np.ones((4096, 64), F32)
+    weight[1:, 0] = 0
+    np.testing.assert_allclose(product_with(weight, target)(x), x @ weight, rtol=2e-4)
+
+
+def test_extreme_rows_come_out_right_and_stay_apart(target):
+    random = np.random.default_rng(0)
+    weight, x = random.standard_normal((300, 64), F32), random.standard_normal((8, 300), F32)
+    x *= np.array([0, 1e-23, 1e19, 1e-30, 1e35, 1, 1, 1], F32)[:, None]
+    x[5, 299], x[6, 3] = math.nan, math.inf
+    result, good = product_with(weight, target)(x), [1, 2, 3, 4, 7]
+    assert not result[0].any() and not np.isfinite(result[5:7]).any()
+    assert error(result[good], x[good].astype(float) @ weight, axis=1).max() < 1e-3
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_block_can_overflow(seed):
+    random = np.random.default_rng(seed)
+    x = (random.standard_cauchy((50, 700)) ** (seed % 3) * random.choice([-1, 1], 700)).astype(F32)
+    (rows,) = native(build(block_float.Quantise(), (COLUMNS, 700)))([x], sizes_of(1, 50))
+    assert_close(block_float.dequantise(rows)[:, :700], x.astype(float), 2e-4)
+    for block in np.split(rows, [block_float.BLOCK_WORDS, 2 * block_float.BLOCK_WORDS], axis=1):
+        assert (block[:, 1:].view(I16).astype(float) ** 2).sum(1).max() < 2**31
+
+
+@needs_blocks
+def test_bert_is_quantised_by_the_producing_kernels():
+    model = bert(**WIDE)
+    program, inputs = tc.compile(model, tokens(1, 9), precision="16bit"), tokens(3, 70)
+    assert 1e-6 < error(program(**inputs)[0], model(**inputs)[0]) < 1e-3
+    steps = program.explain()
+    assert steps.count("block_matmul") == 12 and steps.count("gelu quantise") == 2
+    assert steps.count("layer_norm multiply add quantise") == 3
+
+
+@needs_blocks
+def test_patterns_choose_the_precision_of_modules():
+    precision = {"*.layer.1": "float32", "*": "16bit", "bert.encoder.layer.1.output": "16bit"}
+    steps = tc.compile(bert(**WIDE), tokens(1, 9), precision=precision).explain().splitlines()
+    rounded = [it.split("layer.")[1].split(" ")[0] for it in steps if "block_matmul" in it]
+    assert len(rounded) == 7 and [it for it in rounded if it[0] == "1"] == ["1.output.dense"]
+
+
+def test_convolutions():
+    model = nn.Sequential(
+        *(nn.Conv2d(3, 64, 7, 2, 3), nn.ReLU(), nn.Conv2d(64, 72, 3, padding=1), nn.ReLU()),
+        *(
+            nn.Conv2d(72, 320, 1),
+            nn.Conv2d(320, 64, 1),
+            nn.Conv2d(64, 128, 3, 2),
+            nn.Conv2d(128, 128, 3, groups=2),
+        ),
+    )
+    program, x = (
+        tc.compile(model, (torch.randn(1, 3, 32, 32),), precision="16bit"),
+        torch.randn(2, 3, 37, 30),
+    )
+    assert error(program(x), model(x)) < 1e-3
+
+
+def test_a_residual_stream_past_float16_stays_finite():
+    config = transformers.T5Config(
+        d_model=64, d_kv=16, d_ff=128, num_layers=2, num_heads=4, vocab_size=VOCABULARY
+    )
+    model = transformers.T5Model(config).eval()
+    for block in model.encoder.block:
+        block.layer[1].DenseReluDense.wo.weight.data *= 3e5
+    inputs = tokens(2, 20) | {"decoder_input_ids": tokens(2, 7)["input_ids"]}
+    expected = model(**inputs, output_hidden_states=True)
+    assert expected.encoder_hidden_states[1].abs().max() > 65504
+    program = tc.compile(model, inputs, precision="16bit")
+    assert error(program(**inputs)[0], expected[0]) < 3e-3
+    assert (
+        program.explain().count("packed_attention") == 6
+        and program.explain().count("rms_norm") == 12
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("precision", ["float32", "16bit"])
+def test_models_stored_in_sixteen_bits(dtype, precision):
+    model, inputs = bert(**WIDE, num_hidden_layers=1).to(dtype), tokens(2, 20)
+    result = tc.compile(model, inputs, precision=precision)(**inputs)[0]
+    assert result.dtype == dtype
+    assert error(result, model.float()(**inputs)[0]) < 3 * torch.finfo(dtype).eps
