@@ -25,9 +25,22 @@ _run: list[Run] = []  # the engine that this process holds
 
 
 @dataclass(frozen=True)
+class Entry:
+    engine: str
+    workload: Workload
+    threads: int
+    precision: str = "float32"
+    skip_padding: bool = False
+
+    def __str__(self) -> str:
+        notes = "skip_padding" * self.skip_padding, "trimmed" * self.workload.trimmed
+        return " ".join(filter(None, (self.engine, self.precision, *notes)))
+
+
+@dataclass(frozen=True)
 class Start:
     seconds: float  # from the loaded module to the first result
-    outputs: list[Array]
+    outputs: list[Array]  # at real positions
 
 
 @dataclass(frozen=True)
@@ -44,22 +57,21 @@ def isolate(folder: Path) -> None:
             os.dup2(log.fileno(), stream.fileno())
 
 
-def expected_outputs(workload: Workload, threads: int, folder: Path) -> list[Array]:
-    job = _load(workload, threads, folder)
-    return _as_arrays(ENGINES["torch"].set_up(job)())
+def expected_outputs(entry: Entry, folder: Path) -> list[Array]:
+    job = _load(Entry("torch", entry.workload, entry.threads), folder)
+    return _at_real_positions(ENGINES["torch"].set_up(job)(), job)
 
 
-def start(engine: str, workload: Workload, threads: int, folder: Path) -> Start:
-    require_extra("bench", *ENGINES[engine].packages)
-    job = _load(workload, threads, folder)
+def start(entry: Entry, folder: Path) -> Start:
+    require_extra("bench", *ENGINES[entry.engine].packages)
+    job = _load(entry, folder)
     began = time.perf_counter()
-    _run.append(ENGINES[engine].set_up(job))
+    _run.append(ENGINES[entry.engine].set_up(job))
     outputs = _run[0]()
-    seconds = time.perf_counter() - began
-    del job
+    result = Start(time.perf_counter() - began, _at_real_positions(outputs, job))
+    del job  # what stays resident is what the engine itself holds on to
     gc.collect()
-    _run[0]()
-    return Start(seconds, _as_arrays(outputs))
+    return result
 
 
 def take_turn() -> float:
@@ -78,16 +90,20 @@ def memory() -> Memory:
     return Memory(psutil.Process().memory_info().rss, peak)
 
 
-def _load(workload: Workload, threads: int, folder: Path) -> Job:
+def _load(entry: Entry, folder: Path) -> Job:
     silence_transformers()
     import torch
 
-    torch.set_num_threads(threads)
-    module, inputs = workload.load()
+    torch.set_num_threads(entry.threads)
+    module, inputs = entry.workload.load()
     for parameter in module.parameters():  # read a mapped checkpoint in before any clock starts
         parameter.detach().sum()
-    return Job(module, inputs, threads, folder)
+    return Job(module, inputs, entry.threads, entry.precision, entry.skip_padding, folder)
 
 
-def _as_arrays(outputs: Any) -> list[Array]:
-    return [np.array(output.numpy() if hasattr(output, "numpy") else output) for output in outputs]
+def _at_real_positions(outputs: Any, job: Job) -> list[Array]:
+    arrays = [np.array(it.numpy() if hasattr(it, "numpy") else it) for it in outputs]
+    mask = job.arrays.get("attention_mask")
+    return [
+        it[mask != 0] if mask is not None and it.shape[:2] == mask.shape else it for it in arrays
+    ]

@@ -4,7 +4,7 @@ Peers get the example's exact shapes, which is their best case. tilecast's stay 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -26,6 +26,8 @@ class Job:
     module: Any
     inputs: dict[str, Any]
     threads: int
+    precision: str  # tilecast's, or one of a peer's coarser modes
+    skip_padding: bool
     folder: Path  # empty, and removed afterwards
 
     @property
@@ -37,28 +39,55 @@ class Job:
 class Engine:
     set_up: Callable[[Job], Run]
     packages: tuple[str, ...]  # the first one's version is reported
+    coarser_modes: tuple[str, ...] = ()  # tried against 16bit, and counted if accurate enough
 
 
 def _tilecast(job: Job) -> Run:
-    program, inputs = tilecast.compile(job.module, job.inputs, threads=job.threads), job.inputs
+    inputs = job.inputs
+    program = tilecast.compile(
+        job.module,
+        inputs,
+        precision=job.precision,
+        skip_padding=job.skip_padding,
+        threads=job.threads,
+    )
     return lambda: program(**inputs).to_tuple()
 
 
-def _calling(module: Any, inputs: dict[str, Any]) -> Run:
+def _calling(module: Any, job: Job) -> Run:
     import torch
 
-    return torch.inference_mode()(lambda: module(**inputs).to_tuple())
+    inputs, is_coarse = job.inputs, job.precision == "bfloat16"
+
+    def run() -> Sequence[Any]:
+        with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=is_coarse):
+            return [output.float() for output in module(**inputs).to_tuple()]
+
+    return run
+
+
+def _in_best_layout(job: Job) -> Job:
+    """oneDNN's convolutions are fastest channels-last."""
+    import torch
+
+    if "pixel_values" not in job.inputs:
+        return job
+    layout = {"memory_format": torch.channels_last}
+    pixels = job.inputs["pixel_values"].contiguous(**layout)
+    return replace(job, module=job.module.to(**layout), inputs={"pixel_values": pixels})
 
 
 def _eager(job: Job) -> Run:
-    return _calling(job.module, job.inputs)
+    job = _in_best_layout(job)
+    return _calling(job.module, job)
 
 
 def _inductor(job: Job) -> Run:
     import torch._inductor.config
 
     torch._inductor.config.freezing = True
-    return _calling(torch.compile(job.module, dynamic=False), job.inputs)
+    job = _in_best_layout(job)
+    return _calling(torch.compile(job.module, dynamic=False), job)
 
 
 def _export_onnx(job: Job) -> Path:
@@ -83,8 +112,8 @@ def _onnx_runtime(job: Job) -> Run:
 def _openvino(job: Job) -> Run:
     import openvino
 
-    # Left to itself it computes in bfloat16 where the CPU can.
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    precision = {"float32": "f32", "bfloat16": "bf16"}[job.precision]
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": precision}
     settings["INFERENCE_NUM_THREADS"] = str(job.threads)
     compiled = openvino.Core().compile_model(_export_onnx(job), "CPU", settings)
     arrays = job.arrays
@@ -93,8 +122,8 @@ def _openvino(job: Job) -> Run:
 
 ENGINES = {
     "tilecast": Engine(_tilecast, ("tilecast",)),
-    "torch": Engine(_eager, ("torch",)),
+    "torch": Engine(_eager, ("torch",), ("bfloat16",)),
     "torch.compile": Engine(_inductor, ("torch",)),
     "onnxruntime": Engine(_onnx_runtime, ("onnxruntime", "onnx", "onnxscript")),
-    "openvino": Engine(_openvino, ("openvino", "onnx", "onnxscript")),
+    "openvino": Engine(_openvino, ("openvino", "onnx", "onnxscript"), ("bfloat16",)),
 }

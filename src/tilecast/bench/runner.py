@@ -13,17 +13,16 @@ from pathlib import Path
 import numpy as np
 
 from tilecast.bench import contestant
-from tilecast.bench.contestant import Memory
-from tilecast.bench.workload import Workload
+from tilecast.bench.contestant import Entry, Memory
 from tilecast.errors import Error, ModelError, first_line
 from tilecast.ir.dtypes import Array
 
 _SETTLE = 0.25  # seconds for the last engine's threads to stop spinning
 
 
-@dataclass
+@dataclass(eq=False)
 class Result:
-    engine: str
+    entry: Entry
     failure: str = ""
     set_up_seconds: float = 0
     error: float = 0
@@ -34,61 +33,44 @@ class Result:
     def median(self) -> float:
         return statistics.median(self.seconds)
 
-    def slowdown(self, other: "Result") -> float:
+    def lead_over(self, other: "Result") -> float:
         """Compared round by round, since the machine's speed drifts between rounds."""
-        return statistics.median(a / b for a, b in zip(self.seconds, other.seconds, strict=True))
+        return statistics.median(b / a for a, b in zip(self.seconds, other.seconds, strict=True))
 
 
 def run_benchmark(
-    workload: Workload,
-    engines: Sequence[str],
-    threads: int,
-    rounds: int,
-    show: Callable[[str], None],
+    entries: Sequence[Entry], rounds: int, show: Callable[[str], None]
 ) -> list[Result]:
-    """An engine that fails is reported as such, and the others go on."""
+    """An entry that fails is reported as such, and the others go on."""
     show("running the source model")
     with _process() as (process, folder):
         try:
-            expected = process.submit(
-                contestant.expected_outputs, workload, threads, folder
-            ).result()
+            expected = process.submit(contestant.expected_outputs, entries[0], folder).result()
         except Error:
             raise
         except Exception as error:
             raise ModelError(f"the model fails on this input: {first_line(error)}") from error
 
-    results = {engine: Result(engine) for engine in engines}
+    results = [Result(entry) for entry in entries]
     with ExitStack() as stack:
         processes = {}
-        for engine, result in results.items():
-            show(f"setting up {engine}")
-            processes[engine], folder = stack.enter_context(_process())
+        for result in results:
+            show(f"setting up {result.entry}")
+            processes[result], folder = stack.enter_context(_process())
             with _noting_failure(result):
-                start = (
-                    processes[engine]
-                    .submit(contestant.start, engine, workload, threads, folder)
-                    .result()
-                )
-                result.set_up_seconds, result.error = (
-                    start.seconds,
-                    relative_error(expected, start.outputs),
-                )
+                start = processes[result].submit(contestant.start, result.entry, folder).result()
+                result.set_up_seconds = start.seconds
+                result.error = relative_error(expected, start.outputs)
 
         for number in range(rounds):
             show(f"round {number + 1} of {rounds}")
             first = number % len(results)
-            for engine in (*engines[first:], *engines[:first]):
-                if not results[engine].failure:
-                    time.sleep(_SETTLE)
-                    with _noting_failure(results[engine]):
-                        results[engine].seconds.append(
-                            processes[engine].submit(contestant.take_turn).result()
-                        )
-                        results[engine].memory = (
-                            processes[engine].submit(contestant.memory).result()
-                        )
-    return list(results.values())
+            for result in (it for it in (*results[first:], *results[:first]) if not it.failure):
+                time.sleep(_SETTLE)
+                with _noting_failure(result):
+                    result.seconds.append(processes[result].submit(contestant.take_turn).result())
+                    result.memory = processes[result].submit(contestant.memory).result()
+    return results
 
 
 def relative_error(expected: Sequence[Array], actual: Sequence[Array]) -> float:

@@ -3,7 +3,7 @@
 import argparse
 
 import tilecast
-from tilecast.cli.common import add_threads, stage
+from tilecast.cli.common import add_options, options_of, stage
 from tilecast.cli.workload import add_workload, workload_of
 from tilecast.hub.loading import silence_transformers
 
@@ -11,7 +11,7 @@ from tilecast.hub.loading import silence_transformers
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_workload(parser)
     parser.add_argument("--trace", metavar="FILE", help="also write a Chrome trace")
-    add_threads(parser)
+    add_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -19,7 +19,7 @@ def run(options: argparse.Namespace) -> None:
         silence_transformers()
         module, inputs = workload_of(options).load()
     with stage("Compiling", "Compiled"):
-        program = tilecast.compile(module, inputs, threads=options.threads)
+        program = tilecast.compile(module, inputs, **options_of(options))
     with stage("Profiling", "Profiled"):
         profile = program.profile(**inputs)
     print(profile)

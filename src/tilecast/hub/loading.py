@@ -20,10 +20,10 @@ def load(auto_class: str, name: str, **options: Any) -> Any:
         raise ModelError(f"cannot load {name!r}: {first_line(error)}", fix=fix) from error
 
 
-def load_model(auto_class: str, name: str) -> Any:
-    """In float32, however it is stored. A head that the checkpoint lacks would be random."""
+def load_model(auto_class: str, name: str, trained: bool = True) -> Any:
+    """In float32, however it is stored. If `trained`, no weight may be left at random."""
     model, report = load(auto_class, name, dtype="float32", output_loading_info=True)
-    if missing := sorted(report["missing_keys"]):
+    if trained and (missing := sorted(report["missing_keys"])):
         problem = f"{name!r} has no trained {missing[0]}, which {type(model).__name__} needs"
         raise ModelError(problem, fix="use a model that was fine-tuned for this task")
     return model.eval()
