@@ -1,8 +1,11 @@
 """An inference compiler and runtime in pure Python."""
 
-from tilecast.compiler import compile
+from tilecast.checking.comparison import compare
+from tilecast.checking.verification import verify
+from tilecast.compiler import compile, load
 from tilecast.errors import (
     Error,
+    FileError,
     InputError,
     ModelError,
     OptionError,
@@ -15,6 +18,7 @@ from tilecast.runtime.program import Program
 __version__ = "0.1.0"
 __all__ = [
     "Error",
+    "FileError",
     "InputError",
     "ModelError",
     "OptionError",
@@ -22,5 +26,8 @@ __all__ = [
     "ResourceError",
     "ShapeError",
     "UnsupportedError",
+    "compare",
     "compile",
+    "load",
+    "verify",
 ]

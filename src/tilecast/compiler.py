@@ -1,20 +1,27 @@
-"""`compile`: from a model, through a front end, the passes and a back end, to a program."""
+"""`compile` and `load`: from a model, through the passes and a back end, to a program."""
 
+import difflib
 import gc
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from tilecast.backends.cpu.executable import CpuExecutable
 from tilecast.backends.cpu.targets import chosen_target
 from tilecast.errors import ModelError, OptionError
-from tilecast.options import Options
+from tilecast.ir.graph import Graph
+from tilecast.options import Options, covers
 from tilecast.passes.pipeline import optimise
+from tilecast.runtime.files import PathLike
+from tilecast.runtime.model import Model
 from tilecast.runtime.program import Program
 from tilecast.runtime.signature import guards_of
-from tilecast.runtime.weights import SourceWeights
+from tilecast.runtime.sources import SourceWeights
+from tilecast.runtime.tcast.file import blaming, read_model
+from tilecast.runtime.weights import Preparer, Reader, cached, computed
 
 
 def compile(
@@ -40,23 +47,63 @@ def compile(
     if mesh is not None:
         raise OptionError("meshes are not available in this version")
     options = Options(str(device), precision, skip_padding, mask, threads)
-    target = chosen_target()
+    chosen_target()  # a bad choice should not wait for the export
     if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
         raise ModelError(f"cannot compile a {type(model).__name__}", fix="pass a torch.nn.Module")
     from tilecast.frontends.pytorch.capture import import_module, state_of  # torch is an extra
 
-    sources = SourceWeights()
+    sources, state = SourceWeights(), state_of(model)
     with _collector_paused(), ThreadPoolExecutor(1) as helper:
-        copying = helper.submit(sources.add, state_of(model))  # export keeps only one core busy
+        copying = helper.submit(sources.add, state)  # export keeps only one core busy
         imported = import_module(model, inputs)
         graph, signature = imported.graph, imported.signature
         signature = signature.with_guards([*signature.guards, *guards_of(graph)])
-        executable = CpuExecutable(
-            optimise(graph, options), imported.weights.__getitem__, target, options
-        )
+        _check_patterns(graph, options)
+        executable = build(graph, options, imported.weights.__getitem__)
         copying.result()
-    sources.add(imported.weights)
-    return Program(graph, signature, imported.assemble, sources, executable)
+    sources.add({**state, **imported.weights})  # together, to see which are tied
+    return Program(Model(graph, signature, imported.assemble, sources, options), executable)
+
+
+def load(
+    path: PathLike,
+    *,
+    precision: str | Mapping[str, str] | None = None,
+    skip_padding: bool | None = None,
+    threads: int | None = None,
+    share_weights: bool = True,
+) -> Program:
+    """Open a file that `Program.save` wrote, on any CPU, and with or without torch.
+
+    `precision` and `skip_padding` default to those of the saved program. With `share_weights`,
+    converted weights are mapped from the cache: that is quick, and processes share the memory.
+    """
+    given: dict[str, Any] = {"precision": precision, "skip_padding": skip_padding}
+    changes = {name: value for name, value in given.items() if value is not None}
+    with _collector_paused():
+        model = read_model(path)
+        model = replace(model, options=replace(model.options, threads=threads, **changes))
+        sources = model.weights
+        prepare = cached(lambda name: sources.by_name[name].digest()) if share_weights else computed
+        with blaming(path):
+            _check_patterns(model.graph, model.options)
+            return Program(model, build(model.graph, model.options, sources.__getitem__, prepare))
+
+
+def build(
+    graph: Graph, options: Options, source: Reader, prepare: Preparer = computed
+) -> CpuExecutable:
+    return CpuExecutable(optimise(graph, options), source, chosen_target(), options, prepare)
+
+
+def _check_patterns(graph: Graph, options: Options) -> None:
+    """A misspelt pattern would silently leave its modules at another precision."""
+    modules = {node.origin.module for node in graph.nodes}
+    for pattern in options.precisions:
+        if pattern != "*" and not any(covers(pattern, module) for module in modules):
+            close = difflib.get_close_matches(pattern, modules, 1)
+            fix = f"did you mean {close[0]!r}?" if close else "use the names of `named_modules()`"
+            raise OptionError(f"the precision pattern {pattern!r} covers no module", fix=fix)
 
 
 @contextmanager

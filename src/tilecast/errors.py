@@ -10,8 +10,12 @@ class Error(Exception):
         super().__init__(place + problem + (f"; {fix}" if fix else ""))
 
 
+class FileError(Error):
+    """A file cannot be read or written, or is damaged, foreign or too new."""
+
+
 class InputError(Error):
-    """A call's arguments are not what the program takes."""
+    """A call's arguments, or new weights, are not what the program takes."""
 
 
 class ModelError(Error):

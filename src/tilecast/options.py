@@ -21,6 +21,10 @@ class Options:
     threads: int | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.precision, Mapping):  # the caller may go on to change theirs
+            object.__setattr__(self, "precision", dict(self.precision))
+        if not isinstance(self.mask, str):
+            raise OptionError(f"mask is {type(self.mask).__name__}", fix="give an input's name")
         _require_choice("device", self.device, ("cpu",))
         _require_choice("skip_padding", self.skip_padding, (False, True))
         for pattern, precision in self.precisions.items():

@@ -1,19 +1,32 @@
 """A compiled model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any, Protocol
 
-from tilecast.errors import ResourceError
+from tilecast.errors import Error, ResourceError
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph
+from tilecast.runtime.concurrency import Mutex
+from tilecast.runtime.files import PathLike
+from tilecast.runtime.memory import require_memory
+from tilecast.runtime.model import Model
 from tilecast.runtime.profile import Ceilings, Profile, StepTimes, measure
-from tilecast.runtime.signature import Signature, Sizes
+from tilecast.runtime.signature import Call, Sizes
+from tilecast.runtime.submission import CallQueue
+from tilecast.runtime.tcast.file import write_model
 from tilecast.runtime.tensors import to_torch
-from tilecast.runtime.weights import SourceWeights
+from tilecast.runtime.updates import update
+from tilecast.runtime.weights import PreparedWeights
 
 
 class Executable(Protocol):
     """What a back end makes of a graph."""
+
+    graph: Graph  # as its steps
+    weights: PreparedWeights
+    threads: int
 
     def run(self, arguments: Sequence[Array], sizes: Sizes) -> list[Array]: ...
 
@@ -29,19 +42,40 @@ class Executable(Protocol):
 class Program:
     """Call it as you would the model. Any thread may, and each result belongs to its caller."""
 
-    def __init__(
-        self,
-        source: Graph,
-        signature: Signature,
-        assemble: Callable[[Sequence[Any]], Any],
-        weights: SourceWeights,
-        executable: Executable,
-    ) -> None:
-        self._source, self._signature, self._weights = source, signature, weights
-        self._assemble, self._executable = assemble, executable
+    def __init__(self, model: Model, executable: Executable) -> None:
+        self._model, self._signature, self._executable = model, model.signature, executable
+        self._sources_in_use = Mutex()
+        self._queue = CallQueue()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        call = self._signature.bind(args, kwargs)
+        return self._run(self._signature.bind(args, kwargs))
+
+    def submit(self, /, *args: Any, **kwargs: Any) -> Future[Any]:
+        """Queue a call on a copy of the inputs. Calls run in order; a full queue blocks."""
+        try:
+            call = self._signature.bind(args, kwargs)
+            require_memory(sum(array.nbytes for array in call.arrays))
+        except Error as error:
+            refused: Future[Any] = Future()
+            refused.set_exception(error)
+            return refused
+        private = replace(call, arrays=[array.copy() for array in call.arrays])
+        return self._queue.put(lambda: self._run(private))
+
+    def update_weights(self, weights: Mapping[str, Any] | PathLike) -> None:
+        """Replace some or all weights, by `state_dict` name, from a mapping or a safetensors file.
+
+        Nothing is compiled. Either all are replaced or none, and no call sees a mixture.
+        """
+        with self._sources_in_use.held:
+            update(self._model.weights, self._executable.weights, weights, self._executable.threads)
+
+    def save(self, path: PathLike) -> None:
+        """Write a file for `tilecast.load`, with the current weights. Calls go on meanwhile."""
+        with self._sources_in_use.held:
+            write_model(self._model, path)
+
+    def _run(self, call: Call) -> Any:
         try:
             outputs = self._executable.run(call.arrays, call.sizes)
         except (ResourceError, MemoryError) as error:
@@ -51,7 +85,7 @@ class Program:
             raise ResourceError(
                 getattr(error, "problem", str(error)), at=f"with {given}", fix=fix
             ) from None
-        return self._assemble([*map(to_torch, outputs)] if call.from_torch else outputs)
+        return self._model.assemble([*map(to_torch, outputs)] if call.from_torch else outputs)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         """Time each kernel of a call with these arguments. The result prints as tables."""

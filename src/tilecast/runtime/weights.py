@@ -1,99 +1,120 @@
-"""Weights as the model gave them, and as kernels read them."""
+"""Weights as kernels read them, and the three ways in which a program comes by those."""
 
-import mmap
-import os
-import tempfile
-import weakref
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
-from typing import IO
+from typing import TypeAlias
 
 import numpy as np
 
-from tilecast.errors import ResourceError
-from tilecast.ir.dtypes import U8, Array
-from tilecast.ir.graph import Graph, TensorType
+from tilecast.ir import ops
+from tilecast.ir.dtypes import Array
+from tilecast.ir.graph import Graph
 from tilecast.ir.interpreter import interpret
+from tilecast.ir.printer import format_graph
 from tilecast.ir.sizes import evaluate
-from tilecast.runtime.machine import cache_folder
+from tilecast.runtime.cache import Entry
+from tilecast.runtime.concurrency import ReadWriteLock
 from tilecast.runtime.memory import aligned, allocate, require_memory
 
-
-class SourceWeights:
-    """A copy of the model's tensors in a nameless file: always reachable, but not resident."""
-
-    def __init__(self) -> None:
-        self._entries: dict[str, tuple[int, TensorType]] = {}
-        with _disk_errors():
-            self._file = _nameless_file()
-        weakref.finalize(self, self._file.close)
-
-    def add(self, tensors: Mapping[str, Array]) -> None:
-        """Copy those that are not here yet. Names for the same memory share one copy."""
-        copies: dict[object, tuple[int, TensorType]] = {}
-        for name, tensor in tensors.items():
-            memory = tensor.ctypes.data, tensor.dtype, tensor.shape, tensor.strides
-            if name not in self._entries:
-                self._entries[name] = copies.get(memory) or self._append(tensor)
-            copies[memory] = self._entries[name]
-
-    def _append(self, tensor: Array) -> tuple[int, TensorType]:
-        with _disk_errors():
-            start = self._file.seek(-self._file.tell() % mmap.ALLOCATIONGRANULARITY, os.SEEK_CUR)
-            self._file.write(np.ascontiguousarray(tensor).reshape(-1).view(U8).data)
-            self._file.flush()
-        return start, TensorType(tensor.dtype, tensor.shape)
-
-    def __getitem__(self, name: str) -> Array:
-        """A read-only view, mapped for as long as it lives."""
-        start, type_ = self._entries[name]
-        shape, size = _static_shape(type_), evaluate(type_.nbytes, {})
-        if size == 0:
-            return np.empty(shape, type_.dtype)
-        mapped = mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ, offset=start)
-        return np.frombuffer(mapped, type_.dtype).reshape(shape)
+Recipes: TypeAlias = Mapping[str, Graph]
+Reader: TypeAlias = Callable[[str], Array]  # gives a source weight by name
 
 
 class PreparedWeights:
     """The result of each recipe, at an address that never changes."""
 
-    def __init__(self, recipes: Mapping[str, Graph]) -> None:
-        self.recipes = recipes
-        types = {label: recipe.outputs[0].type for label, recipe in recipes.items()}
-        sizes = (aligned(evaluate(it.nbytes, {})) for it in types.values())
-        *starts, self.nbytes = accumulate(sizes, initial=0)
-        require_memory(self.nbytes)
-        block = allocate(self.nbytes)
-        self._arrays: dict[str, Array] = {
-            label: np.ndarray(_static_shape(type_), type_.dtype, block, start)
-            for (label, type_), start in zip(types.items(), starts, strict=True)
-        }
-
-    def prepare(self, label: str, source: Callable[[str], Array]) -> None:
-        (self._arrays[label][...],) = interpret(self.recipes[label], weight=source)
+    def __init__(self, recipes: Recipes, arrays: Mapping[str, Array]) -> None:
+        self.recipes, self._arrays = recipes, arrays
+        self.nbytes = sum(array.nbytes for array in arrays.values())
+        self.lock = ReadWriteLock()  # a call reads, and an update writes
 
     def __getitem__(self, label: str) -> Array:
         return self._arrays[label]
 
 
-def _static_shape(type_: TensorType) -> tuple[int, ...]:
-    return tuple(evaluate(size, {}) for size in type_.shape)
+Preparer: TypeAlias = Callable[[Recipes, Reader, int], PreparedWeights]  # the int counts threads
 
 
-@contextmanager
-def _disk_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        fix = "point TILECAST_CACHE at a folder with more room"
-        raise ResourceError(f"cannot keep a copy of the weights: {error}", fix=fix) from None
+def computed(recipes: Recipes, source: Reader, threads: int) -> PreparedWeights:
+    return PreparedWeights(recipes, _carve(recipes, _compute(recipes, source, threads)))
 
 
-def _nameless_file() -> IO[bytes]:
-    """In the cache if possible, since the system's temporary folder is often held in memory."""
-    try:
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryFile(dir=cache_folder())
-    except OSError:
-        return tempfile.TemporaryFile()
+def cached(digest: Callable[[str], str]) -> Preparer:
+    """Map the weights from the cache, so that processes share them. `digest` is of a source."""
+
+    def prepare(recipes: Recipes, source: Reader, threads: int) -> PreparedWeights:
+        contents = [(_text(it), *map(digest, inputs_of(it))) for it in recipes.values()]
+        entry = Entry.of("weights", contents)
+        if (block := entry.read()) is None:
+            private = _compute(recipes, source, threads)
+            entry.write(private)
+            block = entry.read() or private
+        return PreparedWeights(recipes, _carve(recipes, block))
+
+    return prepare
+
+
+def borrowed(lender: PreparedWeights) -> Preparer:
+    """Use the very arrays of another build of the same model, wherever the recipes agree."""
+
+    def prepare(recipes: Recipes, source: Reader, threads: int) -> PreparedWeights:
+        offered = {_text(recipe): lender[label] for label, recipe in lender.recipes.items()}
+        texts = {label: _text(recipe) for label, recipe in recipes.items()}
+        arrays = {label: offered[text] for label, text in texts.items() if text in offered}
+        rest = {label: recipe for label, recipe in recipes.items() if label not in arrays}
+        return PreparedWeights(recipes, arrays | _carve(rest, _compute(rest, source, threads)))
+
+    return prepare
+
+
+def inputs_of(recipe: Graph) -> list[str]:
+    return [node.op.label for node in recipe.nodes if isinstance(node.op, ops.Weight)]
+
+
+def batches_of(recipes: Recipes) -> Iterable[list[str]]:
+    """The labels of recipes that read the same sources, and so may have work in common."""
+    batches = defaultdict(list)
+    for label, recipe in recipes.items():
+        batches[frozenset(inputs_of(recipe))].append(label)
+    return batches.values()
+
+
+def follow(recipes: Recipes, labels: Sequence[str], source: Reader) -> dict[str, Array]:
+    """The results of some recipes. Those that only reorder elements give views, at no cost."""
+    together = Graph((), tuple(recipes[label].outputs[0] for label in labels))
+    return dict(zip(labels, interpret(together, weight=source), strict=True))
+
+
+def size_of(recipe: Graph) -> int:
+    return aligned(evaluate(recipe.outputs[0].type.nbytes, {}))
+
+
+def _compute(recipes: Recipes, source: Reader, threads: int) -> memoryview:
+    size = sum(map(size_of, recipes.values()))
+    require_memory(size)
+    block = allocate(size).data
+    arrays = _carve(recipes, block)
+
+    def fill(labels: Sequence[str]) -> None:
+        for label, result in follow(recipes, labels, source).items():
+            arrays[label][...] = result
+
+    with ThreadPoolExecutor(threads) as helpers:  # NumPy releases the GIL
+        list(helpers.map(fill, batches_of(recipes)))
+    return block
+
+
+def _carve(recipes: Recipes, block: memoryview) -> dict[str, Array]:
+    arrays = {}
+    starts = accumulate(map(size_of, recipes.values()), initial=0)
+    for (label, recipe), start in zip(recipes.items(), starts, strict=False):
+        (result,) = recipe.outputs
+        shape = [evaluate(size, {}) for size in result.shape]
+        arrays[label] = np.ndarray(shape, result.dtype, np.asarray(block), start)
+    return arrays
+
+
+def _text(recipe: Graph) -> str:
+    return format_graph(recipe, origins=False)

@@ -9,7 +9,8 @@ A negative `task` only asks for the count. Tasks are independent, and may run in
 """
 
 # The header. A status other than RUNNING stops the call after the current command.
-STATUS, FAILED_CHECK, FAILED_VALUE = range(3)
+# The caller may set CANCELLED at any time, and then no further task starts.
+STATUS, FAILED_CHECK, FAILED_VALUE, CANCELLED = range(4)
 HEADER_WORDS = 8
 RUNNING, CHECK_FAILED = range(2)
 

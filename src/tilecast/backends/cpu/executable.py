@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,16 +26,19 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import I64, Array
 from tilecast.ir.graph import Graph, Node, Value, ancestors
 from tilecast.ir.printer import describe
-from tilecast.ir.sizes import Symbol, evaluate
+from tilecast.ir.sizes import Size, Symbol, evaluate
 from tilecast.options import Options
+from tilecast.runtime.concurrency import run_to_the_end
 from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.memory import Arenas, format_bytes, require_memory
 from tilecast.runtime.memory_plan import plan_memory, storage_of
 from tilecast.runtime.profile import Ceilings, StepTimes
 from tilecast.runtime.signature import Sizes
-from tilecast.runtime.weights import PreparedWeights
+from tilecast.runtime.weights import Preparer, Reader, computed
 
 _REMEMBERED_SHAPES = 256
+# Work is counted in multiply-adds. A long call takes about a tenth of a second on one core.
+_LONG_CALL, _WORK_PER_ELEMENT = 5e9, 20
 
 
 @dataclass(frozen=True)
@@ -43,22 +48,29 @@ class _Layout:
     table: Array  # with arena offsets, and no addresses of inputs or outputs yet
     arena_bytes: int
     output_bytes: int
+    is_long: bool
     shapes: Mapping[Value, tuple[int, ...]]  # of the outputs, and of what they are stored as
 
 
 class CpuExecutable:
     def __init__(
-        self, graph: Graph, source: Callable[[str], Array], target: Target, options: Options
+        self,
+        graph: Graph,
+        source: Reader,
+        target: Target,
+        options: Options,
+        prepare: Preparer = computed,
     ) -> None:
         """`source` gives each weight by name, and is not kept."""
         self.target, self.threads = target, int(options.threads or usable_cores())
         self.graph, recipes = lower(graph, target, options)
         self.steps = [node for node in self.graph.nodes if isinstance(node.op, ops.Fused)]
-        self.weights = PreparedWeights(recipes)
-        with ThreadPoolExecutor(self.threads) as helpers:  # NumPy and LLVM both release the GIL
-            prepared = helpers.map(lambda label: self.weights.prepare(label, source), recipes)
+        with ThreadPoolExecutor(1) as helper:  # NumPy and LLVM both release the GIL
+            preparing = helper.submit(prepare, recipes, source, self.threads)
             kernels = [compile_kernel(_body(step), target) for step in self.steps]
-            list(prepared)
+            self.weights = preparing.result()
+        bodies = dict(zip(kernels, map(_body, self.steps), strict=True))
+        self._work = sum(_work_in(bodies[it]) * uses for it, uses in Counter(kernels).items())
         self._kernel_count = len(set(kernels))
         self._plan = plan_memory(self.graph, {it.scratch_bytes * self.threads for it in kernels})
         self._arenas = Arenas()
@@ -105,7 +117,15 @@ class CpuExecutable:
     def run(self, arguments: Sequence[Array], sizes: Sizes) -> list[Array]:
         """`arguments` have the inputs' shapes, and any strides and convertible types."""
         with self._call(arguments, sizes) as (table, outputs):
-            self._run_steps(0, len(self.steps), table)
+            is_main = threading.current_thread() is threading.main_thread()
+            if is_main and self._layout(sizes).is_long:
+                # Only the main thread runs signal handlers, and not while it is in native code.
+                run_to_the_end(
+                    lambda: self._run_steps(0, len(self.steps), table),
+                    hurry=lambda: table.put(abi.CANCELLED, 1),
+                )
+            else:
+                self._run_steps(0, len(self.steps), table)
         return outputs
 
     def time_steps(self, arguments: Sequence[Array], sizes: Sizes) -> StepTimes:
@@ -125,7 +145,10 @@ class CpuExecutable:
         layout = self._layout(sizes)
         pairs = list(zip(arguments, self.graph.inputs, strict=True))
         copied = sum(x.size * it.dtype.itemsize for x, it in pairs if not _is_ready(x, it))
-        with self._arenas.lend(layout.arena_bytes, besides=layout.output_bytes + copied) as arena:
+        with (
+            self.weights.lock.reading(),
+            self._arenas.lend(layout.arena_bytes, besides=layout.output_bytes + copied) as arena,
+        ):
             buffers = {it: x if _is_ready(x, it) else x.astype(it.dtype, "C") for x, it in pairs}
             for storage in self._outputs:
                 buffers[storage] = np.empty(layout.shapes[storage], storage.dtype)
@@ -141,7 +164,7 @@ class CpuExecutable:
     def _run_steps(self, first: int, count: int, table: Array) -> None:
         commands = self._commands[first:].ctypes.data
         finished = shared_pool().run(commands, count, table.ctypes.data, self.threads)
-        if finished < count:
+        if finished < count and not table[abi.CANCELLED]:
             raise _failure(self.steps[first + finished], table, self._sizes_in(table))
 
     def _sizes_in(self, table: Array) -> dict[Symbol, int]:
@@ -163,12 +186,23 @@ class CpuExecutable:
             table[self._slots[size]] = known[size]
         values = (*self._outputs, *self.graph.outputs)
         shapes = {it: tuple(evaluate(size, known) for size in it.shape) for it in values}
-        return _Layout(table, offsets[-1], output_bytes, shapes)
+        is_long = evaluate(self._work, known) > _LONG_CALL
+        return _Layout(table, offsets[-1], output_bytes, is_long, shapes)
 
 
 def _body(step: Node) -> Graph:
     assert isinstance(step.op, ops.Fused)
     return step.op.body
+
+
+def _work_in(body: Graph) -> Size:
+    """Roughly: enough to tell a long call from a short one."""
+    return sum(
+        node.op.multiplications(node.results[0].type, *(it.type for it in node.operands))
+        + node.results[0].type.elements * _WORK_PER_ELEMENT
+        for node in body.nodes
+        if node.operands
+    )
 
 
 def _label(slot: Value) -> str:

@@ -9,6 +9,7 @@ import llvmlite.binding as llvm
 
 from tilecast.backends.cpu.lang.code import Code
 from tilecast.backends.cpu.targets import Target
+from tilecast.runtime.cache import Entry
 
 # LLVM's objects are not thread-safe. Holding the lock over a fork keeps them whole in the child.
 lock = threading.RLock()
@@ -37,12 +38,21 @@ def load(code: Code, imports: Mapping[str, int] | None = None) -> int:
     """The address of the compiled function. `imports` are the routines that it calls, by name."""
     with lock:
         # ORC, unlike MCJIT, raises on a bad object or a missing symbol instead of crashing.
-        library = llvm.JITLibraryBuilder().add_object_img(emit_object(code)).add_current_process()
+        library = llvm.JITLibraryBuilder().add_object_img(_object_of(code)).add_current_process()
         for name, address in (imports or {}).items():
             library.import_symbol(name, address)
         loaded = library.export_symbol(code.name).link(_engine(), f"library{len(_libraries)}")
         _libraries.append(loaded)
         return loaded[code.name]
+
+
+def _object_of(code: Code) -> bytes:
+    entry = Entry.of("kernels", code.target.triple, code.target.cpu, str(code.module))
+    if (kept := entry.read()) is not None:
+        return bytes(kept)
+    made = emit_object(code)
+    entry.write(made)
+    return made
 
 
 @cache

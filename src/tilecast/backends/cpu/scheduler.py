@@ -37,7 +37,7 @@ def leader_routine() -> Code:
         kernel, slots = commands[2 * number], commands[2 * number + 1]
         tasks = k.call(kernel, table, slots, -1, 0)
         is_shared = (tasks > 1) & (width > 1)
-        with k.when(~is_shared), k.loop(0, tasks) as task:
+        with k.when(~is_shared), k.loop(0, tasks) as task, k.when(_is_wanted(table)):
             k.call(kernel, table, slots, task, 0)
         with k.when(is_shared):
             grain = (tasks + (_MOST_CLAIMS - 1)) // _MOST_CLAIMS
@@ -47,7 +47,8 @@ def leader_routine() -> Code:
             _deal(k, pool, claims, width)
             _work(k, pool, k.constant(0), k.constant(0))
             _await_all(k, pool, claims)
-        with k.when((table + abi.STATUS).atomic_load().differs(abi.RUNNING)):
+        has_failed = (table + abi.STATUS).atomic_load().differs(abi.RUNNING)
+        with k.when(has_failed | ~_is_wanted(table)):
             k.give(number)
     k.give(count)
     return k
@@ -70,6 +71,10 @@ def worker_routine() -> Code:
 
 def _seat(pool: Ptr, worker: Vec) -> Ptr:
     return pool + SEATS + worker * SEAT_WORDS
+
+
+def _is_wanted(table: Ptr) -> Vec:
+    return (table + abi.CANCELLED).atomic_load().equals(0)
 
 
 def _has_work(span: Vec) -> Vec:
@@ -103,7 +108,10 @@ def _claim(k: Code, seat: Ptr, from_front: Vec | bool) -> Vec:
 
 def _run(k: Code, pool: Ptr, claim: Vec, worker: Vec) -> None:
     first = claim * pool[_GRAIN]
-    with k.loop(first, pool[_TASKS].minimum(first + pool[_GRAIN])) as task:
+    with (
+        k.when(_is_wanted(Ptr.at(pool[_TABLE], I64))),
+        k.loop(first, pool[_TASKS].minimum(first + pool[_GRAIN])) as task,
+    ):
         k.call(pool[_KERNEL], pool[_TABLE], pool[_SLOTS], task, worker)
 
 

@@ -1,0 +1,204 @@
+"""`compare`: how far one result is from another, and whether that is near enough."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from tilecast.errors import InputError, OptionError
+from tilecast.ir.dtypes import ALL, BF16, BITS, F16, F32, F64, Array, DType
+from tilecast.runtime.signature import DEEPEST_NESTING
+from tilecast.runtime.tensors import is_tensor, to_numpy
+
+TOLERANCES = {F64: 1e-10, F32: 1e-4, F16: 5e-3, BF16: 3e-2}  # on the relative error
+_POSITIONS_KEPT = 8
+
+Index = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Of one tensor. The measures cover the elements that are finite in both."""
+
+    name: str
+    problem: str  # empty if it passed
+    expected_shape: Index | None = None  # None where there is no tensor
+    actual_shape: Index | None = None
+    pcc: float = math.nan
+    relative_error: float = math.nan
+    largest_difference: float = math.nan
+    largest_at: Index | None = None
+    nonfinite_at: tuple[Index, ...] = ()  # the first places where NaN or Inf do not match
+
+    @property
+    def passed(self) -> bool:
+        return not self.problem
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`pcc`, `relative_error` and `largest_difference` are the worst of any tensor's."""
+
+    tensors: tuple[Difference, ...]
+
+    @property
+    def passed(self) -> bool:
+        return all(it.passed for it in self.tensors)
+
+    @property
+    def pcc(self) -> float:
+        return min(self._measured("pcc"), default=math.nan)
+
+    @property
+    def relative_error(self) -> float:
+        return max(self._measured("relative_error"), default=math.nan)
+
+    @property
+    def largest_difference(self) -> float:
+        return max(self._measured("largest_difference"), default=math.nan)
+
+    def _measured(self, measure: str) -> list[float]:
+        return [it for tensor in self.tensors if not math.isnan(it := getattr(tensor, measure))]
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        return "\n".join([*table("tensor", self.tensors), "passed" if self.passed else "FAILED"])
+
+
+def compare(
+    expected: Any, actual: Any, *, tolerance: float | None = None, pcc: float | None = None
+) -> Comparison:
+    """Compare two tensors, or two results with the same structure.
+
+    A tensor passes if the shapes agree, NaN and Inf are at the same places, and the relative error,
+    norm2(actual - expected) / norm2(expected), is at most `tolerance`. That defaults by the coarser
+    of the two types, and to equality for integers. `pcc` also demands that much correlation.
+    """
+    check_limit("tolerance", tolerance)
+    check_limit("pcc", pcc)
+    return compare_leaves(leaves_of(expected), leaves_of(actual), lambda dtype: tolerance, pcc)
+
+
+def check_limit(option: str, value: object) -> None:
+    if value is not None and not (isinstance(value, Real) and float(value) >= 0):
+        raise OptionError(f"{option} is {value!r}", fix="give a number from 0 up")
+
+
+def compare_leaves(
+    theirs: dict[str, Any],
+    ours: dict[str, Any],
+    tolerance: Callable[[DType], float | None],
+    pcc: float | None = None,
+) -> Comparison:
+    differences = []
+    for name in theirs | ours:
+        if name not in ours or name not in theirs:
+            differences.append(Difference(name, "missing" if name in theirs else "not expected"))
+        elif isinstance(theirs[name], np.ndarray) and isinstance(ours[name], np.ndarray):
+            limit = tolerance(theirs[name].dtype)
+            differences.append(difference(name, theirs[name], ours[name], limit, pcc))
+        elif type(ours[name]) is not type(theirs[name]) or ours[name] != theirs[name]:
+            problem = f"{_brief(ours[name])} in place of {_brief(theirs[name])}"
+            differences.append(Difference(name, problem))
+    return Comparison(tuple(differences))
+
+
+def leaves_of(result: Any) -> dict[str, Any]:
+    """Each part of a result by its path. Tensors and numbers are given as arrays."""
+    return {path.lstrip(".") or "result": leaf for path, leaf in _leaves(result, "", 0)}
+
+
+def difference(
+    name: str, expected: Array, actual: Array, tolerance: float | None, pcc: float | None = None
+) -> Difference:
+    shapes = expected.shape, actual.shape
+    if expected.shape != actual.shape:
+        problem = f"shape {list(actual.shape)} in place of {list(expected.shape)}"
+        return Difference(name, problem, *shapes)
+
+    theirs, ours = (np.atleast_1d(it).astype(F64) for it in (expected, actual))
+    finite = np.isfinite(theirs) & np.isfinite(ours)
+    strays = ~finite & (theirs != ours) & ~(np.isnan(theirs) & np.isnan(ours))
+    theirs[~finite] = ours[~finite] = 0
+    with np.errstate(over="ignore"):
+        gaps = np.abs(ours - theirs)
+    if expected.dtype in BITS and actual.dtype in BITS:  # float64 does not hold every integer
+        gaps = np.maximum(gaps, expected != actual)
+    largest = float(gaps.max(initial=0))
+    error = largest and (_norm(gaps) / size if (size := _norm(theirs)) else math.inf)
+    correlation = _correlation(theirs[finite], ours[finite])
+
+    if tolerance is None:
+        tolerance = tolerance_for([expected.dtype, actual.dtype])
+    places = tuple(_index(at, strays) for at in np.flatnonzero(strays)[:_POSITIONS_KEPT])
+    problem = ""
+    if places:
+        problem = f"NaN or Inf differ at {strays.sum()} places, first {list(places[0])}"
+    elif not error <= tolerance:
+        problem = f"the relative error is over {tolerance:g}"
+    elif pcc is not None and not correlation >= pcc:
+        problem = f"the PCC is under {pcc:g}"
+    largest_at = _index(gaps.argmax(), gaps) if largest else None
+    return Difference(name, problem, *shapes, correlation, error, largest, largest_at, places)
+
+
+def tolerance_for(dtypes: Iterable[DType]) -> float:
+    return max((TOLERANCES.get(dtype, 0.0) for dtype in dtypes), default=0.0)
+
+
+def table(heading: str, differences: Iterable[Difference]) -> Iterator[str]:
+    yield f"      pcc  relative   largest  {heading}"
+    for it in differences:
+        measures = f"{it.pcc:9.6f} {it.relative_error:9.2e} {it.largest_difference:9.2e}"
+        shape = "" if it.expected_shape is None else f" {list(it.expected_shape)}"
+        place = f", most at {list(it.largest_at)}" if it.largest_at and not it.nonfinite_at else ""
+        verdict = "" if it.passed else f": {it.problem}{place}"
+        yield f"{measures.replace('nan', '  -')}  {it.name}{shape}{verdict}"
+
+
+def _leaves(part: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
+    if depth > DEEPEST_NESTING:
+        raise InputError(f"a result is nested over {DEEPEST_NESTING} deep")
+    if is_dataclass(part) and not isinstance(part, Mapping):
+        part = {field.name: getattr(part, field.name) for field in fields(part)}
+    if isinstance(part, Mapping):
+        for key, item in part.items():
+            step = f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{key!r}]"
+            yield from _leaves(item, path + step, depth + 1)
+    elif isinstance(part, tuple | list):
+        for at, item in enumerate(part):
+            yield from _leaves(item, f"{path}[{at}]", depth + 1)
+    elif is_tensor(part) or isinstance(part, np.generic | int | float):
+        array = to_numpy(part, path or "result") if is_tensor(part) else np.asarray(part)
+        if (native := array.dtype.newbyteorder("=")) not in ALL:
+            raise InputError(f"cannot compare tensors of {array.dtype.name}", at=path)
+        yield path, array.astype(native, copy=False)
+    else:
+        yield path, part
+
+
+def _brief(leaf: Any) -> str:
+    return "a tensor" if isinstance(leaf, np.ndarray) else repr(leaf)[:40]
+
+
+def _index(position: Any, array: Array) -> Index:
+    return tuple(map(int, np.unravel_index(position, array.shape)))
+
+
+def _norm(x: Array) -> float:
+    """Scaled first, so that squares neither overflow nor vanish."""
+    scale = float(np.abs(x).max(initial=0))
+    return scale * float(np.linalg.norm(x / scale)) if 0 < scale < math.inf else scale
+
+
+def _correlation(a: Array, b: Array) -> float:
+    """Pearson's. It is undefined for a constant, so two constants give 1, and one gives 0."""
+    flat = [it.size == 0 or it.min() == it.max() for it in (a, b)]
+    if any(flat):
+        return float(all(flat))
+    return float(np.corrcoef(a / np.abs(a).max(), b / np.abs(b).max())[0, 1])

@@ -1,0 +1,86 @@
+"""Chooses the values at which a program can be compared with its model's modules.
+
+Only values that the program already stores between kernels will do: asking for any other would
+split a fused kernel, and so check code other than that which runs.
+"""
+
+from collections import defaultdict
+from collections.abc import Container
+from dataclasses import dataclass
+from itertools import accumulate
+
+from tilecast.ir import ops
+from tilecast.ir.dtypes import FLOATS
+from tilecast.ir.graph import Graph, Value
+from tilecast.runtime.memory_plan import storage_of
+
+
+@dataclass(frozen=True)
+class Tap:
+    value: Value
+    module: str  # which returns the value
+    fused: tuple[str, ...]  # modules outside it that ran since the taps before
+
+
+def choose_taps(source: Graph, steps: Graph, called: Container[str]) -> list[Tap]:
+    """In the order in which they are computed. `called` names the modules that were seen to run."""
+    whole = _modules_that_end_a_step(steps)
+    leaving = {
+        value: [it for it in modules if it in called]
+        for value, modules in _results_of_modules(source).items()
+    }
+    tapped = {
+        value: modules
+        for value, modules in leaving.items()
+        if value.dtype in FLOATS and not whole.isdisjoint(modules)
+    }
+    taps = []
+    for value, modules in sorted(tapped.items(), key=lambda it: it[0].node.serial):
+        ran = _modules_behind(value, tapped).difference(_paths(modules[0]), [""])
+        name = next((it for it in modules if all(it in _paths(m) for m in ran)), modules[0])
+        taps.append(Tap(value, name, tuple(sorted(it for it in ran if name not in _paths(it)))))
+    return taps
+
+
+def _paths(module: str) -> list[str]:
+    """The module, then each that contains it, short of the model."""
+    return [*accumulate(module.split("."), "{}.{}".format)][::-1] if module else []
+
+
+def _left_between(producer: str, reader: str) -> list[str]:
+    return [module for module in _paths(producer) if module not in _paths(reader)]
+
+
+def _results_of_modules(source: Graph) -> dict[Value, list[str]]:
+    """For each value, the modules that it is made in and read outside of, innermost first."""
+    reads = [(it, node.origin.module) for node in source.nodes for it in node.operands]
+    leaving: dict[Value, list[str]] = defaultdict(list)
+    for value, reader in (*reads, *((output, "") for output in source.outputs)):
+        if value.operands:
+            left = _left_between(value.node.origin.module, reader)
+            leaving[value] = max(leaving[value], left, key=len)
+    return leaving
+
+
+def _modules_that_end_a_step(steps: Graph) -> set[str]:
+    fused = [node for node in steps.nodes if isinstance(node.op, ops.Fused)]
+    reads = [(operand, step.origin.module) for step in fused for operand in step.operands]
+    modules = set()
+    for value, reader in (*reads, *((output, "") for output in steps.outputs)):
+        stored = storage_of(value)
+        if isinstance(stored.op, ops.Fused):
+            last = stored.op.body.outputs[stored.node.results.index(stored)]
+            while isinstance(last.op, ops.View):
+                (last,) = last.operands
+            modules.update(_left_between(last.node.origin.module, reader))
+    return modules
+
+
+def _modules_behind(value: Value, tapped: Container[Value]) -> set[str]:
+    seen, pending = {value}, [value]
+    while pending:
+        for operand in pending.pop().operands:
+            if operand.operands and operand not in tapped and operand not in seen:
+                seen.add(operand)
+                pending.append(operand)
+    return {it.node.origin.module for it in seen}

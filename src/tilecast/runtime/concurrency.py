@@ -1,0 +1,102 @@
+"""Locks and waits that survive a fork and a Ctrl-C."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class PerProcess:
+    """State that `reset` makes afresh in a forked child, where its other users do not exist."""
+
+    def __init__(self) -> None:
+        self.reset()
+        _per_process.add(self)
+
+    def reset(self) -> None:
+        raise NotImplementedError
+
+
+_per_process: weakref.WeakSet[PerProcess] = weakref.WeakSet()
+
+
+def _reset_all() -> None:
+    for state in _per_process:
+        state.reset()
+
+
+os.register_at_fork(after_in_child=_reset_all)
+
+
+class Mutex(PerProcess):
+    def reset(self) -> None:
+        self.held = threading.Lock()
+
+
+class ReadWriteLock(PerProcess):
+    """A waiting writer holds new readers back, so that a stream of calls cannot starve it."""
+
+    def reset(self) -> None:
+        self._state = threading.Condition()
+        self._readers: set[object] = set()  # not a count, which an interrupt could leave wrong
+        self._has_writer = False
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        reader = object()
+        try:
+            with self._state:
+                while self._has_writer:
+                    self._state.wait()
+                self._readers.add(reader)
+            yield
+        finally:
+            with self._state:
+                self._readers.discard(reader)
+                if self._has_writer:
+                    self._state.notify_all()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Writers must take turns among themselves."""
+        try:
+            with self._state:
+                self._has_writer = True
+                self._state.wait_for(lambda: not self._readers)
+            yield
+        finally:
+            with self._state:
+                self._has_writer = False
+                self._state.notify_all()
+
+
+def run_to_the_end(work: Callable[[], T], hurry: Callable[[], None] = lambda: None) -> T:
+    """Run `work` on a thread of its own, which no signal handler can stop halfway.
+
+    If the wait is interrupted, `hurry` is called, and the interrupt is raised once `work` ends.
+    """
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(work())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+    try:
+        try:
+            threading.Thread(target=run, name="tilecast-work").start()
+        except RuntimeError:  # the interpreter is exiting, or the process is out of threads
+            run()
+        return outcome.result()
+    finally:
+        while not outcome.cancel() and not outcome.done():
+            with suppress(KeyboardInterrupt):
+                hurry()
+                wait([outcome])

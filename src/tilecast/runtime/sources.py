@@ -1,0 +1,123 @@
+"""Weights as the model gave them: always reachable, but not resident."""
+
+import hashlib
+import os
+import tempfile
+from collections import defaultdict
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilecast.errors import FileError
+from tilecast.ir.dtypes import Array
+from tilecast.runtime.files import Extent, OpenFile, bytes_of
+from tilecast.runtime.machine import cache_folder, usable_cores
+from tilecast.runtime.memory import aligned
+
+
+@dataclass(eq=False)
+class Source:
+    """One tensor. Tied weights are one source under several names."""
+
+    place: Extent | Array  # in memory only if no disk would take it
+    known_digest: str | None = None
+
+    def read(self) -> Array:
+        if not isinstance(self.place, Extent):
+            return self.place
+        array, file = self.place.read(), self.place.file
+        is_ours = isinstance(file, _Scratch)
+        if not is_ours and file.was_written_to and digest_of(array) != self.known_digest:
+            fix = "replace a file that is in use by renaming a new one over it"
+            raise FileError("the file was overwritten while in use", at=file.name, fix=fix)
+        return array
+
+    def digest(self) -> str:
+        self.known_digest = self.known_digest or digest_of(self.read())
+        return self.known_digest
+
+
+class SourceWeights:
+    """Each lies in the file that the program was loaded from, or in a nameless one of our own."""
+
+    def __init__(self, sources: Mapping[str, Source] | None = None) -> None:
+        self.by_name = dict(sources or {})
+        self._scratch: _Scratch | None = None
+
+    def __getitem__(self, name: str) -> Array:
+        return self.by_name[name].read()
+
+    def names(self) -> dict[Source, list[str]]:
+        names = defaultdict(list)
+        for name, source in self.by_name.items():
+            names[source].append(name)
+        return names
+
+    def digests(self) -> dict[Source, str]:
+        sources = self.names()
+        with ThreadPoolExecutor(usable_cores()) as helpers:  # hashing releases the GIL
+            return dict(zip(sources, helpers.map(Source.digest, sources), strict=True))
+
+    def add(self, tensors: Mapping[str, Array]) -> None:
+        """Copy those that are not here yet. Names for the same memory share one copy."""
+        copies: dict[object, Source] = {}
+        for name, tensor in tensors.items():
+            memory = tensor.ctypes.data, tensor.dtype, tensor.shape, tensor.strides
+            if name not in self.by_name:
+                self.by_name[name] = copies.get(memory) or Source(self._store(tensor, None))
+            copies[memory] = self.by_name[name]
+
+    def replace(self, tensors: Mapping[Source, Array]) -> None:
+        """Each has the type and shape of its source."""
+        for source, tensor in tensors.items():
+            source.place, source.known_digest = self._store(tensor, source.place), None
+
+    def _store(self, tensor: Array, old: Extent | Array | None) -> Extent | Array:
+        try:
+            if self._scratch is None or self._scratch.is_shared:
+                self._scratch = _Scratch()
+            reusable = old if isinstance(old, Extent) and old.file is self._scratch else None
+            return self._scratch.write(tensor, reusable)
+        except OSError:
+            return np.array(tensor, order="C")
+
+
+def digest_of(array: Array) -> str:
+    return hashlib.sha256(bytes_of(array)).hexdigest()
+
+
+class _Scratch(OpenFile):
+    """In the cache if possible, since the system's temporary folder is often held in memory."""
+
+    forks = 0
+
+    def __init__(self) -> None:
+        try:
+            cache_folder().mkdir(parents=True, exist_ok=True)
+            handle = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
+        except OSError:
+            handle = tempfile.TemporaryFile()  # noqa: SIM115
+        super().__init__(handle, "the copy of the weights")
+        self._end, self._forks_before = 0, _Scratch.forks
+
+    @property
+    def is_shared(self) -> bool:
+        """After a fork two processes read the file, so neither may write to it."""
+        return self._forks_before != _Scratch.forks
+
+    def write(self, tensor: Array, over: Extent | None) -> Extent:
+        extent = over or Extent(self, self._end, tensor.nbytes, tensor.dtype, tensor.shape)
+        data, done = bytes_of(tensor), 0
+        while done < len(data):
+            done += os.pwrite(self.descriptor, data[done:], extent.start + done)
+        self._end = max(self._end, aligned(extent.start + done))
+        return extent
+
+    @staticmethod
+    def count_fork() -> None:
+        _Scratch.forks += 1
+
+
+os.register_at_fork(after_in_parent=_Scratch.count_fork, after_in_child=_Scratch.count_fork)

@@ -1,0 +1,1 @@
+"""The `.tcast` file. Every release must read format 1: add to it, and never change a meaning."""

@@ -1,0 +1,158 @@
+"""The file as a whole: safetensors that hold the source weights, with the model in the metadata."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from safetensors.numpy import save_file
+
+from tilecast.errors import (
+    FileError,
+    OptionError,
+    ResourceError,
+    UnsupportedError,
+    first_line,
+)
+from tilecast.ir import ops
+from tilecast.ir.graph import Graph
+from tilecast.options import Options
+from tilecast.runtime.cache import Entry
+from tilecast.runtime.files import PathLike, Safetensors, open_safetensors, replacing
+from tilecast.runtime.machine import usable_cores
+from tilecast.runtime.model import Model
+from tilecast.runtime.sources import Source, SourceWeights, digest_of
+from tilecast.runtime.tcast.graphs import read_graph, write_graph
+from tilecast.runtime.tcast.results import read_result, write_result
+from tilecast.runtime.tcast.signatures import read_signature, write_signature
+from tilecast.runtime.tcast.values import expect, list_of, typed
+
+FORMAT = 1
+_GET_ANOTHER = "copy it again, or save it again"
+
+
+def write_model(model: Model, path: PathLike) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise FileError(f"the path is {type(path).__name__}", fix="give the name of a file")
+    options, names = model.options, model.weights.names()
+    description = {
+        "graph": write_graph(model.graph),
+        "signature": write_signature(model.signature),
+        "result": write_result(model.assemble, len(model.graph.outputs)),
+        "options": {
+            "precision": [*options.precisions.items()],  # pairs, since their order settles ties
+            "skip_padding": bool(options.skip_padding),
+            "mask": options.mask,
+        },
+        "weights": [
+            [names[source], source.place.dtype.name, source.place.shape, digest]
+            for source, digest in model.weights.digests().items()
+        ],
+    }
+    text = json.dumps(description, separators=(",", ":"), allow_nan=False)
+    metadata = {"tilecast": str(FORMAT), "model": text, "sha256": _checksum(text)}
+    tensors = {aliases[0]: source.read() for source, aliases in names.items()}
+    try:
+        target = Path(path).resolve()
+        if target.exists() and not target.is_file():
+            raise FileError("this is not a file", at=path, fix="give the name of a file")
+        with replacing(target) as draft:
+            mode = (target if target.exists() else draft).stat().st_mode
+            save_file(tensors, draft, metadata)
+            with draft.open("rb") as file:
+                os.fsync(file.fileno())  # or a power cut could leave the name on a hollow file
+            draft.chmod(mode)
+    except (OSError, SafetensorError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or first_line(error)
+        raise FileError(f"cannot write the file: {reason}", at=path) from None
+
+
+def read_model(path: PathLike) -> Model:
+    stored = open_safetensors(path, ".tcast")
+    version, text = stored.metadata.get("tilecast"), stored.metadata.get("model", "")
+    if version is None:
+        raise FileError("this is not a .tcast file", at=path, fix="make one with `program.save`")
+    if version != str(FORMAT):
+        problem = f"the file has format {version[:20]}, and this version reads up to {FORMAT}"
+        raise FileError(problem, at=path, fix="upgrade tilecast")
+    if _checksum(text) != stored.metadata.get("sha256"):
+        raise FileError("the model in the file is damaged", at=path, fix=_GET_ANOTHER)
+
+    with blaming(path):
+        description = json.loads(text)
+        graph = read_graph(description["graph"])
+        model = Model(
+            graph,
+            read_signature(description["signature"], graph),
+            read_result(description["result"], len(graph.outputs)),
+            _read_weights(description["weights"], stored, graph),
+            _read_options(description["options"]),
+        )
+    _check_data(model.weights, stored)
+    return model
+
+
+@contextmanager
+def blaming(path: PathLike) -> Iterator[None]:
+    """Whatever a description that is not as `write_model` left it may raise, as one error."""
+    try:
+        yield
+    except (FileError, OptionError, ResourceError):
+        raise
+    except UnsupportedError as error:
+        problem = f"{error.at}: {error.problem}" if error.at else error.problem
+        raise UnsupportedError(problem, at=path, fix=error.fix) from None
+    except Exception as error:
+        problem = f"the file holds no valid model ({first_line(error)})"
+        raise FileError(problem, at=path, fix=_GET_ANOTHER) from error
+
+
+def _read_options(data: Any) -> Options:
+    precisions = {typed(pattern, str): typed(it, str) for pattern, it in data["precision"]}
+    precision = precisions["*"] if [*precisions] == ["*"] else precisions
+    try:
+        return Options(
+            "cpu", precision, typed(data["skip_padding"], bool), typed(data["mask"], str)
+        )
+    except OptionError as error:
+        raise UnsupportedError(error.problem, fix="upgrade tilecast") from None
+
+
+def _read_weights(data: Any, stored: Safetensors, graph: Graph) -> SourceWeights:
+    sources: dict[str, Source] = {}
+    for names, dtype, shape, digest in data:
+        extent = stored.tensors.get(name := list_of(names, str)[0])
+        fits = extent is not None and [extent.dtype.name, [*extent.shape]] == [dtype, shape]
+        expect(fits, f"weight {name!r} is missing, or has another type")
+        sources |= dict.fromkeys(names, Source(stored.tensors[name], typed(digest, str)))
+    for op in (node.op for node in graph.nodes if isinstance(node.op, ops.Weight)):
+        place = sources[op.label].place if op.label in sources else None
+        fits = place is not None and (place.dtype, place.shape) == (op.dtype, op.shape)
+        expect(fits, f"weight {op.label!r} is missing, or has another type")
+    return SourceWeights(sources)
+
+
+def _check_data(weights: SourceWeights, stored: Safetensors) -> None:
+    """Hashing takes longer than the rest of a load, so the cache remembers a file that passed."""
+    status = stored.file.opened
+    identity = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    passed = Entry.of("checks", stored.metadata["sha256"], identity)
+    if passed.read() is not None:
+        return
+    names = weights.names()
+    with ThreadPoolExecutor(usable_cores()) as helpers:
+        digests = helpers.map(lambda source: digest_of(source.read()), names)
+        for source, digest in zip(names, digests, strict=True):
+            if digest != source.known_digest:
+                problem = f"weight {names[source][0]!r} is damaged"
+                raise FileError(problem, at=stored.file.name, fix=_GET_ANOTHER)
+    passed.write(b"")
+
+
+def _checksum(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

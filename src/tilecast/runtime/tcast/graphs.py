@@ -1,0 +1,132 @@
+"""A graph as JSON. Reading builds it op by op, so that every type rule is applied again."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from tilecast.errors import UnsupportedError
+from tilecast.ir import ops
+from tilecast.ir.graph import Graph, Op, Origin, Value, originating_from
+from tilecast.ir.ops.sources import is_position
+from tilecast.ir.sizes import Symbol, as_symbol, symbols_in
+from tilecast.runtime.tcast.values import expect, list_of, read_value, typed, write_value
+
+MOST_NODES = 1_000_000
+MOST_AXES = 64  # as in NumPy
+_POSITIONS = {f"#{axis}": Symbol(f"#{axis}") for axis in range(MOST_AXES)}
+_KERNELS_OWN_NAME = re.compile(r"#.*|i\d+")
+
+
+def write_graph(graph: Graph) -> dict[str, Any]:
+    """A value is its number, counting every result of every node in order."""
+    results = (result for node in graph.nodes for result in node.results)
+    numbers = {value: number for number, value in enumerate(results)}
+    nodes = []
+    for node in graph.nodes:
+        name = type(node.op).__name__
+        if _storable_ops().get(name) is not type(node.op):
+            raise UnsupportedError(f"a file cannot hold the op {node.op.name}", at=node.origin)
+        attributes = {field: write_value(it) for field, it in node.op.attributes().items()}
+        operands = [numbers[operand] for operand in node.operands]
+        nodes.append([name, attributes, operands, node.origin.module, node.origin.line])
+    symbols = sorted((it for it in graph.symbols if not is_position(it)), key=str)
+    return {
+        "symbols": {it.name: [it.low, write_value(it.high)] for it in symbols},
+        "nodes": nodes,
+        "inputs": [numbers[value] for value in graph.inputs],
+        "outputs": [numbers[value] for value in graph.outputs],
+    }
+
+
+def read_graph(data: Any) -> Graph:
+    symbols = {name: _read_symbol(name, *bounds) for name, bounds in data["symbols"].items()}
+    expect(len(data["nodes"]) <= MOST_NODES, f"the graph has over {MOST_NODES:,} nodes")
+    values: list[Value] = []
+    known_ops: dict[str, Op] = {}  # layers repeat theirs
+
+    def picked(numbers: Any) -> tuple[Value, ...]:
+        expect(all(0 <= it < len(values) for it in list_of(numbers, int)), "a value is undefined")
+        return tuple(values[number] for number in numbers)
+
+    for name, attributes, operands, module, line in data["nodes"]:
+        if (key := repr((name, attributes))) not in known_ops:
+            known_ops[key] = _read_op(name, attributes, symbols)
+        with originating_from(Origin(typed(module, str), typed(line, str))):
+            results = known_ops[key].apply(*picked(operands))
+        for result in results:
+            _check_result(result)
+        values += results
+    graph = Graph(picked(data["inputs"]), picked(data["outputs"]))
+    _check_inputs(graph)
+    return graph
+
+
+@cache
+def _storable_ops() -> dict[str, type[Op]]:
+    """The ops that `ops` exports, less the bases of families, and regions, which passes make."""
+    exported = (getattr(ops, name) for name in ops.__all__)
+    classes = [it for it in exported if isinstance(it, type) and issubclass(it, Op)]
+    bases = {base for it in classes for base in it.__mro__[1:]}
+    return {it.__name__: it for it in classes if it not in {*bases, ops.Fused}}
+
+
+def _read_symbol(name: str, low: Any, high: Any) -> Symbol:
+    is_range = typed(low, int) >= 0 and (high is None or typed(high, int) >= low)
+    expect(is_range and not _KERNELS_OWN_NAME.fullmatch(name), f"{name!r} is not a valid size")
+    return Symbol(name, low, high)
+
+
+def _read_op(name: Any, attributes: Any, symbols: Mapping[str, Symbol]) -> Op:
+    if (kind := _storable_ops().get(typed(name, str))) is None:
+        raise UnsupportedError(f"this version has no op {name!r}", fix="upgrade tilecast")
+    fields, hints = {}, get_type_hints(kind)
+    for field, data in typed(attributes, dict).items():
+        may_index = kind is ops.Iota and field == "formula"
+        fields[field] = read_value(data, {**symbols, **_POSITIONS} if may_index else symbols)
+        fits = field in hints and _conforms(fields[field], hints[field])
+        expect(fits, f"{name} does not take {field}={str(fields[field])[:40]}")
+    return kind(**fields)
+
+
+def _conforms(value: Any, hint: Any) -> bool:
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin in (Union, UnionType):
+        return any(_conforms(value, part) for part in parts)
+    if origin is Literal:
+        return value in parts
+    if origin is tuple:
+        if not isinstance(value, tuple):
+            return False
+        parts = parts[:1] * len(value) if parts[-1] is ... else parts
+        return len(parts) == len(value) and all(map(_conforms, value, parts))
+    return isinstance(value, int | float if hint is float else origin or hint)
+
+
+def _check_result(value: Value) -> None:
+    """What the type rules leave to the front ends."""
+    op = value.op
+    is_shape = value.rank <= MOST_AXES and all(
+        size >= 0 for size in value.shape if isinstance(size, int)
+    )
+    expect(is_shape, f"{op.name} gives the impossible type {value.type}")
+    if isinstance(op, ops.Slot | ops.Constant | ops.Iota):
+        expect(not value.operands, f"{op.name} takes no operands")
+    if isinstance(op, ops.Constant):
+        expect(len(op.data) == op.dtype.itemsize, "a constant has the wrong length")
+    if isinstance(op, ops.Iota):
+        positions = {it for it in symbols_in(op.formula) if is_position(it)}
+        expect(positions <= {*[*_POSITIONS.values()][: value.rank]}, "iota lacks an axis")
+
+
+def _check_inputs(graph: Graph) -> None:
+    """Every size must follow from the inputs' shapes, one symbol at a time."""
+    declared = [node.result for node in graph.nodes if isinstance(node.op, ops.Input)]
+    expect(len(declared) == len(graph.inputs) and {*declared} == {*graph.inputs}, "bad inputs")
+    known: set[Symbol] = set()
+    sizes = (size for parameter in graph.inputs for size in parameter.shape)
+    for size in sorted(sizes, key=lambda it: (as_symbol(it) is None, len(symbols_in(it)))):
+        expect(len(symbols_in(size) - known) <= 1, f"an input has the unsolvable size {size}")
+        known |= symbols_in(size)
+    expect(all(it in known or is_position(it) for it in graph.symbols), "a size has no source")
