@@ -106,6 +106,8 @@ def test_bad_input_is_named_and_loses_nothing(program, model, call, message):
     [
         {"device": "tpu"},
         {"precision": "4bit"},
+        {"precision": {"encoder": "16bit"}},
+        {"mask": 3},
         {"threads": 0},
         {"threads": 1.5},
         {"threads": 10**6},

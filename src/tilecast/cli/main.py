@@ -6,9 +6,17 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import tilecast
-from tilecast.cli import bench, info, profile, run
+from tilecast.cli import bench, cache, compile, info, profile, run, verify
 
-_COMMANDS = {"run": run, "profile": profile, "bench": bench, "info": info}
+_COMMANDS = {
+    "run": run,
+    "compile": compile,
+    "verify": verify,
+    "profile": profile,
+    "bench": bench,
+    "cache": cache,
+    "info": info,
+}
 _INTERRUPTED = 130
 
 

@@ -1,21 +1,72 @@
-"""Compile a question-answering model, and answer a question."""
+"""Run a .tcast file on arrays, or answer a question with a question-answering model."""
 
 import argparse
+from pathlib import Path
+
+import numpy as np
 
 import tilecast
-from tilecast.cli.common import add_threads, stage
+from tilecast.checking.comparison import leaves_of
+from tilecast.cli.arrays import add_inputs, by_name, read_inputs, reference, write_array
+from tilecast.cli.common import add_options, options_of, stage
+from tilecast.errors import InputError, OptionError
 from tilecast.hub.loading import load, load_model, silence_transformers
 from tilecast.hub.question_answering import WINDOW, Question
 
+_ELEMENTS_SHOWN = 64
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="a Hugging Face model's name, or a folder")
-    parser.add_argument("--question", required=True)
-    parser.add_argument("--context", required=True, help="the text that holds the answer")
-    add_threads(parser)
+    parser.add_argument("model", help="a .tcast file, a Hugging Face model's name, or a folder")
+    add_inputs(parser, "for a file: an input, by name or else in order")
+    parser.add_argument(
+        "--output",
+        action="append",
+        default=[],
+        type=reference,
+        metavar="NAME=@Y.npy",
+        help="for a file: where to write a result, by name or else in order; default: print all",
+    )
+    parser.add_argument("--question", help="for a question-answering model")
+    parser.add_argument("--context", help="the text that holds the answer")
+    add_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
+    texts = options.question, options.context
+    if options.model.endswith(".tcast") or Path(options.model).is_file():
+        if texts != (None, None):
+            raise OptionError("a file holds no tokenizer", fix="give its inputs with --input")
+        _run_file(options)
+    elif options.input or options.output:
+        fix = "make one with `tilecast compile`"
+        raise OptionError("--input and --output are for a .tcast file", fix=fix)
+    elif None in texts:
+        raise OptionError(f"{options.model} needs --question and --context")
+    else:
+        _answer(options)
+
+
+def _run_file(options: argparse.Namespace) -> None:
+    program = tilecast.load(options.model, **options_of(options))
+    signature = program._signature  # it names nested inputs by their paths, as the flags do
+    inputs = read_inputs(options.input, signature.tensors)
+    results = leaves_of(program(**{**signature.fixed, **inputs}))
+    arrays = {name: it for name, it in results.items() if isinstance(it, np.ndarray)}
+
+    paths = by_name(options.output, arrays, "output")
+    if unknown := paths.keys() - arrays.keys():
+        raise InputError(f"unknown output {min(unknown)!r}", fix=f"use {', '.join(arrays)}")
+    for name, path in paths.items():
+        write_array(path, arrays[name])
+    for name, array in arrays.items():
+        place = f" -> {paths[name]}" if name in paths else ""
+        print(f"{name}: {array.dtype.name}{list(array.shape)}{place}")
+        if not paths:
+            print(np.array2string(array, threshold=_ELEMENTS_SHOWN))
+
+
+def _answer(options: argparse.Namespace) -> None:
     with stage(f"Loading {options.model}", "Loaded"):
         silence_transformers()
         config = load("AutoConfig", options.model)
@@ -25,7 +76,7 @@ def run(options: argparse.Namespace) -> None:
         question = Question.encode(tokenizer, options.question, options.context, window)
         model = load_model("AutoModelForQuestionAnswering", options.model)
     with stage("Compiling", "Compiled"):
-        program = tilecast.compile(model, question.inputs, threads=options.threads)
+        program = tilecast.compile(model, question.inputs, **options_of(options))
     with stage("Answering", "Answered"):
         result = program(**question.inputs)
     print(question.answer(result.start_logits, result.end_logits))

@@ -1,0 +1,141 @@
+"""The cache of kernels and converted weights."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pytest
+import torch
+
+import tilecast as tc
+from tilecast.backends.cpu import jit
+from tilecast.backends.cpu.kernels import library
+from tilecast.runtime import cache as caching
+from tilecast.runtime import weights
+from tilecast.runtime.cache import Entry
+
+X = torch.linspace(-1, 1, 60).reshape(3, 20)
+
+
+def save_linear(path):
+    module = torch.nn.Linear(20, 70)
+    tc.compile(module, (X,)).save(path)
+    return module(X)
+
+
+@pytest.fixture
+def forget_kernels(monkeypatch):
+    """As a new process would."""
+    return lambda: monkeypatch.setattr(library, "_compiled", {})
+
+
+def test_a_warm_load_maps_its_weights_and_runs_no_llvm(
+    cache, tmp_path, forget_kernels, monkeypatch
+):
+    forget_kernels()
+    expected = save_linear(tmp_path / "m.tcast")
+    tc.load(tmp_path / "m.tcast")
+    forget_kernels()
+    monkeypatch.setattr(jit, "emit_object", lambda code: pytest.fail("LLVM ran"))
+    monkeypatch.setattr(weights, "follow", lambda *_: pytest.fail("weights were converted"))
+    program = tc.load(tmp_path / "m.tcast")
+    assert tc.compare(expected, program(X))
+    assert any(str(cache / "weights") in it.path for it in psutil.Process().memory_maps())
+
+
+def test_models_and_formats_of_one_shape_get_their_own_weights(
+    cache, tmp_path, target, monkeypatch
+):
+    expected = {name: save_linear(tmp_path / name) for name in "ab"}
+    for tile in [target.name, "portable"] * 2:
+        monkeypatch.setenv("TILECAST_TILE", tile)
+        for name in expected:
+            assert tc.compare(expected[name], tc.load(tmp_path / name)(X))
+            coarse = tc.load(tmp_path / name, precision="16bit")(X)
+            assert tc.compare(expected[name], coarse, tolerance=1e-2)
+
+
+def test_edited_source_is_not_served_old_entries(cache, monkeypatch):
+    Entry.of("kernels", "key").write(b"old")
+    monkeypatch.setattr(caching, "_fingerprint", lambda: ("edited",))
+    assert Entry.of("kernels", "key").read() is None
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda it: b"", lambda it: it[:-1], lambda it: bytes([it[0] ^ 1]) + it[1:]],
+    ids=["emptied", "cut", "flipped"],
+)
+def test_damage_heals(cache, tmp_path, forget_kernels, damage):
+    forget_kernels()
+    expected = save_linear(tmp_path / "m.tcast")
+    tc.load(tmp_path / "m.tcast")
+    whole = {path: path.read_bytes() for path in cache.glob("*/*")}
+    for path, data in whole.items():
+        path.write_bytes(damage(data))
+    forget_kernels()
+    assert tc.compare(expected, tc.load(tmp_path / "m.tcast")(X))
+    healed = {path.parent.name for path in whole if Entry(path).read() is not None}
+    assert healed == set(caching.KINDS)
+
+
+def test_an_entry_under_another_name_is_not_believed(cache):
+    first, second = Entry.of("weights", 1), Entry.of("weights", 2)
+    first.write(b"one")
+    first.path.rename(second.path)
+    assert second.read() is None
+
+
+def test_the_least_recently_used_go_first(cache, monkeypatch):
+    monkeypatch.setenv("TILECAST_CACHE_GB", "35e-6")
+    entries = [Entry.of("weights", number) for number in range(5)]
+    for age, entry in enumerate(entries[:3]):
+        entry.write(bytes(10_000))
+        os.utime(entry.path, (age, age))
+    entries[0].read()
+    entries[3].write(bytes(10_000))
+    entries[4].write(bytes(40_000))
+    assert [it.path.exists() for it in entries] == [True, False, True, True, False]
+
+
+@pytest.mark.parametrize("size", ["much", "-1", "nan"])
+def test_a_bad_limit_is_named(cache, monkeypatch, size):
+    monkeypatch.setenv("TILECAST_CACHE_GB", size)
+    with pytest.raises(tc.OptionError, match="TILECAST_CACHE_GB"):
+        Entry.of("kernels").write(b"")
+
+
+def test_a_cache_that_cannot_be_written_is_harmless(cache, tmp_path, forget_kernels):
+    cache.touch()
+    forget_kernels()
+    expected = save_linear(tmp_path / "m.tcast")
+    assert tc.compare(expected, tc.load(tmp_path / "m.tcast")(X))
+
+
+def run_loaders(tmp_path, *preambles):
+    """Each loads, updates and calls in a process of its own. Gives their exit codes."""
+    script = """
+import os, resource, signal, sys, numpy as np, tilecast as tc
+{}
+program, stored = tc.load(sys.argv[1]), np.load(sys.argv[2])
+program.update_weights({{"bias": program._model.weights["bias"] + 1}})
+assert tc.compare(stored["y"] + 1, program(stored["x"]))
+"""
+    files = tmp_path / "m.tcast", tmp_path / "io.npz"
+    if not files[0].exists():
+        np.savez(files[1], x=X, y=save_linear(files[0]).detach())
+    commands = ([sys.executable, "-B", "-c", script.format(it), *files] for it in preambles)
+    return [process.wait() for process in [*map(subprocess.Popen, commands)]]
+
+
+def test_a_full_disk_is_harmless(cache, tmp_path):
+    assert run_loaders(tmp_path, "resource.setrlimit(resource.RLIMIT_FSIZE, (99, 99))") == [0]
+    assert not [*cache.glob("*/.*")]
+
+
+def test_processes_may_race_after_one_was_killed_while_writing(cache, tmp_path):
+    kill = "tc.runtime.cache.Entry._checksum = lambda *_: os.kill(os.getpid(), signal.SIGKILL)"
+    assert run_loaders(tmp_path, kill) == [-9]
+    assert run_loaders(tmp_path, "", "") == [0, 0]

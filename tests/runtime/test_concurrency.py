@@ -1,0 +1,107 @@
+"""`submit`, Ctrl-C, exit, and the size of the pool."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+import torch
+from support import as_module
+
+import tilecast as tc
+from tilecast.runtime.concurrency import run_to_the_end
+from tilecast.runtime.submission import MOST_PENDING
+
+IDS = np.arange(5)
+
+
+@pytest.fixture(scope="module")
+def program():
+    return tc.compile(torch.nn.Embedding(50, 4), (IDS,))
+
+
+def test_submitted_calls_run_in_order_on_the_inputs_as_they_were(program):
+    ids, order = IDS.copy(), []
+    futures = []
+    for turn in range(40):
+        ids[:] = turn
+        futures.append(program.submit(ids))
+        order.append([it.done() for it in reversed(futures)])
+    assert all(done == sorted(done) for done in order)
+    for turn, future in enumerate(futures):
+        np.testing.assert_array_equal(future.result(), program(np.full(5, turn)))
+
+
+def test_errors_come_through_the_future(program):
+    unbound, failing, sound = program.submit(), program.submit(IDS + 50), program.submit(IDS)
+    assert "missing input" in str(unbound.exception())
+    assert isinstance(failing.exception(), tc.InputError)
+    np.testing.assert_array_equal(sound.result(), program(IDS))
+
+
+def test_a_full_queue_blocks_until_there_is_room(program):
+    with program._executable.weights.lock.writing():
+        futures = [program.submit(IDS) for _ in range(MOST_PENDING)]
+        late = threading.Thread(target=lambda: futures.append(program.submit(IDS)))
+        late.start()
+        late.join(0.2)
+        assert late.is_alive()
+        assert futures[-1].cancel()
+        late.join()
+    assert futures[-1].result().shape == (5, 4)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_can_submit(program):
+    program.submit(IDS).result()
+    context = multiprocessing.get_context("fork")
+    process = context.Process(target=lambda: program.submit(IDS).result(), daemon=True)
+    process.start()
+    process.join(60)
+    assert process.exitcode == 0
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_stops_a_call_that_would_take_hours(threads):
+    def pairs(x):
+        return torch.sin(x[:, None] * x[None, :]).sum(1)
+
+    program = tc.compile(as_module(pairs), (torch.ones(3),), threads=threads)
+    threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        program(torch.ones(2_000_000))
+    x = torch.randn(99)
+    assert tc.compare(pairs(x), program(x))
+
+
+def test_interrupted_work_ends_before_the_interrupt_is_raised():
+    hurried, steps = threading.Event(), []
+
+    def work():
+        os.kill(os.getpid(), signal.SIGINT)
+        steps.append(hurried.wait(60))
+
+    with pytest.raises(KeyboardInterrupt):
+        run_to_the_end(work, hurried.set)
+    assert steps == [True]
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_a_process_fits_its_one_core_and_exits_with_work_in_flight(program, tmp_path):
+    script = """
+import os, sys, threading, numpy as np, tilecast as tc
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+program, wide = tc.load(sys.argv[1]), tc.load(sys.argv[1], threads=2)
+assert "1 threads" in program.explain()
+ids = np.zeros(100_000, int)
+threading.Thread(target=lambda: [wide(ids).size for _ in iter(int, 1)], daemon=True).start()
+for _ in range(10):
+    program.submit(ids).add_done_callback(lambda done: print(done.result().shape))
+"""
+    program.save(path := tmp_path / "m.tcast")
+    ended = subprocess.run([sys.executable, "-c", script, path], capture_output=True, timeout=120)
+    assert (ended.returncode, ended.stderr, ended.stdout.count(b"(100000, 4)")) == (0, b"", 10)
