@@ -41,7 +41,7 @@ def test_a_sound_program_passes_on_its_own_kernels(program, model, monkeypatch):
 )
 def test_a_changed_weight_is_traced_to_its_module(program, model, faulty, named):
     other = copy.deepcopy(model)
-    other.get_submodule(f"{LAYER}.{faulty}").weight.data[0] += 0.1
+    other.get_submodule(f"{LAYER}.{faulty}").weight.data[0] *= 1.1
     report = tc.verify(program, other, tokens(2, 9))
     assert not report.passed and report.first_divergence.startswith(f"{LAYER}.{named}")
     assert f"diverges is {LAYER}.{named}" in str(report)

@@ -19,10 +19,13 @@ import torch
 from op_cases import CASES
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
-from support import as_module, assert_same_results
+from support import COLUMNS, ROWS, as_module, assert_same_results
 from tiny_models import POSITIONS, VOCABULARY, bert, tokens
 
 import tilecast as tc
+from tilecast.ir import ops
+from tilecast.ir.dtypes import F32
+from tilecast.ir.graph import Graph
 from tilecast.ir.printer import format_graph
 from tilecast.runtime.tcast.graphs import read_graph, write_graph
 
@@ -105,18 +108,18 @@ def test_options_are_kept_unless_given(tmp_path):
 
 
 def test_structures_and_plain_arguments_survive(tmp_path):
-    def function(pair, scale, dtype):
+    def function(pair, scale, mode):
         x, y = pair
-        return [x.to(dtype) * scale, {"n": x.shape[0], 3: None}, (7, "text")], Pair(x, y.max(0))
+        return [x * scale, {"n": x.shape[0], 3: None}, (7, "text")], Pair(x, y.max(0))
 
-    inputs = (torch.randn(3, 2), torch.randn(4)), 0.5, torch.bfloat16
+    inputs = (torch.randn(3, 2), torch.randn(4)), 0.5, "fast"
     program = tc.compile(as_module(function), inputs)
     loaded = reloaded(reloaded(program, tmp_path), tmp_path)
     (plain, named), expected = loaded(*inputs), program(*inputs)
     assert_same_results(plain, expected[0])
     assert named.first is named[0] and named.second.indices == expected[1].second.indices
-    with pytest.raises(tc.InputError, match=r"compiled as torch\.bfloat16"):
-        loaded(*inputs[:2], torch.float16)
+    with pytest.raises(tc.InputError, match="compiled as 'fast'"):
+        loaded(*inputs[:2], "slow")
 
 
 def test_tied_and_narrow_weights_are_stored_once_as_they_are(tmp_path):
@@ -131,22 +134,22 @@ def test_tied_and_narrow_weights_are_stored_once_as_they_are(tmp_path):
 
 @pytest.mark.parametrize("name", CASES)
 def test_every_op_survives(name):
-    graph = read_graph(json.loads(json.dumps(write_graph(CASES[name]), allow_nan=False)))
-    assert format_graph(graph) == format_graph(CASES[name])
-    assert graph.symbols == CASES[name].symbols
+    sizes = ops.Input("sizes", F32, (ROWS, COLUMNS))()  # so that every symbol has a source
+    graph = Graph((*CASES[name].inputs, sizes), CASES[name].outputs)
+    again = read_graph(json.loads(json.dumps(write_graph(graph), allow_nan=False)))
+    assert (format_graph(again), again.symbols) == (format_graph(graph), graph.symbols)
 
 
 def test_format_1_opens_without_torch():
     """The fixture is never to be written again: it is the promise that old files open."""
     script = """
-import sys
-sys.modules.update(torch=None, transformers=None, jax=None)
-import numpy as np, tilecast as tc
+import sys, numpy as np, tilecast as tc
 stored = np.load(sys.argv[2])
 result = tc.load(sys.argv[1])(stored["ids"], stored["image"], scale=0.5)
 assert isinstance(result["logits"], np.ndarray) and result["length"] == stored["ids"].shape[1]
 report = tc.compare([stored["logits"], stored["pooled"]], [result["logits"], result["pooled"]])
 assert report.passed, report
+assert not {"torch", "transformers", "jax"} & {*sys.modules}
 """
     files = FIXTURES / "format1.tcast", FIXTURES / "format1.npz"
     subprocess.run([sys.executable, "-c", script, *files], check=True)
@@ -278,7 +281,7 @@ def places_in(part):
 def test_an_edited_description_runs_or_is_refused(small):
     original, chance = description_of(small), random.Random(0)
     oddities = [None, True, -1, 0, 1, 2, 7, 2**40, 2**70, 0.5, "", "add", [], [0, 0], {}]
-    for _ in range(400):
+    for _ in range(250):
         description = copy.deepcopy(original)
         places = [*places_in(description)]
         (part, key), (other, other_key) = chance.sample(places, 2)

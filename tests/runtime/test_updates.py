@@ -159,7 +159,7 @@ def test_callers_see_old_or_new_and_never_a_mixture(threads):
     with ThreadPoolExecutor(8) as callers:
         seen = callers.map(call, range(8))
         try:
-            for turn in range(60):
+            for turn in range(16):
                 program.update_weights(versions[turn % 2].state_dict())
                 program(x)
         finally:

@@ -68,7 +68,7 @@ def _modules_that_end_a_step(steps: Graph) -> set[str]:
     modules = set()
     for value, reader in (*reads, *((output, "") for output in steps.outputs)):
         stored = storage_of(value)
-        if isinstance(stored.op, ops.Fused):
+        if isinstance(stored.op, ops.Fused) and stored.dtype in FLOATS:
             last = stored.op.body.outputs[stored.node.results.index(stored)]
             while isinstance(last.op, ops.View):
                 (last,) = last.operands

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -41,23 +40,6 @@ def guards_of(graph: Graph) -> list[Guard]:
             need = f"sizes that suit {node.op.name} in {str(node.origin) or 'the model'}"
             guards.setdefault(margin, Guard(margin, need))
     return list(guards.values())
-
-
-@dataclass(frozen=True)
-class TorchType:
-    """A `torch.dtype` that a loaded program was compiled for, held without importing torch."""
-
-    name: str
-
-    @staticmethod
-    def of(value: object) -> TorchType | None:
-        if isinstance(value, TorchType):
-            return value
-        is_dtype = "torch" in sys.modules and isinstance(value, sys.modules["torch"].dtype)
-        return TorchType(str(value).removeprefix("torch.")) if is_dtype else None
-
-    def __repr__(self) -> str:
-        return f"torch.{self.name}"
 
 
 @dataclass(frozen=True)
@@ -204,8 +186,6 @@ def _flatten(path: str, argument: Any, depth: int) -> Iterator[tuple[str, Any]]:
 
 
 def _same(a: Any, b: Any) -> bool:
-    if isinstance(b, TorchType):
-        return TorchType.of(a) == b
     is_plain = isinstance(a, bool | int | float | str)
     return (a is b and not is_tensor(a)) or (is_plain and type(a) is type(b) and repr(a) == repr(b))
 

@@ -65,11 +65,11 @@ def read_graph(data: Any) -> Graph:
 
 @cache
 def _storable_ops() -> dict[str, type[Op]]:
-    """The ops that `ops` exports, less the bases of families, and regions, which passes make."""
+    """The ops that `ops` exports, less the bases of families, and those that only passes make."""
     exported = (getattr(ops, name) for name in ops.__all__)
     classes = [it for it in exported if isinstance(it, type) and issubclass(it, Op)]
     bases = {base for it in classes for base in it.__mro__[1:]}
-    return {it.__name__: it for it in classes if it not in {*bases, ops.Fused}}
+    return {it.__name__: it for it in classes if it not in {*bases, ops.Fused, ops.TruePositions}}
 
 
 def _read_symbol(name: str, low: Any, high: Any) -> Symbol:

@@ -9,7 +9,7 @@ import numpy as np
 from tilecast.errors import UnsupportedError
 from tilecast.ir.dtypes import BY_NAME
 from tilecast.ir.sizes import Atom, Call, Expr, Size, Symbol, from_atom, product
-from tilecast.runtime.signature import DEEPEST_NESTING, TorchType
+from tilecast.runtime.signature import DEEPEST_NESTING
 
 T = TypeVar("T")
 
@@ -47,8 +47,6 @@ def write_value(value: Any) -> Any:
         return {"size": [[factor, *map(_write_atom, atoms)] for atoms, factor in value.terms]}
     if isinstance(value, tuple):
         return [*map(write_value, value)]
-    if (torch_type := TorchType.of(value)) is not None:
-        return {"torch_dtype": torch_type.name}
     raise UnsupportedError(f"a file cannot hold a {type(value).__name__}")
 
 
@@ -68,8 +66,6 @@ def read_value(
             return bytes.fromhex(digits)
         case {"dtype": str(name)} if name in BY_NAME:
             return BY_NAME[name]
-        case {"torch_dtype": str(name)}:
-            return TorchType(name)
         case {"size": list(terms)} if symbols is not None:
             expect(max(map(len, [terms, *terms])) <= _MOST_TERMS, "a size is too long")
             return sum(
