@@ -29,3 +29,35 @@ def tokens(batch, length):
     mask = torch.ones(batch, length, dtype=torch.long)
     mask[0, length // 2 + 1 :] = 0
     return {"input_ids": torch.randint(2, VOCABULARY, (batch, length)), "attention_mask": mask}
+
+
+def from_config(kind, auto_class="AutoModel", attention=None, **changes):
+    """A model of any type, with each size that its config has a name for made small."""
+    defaults = transformers.AutoConfig.for_model(kind).to_dict()
+    sizes = {name: size for names, size in _SMALL.items() for name in names.split()}
+    settings = {name: size for name, size in sizes.items() if defaults.get(name) is not None}
+    config = transformers.AutoConfig.for_model(kind, **settings | changes)
+    return (
+        getattr(transformers, auto_class).from_config(config, attn_implementation=attention).eval()
+    )
+
+
+_SMALL = {
+    "hidden_size dim d_model n_embd pooler_hidden_size": 32,
+    "embedding_size intra_bottleneck_size true_hidden_size": 16,
+    "intermediate_size hidden_dim d_ff encoder_ffn_dim decoder_ffn_dim": 40,
+    "num_hidden_layers n_layers n_layer num_layers num_decoder_layers": 1,
+    "encoder_layers decoder_layers": 1,
+    "num_attention_heads n_heads n_head num_heads": 4,
+    "encoder_attention_heads decoder_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim d_kv": 8,
+    "rotary_dim": 4,
+    "vocab_size decoder_vocab_size": VOCABULARY,
+    "max_position_embeddings n_positions": POSITIONS,
+    "pad_token_id decoder_start_token_id": 1,
+    "bos_token_id eos_token_id": 2,
+    "initializer_range init_std": 0.2,
+    "image_size": 32,
+    "patch_size": 8,
+}

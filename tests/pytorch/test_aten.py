@@ -2,8 +2,10 @@
 
 import pytest
 import torch
-from support import assert_matches_torch
+from support import as_module, assert_matches_torch
 from torch.nn import functional as F
+
+import tilecast as tc
 
 
 def written(x, y):
@@ -18,6 +20,19 @@ def temporary(x, y):
     z = x + y
     z.mul_(3).relu_()
     return z
+
+
+def places(x):
+    return x.abs().long().clamp(max=2)
+
+
+def assigned(x, y):
+    a, b, c, d = (x.clone() for _ in range(4))
+    a[torch.tensor([2, 0])] = y[:2]
+    b[:, torch.tensor([-1, 1])] = y[:, :1]
+    c[y > 0] = 3
+    d[y[:, 0] > 0] = y[0]
+    return a, b, c, d, x.index_put((places(x), places(y)), y, accumulate=True)
 
 
 # Each takes two float tensors of one shape, and gives many results: exporting is the slow part.
@@ -152,7 +167,7 @@ FAMILIES = {
         x[:, (y > 0).long() - 1],
         x[(y > 0).long(), (x > 0).long()],
         x[None, :, None][(y > 9).long(), :, (y > 9).long()],
-        x.gather(1, (y > 0).long()),
+        x.gather(-1, (y > 0).long()),
         x.index_select(1, (y[0] > 0).int()),
     ],
     "reductions": lambda x, y: [
@@ -193,6 +208,95 @@ FAMILIES = {
         F.rms_norm(x, x.shape[1:]),
         F.batch_norm(x, y[0], y[1].abs(), y[0], y[1]),
     ],
+    "trigonometry": lambda x, y: [
+        getattr(x, name)()
+        for name in [
+            "acos",
+            "acosh",
+            "asin",
+            "asinh",
+            "atan",
+            "atanh",
+            "cosh",
+            "erfc",
+            "exp2",
+            "isfinite",
+            "sinh",
+            "tan",
+        ]
+    ],
+    "smooth_activations": lambda x, y: [
+        F.celu(x, 0.7),
+        F.threshold(x, 0.2, 3),
+        F.hardsigmoid(x * 4),
+        F.logsigmoid(x * 50),
+        F.softplus(x * 9, 2, 10),
+        x.logsumexp(1),
+        x.int() ** 0,
+        x.round(decimals=1),
+    ],
+    "scatters": lambda x, y: [
+        x.scatter(1, places(y), y),
+        x.scatter(0, places(y)[:2, :3], 5),
+        x.scatter_add(1, places(y)[:2], y),
+        (x > 1).scatter_add(1, places(y), y > 1),
+        x.scatter_reduce(0, places(y), y, "amax"),
+        x.scatter_reduce(1, places(y), y, "mean", include_self=False),
+        (x * 9).long().scatter_reduce(1, places(y), (y * 9).long(), "mean"),
+        x.index_add(1, places(y[0]), y, alpha=2),
+        x.index_copy(0, torch.tensor([2, 0]), y[:2]),
+        x.index_fill(1, -places(y[0]), 4),
+        x.masked_scatter(y > 0, y),
+        F.one_hot(places(y), 4),
+    ],
+    "assignments": assigned,
+    "sorting": lambda x, y: [
+        tuple((x * 2).round().sort(stable=True)),
+        tuple(x.log().sort(dim=0, descending=True, stable=True)),
+        (x > 0).int().argsort(dim=1, stable=True),
+        tuple(x.topk(2)),
+        x.log().topk(3).values,
+        x.log().topk(3, dim=0, largest=False).values,
+    ],
+    "windows": lambda x, y: [
+        *(F.pad(x[None], (2, 1, 1, 0), mode) for mode in ("reflect", "replicate", "circular")),
+        x.roll(9),
+        x.roll((1, -2), (0, 1)),
+        x.unfold(1, 3, 2),
+        x.diagonal(1),
+        (x + 1).as_strided((2, 3), (x.shape[1], 2), 1),
+        (x + 1).T.as_strided((4, 2), (1, 1)),
+        x.repeat_interleave(2, 0),
+        x.tile(2),
+        x[None].movedim(0, -1),
+        x.diff(n=2, prepend=y),
+    ],
+    "resizing": lambda x, y: [
+        F.interpolate(x[None, None], mode=mode, **options)
+        for mode, options in [
+            ("nearest", {"scale_factor": 2}),
+            ("nearest", {"size": (4, 11)}),
+            ("nearest-exact", {"size": (7, 4)}),
+            ("bilinear", {"scale_factor": 3}),
+            ("bilinear", {"size": (6, 5), "align_corners": True}),
+            ("bicubic", {"size": (8, 9)}),
+        ]
+    ],
+    "channel_norms": lambda x, y: [
+        F.group_norm(torch.stack([x, y, x * y, -x], 1), 2, y[0, :4], y[1, :4]),
+        F.instance_norm(torch.stack([x, y], 1)),
+        torch.native_layer_norm(x, x.shape[1:], y[0], None, 1e-5),
+        torch._weight_norm(x, y[:, :1]),
+    ],
+    "by_decomposition": lambda x, y: [
+        F.grid_sample(x[None, None], torch.stack([x, y], -1)[None], align_corners=False),
+        F.glu(x[:, :4]),
+        F.selu(x),
+        F.prelu(x, y[0, :1]),
+        x.lerp(y, 0.3),
+        x.log().nan_to_num(),
+        torch.outer(x[0], y[0]),
+    ],
     "in_place_through_views": written,
     "in_place_on_a_temporary": temporary,
 }
@@ -202,3 +306,29 @@ FAMILIES = {
 def test_family_matches_torch(family):
     example, other = tuple(torch.randn(2, 3, 7)), tuple(torch.randn(2, 5, 19))
     assert_matches_torch(FAMILIES[family], example, other)
+
+
+@pytest.mark.parametrize("largest", [True, False])
+def test_the_top_few_of_long_rows_with_ties_and_nans(largest):
+    def top(x):
+        values, places = x.topk(4, largest=largest)
+        return values, x.gather(1, places), places.sort().values.diff().min(1).values > 0
+
+    x = torch.randint(0, 40, (4, 100)).float()
+    x[1, 5:7], x[2, 2:], x[3, :99] = torch.nan, torch.nan, -torch.inf
+    assert_matches_torch(top, (x,))
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (lambda x: x.scatter(0, x.long() + 2, x), "index 3 is outside a table of 3"),
+        (lambda x: x.index_put((x > 0,), x), "one value for all"),
+        (lambda x: x[::2].as_strided((2,), (1,)), "gaps"),
+        (lambda x: x.view(torch.int32), "unsupported ops: aten.view.dtype"),
+        (lambda x: x.nonzero(), "unsupported ops: aten.nonzero"),
+    ],
+)
+def test_what_has_no_right_answer_is_refused(model, message):
+    with pytest.raises(tc.Error, match=message):
+        tc.compile(as_module(model), (torch.ones(3),))(torch.ones(3))

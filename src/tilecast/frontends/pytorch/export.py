@@ -10,7 +10,9 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._decomp import decomposition_table
 from torch.export import Dim, ExportedProgram, ShapesCollection
+from torch.fx import GraphModule, Node
 from torch.fx.experimental import _config as shape_config
 from torch.multiprocessing.reductions import StorageWeakRef
 
@@ -67,17 +69,33 @@ def _trace(module: torch.nn.Module, example: Example, sizes: ShapesCollection) -
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
     """With no in-place ops, and with torch's own definition of those that have no translation."""
     for part in program.graph_module.modules():
-        if isinstance(part, torch.fx.GraphModule):
+        if isinstance(part, GraphModule):
             part.recompile()
-    table = torch.export.default_decompositions().materialize()
-    needed = {op: it for op, it in table.items() if translation_of(op) is None}
-    return program.run_decompositions(needed)
+    core = torch.export.default_decompositions().materialize()
+    program = program.run_decompositions(_needed(core))
+    left = {node.target for node in calls(program.graph_module) if not _is_handled(node)}
+    if left and left <= decomposition_table.keys():
+        # This wider table may lead to ops that are no use either. Then the first are reported.
+        with suppress(Exception):
+            further = program.run_decompositions(
+                _needed({it: decomposition_table[it] for it in left} | core)
+            )
+            return program if _untranslated(further) else further
+    return program
+
+
+def _needed(decompositions: dict[Any, Any]) -> dict[Any, Any]:
+    return {op: it for op, it in decompositions.items() if translation_of(op) is None}
+
+
+def _is_handled(node: Node) -> bool:
+    return is_structural(node) or translation_of(node.target) is not None
 
 
 def _untranslated(program: ExportedProgram) -> dict[str, list[str]]:
     places = defaultdict(list)
     for node in calls(program.graph_module):
-        if not is_structural(node) and translation_of(node.target) is None:
+        if not _is_handled(node):
             places[str(node.target)].append(str(origin_of(node)) or "the model")
     return places
 
@@ -97,10 +115,17 @@ def _writes_only_to_temporaries(program: ExportedProgram) -> bool:
             and tensor.layout == torch.strided
         ):
             sharers[StorageWeakRef(tensor.untyped_storage())].append(node)
-    written = [group for group in sharers.values() if any(map(is_in_place, group))]
+    turn = {node: at for at, node in enumerate(program.graph.nodes)}
+
+    def is_seen(write: Node, earlier: list[Node]) -> bool:
+        readers = (user for node in earlier if node is not write.args[0] for user in node.users)
+        return earlier[0].op == "placeholder" or any(turn[it] > turn[write] for it in readers)
+
     nested = (node for node in calls(program.graph_module) if node.graph is not program.graph)
-    return not any(map(is_in_place, nested)) and all(
-        maker.op != "placeholder" and all(map(is_in_place, rest)) for maker, *rest in written
+    return not any(map(is_in_place, nested)) and not any(
+        is_in_place(node) and (at == 0 or is_seen(node, group[:at]))
+        for group in sharers.values()
+        for at, node in enumerate(group)
     )
 
 

@@ -31,7 +31,8 @@ def origin_of(node: Node) -> Origin:
 
 
 def is_in_place(node: Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+    is_mutable = isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+    return is_mutable and node.target is not torch.ops.aten.detach_.default
 
 
 def is_about_sizes(node: Node) -> bool:

@@ -16,18 +16,16 @@ from torch.utils import _pytree as pytree
 from tilecast.errors import InputError, ModelError, UnsupportedError
 from tilecast.frontends.pytorch import fx
 from tilecast.frontends.pytorch.aten import translation_of
+from tilecast.frontends.pytorch.aten.registry import arguments_of
 from tilecast.frontends.pytorch.example import Example
 from tilecast.frontends.pytorch.shapes import MustBeFixed, Shapes
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I64, Array
 from tilecast.ir.graph import Graph, Value, originating_from
-from tilecast.ir.sizes import Expr, Symbol
+from tilecast.ir.sizes import Expr, Size, Symbol, product
 from tilecast.runtime.model import ImportedModel
 from tilecast.runtime.signature import Signature
 from tilecast.runtime.tensors import to_numpy
-
-# Where and how torch would have stored a result. Its type is in the node's recorded value.
-_STORAGE_OPTIONS = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
 
 
 def translate(
@@ -125,25 +123,36 @@ class _Importer:
         if (at := fx.wrapped_graph_at(node)) is not None:
             return self._run(args[at], args[at + 1 :])
 
-        positional, named = [], {}
-        for at, parameter in enumerate(node.target._schema.arguments):
-            given = (
-                args[at] if at < len(args) else kwargs.get(parameter.name, parameter.default_value)
-            )
-            if not parameter.kwarg_only:
-                positional.append(given)
-            elif parameter.name not in _STORAGE_OPTIONS:
-                named[parameter.name] = given
+        positional, named = arguments_of(node.target._schema, args, kwargs)
         translation = translation_of(node.target)
         assert translation is not None
         try:
             types = pytree.tree_map_only(torch.Tensor, self.shapes.type_of, node.meta["val"])
+            if node.target is torch.ops.aten.as_strided.default:
+                positional = self._as_stored(node.args[0].meta["val"], *positional)
             result = translation(types, *positional, **named)
         except (ModelError, UnsupportedError) as error:
             raise type(error)(error.problem, at=fx.origin_of(node), fix=error.fix) from None
         if isinstance(result, Value):
             return _as_recorded(result, types)
         return [it and _as_recorded(it, type_) for it, type_ in zip(result, types, strict=True)]
+
+    def _as_stored(
+        self, tensor: torch.Tensor, x: Value, shape: Any, strides: Any, offset: Size | None
+    ) -> list[Any]:
+        """The arguments of `as_strided`, with x flat in the order of torch's memory."""
+        own = [self.shapes.size(it) for it in tensor.stride()]
+        order: list[int] = []
+        while len(order) < x.rank:
+            span = product(x.shape[axis] for axis in order)
+            left = (axis for axis in range(x.rank) if axis not in order)
+            axis = next((it for it in left if x.shape[it] == 1 or own[it] == span), None)
+            if axis is None:
+                problem = "as_strided reads a tensor with gaps or overlaps in memory"
+                raise UnsupportedError(problem, fix="call .contiguous() on it first")
+            order.insert(0, axis)
+        start = 0 if offset is None else offset - self.shapes.size(tensor.storage_offset())
+        return [ops.reshape(ops.transpose(x, order), (x.type.elements,)), shape, strides, start]
 
 
 def _as_recorded(value: Value, type_: Any) -> Value:

@@ -145,10 +145,7 @@ class Shapes:
         """Same axes in one equation or one attention, and (m, n) where x[arange(n)] reads m."""
         for condition in self._conditions:
             if isinstance(condition, sympy.Eq):
-                mentioned = [it for it in self._axes if it in condition.free_symbols]
-                for n, m in combinations(mentioned, 2):
-                    if self._axes[m] == self._axes[n]:
-                        yield m, n
+                yield from self._on_same_axes(condition)
         for node in calls(self._program.graph_module):
             if node.target is torch.ops.aten.scaled_dot_product_attention.default:
                 query, key, value = (it.meta["val"].shape[::-1] for it in node.args[:3])
@@ -166,6 +163,13 @@ class Shapes:
                     length = _range_length(index)
                     if isinstance(extent, torch.SymInt) and isinstance(length, torch.SymInt):
                         yield extent.node.expr, length.node.expr
+                        yield from self._on_same_axes(extent.node.expr, length.node.expr)
+
+    def _on_same_axes(self, *expressions: sympy.Basic) -> Iterator[tuple[sympy.Basic, sympy.Basic]]:
+        mentioned = [
+            it for it in self._axes if any(it in each.free_symbols for each in expressions)
+        ]
+        return ((m, n) for n, m in combinations(mentioned, 2) if self._axes[m] == self._axes[n])
 
     def _convert(self, expression: sympy.Basic) -> Size:
         if expression.is_Integer:

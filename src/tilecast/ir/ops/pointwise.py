@@ -41,8 +41,8 @@ def _remainder(a: Array, b: Array) -> Array:
     return np.fmod(a, b) if a.dtype in FLOATS else np.where(b == 0, a, np.fmod(a, b))
 
 
-def _erf(x: Array) -> Array:
-    return np.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
+def _each(function: Callable[[float], float], x: Array) -> Array:
+    return np.fromiter(map(function, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
 
 
 FUNCTIONS = {
@@ -60,10 +60,20 @@ FUNCTIONS = {
     "expm1": Function(np.expm1, 1, FLOATS),
     "log": Function(np.log, 1, FLOATS),
     "log1p": Function(np.log1p, 1, FLOATS),
-    "erf": Function(_erf, 1, FLOATS),
+    "erf": Function(partial(_each, math.erf), 1, FLOATS),
+    "erfc": Function(partial(_each, math.erfc), 1, FLOATS),
     "tanh": Function(np.tanh, 1, FLOATS),
     "sin": Function(np.sin, 1, FLOATS),
     "cos": Function(np.cos, 1, FLOATS),
+    "tan": Function(np.tan, 1, FLOATS),
+    "sinh": Function(np.sinh, 1, FLOATS),
+    "cosh": Function(np.cosh, 1, FLOATS),
+    "asin": Function(np.arcsin, 1, FLOATS),
+    "acos": Function(np.arccos, 1, FLOATS),
+    "atan": Function(np.arctan, 1, FLOATS),
+    "asinh": Function(np.arcsinh, 1, FLOATS),
+    "acosh": Function(np.arccosh, 1, FLOATS),
+    "atanh": Function(np.arctanh, 1, FLOATS),
     "add": Function(np.add, 2, NUMBERS, commutes=True),
     "subtract": Function(np.subtract, 2, NUMBERS),
     "multiply": Function(np.multiply, 2, NUMBERS, commutes=True),

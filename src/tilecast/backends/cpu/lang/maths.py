@@ -167,7 +167,9 @@ _GUARDED: dict[str, Callable[..., Vec]] = {
     "shift_left": partial(_shift, "shift_left"),
     "shift_right": partial(_shift, "shift_right"),
 }
-_IN_C = ("exp", "expm1", "log", "log1p", "erf", "tanh", "sin", "cos", "atan2")
+_CIRCULAR = ("sin", "cos", "tan", "asin", "acos", "atan")
+_IN_C: tuple[str, ...] = ("exp", "expm1", "log", "log1p", "erf", "erfc", "atan2", *_CIRCULAR)
+_IN_C += tuple(f"{name}h" for name in _CIRCULAR)
 _OTHERS: dict[str, Callable[..., Vec]] = {
     "copy": lambda x: x,
     "rsqrt": lambda x: 1 / intrinsic("sqrt", x),

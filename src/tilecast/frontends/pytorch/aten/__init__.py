@@ -8,6 +8,9 @@ from tilecast.frontends.pytorch.aten import (
     layers,
     movement,
     reductions,
+    resampling,
+    scatter,
+    sorting,
 )
 from tilecast.frontends.pytorch.aten.registry import translation_of
 
@@ -19,5 +22,8 @@ __all__ = [
     "layers",
     "movement",
     "reductions",
+    "resampling",
+    "scatter",
+    "sorting",
     "translation_of",
 ]

@@ -51,7 +51,16 @@ def _floor_divide(a: Value, b: Value) -> Value:
     return ops.select(b.equals(0), a / b, ops.elementwise("round", quotient))
 
 
+def _hard_sigmoid(x: Value) -> Value:
+    return (x + 3).maximum(0).minimum(6) / 6
+
+
+def _softplus(x: Value) -> Value:
+    return x.maximum(0) + ops.elementwise("log1p", ops.exp(-abs(x)))
+
+
 _SAME_NAME = "abs atan2 cos erf exp expm1 log log1p maximum minimum rsqrt sin sqrt tanh"
+_SAME_NAME += " acos acosh asin asinh atan atanh cosh erfc sinh tan"
 # Each takes its operands in the result's type.
 _FORMULAS: dict[str, Callable[..., Value]] = {
     **{name: _function(name) for name in _SAME_NAME.split()},
@@ -89,6 +98,14 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
         scale * ops.select(x > 0, x, alpha * ops.elementwise("expm1", x * input_scale))
     ),
     "leaky_relu": lambda x, slope: ops.select(x > 0, x, x * slope),
+    "celu": lambda x, alpha: ops.select(x > 0, x, alpha * ops.elementwise("expm1", x / alpha)),
+    "threshold": lambda x, limit, fill: ops.select(x <= limit, fill, x),
+    "hardsigmoid": _hard_sigmoid,
+    "hardswish": lambda x: x * _hard_sigmoid(x),
+    "softplus": lambda x, beta, limit: ops.select(x * beta > limit, x, _softplus(x * beta) / beta),
+    "mish": lambda x: x * ops.tanh(_softplus(x)),
+    "log_sigmoid": lambda x: -_softplus(-x),
+    "exp2": lambda x: ops.elementwise("power", 2, x),
 }
 _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
     "eq": Value.equals,
@@ -147,6 +164,8 @@ def divide(out: TensorType, a: Any, b: Any, rounding_mode: str | None = None) ->
 def power(out: TensorType, base: Any, exponent: Any) -> Value:
     x, y = promoted(out, base, exponent)
     is_number = isinstance(exponent, int | float)
+    if is_number and exponent == 0:
+        return ops.broadcast(ops.constant(1, out.dtype), out.shape)
     if is_number and exponent in range(1, 5 if x.dtype in FLOATS else 64):
         return math.prod([x] * (int(exponent) - 1), start=x)
     if x.dtype not in FLOATS:
@@ -161,6 +180,13 @@ def clamp(out: TensorType, x: Value, low: Any, high: Any) -> Value:
     (x,) = promoted(out, x)
     x = x if low is None else x.maximum(*promoted(out, low))
     return x if high is None else x.minimum(*promoted(out, high))
+
+
+@translates("round.decimals")
+def round_to_decimals(out: TensorType, x: Value, decimals: int) -> Value:
+    x, unit = promoted(out, x, 10.0 ** abs(decimals))
+    rounded = _rounding("round")
+    return rounded(x * unit) / unit if decimals >= 0 else rounded(x / unit) * unit
 
 
 @translates("gelu")
@@ -187,3 +213,8 @@ def is_nan(out: TensorType, x: Value) -> Value:
 @translates("isinf")
 def is_infinite(out: TensorType, x: Value) -> Value:
     return abs(x).equals(math.inf) if x.dtype in FLOATS else x.differs(x)
+
+
+@translates("isfinite")
+def is_finite(out: TensorType, x: Value) -> Value:
+    return abs(x) < math.inf if x.dtype in FLOATS else x.equals(x)

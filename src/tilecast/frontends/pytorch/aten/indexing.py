@@ -22,6 +22,20 @@ def checked(index: Value, extent: Size, wraps: bool = False) -> Value:
     return ops.select(index < 0, index + extent, index)
 
 
+def take(x: Value, axis: int, index: Value) -> Value:
+    """x with one axis replaced by the axes of `index`, which is clamped."""
+    picked = ops.Gather()(moved(x, axis, 0), index)
+    rest = range(index.rank, picked.rank)
+    return ops.transpose(picked, [*rest[:axis], *range(index.rank), *rest[axis:]])
+
+
+def take_along(x: Value, axis: int, index: Value) -> Value:
+    """Each element from its own place along one axis, which is clamped."""
+    indices = [ops.arange(size, other, index.rank) for other, size in enumerate(index.shape)]
+    indices[axis] = index
+    return ops.Gather()(x, *indices)
+
+
 @translates("embedding")
 def embedding(out: TensorType, table: Value, ids: Value, *_: Any) -> Value:
     return ops.Gather()(table, checked(ids, table.shape[0]))
@@ -30,16 +44,18 @@ def embedding(out: TensorType, table: Value, ids: Value, *_: Any) -> Value:
 @translates("index_select")
 def index_select(out: TensorType, x: Value, dim: int, index: Value) -> Value:
     x = ops.with_rank(x, max(x.rank, 1))
-    rows = checked(ops.with_rank(index, 1), x.shape[dim])
-    return moved(ops.Gather()(moved(x, dim, 0), rows), 0, dim)
+    return take(x, axis_of(x, dim), checked(ops.with_rank(index, 1), x.shape[dim]))
 
 
 @translates("gather")
 def gather(out: TensorType, x: Value, dim: int, index: Value, sparse_grad: bool) -> Value:
     x, index = (ops.with_rank(it, max(it.rank, 1)) for it in (x, index))
-    indices = [ops.arange(size, axis, index.rank) for axis, size in enumerate(index.shape)]
-    indices[dim] = checked(index, x.shape[dim])
-    return ops.Gather()(x, *indices)
+    return take_along(x, dim, checked(index, x.shape[dim]))
+
+
+@translates("one_hot")
+def one_hot(out: TensorType, x: Value, classes: Size) -> Value:
+    return ops.reshape(checked(x, classes), (*x.shape, 1)).equals(ops.arange(classes))
 
 
 @translates("index.Tensor", "_unsafe_index.Tensor")
@@ -75,8 +91,7 @@ def replace_slice(
     is_replaced = (
         ops.Iota((extent,), offset % step)().equals(0) & (nearest >= 0) & (nearest < length)
     )
-    spread = moved(ops.Gather()(moved(source, axis, 0), nearest), 0, axis)
-    return ops.select(ops.reshape(is_replaced, shape), spread, x)
+    return ops.select(ops.reshape(is_replaced, shape), take(source, axis, nearest), x)
 
 
 @translates("select_scatter")

@@ -66,6 +66,59 @@ def _normalised(norm: Op, out: TensorType, x: Value, axes: int, gain: Any, bias:
     return y + promoted(out, bias)[0] if bias else y
 
 
+@translates("native_layer_norm")
+def layer_norm_and_statistics(
+    out: Sequence[TensorType], x: Value, shape: Sequence[Size], gain: Any, bias: Any, eps: float
+) -> list[Value]:
+    statistics = _mean_and_scale(x, range(-len(shape), 0), eps)
+    return [layer_norm(out[0], x, shape, gain, bias, eps), *statistics]
+
+
+def _mean_and_scale(x: Value, axes: Sequence[int], eps: float) -> list[Value]:
+    mean = ops.mean(ops.widen(x), axes)
+    centred = ops.widen(x) - mean
+    return [mean, ops.rsqrt(ops.mean(centred * centred, axes) + eps)]
+
+
+@translates("group_norm")
+def group_norm(
+    out: TensorType, x: Value, groups: Size, gain: Any, bias: Any, eps: float, *_: Any
+) -> Value:
+    y = ops.reshape(ops.LayerNorm(eps)(_grouped(ops.widen(x), groups)), x.shape)
+    shape = (x.shape[1], *(1,) * (x.rank - 2))
+    y = y * ops.reshape(ops.cast(gain, y.dtype), shape) if gain else y
+    return y + ops.reshape(ops.cast(bias, y.dtype), shape) if bias else y
+
+
+@translates("native_group_norm")
+def group_norm_and_statistics(
+    out: Sequence[TensorType], x: Value, gain: Any, bias: Any, *rest: Any
+) -> list[Value]:
+    *_, groups, eps = rest
+    statistics = _mean_and_scale(_grouped(x, groups), [-1], eps)
+    return [group_norm(out[0], x, groups, gain, bias, eps), *statistics]
+
+
+def _grouped(x: Value, groups: Size) -> Value:
+    return ops.reshape(x, (x.shape[0], groups, x.shape[1] // groups * product(x.shape[2:])))
+
+
+@translates("instance_norm")
+def instance_norm(out: TensorType, x: Value, gain: Any, bias: Any, *rest: Any) -> Value:
+    mean, variance, uses_own_statistics, momentum, eps, _ = rest
+    if not uses_own_statistics:
+        return batch_norm(out, x, gain, bias, mean, variance, False, momentum, eps)
+    require_inference(mean, "instance norm")
+    return group_norm(out, x, x.shape[1], gain, bias, eps)
+
+
+@translates("_weight_norm")
+def weight_norm(out: TensorType, direction: Value, length: Value, dim: int) -> Value:
+    direction, length = promoted(out, direction, length)
+    axes = [axis for axis in range(out.rank) if axis != dim]  # so -1 means the whole tensor
+    return direction * (length / ops.sqrt(ops.reduce("add", direction * direction, axes)))
+
+
 @translates("batch_norm")
 def batch_norm(
     out: TensorType,

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-from tilecast.frontends.pytorch.aten.operands import axis_of, converted, spelled_as
+from tilecast.frontends.pytorch.aten.operands import axis_of, converted, moved, spelled_as
 from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import ops
+from tilecast.ir.dtypes import BOOL
 from tilecast.ir.graph import TensorType, Value
 from tilecast.ir.sizes import Size, at_most, maximum, minimum
 
@@ -29,9 +30,19 @@ def permute(out: TensorType, x: Value, dims: Sequence[int]) -> Value:
     return ops.transpose(x, (axis_of(x, dim) for dim in dims))
 
 
-@translates("transpose.int", "t", "mT")
+@translates("transpose.int", "swapaxes", "swapdims", "t", "mT")
 def transpose(out: TensorType, x: Value, first: int = -2, second: int = -1) -> Value:
     return ops.swap_axes(x, first, second) if x.rank > 1 else x
+
+
+@translates("numpy_T")
+def reverse_axes(out: TensorType, x: Value) -> Value:
+    return ops.transpose(x, reversed(range(x.rank)))
+
+
+@translates("movedim.int", "moveaxis.int")
+def move_axis(out: TensorType, x: Value, source: int, destination: int) -> Value:
+    return moved(x, source, destination) if x.rank else x
 
 
 @translates("slice.Tensor")
@@ -82,8 +93,19 @@ def stack(out: TensorType, parts: Sequence[Value], dim: int) -> Value:
     return concatenate(out, [ops.reshape(part, shape) for part in parts], dim)
 
 
-@translates("repeat")
+@translates("repeat_interleave.self_int")
+def repeat_each(
+    out: TensorType, x: Value, repeats: Size, dim: int | None, output_size: Any
+) -> Value:
+    if dim is None or x.rank == 0:
+        x, dim = ops.reshape(x, (x.type.elements,)), 0
+    spaced = ops.reshape(x, (*x.shape[: dim % x.rank + 1], 1, *x.shape[dim % x.rank + 1 :]))
+    return ops.broadcast(spaced, ops.with_axis(spaced.shape, dim % x.rank + 1, repeats))
+
+
+@translates("repeat", "tile")
 def repeat(out: TensorType, x: Value, repeats: Sequence[Size]) -> Value:
+    repeats = [1] * (out.rank - len(repeats)) + list(repeats)
     pairs = list(zip(repeats, ops.with_rank(x, out.rank).shape, strict=True))
     spaced = ops.reshape(x, [size for _, own in pairs for size in (1, own)])
     return ops.broadcast(spaced, [size for pair in pairs for size in pair])
@@ -93,6 +115,16 @@ def repeat(out: TensorType, x: Value, repeats: Sequence[Size]) -> Value:
 def flip(out: TensorType, x: Value, dims: Sequence[int]) -> Value:
     for dim in dims if x.rank else ():
         x = ops.Slice(axis_of(x, dim), x.shape[dim] - 1, x.shape[dim], -1)(x)
+    return x
+
+
+@translates("diff")
+def differences(out: TensorType, x: Value, times: int, dim: int, before: Any, after: Any) -> Value:
+    x = concatenate(out, [it for it in (before, x, after) if it], dim) if times else x
+    for _ in range(times):
+        length = maximum(x.shape[dim] - 1, 0)
+        earlier, later = (ops.narrow(x, dim, start, length) for start in (0, 1))
+        x = later ^ earlier if x.dtype == BOOL else later - earlier
     return x
 
 

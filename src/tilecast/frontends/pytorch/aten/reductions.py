@@ -76,6 +76,14 @@ def variance(out: TensorType, x: Value, dims: Dims, correction: Any, keepdim: bo
     return ops.reduce("add", centred * centred, axes) / freedom
 
 
+@translates("logsumexp.default")
+def log_sum_exp(out: TensorType, x: Value, dims: Dims, keepdim: bool) -> Value:
+    axes, x = axes_of(x, dims), _widened(x, out)
+    largest = ops.reduce("maximum", x, axes)
+    shift = ops.select(abs(largest) < float("inf"), largest, 0)
+    return ops.log(ops.reduce("add", ops.exp(x - shift), axes)) + shift
+
+
 @translates("linalg_vector_norm")
 def vector_norm(out: TensorType, x: Value, order: float, dims: Dims, keepdim: bool) -> Value:
     axes, size = axes_of(x, dims), abs(_widened(x, out))

@@ -5,7 +5,9 @@ defaults filled in: values for tensors, and sizes for integers. The importer rou
 what it gives to that type.
 """
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 import torch
@@ -14,6 +16,8 @@ Translation: TypeAlias = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Translation)
 
 _TRANSLATIONS: dict[str, Translation] = {}
+# Where and how torch would have stored a result. Its type is in the node's recorded value.
+_STORAGE_OPTIONS = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
 
 
 def translates(*names: str) -> Callable[[_Function], _Function]:
@@ -31,8 +35,41 @@ def translation_of(op: Any) -> Translation | None:
     if not isinstance(op, torch._ops.OpOverload) or op.namespace != "aten":
         return None
     name, overload = op.__name__.split(".")
-    if op._schema.is_mutable:
+    if op is torch.ops.aten.detach_.default:
+        name = "detach"
+    elif op._schema.is_mutable:
         if torch.Tag.inplace_view in op.tags or not name.endswith("_") or name.endswith("__"):
             return None
         name = name.removesuffix("_")
-    return _TRANSLATIONS.get(f"{name}.{overload}") or _TRANSLATIONS.get(name)
+    translation = _TRANSLATIONS.get(f"{name}.{overload}") or _TRANSLATIONS.get(name)
+    return translation if translation and _fits(translation, op) else None
+
+
+def arguments_of(
+    schema: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """What a translation takes after the result's type, by position and by name."""
+    positional, named = [], {}
+    for at, parameter in enumerate(schema.arguments):
+        given = args[at] if at < len(args) else kwargs.get(parameter.name, parameter.default_value)
+        if not parameter.kwarg_only:
+            positional.append(given)
+        elif parameter.name not in _STORAGE_OPTIONS:
+            named[parameter.name] = given
+    return positional, named
+
+
+@cache
+def _fits(translation: Translation, op: Any) -> bool:
+    """Overloads of one name may have nothing to do with tensors, or take other arguments."""
+    schema = op._schema
+    gives_tensors = schema.returns and all("Tensor" in str(it.type) for it in schema.returns)
+    positional, named = arguments_of(schema, (), {})
+    try:
+        inspect.signature(translation).bind(None, *positional, **named)
+    except TypeError:
+        return False
+    names_axes = any(
+        it.name.startswith(("dim", "name")) and "str" in str(it.type) for it in schema.arguments
+    )
+    return bool(gives_tensors) and not names_axes
