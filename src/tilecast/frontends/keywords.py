@@ -1,0 +1,16 @@
+"""Options for a `compile` that will only happen at the first call."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from tilecast.errors import OptionError
+from tilecast.options import Options
+
+
+def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    known = [field.name for field in fields(Options)]
+    if unknown := [name for name in options if name not in known]:
+        raise OptionError(f"there is no option {unknown[0]!r}", fix=f"use {', '.join(known)}")
+    Options(**options)
+    return dict(options)

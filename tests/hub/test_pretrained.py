@@ -1,0 +1,88 @@
+"""`from_pretrained` on saved tiny models, alone and inside transformers' pipelines."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from support import assert_same_results
+from tiny_models import VOCABULARY, from_config, tokens
+from torch.utils import _pytree as pytree
+
+import tilecast as tc
+from tilecast.hub.pretrained import from_pretrained
+
+
+def saved(folder, *description):
+    model = from_config(*description)
+    model.save_pretrained(folder)
+    return model
+
+
+def assert_same_answers(actual, expected):
+    assert pytree.tree_leaves(actual) == pytest.approx(pytree.tree_leaves(expected), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("task", "auto_class"),
+    [
+        ("text-classification", "AutoModelForSequenceClassification"),
+        ("token-classification", "AutoModelForTokenClassification"),
+        ("feature-extraction", "AutoModel"),
+        ("fill-mask", "AutoModelForMaskedLM"),
+    ],
+)
+def test_text_pipelines(tmp_path, task, auto_class):
+    words = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]", *map(str, range(VOCABULARY - 5))]
+    tokenizer = transformers.BertTokenizer(vocab={word: at for at, word in enumerate(words)})
+    source, model = saved(tmp_path, "bert", auto_class), from_pretrained(tmp_path)
+    ours, theirs = (
+        transformers.pipeline(task, model=it, tokenizer=tokenizer, device="cpu")
+        for it in (model, source)
+    )
+    texts = ["1 2 [MASK]", "3 [MASK] 4 5 6 7"]
+    assert_same_answers(ours(texts), theirs(texts))
+    assert_same_answers(ours(texts, batch_size=2), theirs(texts, batch_size=2))
+    assert len(model.programs) == 1
+
+
+def test_image_pipeline(tmp_path):
+    images = pytest.importorskip("PIL.Image")
+    source, model = saved(tmp_path, "vit", "AutoModelForImageClassification"), from_pretrained(tmp_path)
+    processor = transformers.ViTImageProcessor(size={"height": 32, "width": 32})
+    image = images.fromarray(np.random.default_rng(0).integers(0, 256, (40, 50, 3), np.uint8))
+    ours, theirs = (
+        transformers.pipeline("image-classification", model=it, image_processor=processor, device="cpu")
+        for it in (model, source)
+    )
+    assert_same_answers(ours(image), theirs(image))
+
+
+def test_a_half_precision_checkpoint_with_another_head_and_other_arguments(tmp_path):
+    source = from_config("gpt2", "AutoModelForCausalLM").half()
+    source.save_pretrained(tmp_path)
+    model, inputs = from_pretrained(tmp_path, head="AutoModel", threads=1), tokens(2, 5)
+    with torch.no_grad():
+        expected = source.float().transformer(**inputs, use_cache=False)
+        unmasked = source.transformer(inputs["input_ids"], use_cache=False)
+    assert_same_results(model(**inputs), expected)
+    assert_same_results(model(inputs["input_ids"]), unmasked)
+    assert len(model.programs) == 2
+
+
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        (lambda folder: from_pretrained(folder / "absent"), "cannot load"),
+        (lambda folder: from_pretrained(folder, thread=1), "no option 'thread'"),
+        (lambda folder: from_pretrained(folder, precision="4bit"), "precision is '4bit'"),
+        (lambda folder: from_pretrained(folder, head="BertTokenizer"), "head is 'BertTokenizer'"),
+        (lambda folder: from_pretrained(folder, head="BertForMaskedLM"), "has no trained"),
+        (lambda folder: from_pretrained(folder).generate(), "generation is not available"),
+        (lambda folder: from_pretrained(folder).half(), "cannot move to torch.float16"),
+        (lambda folder: from_pretrained(folder)(1, input_ids=1), "do not fit the model"),
+    ],
+)
+def test_misuse_says_why(tmp_path, use, message):
+    saved(tmp_path, "bert")
+    with pytest.raises(tc.Error, match=message):
+        use(tmp_path)
