@@ -1,0 +1,138 @@
+"""The back end of `torch.compile(model, backend="tilecast")`.
+
+Dynamo passes weights as arguments. A program needs them packed ahead of time, so they are compiled
+in, and each call checks that they are still the same.
+"""
+
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from tilecast.compiler import compile
+from tilecast.errors import InputError, UnsupportedError
+from tilecast.frontends.keywords import checked_options
+from tilecast.runtime.program import Program
+from tilecast.runtime.tensors import to_numpy
+
+_SAMPLES = 61  # of each weight
+
+
+def backend(
+    graph: GraphModule, inputs: Sequence[Any], options: Mapping[str, Any] | None = None
+) -> Callable[..., Any]:
+    """`options` are those of `tilecast.compile`. Results carry no gradients."""
+    return _Runner(graph, inputs, checked_options(options or {})).run
+
+
+@dataclass
+class _Compiled:
+    """The programs for one module's weights."""
+
+    fingerprints: list[Any]
+    programs: dict[Any, Program] = field(default_factory=dict)
+
+
+class _Runner:
+    def __init__(self, graph: GraphModule, inputs: Sequence[Any], options: dict[str, Any]) -> None:
+        self.graph, self.options = graph, options
+        nodes = graph.graph.find_nodes(op="placeholder")
+        traced = [node.meta["example_value"] for node in nodes]
+        tensors = [at for at, node in enumerate(nodes) if _is_tensor(node)]
+        if any(_version(traced[at]) for at in tensors):
+            problem = "the model writes to its inputs or buffers, which a program never does"
+            raise UnsupportedError(problem, fix="call .eval() on it, and clone what it changes")
+        self.weights = [at for at in tensors if _is_weight(inputs[at])]
+        self.tensors = [at for at in tensors if at not in self.weights]
+        axes = {
+            size.node.expr: (at, axis)
+            for at in self.tensors
+            for axis, size in enumerate(traced[at].shape)
+            if isinstance(size, torch.SymInt)
+        }
+        # Dynamo also passes sizes. Reading them from their tensors keeps them symbolic.
+        self.sizes = {
+            at: axes[it.node.expr]
+            for at, it in enumerate(traced)
+            if isinstance(it, torch.SymInt) and it.node.expr in axes
+        }
+        self.plain = [at for at in range(len(traced)) if at not in (*tensors, *self.sizes)]
+        self.compiled: dict[tuple[int, ...], _Compiled] = {}
+
+    def run(self, *arguments: Any) -> Any:
+        programs = self._programs_for([arguments[at] for at in self.weights])
+        tensors = [arguments[at] for at in self.tensors]
+        plain = tuple(repr(_unboxed(arguments[at])) for at in self.plain)
+        exact = plain, tuple(tensor.shape for tensor in tensors)
+        if exact not in programs and plain in programs:
+            # Export may have fixed a size that Dynamo left free. A bad value fails again below.
+            with suppress(InputError):
+                return programs[plain](*tensors)
+        if exact not in programs:
+            programs[exact] = compile(_Bound(self, arguments), tensors, **self.options)
+            programs.setdefault(plain, programs[exact])
+        return programs[exact](*tensors)
+
+    def _programs_for(self, weights: list[torch.Tensor]) -> dict[Any, Program]:
+        """Dynamo shares one graph between modules of one class."""
+        key, fingerprints = tuple(map(id, weights)), list(map(_fingerprint, weights))
+        if key not in self.compiled:
+            for weight in weights:
+                weakref.finalize(weight, self.compiled.pop, key, None)
+        elif self.compiled[key].fingerprints == fingerprints:
+            return self.compiled[key].programs
+        self.compiled[key] = _Compiled(fingerprints)
+        return self.compiled[key].programs
+
+
+class _Bound(torch.nn.Module):  # type: ignore[misc]
+    """Dynamo's graph as a module that owns its weights, and takes only the other tensors."""
+
+    def __init__(self, runner: _Runner, arguments: Sequence[Any]) -> None:
+        super().__init__()
+        self.runner, self.graph = runner, runner.graph
+        self.plain = {at: _boxed(arguments[at]) for at in runner.plain}
+        for at in runner.weights:
+            self.register_buffer(f"weight{at}", arguments[at].detach())
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        given = self.plain | dict(zip(self.runner.tensors, inputs, strict=True))
+        given |= {at: getattr(self, f"weight{at}") for at in self.runner.weights}
+        given |= {at: given[owner].shape[axis] for at, (owner, axis) in self.runner.sizes.items()}
+        return self.graph(*(given[at] for at in sorted(given)))
+
+
+def _is_tensor(node: Node) -> bool:
+    """Dynamo passes a float as a tensor, on which the graph only calls `item`."""
+    is_number = {user.target for user in node.users} == {"item"}
+    return isinstance(node.meta["example_value"], torch.Tensor) and not is_number
+
+
+def _unboxed(argument: Any) -> Any:
+    return argument.item() if isinstance(argument, torch.Tensor) else argument
+
+
+def _boxed(argument: Any) -> Any:
+    """In a box that export sees through, so that the number is compiled in."""
+    number = _unboxed(argument)
+    return argument if number is argument else SimpleNamespace(item=lambda: number)
+
+
+def _is_weight(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, torch.nn.Parameter) or hasattr(tensor, "_dynamo_static_input_type")
+
+
+def _version(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def _fingerprint(weight: torch.Tensor) -> Any:
+    """Torch counts no write made through `.data`, so some of the values are compared too."""
+    array = to_numpy(weight, "a weight")
+    samples = array.flat[:: array.size // _SAMPLES + 1]
+    return weight.data_ptr(), _version(weight), samples.tobytes()

@@ -1,0 +1,81 @@
+"""tilecast as a back end of `torch.compile`."""
+
+import pytest
+import torch
+from support import assert_same_results
+from tiny_models import from_config, tokens
+from torch import nn
+
+from tilecast import torch_backend
+
+
+@pytest.fixture(autouse=True)
+def programs(monkeypatch):
+    """Every program that the back end has compiled."""
+
+    def recording(*args, **kwargs):
+        made.append(compile_(*args, **kwargs))
+        return made[-1]
+
+    made, compile_ = [], torch_backend.compile
+    monkeypatch.setattr(torch_backend, "compile", recording)
+    torch.compiler.reset()
+    with torch.no_grad():
+        yield made
+
+
+def compiled(model, **options):
+    return torch.compile(model, backend=torch_backend.backend, **options)
+
+
+def small():
+    return nn.Sequential(nn.Linear(4, 5), nn.BatchNorm1d(5), nn.ReLU()).eval()
+
+
+def test_one_program_serves_every_size(programs):
+    model = from_config("bert")
+    fast = compiled(model, dynamic=True, options={"threads": 1})
+    for inputs in tokens(2, 9), tokens(3, 20):
+        assert_same_results(fast(**inputs), model(**inputs))
+    assert len(programs) == 1 and "packed_attention" in programs[0].explain()
+
+
+def test_changes_to_weights_are_seen(programs):
+    model, x = small(), torch.randn(3, 4)
+    fast = compiled(model)
+    changes = [
+        lambda: None,
+        lambda: model[0].weight[1, 2].add_(5),
+        lambda: model[0].weight.data.mul_(2),
+        lambda: model[1].running_mean.sub_(1),
+        lambda: setattr(model[0], "bias", nn.Parameter(torch.ones(5))),
+        lambda: model.load_state_dict(small().state_dict()),
+    ]
+    for change in changes:
+        change()
+        for _ in range(2):
+            assert_same_results(fast(x), model(x))
+    assert len(programs) == len(changes)
+
+
+def test_modules_that_share_a_graph_keep_their_own_weights(programs):
+    models, x = [small(), small()], torch.randn(3, 4)
+    run = compiled(lambda model: model(x))
+    for model in models * 2:
+        assert_same_results(run(model), model(x))
+    assert len(programs) == 2
+
+
+def test_numbers_may_change_between_calls():
+    def scaled(x, count, factor):
+        return x[:count] * factor
+
+    fast, x = compiled(scaled), torch.randn(9).add_(1)
+    for numbers in (2, 0.5), (3, 1.5), (4, 2.5):
+        assert_same_results(fast(x, *numbers), scaled(x, *numbers))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_write_to_an_input_is_refused(mode):
+    with mode(), pytest.raises(Exception, match="writes to its inputs"):
+        compiled(lambda x: x[1:].add_(1) * 2)(torch.ones(3))
