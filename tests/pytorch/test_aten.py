@@ -268,6 +268,7 @@ FAMILIES = {
         (x + 1).T.as_strided((4, 2), (1, 1)),
         x.repeat_interleave(2, 0),
         x.tile(2),
+        torch.meshgrid(x[0], y[:, 0], indexing="xy"),
         x[None].movedim(0, -1),
         x.diff(n=2, prepend=y),
     ],

@@ -71,7 +71,7 @@ def test_a_branch_on_size_is_guarded():
     program = assert_matches_torch(
         lambda x: x * 2 if x.shape[0] > 4 else x, (torch.ones(6),), (torch.ones(5),)
     )
-    with pytest.raises(tc.InputError, match=r"the model needs inputs\[0\].shape\[0\] > 4"):
+    with pytest.raises(tc.InputError, match="has size 4 on axis 0; the program takes 5 or more"):
         program(torch.ones(4))
 
 

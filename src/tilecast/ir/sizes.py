@@ -271,6 +271,11 @@ def _floordiv(size: Size, divisor: Size) -> Size:
         return from_atom(Call("floordiv", size, divisor))
     if isinstance(rest, int) and isinstance(divisor, int):
         return quotient + rest // divisor
+    if isinstance(divisor, int) and divisor > 0 and isinstance(rest, Expr):
+        match rest.terms:  # strided layers divide again and again, which is one division
+            case [((Call("floordiv", dividend, int(inner)),), 1), *constant] if inner > 0:
+                if not any(atoms for atoms, _ in constant):
+                    return quotient + (dividend + _collect(constant) * inner) // (inner * divisor)
     return quotient + from_atom(Call("floordiv", rest, divisor))
 
 

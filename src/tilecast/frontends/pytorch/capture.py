@@ -65,7 +65,7 @@ def _capture(module: torch.nn.Module, traced: Example, example: Example) -> Impo
 
 
 def _excludes_only_one(guard: Guard, unknown: Symbol) -> bool:
-    if symbols_in(guard.margin) != {unknown}:
+    if symbols_in(guard.margin) != {unknown} or unknown.low > 1:
         return False
     return evaluate(guard.margin, {unknown: 1}) < 0 <= evaluate(guard.margin, {unknown: 2})
 
@@ -89,7 +89,7 @@ def _probe(
     for name, tensor in example.tensors.items():
         if (from_atom(unknown), 1) in zip(types[name].shape, tensor.shape, strict=True):
             return example
-    small = {it: min(size, _PROBE_SIZE) for it, size in sizes.items()} | {unknown: 1}
+    small = {it: min(size, max(it.low, _PROBE_SIZE)) for it, size in sizes.items()} | {unknown: 1}
     if any(evaluate(guard.margin, small) < 0 for guard in model.signature.guards):
         small = sizes | {unknown: 1}
     return traced.cropped(

@@ -77,7 +77,7 @@ class Shapes:
         self._sizes: dict[sympy.Symbol, Size] = {it: self._traced[it] for it in fixed}
         for unknown, value in self._traced.items():
             if unknown not in same and unknown not in fixed:
-                own = Symbol(f"s{len(self.traced)}", 1, self._upper_bound(unknown))
+                own = Symbol(f"s{len(self.traced)}", *self._bounds(unknown))
                 self._sizes[unknown], self.traced[own] = from_atom(own), value
         self._sizes |= {it: self._sizes[other] for it, other in same.items() if it not in fixed}
 
@@ -118,16 +118,17 @@ class Shapes:
                     if isinstance(shape[axis], torch.SymInt):
                         yield sympy.Ne(shape[axis].node.expr, 1)
 
-    def _upper_bound(self, unknown: sympy.Symbol) -> int | None:
+    def _bounds(self, unknown: sympy.Symbol) -> tuple[int, int | None]:
         """From its range, or from the guard that slicing a table of positions leaves."""
-        upper = self._environment.var_to_range[unknown].upper
-        bounds = [int(upper)] if isinstance(upper, sympy.Integer) else []
+        known = self._environment.var_to_range[unknown]
+        low = int(known.lower) if known.lower > 2 else 1  # whether 1 is safe is settled by trial
+        bounds = [int(known.upper)] if isinstance(known.upper, sympy.Integer) else []
         for condition in self._conditions:
             if isinstance(condition, sympy.Eq) and unknown in condition.args:
                 (other,) = set(condition.args) - {unknown}
                 if type(other).__name__ == "Min" and unknown in other.args:
                     bounds += [int(it) for it in other.args if it.is_Integer]
-        return min(bounds, default=None)
+        return low, min(bounds, default=None)
 
     def _tied_symbols(self) -> dict[sympy.Symbol, sympy.Symbol]:
         """{m: n} for symbols that are one size, although export never says so.

@@ -25,6 +25,17 @@ def expand(out: TensorType, x: Value, *_: Any, **__: Any) -> Value:
     return ops.broadcast(spelled_as(x, out.shape), out.shape)
 
 
+@translates("meshgrid")
+def grid(out: Sequence[TensorType], vectors: Sequence[Value], indexing: str = "ij") -> list[Value]:
+    axes = list(range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    shapes = (ops.with_axis((1,) * len(axes), axis, out[0].shape[axis]) for axis in axes)
+    return [
+        ops.broadcast(ops.reshape(*it), out[0].shape) for it in zip(vectors, shapes, strict=True)
+    ]
+
+
 @translates("permute")
 def permute(out: TensorType, x: Value, dims: Sequence[int]) -> Value:
     return ops.transpose(x, (axis_of(x, dim) for dim in dims))
