@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from tilecast.backends.cpu.executable import CpuExecutable
+from tilecast.backends.cpu.recall import recall_kernel
 from tilecast.backends.cpu.targets import chosen_target
 from tilecast.errors import ModelError, OptionError
 from tilecast.ir.graph import Graph
@@ -21,7 +22,7 @@ from tilecast.runtime.program import Program
 from tilecast.runtime.signature import guards_of
 from tilecast.runtime.sources import SourceWeights
 from tilecast.runtime.tcast.file import blaming, read_model
-from tilecast.runtime.weights import Preparer, Reader, cached, computed
+from tilecast.runtime.weights import cached, computed
 
 
 def compile(
@@ -47,7 +48,7 @@ def compile(
     if mesh is not None:
         raise OptionError("meshes are not available in this version")
     options = Options(str(device), precision, skip_padding, mask, threads)
-    chosen_target()  # a bad choice should not wait for the export
+    target = chosen_target()
     if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
         raise ModelError(f"cannot compile a {type(model).__name__}", fix="pass a torch.nn.Module")
     from tilecast.frontends.pytorch.capture import import_module, state_of  # torch is an extra
@@ -59,7 +60,9 @@ def compile(
         graph, signature = imported.graph, imported.signature
         signature = signature.with_guards([*signature.guards, *guards_of(graph)])
         _check_patterns(graph, options)
-        executable = build(graph, options, imported.weights.__getitem__)
+        executable = CpuExecutable(
+            optimise(graph, options), imported.weights.__getitem__, target, options
+        )
         copying.result()
     sources.add({**state, **imported.weights})  # together, to see which are tied
     return Program(Model(graph, signature, imported.assemble, sources, options), executable)
@@ -82,18 +85,15 @@ def load(
     changes = {name: value for name, value in given.items() if value is not None}
     with _collector_paused():
         model = read_model(path)
-        model = replace(model, options=replace(model.options, threads=threads, **changes))
-        sources = model.weights
+        options, sources = replace(model.options, threads=threads, **changes), model.weights
         prepare = cached(lambda name: sources.by_name[name].digest()) if share_weights else computed
         with blaming(path):
-            _check_patterns(model.graph, model.options)
-            return Program(model, build(model.graph, model.options, sources.__getitem__, prepare))
-
-
-def build(
-    graph: Graph, options: Options, source: Reader, prepare: Preparer = computed
-) -> CpuExecutable:
-    return CpuExecutable(optimise(graph, options), source, chosen_target(), options, prepare)
+            _check_patterns(model.graph, options)
+            graph = optimise(model.graph, options)
+            executable = CpuExecutable(
+                graph, sources.__getitem__, chosen_target(), options, prepare, recall_kernel
+            )
+    return Program(replace(model, options=options), executable)
 
 
 def _check_patterns(graph: Graph, options: Options) -> None:

@@ -10,8 +10,9 @@ import pytest
 import torch
 
 import tilecast as tc
-from tilecast.backends.cpu import jit
+from tilecast.backends.cpu import jit, recall
 from tilecast.backends.cpu.kernels import library
+from tilecast.backends.cpu.kernels.tile_check import checked_tile
 from tilecast.runtime import cache as caching
 from tilecast.runtime import weights
 from tilecast.runtime.cache import Entry
@@ -28,17 +29,23 @@ def save_linear(path):
 @pytest.fixture
 def forget_kernels(monkeypatch):
     """As a new process would."""
-    return lambda: monkeypatch.setattr(library, "_compiled", {})
+
+    def forget():
+        for module, table in (library, "_compiled"), (recall, "_recalled"), (jit, "_addresses"):
+            monkeypatch.setattr(module, table, {})
+        checked_tile.cache_clear()
+
+    return forget
 
 
-def test_a_warm_load_maps_its_weights_and_runs_no_llvm(
+def test_a_warm_load_maps_its_weights_and_writes_no_kernel(
     cache, tmp_path, forget_kernels, monkeypatch
 ):
     forget_kernels()
     expected = save_linear(tmp_path / "m.tcast")
     tc.load(tmp_path / "m.tcast")
     forget_kernels()
-    monkeypatch.setattr(jit, "emit_object", lambda code: pytest.fail("LLVM ran"))
+    monkeypatch.setattr(library, "generate", lambda *_: pytest.fail("a kernel was written"))
     monkeypatch.setattr(weights, "follow", lambda *_: pytest.fail("weights were converted"))
     program = tc.load(tmp_path / "m.tcast")
     assert tc.compare(expected, program(X))
@@ -79,6 +86,23 @@ def test_damage_heals(cache, tmp_path, forget_kernels, damage):
     assert tc.compare(expected, tc.load(tmp_path / "m.tcast")(X))
     healed = {path.parent.name for path in whole if Entry(path).read() is not None}
     assert healed == set(caching.KINDS)
+
+
+def test_any_one_entry_may_be_evicted(cache, tmp_path, forget_kernels):
+    forget_kernels()
+    expected = save_linear(tmp_path / "m.tcast")
+    tc.load(tmp_path / "m.tcast")
+    for path in [*cache.glob("*/*")]:
+        path.unlink()
+        forget_kernels()
+        assert tc.compare(expected, tc.load(tmp_path / "m.tcast")(X))
+
+
+def test_compiling_again_runs_no_llvm(cache, tmp_path, forget_kernels, monkeypatch):
+    for _ in range(2):
+        forget_kernels()
+        save_linear(tmp_path / "m.tcast")
+        monkeypatch.setattr(jit, "emit_object", lambda code: pytest.fail("LLVM ran"))
 
 
 def test_an_entry_under_another_name_is_not_believed(cache):

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tilecast.backends.cpu.executable import CpuExecutable
 from tilecast.checking.comparison import (
     Comparison,
     Difference,
@@ -21,10 +22,10 @@ from tilecast.checking.comparison import (
     tolerance_for,
 )
 from tilecast.checking.taps import Tap, choose_taps
-from tilecast.compiler import build
 from tilecast.errors import InputError, ModelError, UnsupportedError, first_line
 from tilecast.ir.dtypes import FLOATS, Array
 from tilecast.ir.graph import Graph
+from tilecast.passes.pipeline import optimise
 from tilecast.runtime.model import Model
 from tilecast.runtime.program import Program
 from tilecast.runtime.signature import Call
@@ -165,8 +166,10 @@ def _run_with_taps(program: Program, taps: Sequence[Tap], call: Call) -> list[Ar
     """Kernels are shared by structure and weights are borrowed, so little is new in this build."""
     if not taps:
         return []
-    source = program._model
-    graph = Graph(source.graph.inputs, tuple(tap.value for tap in taps))
-    lender = borrowed(program._executable.weights)
-    executable = build(graph, source.options, source.weights.__getitem__, lender)
+    source, first = program._model, program._executable
+    assert isinstance(first, CpuExecutable)
+    graph = optimise(Graph(source.graph.inputs, tuple(tap.value for tap in taps)), source.options)
+    executable = CpuExecutable(
+        graph, source.weights.__getitem__, first.target, source.options, borrowed(first.weights)
+    )
     return executable.run(call.arrays, call.sizes)

@@ -45,7 +45,15 @@ class Entry:
     def of(kind: Kind, *parts: object) -> "Entry":
         """The entry for what follows from `parts`, by their `repr`, in this very tilecast."""
         key = hashlib.sha256(repr((_fingerprint(), parts)).encode()).hexdigest()
+        return Entry.named(kind, key)
+
+    @staticmethod
+    def named(kind: Kind, key: str) -> "Entry":
         return Entry(cache_folder() / kind / key)
+
+    @property
+    def key(self) -> str:
+        return self.path.name
 
     def read(self) -> memoryview | None:
         """Its bytes, shared between processes until written to; None if absent or damaged."""
@@ -78,7 +86,7 @@ class Entry:
                 file.write(self._checksum(data))
 
     def _checksum(self, data: bytes | memoryview) -> bytes:
-        checksum = xxhash.xxh3_128(self.path.name.encode())
+        checksum = xxhash.xxh3_128(self.key.encode())
         checksum.update(data)
         return checksum.digest()
 

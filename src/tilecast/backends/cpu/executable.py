@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ import numpy as np
 from tilecast.backends.cpu import abi
 from tilecast.backends.cpu.ceilings import measure_ceilings
 from tilecast.backends.cpu.kernels.elements import checks_in
-from tilecast.backends.cpu.kernels.library import compile_kernel
+from tilecast.backends.cpu.kernels.library import CompiledKernel, compile_kernel
 from tilecast.backends.cpu.lowering import lower
 from tilecast.backends.cpu.pool import shared_pool
 from tilecast.backends.cpu.targets import Target
@@ -60,6 +60,7 @@ class CpuExecutable:
         target: Target,
         options: Options,
         prepare: Preparer = computed,
+        kernel_for: Callable[[Graph, Target], CompiledKernel] = compile_kernel,
     ) -> None:
         """`source` gives each weight by name, and is not kept."""
         self.target, self.threads = target, int(options.threads or usable_cores())
@@ -67,7 +68,7 @@ class CpuExecutable:
         self.steps = [node for node in self.graph.nodes if isinstance(node.op, ops.Fused)]
         with ThreadPoolExecutor(1) as helper:  # NumPy and LLVM both release the GIL
             preparing = helper.submit(prepare, recipes, source, self.threads)
-            kernels = [compile_kernel(_body(step), target) for step in self.steps]
+            kernels = [kernel_for(_body(step), target) for step in self.steps]
             self.weights = preparing.result()
         bodies = dict(zip(kernels, map(_body, self.steps), strict=True))
         self._work = sum(_work_in(bodies[it]) * uses for it, uses in Counter(kernels).items())

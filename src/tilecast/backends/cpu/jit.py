@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Mapping
 from functools import cache
+from typing import TypeAlias
 
 import llvmlite.binding as llvm
 
@@ -17,6 +18,11 @@ os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_
 
 # Never unloaded: the pool's threads may be inside this code until the process ends.
 _libraries: list[llvm.ResourceTracker] = []
+
+# A function's name, the key of its object in the cache, and the same of each routine that it calls.
+Linkage: TypeAlias = tuple[str, str, Mapping[str, "Linkage"]]
+_linkages: dict[int, Linkage] = {}  # by address
+_addresses: dict[str, int] = {}  # by key
 
 
 def emit_object(code: Code) -> bytes:
@@ -36,23 +42,45 @@ def emit_object(code: Code) -> bytes:
 
 def load(code: Code, imports: Mapping[str, int] | None = None) -> int:
     """The address of the compiled function. `imports` are the routines that it calls, by name."""
-    with lock:
-        # ORC, unlike MCJIT, raises on a bad object or a missing symbol instead of crashing.
-        library = llvm.JITLibraryBuilder().add_object_img(_object_of(code)).add_current_process()
-        for name, address in (imports or {}).items():
-            library.import_symbol(name, address)
-        loaded = library.export_symbol(code.name).link(_engine(), f"library{len(_libraries)}")
-        _libraries.append(loaded)
-        return loaded[code.name]
-
-
-def _object_of(code: Code) -> bytes:
     entry = Entry.of("kernels", code.target.triple, code.target.cpu, str(code.module))
     if (kept := entry.read()) is not None:
-        return bytes(kept)
+        return _link(code.name, entry, bytes(kept), imports or {})
     made = emit_object(code)
     entry.write(made)
-    return made
+    return _link(code.name, entry, made, imports or {})
+
+
+def linkage_of(address: int) -> Linkage:
+    """What `load_again` needs, in any process, to load the function at `address`."""
+    return _linkages[address]
+
+
+def load_again(linkage: Linkage) -> int | None:
+    """The function's address, or None if the cache no longer has all of its objects."""
+    name, key, called = linkage
+    if key in _addresses:
+        return _addresses[key]
+    imports = {}
+    for routine, its_linkage in called.items():
+        if (address := load_again(its_linkage)) is None:
+            return None
+        imports[routine] = address
+    entry = Entry.named("kernels", key)
+    return None if (kept := entry.read()) is None else _link(name, entry, bytes(kept), imports)
+
+
+def _link(name: str, entry: Entry, image: bytes, imports: Mapping[str, int]) -> int:
+    with lock:
+        # ORC, unlike MCJIT, raises on a bad object or a missing symbol instead of crashing.
+        library = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
+        for routine, address in imports.items():
+            library.import_symbol(routine, address)
+        loaded = library.export_symbol(name).link(_engine(), f"library{len(_libraries)}")
+        _libraries.append(loaded)
+        called = {routine: _linkages[address] for routine, address in imports.items()}
+        _linkages[loaded[name]] = name, entry.key, called
+        _addresses[entry.key] = loaded[name]
+        return loaded[name]
 
 
 @cache

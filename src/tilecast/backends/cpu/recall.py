@@ -1,0 +1,43 @@
+"""Finds a kernel in the cache by its IR, without writing its LLVM text: that is half of a load."""
+
+import json
+
+import llvmlite.binding as llvm
+
+from tilecast.backends.cpu import jit
+from tilecast.backends.cpu.kernels.library import CompiledKernel, compile_kernel
+from tilecast.backends.cpu.targets import Target
+from tilecast.ir.graph import Graph
+from tilecast.ir.printer import format_graph
+from tilecast.runtime.cache import Entry
+from tilecast.runtime.tcast.values import read_size, write_value
+
+_recalled: dict[Entry, CompiledKernel] = {}
+
+
+def recall_kernel(body: Graph, target: Target) -> CompiledKernel:
+    """As `compile_kernel`. Tiles are checked when compiled, so the key names the CPU too."""
+    structure = format_graph(body, origins=False), sorted(map(repr, body.symbols))
+    entry = Entry.of("kernels", llvm.get_host_cpu_name(), target, structure)
+    with jit.lock:
+        if entry not in _recalled:
+            _recalled[entry] = _read(entry, body) or _write(entry, compile_kernel(body, target))
+        return _recalled[entry]
+
+
+def _read(entry: Entry, body: Graph) -> CompiledKernel | None:
+    if (data := entry.read()) is None:
+        return None
+    linkage, sizes, scratch_bytes = json.loads(bytes(data))
+    if (address := jit.load_again(linkage)) is None:
+        return None
+    symbols = {it.name: it for it in body.symbols}
+    parameters = tuple(symbols[name] for name in sizes)
+    return CompiledKernel(address, parameters, read_size(scratch_bytes, symbols))
+
+
+def _write(entry: Entry, kernel: CompiledKernel) -> CompiledKernel:
+    sizes = [it.name for it in kernel.sizes]
+    facts = jit.linkage_of(kernel.address), sizes, write_value(kernel.scratch_bytes)
+    entry.write(json.dumps(facts).encode())
+    return kernel
