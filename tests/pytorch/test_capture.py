@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers
 from support import as_module, assert_matches_torch
-from tiny_models import bert, bert_config, tokens
+from tiny_models import bert, bert_config, from_config, tokens
 from torch import nn
 
 import tilecast as tc
@@ -127,7 +127,7 @@ def test_shortcuts_leave_the_exported_graph_as_it_was():
             if isinstance(it, torch.Tensor)
         ]
 
-    model, inputs = bert(), tokens(2, 9)
+    model, inputs = from_config("t5", "AutoModelForTextEncoding", num_layers=2), tokens(2, 9)
     sizes = dict.fromkeys(inputs, (torch.export.Dim.AUTO,) * 2)
     with shortcuts():
         quick = exported()

@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -64,22 +65,26 @@ def _innermost_forward(_: CapturedTraceback) -> traceback.StackSummary:
 class _Result:
     """What an op gave for operands of some shapes and strides."""
 
-    tensor: Any
+    dtype: torch.dtype
+    device: torch.device
+    placement: tuple[Any, ...]
     stored: Any  # how many elements its own storage has, or None for a view of the first operand
 
     @staticmethod
     def of(tensor: Any, operands: tuple[Any, ...]) -> "_Result | None":
+        """Keeps no reference to the tensor: torch's factories would copy it, out of the trace."""
         if _description(tensor) is None or symbolic_shapes.free_unbacked_symbols(tensor):
             return None
+        result = partial(_Result, tensor.dtype, tensor.fake_device, _placement(tensor))
         tensors = [it for it in pytree.tree_leaves(operands) if isinstance(it, torch.Tensor)]
         if not any(torch._C._is_alias_of(it, tensor) for it in tensors):
-            return _Result(tensor, tensor.untyped_storage().nbytes() // tensor.element_size())
+            return result(tensor.untyped_storage().nbytes() // tensor.element_size())
         first = operands[0]
         is_view = len(tensors) == 1 and tensor is not first and tensor.dtype == first.dtype
-        return _Result(tensor, None) if is_view else None
+        return result(None) if is_view else None
 
     def again(self, first: Any) -> Any:
-        like, mode = self.tensor, self.tensor.fake_mode
+        mode = first.fake_mode
         with (
             fake_tensor.in_kernel_invocation_manager(mode),
             mode.shape_env.suppress_guards(),
@@ -88,9 +93,9 @@ class _Result:
             torch._C._AutoDispatchBelowADInplaceOrView(),
         ):
             if self.stored is not None:
-                first = torch.empty([self.stored], dtype=like.dtype, device="meta")
-            result = first.as_strided(like.shape, like.stride(), like.storage_offset())
-        return fake_tensor.FakeTensor(mode, result, like.fake_device)
+                first = torch.empty([self.stored], dtype=self.dtype, device="meta")
+            result = first.as_strided(*self.placement)
+        return fake_tensor.FakeTensor(mode, result, self.device)
 
 
 def _remembering(call: Callable[..., Any]) -> Callable[..., Any]:
@@ -134,5 +139,9 @@ def _description(item: Any) -> Any:
     is_fake = type(item) is fake_tensor.FakeTensor
     if not is_fake or item.constant is not None or item.layout != torch.strided:
         return None
-    placement = item.shape, item.stride(), item.storage_offset()
+    placement = _placement(item)
     return _description((item.dtype, item.fake_device, torch.is_autocast_enabled("cpu"), placement))
+
+
+def _placement(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return tensor.shape, tensor.stride(), tensor.storage_offset()
