@@ -291,6 +291,11 @@ def _is_nonnegative(size: Size, patience: int = 12) -> bool:
     rising = _is_nonnegative(factor, patience - 1)
     if not rising and not _is_nonnegative(-factor, patience - 1):
         return False
+    if isinstance(atom, Call) and atom.function == "floordiv" and at_most(1, atom.right):
+        times = exact_quotient(factor, atom.right)
+        multiple = atom.left - atom.right + 1 if rising else atom.left  # bounds n * (x // n)
+        if times and _is_nonnegative(times * multiple + rest, patience - 1):
+            return True
     if isinstance(atom, Call) and atom.function != "floordiv":
         bounds = [atom.left, atom.right]
         enough = all if rising == (atom.function == "min") else any
