@@ -25,6 +25,7 @@ CASES = {
     ),
     "reshape_across": build(lambda x: ops.reshape(ops.swap_axes(x, 0, 1), (R, C)), (R, C)),
     "transpose": build(lambda x: ops.transpose(x, (2, 0, 1)), (R, 3, C)),
+    "transpose_padded": build(lambda x: ops.pad(ops.swap_axes(x, 0, 2), 2, 1, 2) + 1, (R, 2, C)),
     "transpose_bytes": build(lambda x: ops.transpose(x, (1, 0)), (R, C), dtype=I8),
     "broadcast": build(lambda x: ops.broadcast(x, (2, R, C)), (R, 1)),
     "slice": build(lambda x: ops.Slice(1, 1, C // 2, 2)(x), (R, C)),

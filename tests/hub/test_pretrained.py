@@ -47,11 +47,16 @@ def test_text_pipelines(tmp_path, task, auto_class):
 
 def test_image_pipeline(tmp_path):
     images = pytest.importorskip("PIL.Image")
-    source, model = saved(tmp_path, "vit", "AutoModelForImageClassification"), from_pretrained(tmp_path)
+    source, model = (
+        saved(tmp_path, "vit", "AutoModelForImageClassification"),
+        from_pretrained(tmp_path),
+    )
     processor = transformers.ViTImageProcessor(size={"height": 32, "width": 32})
     image = images.fromarray(np.random.default_rng(0).integers(0, 256, (40, 50, 3), np.uint8))
     ours, theirs = (
-        transformers.pipeline("image-classification", model=it, image_processor=processor, device="cpu")
+        transformers.pipeline(
+            "image-classification", model=it, image_processor=processor, device="cpu"
+        )
         for it in (model, source)
     )
     assert_same_answers(ours(image), theirs(image))

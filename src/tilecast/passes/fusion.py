@@ -76,8 +76,11 @@ def _choose_stored(graph: Graph, access: AccessRule) -> set[Value]:
     def can_inline(value: Value) -> bool:
         if isinstance(value.op, ops.Slot) or (value.operands and depth[value] > _LONGEST_CHAIN):
             return False
-        if value in free or isinstance(value.op, ops.View):
+        if value in free:
             return True
+        if isinstance(value.op, ops.View):  # reading across rows is slow, so do it only once
+            is_across = isinstance(value.op, ops.Transpose) and value.op.order[-1] != value.rank - 1
+            return not (is_across and any(read.repeats for read in reads[value]))
         read, *others = reads[value]
         if others or read.repeats:
             return False

@@ -61,8 +61,9 @@ class _Packer:
         elif isinstance(node.op, ops.Attention):
             *tensors, keep = map(self._spread, node.operands)
             batch, length = self.kept.shape
-            first_key = ops.arange(tensors[1].shape[1]) < 1  # the least work that is well defined
-            keep = ops.select(ops.reshape(self.kept, (batch, 1, length, 1)), keep, first_key)
+            # Other queries see the fewest keys that spare the kernel a look at all of them.
+            fewest = ops.arange(tensors[1].shape[1]) < int(node.op.fill > -math.inf)
+            keep = ops.select(ops.reshape(self.kept, (batch, 1, length, 1)), keep, fewest)
             rebuilt = self._pack(node.op(*tensors, keep), *self.proof.leading)
         else:
             shape = self._packed_shape(value.shape, *self.proof.places[value])

@@ -4,24 +4,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tilecast.backends.cpu.kernels.elements import Kernel
-from tilecast.backends.cpu.kernels.frame import SCALAR, Lanes
+from tilecast.backends.cpu.kernels.frame import SCALAR
+from tilecast.backends.cpu.kernels.order import longest_rows, reads_in_order
 from tilecast.backends.cpu.kernels.quantise import quantise_row, staging_size
+from tilecast.backends.cpu.kernels.transposing import transpose_strip
 from tilecast.backends.cpu.lang.vec import Vec, select
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, F64, working_type
-from tilecast.ir.graph import Node, Value
+from tilecast.ir.graph import Node
 from tilecast.ir.ops.reductions import identity
-from tilecast.ir.ops.views import broadcast_index, reshape_index, with_axis
+from tilecast.ir.ops.views import with_axis
 from tilecast.ir.sizes import (
     Shape,
     Size,
-    as_symbol,
     ceildiv,
     flatten,
     maximum,
     minimum,
     product,
-    symbol,
     symbols_in,
 )
 from tilecast.runtime.memory_plan import storage_of
@@ -30,7 +30,15 @@ _TASK_ELEMENTS = 16384  # a few microseconds of work, far more than claiming a t
 
 
 def map_kernel(k: Kernel) -> None:
-    _sweep_rows(k, _longest_rows(k.root), work=1)
+    shape = longest_rows(k.root)
+    in_order = (it for it in reversed(range(len(shape))) if reads_in_order(k.root, shape, it))
+    axis = next(in_order, len(shape) - 1)
+    if axis == len(shape) - 1 or k.root.dtype != F32:
+        _sweep_rows(k, shape, work=1)
+        return
+    strips = with_axis((*shape[:-1], ceildiv(shape[-1], k.target.lanes)), axis, 1)
+    with rows_of(k, strips, shape[axis] * k.target.lanes) as index:
+        transpose_strip(k, shape, axis, index)
 
 
 def quantise_kernel(k: Kernel, anchor: Node) -> None:
@@ -38,7 +46,7 @@ def quantise_kernel(k: Kernel, anchor: Node) -> None:
     depth, source = k.root.shape[-1], storage_of(k.root)
     starts = [axis for axis in range(source.rank) if product(source.shape[axis:]) == depth]
     outer = source.shape[: starts[-1]] if starts else k.root.shape[:-1]
-    *pieces, width = inner = _longest_rows(source, len(outer))[len(outer) :] if starts else (depth,)
+    *pieces, width = inner = longest_rows(source, len(outer))[len(outer) :] if starts else (depth,)
     with rows_of(k, outer, depth) as row:
         (staged,) = k.scratch(staging_size(k, depth))
         with k.walk(tuple(pieces), k.constant(0), k.size(product(pieces))) as piece:
@@ -142,34 +150,3 @@ def _span(k: Kernel, task: Vec, share: Size, shape: Shape) -> Iterator[Shape]:
     first = task * k.size(share)
     with k.walk(shape, first, k.size(product(shape)).minimum(first + k.size(share))) as index:
         yield index
-
-
-def _longest_rows(root: Value, whole_axes: int = 0) -> Shape:
-    """The root's shape with as many last axes merged as can still be read by plain loads."""
-    shape = (*root.shape[:whole_axes], *(size for size in root.shape[whole_axes:] if size != 1))
-    for kept in range(whole_axes, len(shape) - 1):
-        merged = (*shape[:kept], product(shape[kept:]))
-        index = tuple(symbol(f"i{axis}", 0, size - 1) for axis, size in enumerate(merged))
-        lanes = Lanes(as_symbol(index[-1]))
-        if _reads_in_order(root, reshape_index(index, merged, root.shape), lanes, set()):
-            return merged
-    return shape
-
-
-def _reads_in_order(value: Value, index: Shape, lanes: Lanes, seen: set[object]) -> bool:
-    op, index = value.op, broadcast_index(index, value.shape)
-    if not lanes.vary(*index) or (value, index) in seen:
-        return True
-    seen.add((value, index))
-    match op:
-        case ops.Input():
-            return lanes.stride(flatten(index, value.shape)) in (0, 1)
-        case ops.Iota():
-            return lanes.stride(op.at(index)) is not None
-        case ops.View():
-            index = op.locate(index, value.operands[0].shape)
-        case ops.Gather():
-            return False
-        case ops.Concat() if lanes.vary(index[op.axis]):
-            return False
-    return all(_reads_in_order(operand, index, lanes, seen) for operand in value.operands)

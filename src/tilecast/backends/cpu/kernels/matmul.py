@@ -4,6 +4,7 @@ A task multiplies a few tiles of rows by a group of panels. Neighbouring tasks s
 which stays in the level 2 cache, and between them they prefetch the next one from memory.
 """
 
+from tilecast.backends.cpu.abi import CACHE_LINE
 from tilecast.backends.cpu.block_float import BLOCK, BLOCK_WORDS
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.frame import SCALAR
@@ -16,8 +17,8 @@ from tilecast.ir.graph import Node
 from tilecast.ir.ops.views import broadcast_index
 from tilecast.ir.sizes import Shape, Size, ceildiv, flatten, maximum, minimum, product
 
-_TILES_PER_TASK = 8  # tens of microseconds, so that workers finish close together
-_TASKS_PER_BAND = 8  # a band of rows meets every panel before the next starts, to stay in cache
+_TILES_PER_TASK = 16  # about a tenth of a millisecond, so that workers finish close together
+_TASKS_PER_BAND = 4  # a band of rows meets every panel before the next starts, to stay in cache
 _SLAB_WORDS = 64 * 1024  # the part of the right operand that is worked on at once
 _MOST_PANELS = 4  # in a group
 
@@ -73,9 +74,11 @@ class _Product:
         ):
             height, stop = (last - row).minimum(tile_rows), depth.minimum(start + k.size(self.slab))
             slab, tile = right + (panel * depth + start) * width, sums + (row - first) * width
-            ahead, ahead_step = self._share_to_prefetch(
+            ahead, ahead_words = self._share_to_prefetch(
                 slab, stop - start, part, (row - first) // tile_rows
             )
+            with k.when(stop.equals(depth)):
+                self._prefetch_epilogue(matrix * k.size(self.rows) + row, height, panel)
             multiply_tile(
                 k,
                 width,
@@ -88,7 +91,7 @@ class _Product:
                 c_stride=width,
                 accumulate=start,
                 ahead=ahead,
-                ahead_step=ahead_step,
+                ahead_words=ahead_words,
             )
             with k.when(stop.equals(depth)), k.loop(0, height) as line:
                 index = (*batch, *k.index_at(row + line, self.row_shape))
@@ -104,17 +107,29 @@ class _Product:
                 place = flatten(batch, self.batch_shape) * self.rows + k.name_index(row, self.rows)
                 quantise_row(k, staged + (row - first) * k.size(staged_stride), place, group)
 
-    def _share_to_prefetch(self, slab: Ptr, steps: Vec, part: Vec, tile: Vec) -> tuple[Ptr, Vec]:
-        """This tile's share of the same slab in the next group: its start, and bytes per step."""
-        k = self.k
-        import os
+    def _prefetch_epilogue(self, row: Vec, height: Vec, panel: Vec) -> None:
+        """Ask for the tile's part of the result and of any residual, to arrive during the sums."""
+        k, result = self.k, self.anchor.result
+        buffers = (k.operands | k.results).items()
+        alike = [
+            at
+            for it, at in buffers
+            if it not in (self.a, self.b) and it.type.elements == result.type.elements
+        ]
+        with k.loop(row, row + height) as line:
+            for buffer in alike:
+                for column in range(0, self.width, CACHE_LINE // buffer.dtype.itemsize):
+                    (
+                        buffer + line * k.size(result.shape[-1]) + panel * self.width + column
+                    ).prefetch()
 
-        if os.environ.get("NOPF"):
-            return slab, 0
+    def _share_to_prefetch(self, slab: Ptr, steps: Vec, part: Vec, tile: Vec) -> tuple[Ptr, Vec]:
+        """This tile's share of the same slab in the next group: its start and its words."""
+        k = self.k
         sharers = k.size(self.band_tasks * self.task_tiles)
-        words = (self.width + sharers - 1) // sharers
+        words = (steps * self.width + sharers - 1) // sharers
         mine = part * k.size(self.task_tiles) + tile
-        return slab + k.size(self.group * self.depth * self.width) + mine * words * steps, words * 4
+        return slab + k.size(self.group * self.depth * self.width) + mine * words, words
 
 
 def finish_panel_row(

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 
+from tilecast.backends.cpu.abi import CACHE_LINE
 from tilecast.backends.cpu.block_float import BLOCK_WORDS
 from tilecast.backends.cpu.lang.code import Code, Variable
 from tilecast.backends.cpu.lang.memory import Ptr
@@ -40,15 +41,15 @@ def multiply_tile(
     c_stride: Like,
     accumulate: Like = 0,
     ahead: Ptr | None = None,
-    ahead_step: Like = 0,
+    ahead_words: Like = 0,
 ) -> None:
     """c[rows, width] = a[rows, depth] @ b[depth, width], added to c if `accumulate`.
 
     `rows` is from 1 to the target's. Block float counts its depth in words, from the start of a
-    block. Meanwhile memory is prefetched from `ahead`, `ahead_step` bytes for each step of depth.
+    block. Meanwhile `ahead_words` are prefetched from `ahead`, but at most a quarter of b's size.
     """
     operands = a, a_stride, b, c, c_stride
-    k.call(Tile(width, b.dtype).name, rows, depth, *operands, accumulate, ahead or b, ahead_step)
+    k.call(Tile(width, b.dtype).name, rows, depth, *operands, accumulate, ahead or b, ahead_words)
 
 
 def tile_routine(target: Target, tile: Tile) -> Code:
@@ -63,11 +64,12 @@ def tile_routine(target: Target, tile: Tile) -> Code:
 
 class _Emitter:
     def __init__(self, k: Code, tile: Tile, rows: int) -> None:
-        _, self.depth, a, a_stride, b, c, c_stride, accumulate, ahead, self.step = k.parameters
+        _, self.depth, a, a_stride, b, c, c_stride, accumulate, ahead, words = k.parameters
         self.k, self.tile, self.lanes = k, tile, k.target.lanes
         self.columns = range(0, tile.width, self.lanes)
         self.a = [Ptr.at(a, tile.dtype) + row * a_stride for row in range(rows)]
-        self.b, self.ahead = Ptr.at(b, tile.dtype), Ptr.at(ahead, U8)
+        self.b = Ptr.at(b, tile.dtype)
+        self.ahead, self.ahead_end = k.variable(ahead), ahead + words * tile.dtype.itemsize
         cells = product(range(rows), self.columns)
         self.c = {(row, at): Ptr.at(c, F32) + row * c_stride + at for row, at in cells}
         self.accumulates = accumulate.differs(0)
@@ -104,26 +106,34 @@ class _Emitter:
             cell: k.variable(k.constant(0, self.tile.dtype).spread(self.lanes)) for cell in self.c
         }
 
-        def add_products(step: Vec) -> None:
-            b_row = self._b_row(step)
+        def add_products(step: Vec, offset: int) -> None:
+            b_row = self._b_row(step, offset)
             for row, a in enumerate(self.a):
-                element = a[step].spread(self.lanes)
+                element = (a + step)[offset].spread(self.lanes)
                 for at in self.columns:
                     sums[row, at].value = multiply_add(element, b_row[at], sums[row, at].value)
 
         has_remainder = self.tile.dtype == F32  # blocks hold a multiple of eight pairs
         unrolled = start + ((stop - start) & -unroll) if has_remainder else stop
         with k.loop(start, unrolled, unroll) as step:
-            (self.ahead + step * self.step).prefetch()
+            self._prefetch(self.tile.width * unroll)
             for offset in range(unroll):
-                add_products(step + offset)
+                add_products(step, offset)
         if has_remainder:
             with k.loop(unrolled, stop) as step:
-                add_products(step)
+                add_products(step, 0)
         return sums
 
-    def _b_row(self, step: Vec) -> dict[int, Vec]:
-        return {at: (self.b + step * self.tile.width + at).load(self.lanes) for at in self.columns}
+    def _prefetch(self, size: int) -> None:
+        """At this pace memory keeps up, and the loop does not stall on its own requests."""
+        with self.k.when(self.ahead.value < self.ahead_end):
+            for line in range(0, size, CACHE_LINE):
+                Ptr.at(self.ahead.value + line, U8).prefetch()
+            self.ahead.value += size
+
+    def _b_row(self, step: Vec, offset: int = 0) -> dict[int, Vec]:
+        row = self.b + step * self.tile.width + offset * self.tile.width
+        return {at: (row + at).load(self.lanes) for at in self.columns}
 
     def _add_pair_products(self, a: Vec, b: Vec, total: Vec) -> Vec:
         """Each lane holds two int16 of a and of b, and adds both products to its total."""

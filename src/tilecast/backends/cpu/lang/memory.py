@@ -72,9 +72,9 @@ class Ptr:
             arguments = [raw, self.raw, llvm_type(I32)(self.dtype.itemsize), mask.raw]
             call(self.builder, f"llvm.masked.store.{mangle(raw.type)}.p0", ir.VoidType(), arguments)
 
-    def prefetch(self, level: int = 2) -> None:
-        """Ask for the line to be brought into this level of cache. Any address is allowed."""
-        read, locality, data = (llvm_type(I32)(it) for it in (0, 4 - level, 1))
+    def prefetch(self) -> None:
+        """Ask for the line to be brought into the level 2 cache. Any address is allowed."""
+        read, locality, data = (llvm_type(I32)(it) for it in (0, 2, 1))
         call(self.builder, "llvm.prefetch.p0", ir.VoidType(), [self.raw, read, locality, data])
 
     def atomic_load(self) -> Vec:
