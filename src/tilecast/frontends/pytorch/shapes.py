@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from functools import reduce
-from itertools import combinations
 from typing import Any
 
 import sympy
@@ -14,6 +13,7 @@ from torch.fx import Node
 
 from tilecast.errors import UnsupportedError
 from tilecast.frontends.pytorch.fx import calls
+from tilecast.frontends.pytorch.ties import tied_symbols
 from tilecast.ir import dtypes, ops
 from tilecast.ir.dtypes import F64, DType
 from tilecast.ir.graph import TensorType, Value
@@ -56,7 +56,7 @@ class Shapes:
         self._names: dict[sympy.Symbol, str] = {}
         self._traced: dict[sympy.Symbol, int] = {}
         self._environment: Any = None
-        self._axes: dict[sympy.Symbol, int] = {}
+        axes: dict[sympy.Symbol, int] = {}
         symbolic = [
             (name, axis, size.node)
             for name, node in inputs.items()
@@ -67,12 +67,12 @@ class Shapes:
             self._environment = size.shape_env
             for unknown in size.expr.free_symbols - self._traced.keys():
                 (value,) = sympy.solve(size.expr.xreplace(self._traced) - size.hint, unknown)
-                self._traced[unknown], self._axes[unknown] = int(value), axis
+                self._traced[unknown], axes[unknown] = int(value), axis
                 if size.expr.is_Symbol:
                     self._names[unknown] = f"{name}.shape[{axis}]"
 
         self._conditions = list(self._source_conditions())
-        same = self._tied_symbols()
+        same = tied_symbols(program.graph_module, self._conditions, self._traced, axes)
         self.traced: dict[Symbol, int] = {}
         self._sizes: dict[sympy.Symbol, Size] = {it: self._traced[it] for it in fixed}
         for unknown, value in self._traced.items():
@@ -129,48 +129,6 @@ class Shapes:
                 if type(other).__name__ == "Min" and unknown in other.args:
                     bounds += [int(it) for it in other.args if it.is_Integer]
         return low, min(bounds, default=None)
-
-    def _tied_symbols(self) -> dict[sympy.Symbol, sympy.Symbol]:
-        """{m: n} for symbols that are one size, although export never says so.
-
-        That happens to a mask and its ids. The two must be equal in the example, and related.
-        """
-        same: dict[sympy.Symbol, sympy.Symbol] = {}
-        for pair in self._related_symbols():
-            m, n = (same.get(it, it) for it in pair)
-            if m != n and m in self._traced and self._traced[m] == self._traced.get(n):
-                same = {it: n if other == m else other for it, other in same.items()} | {m: n}
-        return same
-
-    def _related_symbols(self) -> Iterator[tuple[sympy.Basic, sympy.Basic]]:
-        """Same axes in one equation or one attention, and (m, n) where x[arange(n)] reads m."""
-        for condition in self._conditions:
-            if isinstance(condition, sympy.Eq):
-                yield from self._on_same_axes(condition)
-        for node in calls(self._program.graph_module):
-            if node.target is torch.ops.aten.scaled_dot_product_attention.default:
-                query, key, value = (it.meta["val"].shape[::-1] for it in node.args[:3])
-                pairs = (
-                    *zip(key[2:], query[2:], strict=False),
-                    *zip(value[1:], key[1:], strict=False),
-                )
-                for m, n in (*pairs, (key[0], query[0])):
-                    if isinstance(m, torch.SymInt) and isinstance(n, torch.SymInt):
-                        yield m.node.expr, n.node.expr
-            if node.target is torch.ops.aten.index.Tensor:
-                for extent, index in zip(
-                    node.args[0].meta["val"].shape, node.args[1], strict=False
-                ):
-                    length = _range_length(index)
-                    if isinstance(extent, torch.SymInt) and isinstance(length, torch.SymInt):
-                        yield extent.node.expr, length.node.expr
-                        yield from self._on_same_axes(extent.node.expr, length.node.expr)
-
-    def _on_same_axes(self, *expressions: sympy.Basic) -> Iterator[tuple[sympy.Basic, sympy.Basic]]:
-        mentioned = [
-            it for it in self._axes if any(it in each.free_symbols for each in expressions)
-        ]
-        return ((m, n) for n, m in combinations(mentioned, 2) if self._axes[m] == self._axes[n])
 
     def _convert(self, expression: sympy.Basic) -> Size:
         if expression.is_Integer:
@@ -240,19 +198,6 @@ class Shapes:
             "<=": -excess,
             "<": -excess - 1,
         }[condition.rel_op]
-
-
-def _range_length(node: Any) -> Any:
-    """n, if the node is arange(n) with nothing but axes of size 1 added."""
-    while isinstance(node, Node) and node.op == "call_function":
-        name = str(node.target)
-        if name == "aten.arange.default":
-            return node.meta["val"].shape[0]
-        adds_zero = name == "aten.add.Tensor" and node.args[1] == 0
-        if not adds_zero and not name.startswith(("aten.unsqueeze", "aten.slice.", "aten.view.")):
-            break
-        node = node.args[0]
-    return None
 
 
 def _in_words(condition: sympy.Basic) -> str:
