@@ -52,6 +52,14 @@ def test_vision_transformer():
     assert_runs_fused(from_config("dinov2"), image, 1)
 
 
+def test_strided_layers_leave_no_conditions():
+    model = from_config("resnet", hidden_sizes=[16, 32], depths=[1, 1])
+    program = assert_matches_torch(
+        model, (torch.randn(1, 3, 32, 32),), (torch.randn(3, 3, 21, 47),)
+    )
+    assert "where" not in program.explain()
+
+
 def test_speech_model():
     sizes = {"conv_dim": (8, 8), "conv_stride": (5, 2), "conv_kernel": (10, 3)}
     assert_runs_fused(from_config("wav2vec2", "AutoModelForCTC", **sizes), sound, 1)

@@ -286,16 +286,14 @@ def _is_nonnegative(size: Size, patience: int = 12) -> bool:
         return size >= 0
     if patience == 0:
         return False
-    atom = max((atom for atoms, _ in size.terms for atom in atoms), key=_nesting)
+    atom = max((atom for atoms, _ in size.terms for atom in atoms), key=_precedence)
     factor, rest = _factor_out(size, atom)
     rising = _is_nonnegative(factor, patience - 1)
     if not rising and not _is_nonnegative(-factor, patience - 1):
         return False
-    if isinstance(atom, Call) and atom.function == "floordiv" and at_most(1, atom.right):
-        times = exact_quotient(factor, atom.right)
-        multiple = atom.left - atom.right + 1 if rising else atom.left  # bounds n * (x // n)
-        if times and _is_nonnegative(times * multiple + rest, patience - 1):
-            return True
+    multiple = _least_multiple(factor, atom, rising)
+    if multiple is not None and _is_nonnegative(multiple + rest, patience - 1):
+        return True
     if isinstance(atom, Call) and atom.function != "floordiv":
         bounds = [atom.left, atom.right]
         enough = all if rising == (atom.function == "min") else any
@@ -303,6 +301,20 @@ def _is_nonnegative(size: Size, patience: int = 12) -> bool:
         bound = _bound(atom, upper=not rising)
         bounds, enough = ([] if bound is None else [bound]), any
     return enough(_is_nonnegative(factor * bound + rest, patience - 1) for bound in bounds)
+
+
+def _least_multiple(factor: Size, atom: Atom, rising: bool) -> Size | None:
+    """A lower bound of factor * atom, from x - n < n * (x // n) <= x."""
+    if not isinstance(atom, Call) or atom.function != "floordiv" or not at_most(1, atom.right):
+        return None
+    n = atom.right
+    if isinstance(factor, int) and isinstance(n, int):
+        n = math.gcd(factor, n)
+    times = exact_quotient(factor, n)
+    if times is None or n == 1:
+        return None
+    x = atom.left // (atom.right // n)
+    return times * (x - n + 1 if rising else x)
 
 
 def _bound(atom: Atom, upper: bool) -> Size | None:
@@ -321,6 +333,14 @@ def _bound(atom: Atom, upper: bool) -> Size | None:
     if at_most(0, dividend):
         return dividend if upper else 0
     return None
+
+
+def _precedence(atom: Atom) -> tuple[int, int]:
+    """x // 4 goes before x // 2, in terms of which it can be bounded."""
+    match atom:
+        case Call("floordiv", _, int(divisor)):
+            return _nesting(atom), divisor
+    return _nesting(atom), 0
 
 
 def _nesting(atom: Atom) -> int:
