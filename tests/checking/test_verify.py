@@ -15,7 +15,7 @@ LAYER = "bert.encoder.layer.1"
 
 @pytest.fixture(scope="module")
 def model():
-    return bert(num_hidden_layers=3)
+    return bert(num_hidden_layers=3, hidden_size=64)
 
 
 @pytest.fixture(scope="module")

@@ -17,11 +17,11 @@ from tilecast.runtime import cache as caching
 from tilecast.runtime import weights
 from tilecast.runtime.cache import Entry
 
-X = torch.linspace(-1, 1, 60).reshape(3, 20)
+X = torch.linspace(-1, 1, 192).reshape(3, 64)  # wide enough for 16 bits to have a format of its own
 
 
 def save_linear(path):
-    module = torch.nn.Linear(20, 70)
+    module = torch.nn.Linear(64, 70)
     tc.compile(module, (X,)).save(path)
     return module(X)
 

@@ -29,7 +29,8 @@ def assert_equal(expected, actual):
 
 @pytest.mark.parametrize("precision", ["float32", "16bit"])
 def test_an_update_equals_a_fresh_compile(precision, tmp_path, monkeypatch):
-    old, new, inputs = bert(num_hidden_layers=1), bert(num_hidden_layers=1), tokens(2, 9)
+    old, new = (bert(num_hidden_layers=1, hidden_size=64) for _ in range(2))  # enough to quantise
+    inputs = tokens(2, 9)
     program, fresh = (tc.compile(it, inputs, precision=precision) for it in (old, new))
     program.save(path := tmp_path / "m.tcast")
     before, stored, loaded = program(**inputs), path.read_bytes(), tc.load(path)
@@ -52,7 +53,7 @@ def test_an_update_equals_a_fresh_compile(precision, tmp_path, monkeypatch):
 @pytest.mark.parametrize("precision", ["float32", "16bit"])
 def test_a_b_a_through_a_folded_batch_norm(precision):
     def network():
-        layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Linear(128, 5)
+        layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Linear(128, 64)
         for statistic in layers[1].weight, layers[1].running_mean, layers[1].running_var:
             nn.init.uniform_(statistic, 0.5, 2)
         return nn.Sequential(*layers).eval()
