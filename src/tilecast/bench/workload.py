@@ -59,7 +59,7 @@ class Workload:
                 f"{self.model!r} takes {module.main_input_name}",
                 fix="use a model of text or images",
             )
-        inputs = {}
+        inputs: dict[str, Any] = {}
         for side in ("", "decoder_") if config.is_encoder_decoder else ("",):
             ids = torch.randint(config.vocab_size, (self.batch, self.length), generator=random)
             inputs |= {f"{side}input_ids": ids, f"{side}attention_mask": torch.ones_like(ids)}

@@ -3,7 +3,7 @@
 import math
 
 from tilecast.backends.cpu.kernels.elements import Kernel
-from tilecast.backends.cpu.kernels.matmul import finish_panel_row
+from tilecast.backends.cpu.kernels.matmul import finish_columns
 from tilecast.backends.cpu.kernels.tile import multiply_tile
 from tilecast.backends.cpu.lang.maths import exp_of_negative
 from tilecast.backends.cpu.lang.memory import Ptr
@@ -166,4 +166,12 @@ class _Head:
             with k.loop(0, height) as line:
                 index = self.batch, self._query_index(row + line), self.head
                 sums = self.mixed + line * width
-                finish_panel_row(k, self.anchor, index, panel, width, sums, self.factors[line])
+                finish_columns(
+                    k,
+                    self.anchor,
+                    index,
+                    panel * width,
+                    (panel + 1) * width,
+                    sums,
+                    self.factors[line],
+                )

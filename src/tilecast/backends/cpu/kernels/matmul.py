@@ -1,7 +1,7 @@
-"""The packed matrix product, with its epilogue applied to each tile while that is in cache.
+"""The packed matrix product, with its epilogue applied to each tile's rows while they are in cache.
 
 A task multiplies a few tiles of rows by a group of panels. Neighbouring tasks share the group,
-which stays in the level 2 cache, and between them they prefetch the next one from memory.
+which stays in the level 2 cache. A deep product goes in slabs, so that this still holds.
 """
 
 from tilecast.backends.cpu.abi import CACHE_LINE
@@ -11,26 +11,27 @@ from tilecast.backends.cpu.kernels.frame import SCALAR
 from tilecast.backends.cpu.kernels.quantise import quantise_row, staging_size
 from tilecast.backends.cpu.kernels.tile import multiply_tile
 from tilecast.backends.cpu.lang.memory import Ptr
-from tilecast.backends.cpu.lang.vec import Vec
+from tilecast.backends.cpu.lang.vec import Vec, select
 from tilecast.ir.dtypes import F32
 from tilecast.ir.graph import Node
 from tilecast.ir.ops.views import broadcast_index
 from tilecast.ir.sizes import Shape, Size, ceildiv, flatten, maximum, minimum, product
 
 _TILES_PER_TASK = 16  # about a tenth of a millisecond, so that workers finish close together
-_TASKS_PER_BAND = 4  # a band of rows meets every panel before the next starts, to stay in cache
-_SLAB_WORDS = 64 * 1024  # the part of the right operand that is worked on at once
-_MOST_PANELS = 4  # in a group
+_TASKS_PER_BAND = 4  # a band of rows meets every group before the next starts, to stay in cache
+_GROUP_WORDS = 64 * 1024  # the part of the right operand that is worked on at once
 
 
 def matmul_kernel(k: Kernel, anchor: Node) -> None:
     plan = _Product(k, anchor)
     grid = product(plan.batch_shape), plan.bands, ceildiv(plan.panels, plan.group), plan.band_tasks
     with k.tasks(*grid) as task:
-        plan.emit_task(*task)
+        _Task(plan, *task).emit()
 
 
 class _Product:
+    """How the work is cut up. Only `slab` affects the order of summation."""
+
     def __init__(self, k: Kernel, anchor: Node) -> None:
         self.k, self.anchor = k, anchor
         self.a, self.b = anchor.operands
@@ -46,110 +47,116 @@ class _Product:
         self.band_tasks = ceildiv(band_tiles, _TILES_PER_TASK)
         self.task_tiles = ceildiv(band_tiles, maximum(self.band_tasks, 1))
 
-        unit = 1 if self.b.dtype == F32 else BLOCK_WORDS
-        self.slab = maximum(minimum(self.depth, ceildiv(_SLAB_WORDS // width, unit) * unit), 1)
-        fitting = minimum(maximum(ceildiv(_SLAB_WORDS, self.slab * width), 1), _MOST_PANELS)
+        # A group is at most one block of columns, and exactly that if they are to be quantised.
+        unit, narrowest = 1 if self.b.dtype == F32 else BLOCK_WORDS, BLOCK if k.quantised else width
+        self.slab = maximum(minimum(self.depth, ceildiv(_GROUP_WORDS // narrowest, unit) * unit), 1)
+        fitting = minimum(maximum(ceildiv(_GROUP_WORDS, self.slab * width), 1), BLOCK // width)
         self.group = BLOCK // width if k.quantised else fitting
 
-    def emit_task(self, matrix: Vec, band: Vec, group: Vec, part: Vec) -> None:
-        k, width, tile_rows = self.k, self.width, self.k.target.rows
-        most_rows, staged_stride = tile_rows * _TILES_PER_TASK, staging_size(k, BLOCK)
-        sums, staged = k.scratch(most_rows * width, most_rows * staged_stride)
-        batch = k.index_at(matrix, self.batch_shape)
-        depth, task_rows = k.size(self.depth), k.size(self.task_tiles * tile_rows)
-        left = k.operands[self.a] + k.size(_matrix(batch, self.a.shape) * self.rows * self.depth)
-        right = k.operands[self.b] + k.size(
-            _matrix(batch, self.b.shape) * self.panels * self.depth * width
+
+class _Task:
+    def __init__(self, plan: _Product, matrix: Vec, band: Vec, group: Vec, part: Vec) -> None:
+        k = self.k = plan.k
+        self.plan, self.matrix, self.group, self.part = plan, matrix, group, part
+        self.batch = k.index_at(matrix, plan.batch_shape)
+        left_size, right_size = plan.rows * plan.depth, plan.panels * plan.depth * plan.width
+        self.left = k.operands[plan.a] + k.size(_matrix(self.batch, plan.a.shape) * left_size)
+        self.right = k.operands[plan.b] + k.size(_matrix(self.batch, plan.b.shape) * right_size)
+
+        task_rows = k.size(plan.task_tiles * k.target.rows)
+        self.first_row = (band * k.size(plan.band_tasks) + part) * task_rows
+        self.last_row = k.size(plan.rows).minimum(self.first_row + task_rows)
+        self.first_panel = group * k.size(plan.group)
+        self.last_panel = k.size(plan.panels).minimum(self.first_panel + k.size(plan.group))
+        self.stride = plan.group * plan.width
+        self.sums, self.staged = k.scratch(
+            _TILES_PER_TASK * k.target.rows * self.stride, staging_size(k, BLOCK)
         )
-        first = (band * k.size(self.band_tasks) + part) * task_rows
-        last = k.size(self.rows).minimum(first + task_rows)
-        first_panel = group * k.size(self.group)
 
+    def emit(self) -> None:
+        k, plan = self.k, self.plan
+        depth, slab, stride = k.size(plan.depth), k.size(plan.slab), k.size(self.stride)
         with (
-            k.loop(
-                first_panel, k.size(self.panels).minimum(first_panel + k.size(self.group))
-            ) as panel,
-            k.loop(0, depth.maximum(1), k.size(self.slab)) as start,
-            k.loop(first, last, tile_rows) as row,
+            k.loop(0, depth.maximum(1), slab) as start,
+            k.loop(self.first_row, self.last_row, k.target.rows) as row,
         ):
-            height, stop = (last - row).minimum(tile_rows), depth.minimum(start + k.size(self.slab))
-            slab, tile = right + (panel * depth + start) * width, sums + (row - first) * width
-            ahead, ahead_words = self._share_to_prefetch(
-                slab, stop - start, part, (row - first) // tile_rows
-            )
-            with k.when(stop.equals(depth)):
-                self._prefetch_epilogue(matrix * k.size(self.rows) + row, height, panel)
-            multiply_tile(
-                k,
-                width,
-                rows=height,
-                depth=stop - start,
-                a=left + row * depth + start,
-                a_stride=depth,
-                b=slab,
-                c=tile,
-                c_stride=width,
-                accumulate=start,
-                ahead=ahead,
-                ahead_words=ahead_words,
-            )
+            height, stop = (self.last_row - row).minimum(k.target.rows), depth.minimum(start + slab)
+            sums = self.sums + select(slab < depth, row - self.first_row, 0) * stride
+            with k.loop(self.first_panel, self.last_panel) as panel:
+                with k.when(stop.equals(depth)):
+                    self._prefetch_epilogue(row, height, panel)
+                ahead, ahead_words = self._next_operand(row, panel, start, stop)
+                multiply_tile(
+                    k,
+                    plan.width,
+                    rows=height,
+                    depth=stop - start,
+                    a=self.left + row * depth + start,
+                    a_stride=depth,
+                    b=self.right + (panel * depth + start) * plan.width,
+                    c=sums + (panel - self.first_panel) * plan.width,
+                    c_stride=stride,
+                    accumulate=start,
+                    ahead=ahead,
+                    ahead_words=ahead_words,
+                )
             with k.when(stop.equals(depth)), k.loop(0, height) as line:
-                index = (*batch, *k.index_at(row + line, self.row_shape))
-                waiting = (
-                    staged + (row + line - first) * k.size(staged_stride) - first_panel * width
-                )
-                finish_panel_row(
-                    k, self.anchor, index, panel, width, tile + line * width, staged=waiting
-                )
+                self._finish_row(row + line, sums + line * stride)
 
-        if k.quantised:
-            with k.loop(first, last) as row:
-                place = flatten(batch, self.batch_shape) * self.rows + k.name_index(row, self.rows)
-                quantise_row(k, staged + (row - first) * k.size(staged_stride), place, group)
+    def _finish_row(self, row: Vec, sums: Ptr) -> None:
+        k, plan = self.k, self.plan
+        index = (*self.batch, *k.index_at(row, plan.row_shape))
+        first, last = self.first_panel * plan.width, self.last_panel * plan.width
+        finish_columns(k, plan.anchor, index, first, last, sums, staged=self.staged - first)
+        quantise_row(k, self.staged, flatten(index, plan.anchor.result.shape[:-1]), self.group)
 
     def _prefetch_epilogue(self, row: Vec, height: Vec, panel: Vec) -> None:
         """Ask for the tile's part of the result and of any residual, to arrive during the sums."""
-        k, result = self.k, self.anchor.result
-        buffers = (k.operands | k.results).items()
-        alike = [
-            at
-            for it, at in buffers
-            if it not in (self.a, self.b) and it.type.elements == result.type.elements
-        ]
-        with k.loop(row, row + height) as line:
-            for buffer in alike:
-                for column in range(0, self.width, CACHE_LINE // buffer.dtype.itemsize):
-                    (
-                        buffer + line * k.size(result.shape[-1]) + panel * self.width + column
-                    ).prefetch()
+        k, plan, result = self.k, self.plan, self.plan.anchor.result
+        first = self.matrix * k.size(plan.rows) + row
+        with k.loop(first, first + height) as line:
+            start = line * k.size(result.shape[-1]) + panel * plan.width
+            for value, buffer in (k.operands | k.results).items():
+                if value not in (plan.a, plan.b) and value.type.elements == result.type.elements:
+                    for column in range(0, plan.width, CACHE_LINE // buffer.dtype.itemsize):
+                        (buffer + start + column).prefetch()
 
-    def _share_to_prefetch(self, slab: Ptr, steps: Vec, part: Vec, tile: Vec) -> tuple[Ptr, Vec]:
-        """This tile's share of the same slab in the next group: its start and its words."""
-        k = self.k
-        sharers = k.size(self.band_tasks * self.task_tiles)
-        words = (steps * self.width + sharers - 1) // sharers
-        mine = part * k.size(self.task_tiles) + tile
-        return slab + k.size(self.group * self.depth * self.width) + mine * words, words
+    def _next_operand(self, row: Vec, panel: Vec, start: Vec, stop: Vec) -> tuple[Ptr, Vec]:
+        """What one tile prefetches of the larger operand, which is the one to come from afar.
+
+        That is the next tile's rows, or else its share of the same slab in the next group.
+        """
+        k, plan, tile_rows = self.k, self.plan, self.k.target.rows
+        depth, sharers = k.size(plan.depth), k.size(plan.band_tasks * plan.task_tiles)
+        rows = self.left + (row + tile_rows) * depth
+        row_words = select(panel.equals(self.first_panel), depth * tile_rows, 0)
+
+        share = ((stop - start) * plan.width + sharers - 1) // sharers
+        mine = self.part * k.size(plan.task_tiles) + (row - self.first_row) // tile_rows
+        slab = self.right + ((panel + k.size(plan.group)) * depth + start) * plan.width
+
+        is_tall = k.size(plan.rows) > k.size(plan.panels * plan.width)
+        address = select(is_tall, rows.address, (slab + mine * share).address)
+        return Ptr.at(address, slab.dtype), select(is_tall, row_words, share)
 
 
-def finish_panel_row(
+def finish_columns(
     k: Kernel,
     anchor: Node,
     row: Shape,
-    panel: Vec,
-    width: int,
+    first: Vec,
+    last: Vec,
     sums: Ptr,
     factor: Vec | None = None,
     staged: Ptr | None = None,
 ) -> None:
-    """Apply the epilogue to one panel's columns of the anchor's result, which are in `sums`."""
+    """Apply the epilogue to part of a row of the anchor's result, which is in `sums`."""
     shape = anchor.result.shape
     if shape[-1] == 1:
         k.pinned[anchor.result] = sums[0] * factor if factor else sums[0]
         k.finish(shape, (*row, 0), SCALAR, staged)
         return
-    first = panel * width
-    for column, lanes in k.sweep(shape[-1], first, k.size(shape[-1]).minimum(first + width)):
+    for column, lanes in k.sweep(shape[-1], first, k.size(shape[-1]).minimum(last)):
         total = (sums + (k.size(column) - first)).load(lanes.count)
         k.pinned[anchor.result] = total * factor if factor else total
         k.finish(shape, (*row, column), lanes, staged)

@@ -25,9 +25,9 @@ def transpose_strip(k: Kernel, shape: Shape, axis: int, index: Shape) -> None:
             (square + line * side).store(value.spread(side))
         rows = _transposed([(square + line * side).load(side) for line in range(side)])
         corner = with_axis(with_axis(index, axis, row), last, index[-1] * side)
-        for line, value in enumerate(rows):
-            place = flatten(with_axis(corner, axis, row + line), shape)
-            with k.when(lanes.mask.lane(line)) if lanes.mask else nullcontext():
+        for lane, value in enumerate(rows):
+            place = flatten(with_axis(corner, axis, row + lane), shape)
+            with k.when(lanes.mask.lane(lane)) if lanes.mask else nullcontext():
                 (k.results[k.root] + k.size(place)).store(value, mask)
 
 
