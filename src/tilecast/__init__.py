@@ -13,6 +13,7 @@ from tilecast.errors import (
     ShapeError,
     UnsupportedError,
 )
+from tilecast.hub.pretrained import from_pretrained
 from tilecast.runtime.program import Program
 
 __version__ = "0.1.0"
@@ -28,6 +29,7 @@ __all__ = [
     "UnsupportedError",
     "compare",
     "compile",
+    "from_pretrained",
     "load",
     "verify",
 ]

@@ -14,12 +14,14 @@ from tilecast.backends.cpu.recall import recall_kernel
 from tilecast.backends.cpu.targets import chosen_target
 from tilecast.errors import ModelError, OptionError
 from tilecast.ir.graph import Graph
+from tilecast.ir.sizes import from_atom, minimum
 from tilecast.options import Options, covers
+from tilecast.passes.padding.mask import mask_ties
 from tilecast.passes.pipeline import optimise
 from tilecast.runtime.files import PathLike
 from tilecast.runtime.model import Model
 from tilecast.runtime.program import Program
-from tilecast.runtime.signature import guards_of
+from tilecast.runtime.signature import Guard, guards_of
 from tilecast.runtime.sources import SourceWeights
 from tilecast.runtime.tcast.file import blaming, read_model
 from tilecast.runtime.weights import cached, computed
@@ -65,7 +67,7 @@ def compile(
         )
         copying.result()
     sources.add({**state, **imported.weights})  # together, to see which are tied
-    return Program(Model(graph, signature, imported.assemble, sources, options), executable)
+    return _program(Model(graph, signature, imported.assemble, sources, options), executable)
 
 
 def load(
@@ -93,7 +95,22 @@ def load(
             executable = CpuExecutable(
                 graph, sources.__getitem__, chosen_target(), options, prepare, recall_kernel
             )
-    return Program(replace(model, options=options), executable)
+    return _program(replace(model, options=options), executable)
+
+
+def _program(model: Model, executable: CpuExecutable) -> Program:
+    """Skipping padding needs the mask to match the tokens, even if the model never checks that."""
+    mask = model.options.mask
+    ties = mask_ties(model.graph, mask) if model.options.skip_padding else {}
+    guards = [
+        Guard(
+            minimum(from_atom(own) - size, size - from_atom(own)), f"{mask!r} to match its tokens"
+        )
+        for own, size in ties.items()
+    ]
+    return Program(
+        model, model.signature.with_guards([*model.signature.guards, *guards]), executable
+    )
 
 
 def _check_patterns(graph: Graph, options: Options) -> None:

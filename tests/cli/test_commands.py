@@ -91,4 +91,4 @@ def test_bench_compares_with_a_peer(model_folder, capsys):
     assert main(["bench", model_folder, "--length", "20", "--rounds", "2", "--peer", "torch"]) == 0
     _, _, ours, theirs, verdict = capsys.readouterr().out.splitlines()
     assert ours.startswith("tilecast") and float(ours.split()[-1]) < 1e-4
-    assert theirs.startswith("torch") and "the fastest peer, torch" in verdict
+    assert theirs.startswith("torch") and "times as fast as torch" in verdict

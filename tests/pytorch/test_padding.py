@@ -126,3 +126,11 @@ def test_mixing_masked_positions_in_is_refused(pool, op):
 def test_the_mask_must_be_an_input():
     with pytest.raises(tc.OptionError, match=r"needs the input 'attention_mask'.*ids, keep"):
         tc.compile(Pooled(lambda x, keep: x), tuple(tokens(2, 4).values()), skip_padding=True)
+
+
+def test_a_mask_that_the_model_ignores_must_still_match_the_tokens():
+    model, (ids, keep) = Pooled(lambda x, keep: x), tokens(2, 6).values()
+    program = tc.compile(model, (ids, keep), skip_padding=True, mask="keep")
+    assert_same_results(program(ids, keep), zeroed(model(ids, keep), keep))
+    with pytest.raises(tc.InputError, match="needs 'keep' to match its tokens"):
+        program(ids, keep[:, :3])

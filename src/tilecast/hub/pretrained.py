@@ -27,7 +27,9 @@ def from_pretrained(
     """
     options = checked_options(options)
     name = str(name_or_folder)
-    model = load_model(_class_name(load("AutoConfig", name), head), name)
+    model = load_model(
+        _class_name(load("AutoConfig", name), head), name, trained=head != "AutoModel"
+    )
 
     # A shallow copy keeps the class, the config and the helpers that pipelines rely on.
     stand_in = copy.copy(model)

@@ -13,7 +13,7 @@ from tilecast.runtime.files import PathLike
 from tilecast.runtime.memory import require_memory
 from tilecast.runtime.model import Model
 from tilecast.runtime.profile import Ceilings, Profile, StepTimes, measure
-from tilecast.runtime.signature import Call, Sizes
+from tilecast.runtime.signature import Call, Signature, Sizes
 from tilecast.runtime.submission import CallQueue
 from tilecast.runtime.tcast.file import write_model
 from tilecast.runtime.tensors import to_torch
@@ -42,8 +42,8 @@ class Executable(Protocol):
 class Program:
     """Call it as you would the model. Any thread may, and each result belongs to its caller."""
 
-    def __init__(self, model: Model, executable: Executable) -> None:
-        self._model, self._signature, self._executable = model, model.signature, executable
+    def __init__(self, model: Model, signature: Signature, executable: Executable) -> None:
+        self._model, self._signature, self._executable = model, signature, executable
         self._sources_in_use = Mutex()
         self._queue = CallQueue()
 
@@ -98,7 +98,7 @@ class Program:
     def explain(self) -> str:
         """The inputs that the program takes, and the kernels that one call runs, in order."""
         lines = [f"input {name}: {type_}" for name, type_ in self._signature.tensors.items()]
-        lines += [f"  where {guard.requirement}" for guard in self._signature.guards]
+        lines += dict.fromkeys(f"  where {guard.requirement}" for guard in self._signature.guards)
         return "\n".join([*lines, self._executable.explain()])
 
     def __repr__(self) -> str:

@@ -14,7 +14,7 @@ from tilecast.errors import InputError
 from tilecast.runtime.signature import Parameters
 from tilecast.runtime.tensors import is_tensor, to_numpy, to_torch
 
-_PLAIN = (bool, int, float, str, type(None), torch.dtype)
+_PLAIN = (bool, int, float, str, type(None))
 
 
 @dataclass(frozen=True)
