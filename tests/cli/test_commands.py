@@ -7,6 +7,7 @@ import transformers
 from tiny_models import bert_config
 
 from tilecast.backends.cpu.targets import chosen_target
+from tilecast.bench.workload import Workload
 from tilecast.cli.main import main
 from tilecast.hub.question_answering import Question
 
@@ -92,3 +93,10 @@ def test_bench_compares_with_a_peer(model_folder, capsys):
     _, _, ours, theirs, verdict = capsys.readouterr().out.splitlines()
     assert ours.startswith("tilecast") and float(ours.split()[-1]) < 1e-4
     assert theirs.startswith("torch") and "times as fast as torch" in verdict
+
+
+def test_an_encoder_decoder_workload_gives_only_tensors(tmp_path):
+    config = transformers.T5Config(d_model=8, d_kv=4, d_ff=8, num_layers=1, vocab_size=9)
+    transformers.T5ForConditionalGeneration(config).save_pretrained(tmp_path)
+    module, inputs = Workload(str(tmp_path), batch=2, length=5).load()
+    assert [it.shape for it in module(**inputs).to_tuple()] == [(2, 5, 8)] * 2

@@ -5,10 +5,10 @@ from tilecast.backends.cpu.lowering import lower
 from tilecast.backends.cpu.targets import PORTABLE
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32
+from tilecast.ir.ops.sources import weight_names
 from tilecast.ir.printer import describe
 from tilecast.options import Options
 from tilecast.passes.pipeline import optimise
-from tilecast.passes.recipes import source_names
 
 
 def kernels(graph):
@@ -50,7 +50,7 @@ def test_a_mask_from_positions_is_never_stored():
 def test_work_on_weights_becomes_a_recipe():
     graph = build(lambda x: x * ops.rsqrt(weight("variance", 4) + 1) + weight("b", 4), (ROWS, 4))
     assert kernels(graph) == ["multiply add"]
-    assert sorted(map(source_names, lower(graph, PORTABLE, Options())[1].values())) == [
+    assert sorted(map(weight_names, lower(graph, PORTABLE, Options())[1].values())) == [
         ["b"],
         ["variance"],
     ]

@@ -34,7 +34,9 @@ class Workload:
         saved_as = "".join(load("AutoConfig", self.model).architectures or ())
         head = next((head for head in _HEADS if saved_as.endswith(head)), "")
         module = load_model(f"AutoModel{head}", self.model, trained=bool(head))
-        module.config.use_cache = False
+        for part in module.modules():  # an encoder and a decoder have configs of their own
+            if hasattr(part, "config"):
+                part.config.use_cache = False
         if self.question is None or self.context is None:
             return module, self._random_inputs(module)
         tokenizer = load("AutoTokenizer", self.model)

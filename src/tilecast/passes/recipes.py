@@ -2,6 +2,7 @@
 
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Pointwise, Value
+from tilecast.ir.ops.sources import weight_names
 from tilecast.ir.sizes import symbols_in
 
 
@@ -22,7 +23,7 @@ def extract_recipes(graph: Graph) -> tuple[Graph, dict[str, Graph]]:
             rebuilt[value] = value.node.with_operands([*map(use, value.operands)]).result
         else:
             recipe = Graph((), (value,))
-            label = f"{'+'.join(source_names(recipe))}#{len(recipes)}"
+            label = f"{'+'.join(weight_names(recipe))}#{len(recipes)}"
             recipes[label] = recipe
             rebuilt[value] = ops.Weight(label, value.dtype, value.shape)()
         return rebuilt[value]
@@ -44,10 +45,6 @@ def is_static(value: Value) -> bool:
         pending += set(node.operands) - seen
         seen.update(node.operands)
     return True
-
-
-def source_names(recipe: Graph) -> list[str]:
-    return [node.op.label for node in recipe.nodes if isinstance(node.op, ops.Weight)]
 
 
 def _is_preparable(node: Node, prepared: set[Value]) -> bool:

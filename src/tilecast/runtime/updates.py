@@ -15,12 +15,13 @@ import numpy as np
 
 from tilecast.errors import InputError, ResourceError
 from tilecast.ir.dtypes import ALL, Array
+from tilecast.ir.ops.sources import weight_names
 from tilecast.runtime.concurrency import run_to_the_end
 from tilecast.runtime.files import PathLike, bytes_of, open_safetensors
 from tilecast.runtime.memory import require_memory
 from tilecast.runtime.sources import Source, SourceWeights
 from tilecast.runtime.tensors import is_tensor, to_numpy
-from tilecast.runtime.weights import PreparedWeights, batches_of, follow, inputs_of, size_of
+from tilecast.runtime.weights import PreparedWeights, batches_of, follow, size_of
 
 # A child forked halfway through the copying would keep a mixture for good.
 _copying = threading.Lock()
@@ -102,7 +103,7 @@ def _stage(
     stale = {
         label: recipe
         for label, recipe in prepared.recipes.items()
-        if not new.keys().isdisjoint(inputs_of(recipe))
+        if not new.keys().isdisjoint(weight_names(recipe))
     }
     try:
         require_memory(sum(map(size_of, stale.values())))

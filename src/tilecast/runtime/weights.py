@@ -8,10 +8,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph
 from tilecast.ir.interpreter import interpret
+from tilecast.ir.ops.sources import weight_names
 from tilecast.ir.printer import format_graph
 from tilecast.ir.sizes import evaluate
 from tilecast.runtime.cache import Entry
@@ -45,7 +45,7 @@ def cached(digest: Callable[[str], str]) -> Preparer:
     """Map the weights from the cache, so that processes share them. `digest` is of a source."""
 
     def prepare(recipes: Recipes, source: Reader, threads: int) -> PreparedWeights:
-        contents = [(_text(it), *map(digest, inputs_of(it))) for it in recipes.values()]
+        contents = [(_text(it), *map(digest, weight_names(it))) for it in recipes.values()]
         entry = Entry.of("weights", contents)
         if (block := entry.read()) is None:
             private = _compute(recipes, source, threads)
@@ -69,15 +69,11 @@ def borrowed(lender: PreparedWeights) -> Preparer:
     return prepare
 
 
-def inputs_of(recipe: Graph) -> list[str]:
-    return [node.op.label for node in recipe.nodes if isinstance(node.op, ops.Weight)]
-
-
 def batches_of(recipes: Recipes) -> Iterable[list[str]]:
     """The labels of recipes that read the same sources, and so may have work in common."""
     batches = defaultdict(list)
     for label, recipe in recipes.items():
-        batches[frozenset(inputs_of(recipe))].append(label)
+        batches[frozenset(weight_names(recipe))].append(label)
     return batches.values()
 
 

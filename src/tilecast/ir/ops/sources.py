@@ -10,7 +10,7 @@ import numpy as np
 
 from tilecast.ir.axes import AxisMap, aligned_axes
 from tilecast.ir.dtypes import I64, INTEGERS, Array, DType, Number
-from tilecast.ir.graph import Op, TensorType, Value
+from tilecast.ir.graph import Graph, Op, TensorType, Value
 from tilecast.ir.sizes import (
     Expr,
     Shape,
@@ -93,6 +93,10 @@ class Iota(Op):
     def anywhere(self) -> Size:
         """The formula over positions that know their bounds, for proving things about it."""
         return self.at([symbol(f"#{axis}", 0, size - 1) for axis, size in enumerate(self.shape)])
+
+
+def weight_names(graph: Graph) -> list[str]:
+    return [node.op.label for node in graph.nodes if isinstance(node.op, Weight)]
 
 
 def position(axis: int) -> Expr:
