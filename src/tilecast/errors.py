@@ -39,6 +39,8 @@ class UnsupportedError(Error):
 
 
 def first_line(error: BaseException) -> str:
-    """Another library's error, short enough to quote inside one of ours."""
-    lines = str(error).strip().splitlines()
+    """Another library's error, short and plain enough to quote inside one of ours."""
+    from rich.text import Text  # only an error pays for the import
+
+    lines = Text.from_ansi(str(error)).plain.strip().splitlines()
     return lines[0] if lines else type(error).__name__

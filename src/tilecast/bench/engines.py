@@ -94,8 +94,21 @@ def _export_onnx(job: Job) -> Path:
     import torch
 
     path = job.folder / "model.onnx"
-    torch.onnx.export(job.module, (), path, kwargs=job.inputs, verbose=False)
+    try:
+        torch.onnx.export(job.module, (), path, kwargs=job.inputs, verbose=False)
+    except torch.onnx.OnnxExporterError:  # it fails on T5, which the older exporter takes
+        arguments, names = tuple(job.inputs.values()), list(job.inputs)
+        torch.onnx.export(_by_position(job), arguments, str(path), input_names=names, dynamo=False)
     return path
+
+
+def _by_position(job: Job) -> Any:
+    import torch
+
+    wrapper = torch.nn.Module()
+    wrapper.model = job.module
+    wrapper.forward = lambda *it: job.module(**dict(zip(job.inputs, it, strict=True))).to_tuple()
+    return wrapper.eval()
 
 
 def _onnx_runtime(job: Job) -> Run:
