@@ -142,3 +142,16 @@ def test_a_write_through_a_repeated_view_is_seen():
         return a, b, rows
 
     assert_matches_torch(model, (torch.randn(2, 3),), (torch.randn(4, 5),))
+
+
+def test_inputs_that_land_in_kwargs_keep_symbolic_sizes():
+    class Open(nn.Linear):
+        def forward(self, x, scale=1, **kwargs):
+            return super().forward(x) * scale + kwargs["shift"]
+
+    def inputs(rows):
+        return {"shift": torch.randn(rows, 2), "x": torch.randn(rows, 3), "idle": torch.ones(rows)}
+
+    model = Open(3, 2)
+    assert_matches_torch(model, inputs(1), inputs(5))
+    assert "forward" not in vars(model)

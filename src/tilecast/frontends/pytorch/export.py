@@ -1,13 +1,22 @@
 """Runs torch.export, and reduces its result to ops that have a translation."""
 
+import inspect
 import io
 import logging
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
-from functools import partial
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    contextmanager,
+    nullcontext,
+    redirect_stderr,
+    suppress,
+)
+from functools import partial, wraps
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch._decomp import decomposition_table
@@ -61,9 +70,23 @@ def export(module: torch.nn.Module, example: Example) -> ExportedProgram:
 
 def _trace(module: torch.nn.Module, example: Example, sizes: ShapesCollection) -> ExportedProgram:
     trace = partial(torch.export.export, module, example.args, example.kwargs, dynamic_shapes=sizes)
-    with suppress(Exception), shortcuts():
+    with _naming_every_keyword(module, example):
+        with suppress(Exception), shortcuts():
+            return trace()
         return trace()
-    return trace()
+
+
+def _naming_every_keyword(module: torch.nn.Module, example: Example) -> AbstractContextManager[Any]:
+    """Export cannot give symbolic sizes to what lands in `**kwargs`, so show it parameters."""
+    forward, signature = module.forward, inspect.signature(module.forward)
+    named = {name: it for name, it in signature.parameters.items() if it.kind != it.VAR_KEYWORD}
+    extra = [name for name in example.kwargs if name not in named]
+    if not extra:
+        return nullcontext()
+    added = (inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in extra)
+    spelled_out: Any = wraps(forward)(lambda *args, **kwargs: forward(*args, **kwargs))
+    spelled_out.__signature__ = signature.replace(parameters=[*named.values(), *added])
+    return patch.object(module, "forward", spelled_out)
 
 
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
