@@ -1,0 +1,105 @@
+"""A line or a grid of devices: all in this process, or one in each rank."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+import numpy as np
+
+from tilecast.errors import OptionError
+from tilecast.ir.dtypes import Array
+from tilecast.ir.pieces import pieces
+from tilecast.runtime.ranks import Group, Ranks, join, launched_ranks
+
+MOST_DEVICES = 1024
+_LONGEST_TIMEOUT = 7 * 24 * 3600
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Mesh:
+    """Devices in a line, `Mesh(n)`, or in a grid, `Mesh((rows, columns))`, numbered row by row.
+
+    They all live in this process, unless `torchrun` started it. Then each rank holds one device,
+    and all ranks must make the same meshes and the same calls, in the same order. A rank that
+    waits `timeout` seconds for another raises an error.
+    """
+
+    shape: tuple[int, ...]
+
+    def __init__(self, shape: int | Sequence[int], *, timeout: float = 120) -> None:
+        object.__setattr__(self, "shape", _checked_shape(shape))
+        if not isinstance(timeout, Real) or not 0 < float(timeout) <= _LONGEST_TIMEOUT:
+            raise OptionError(f"timeout is {timeout!r}", fix="give seconds, up to a week")
+        self.ranks: Ranks | None  # None if every device is in this process
+        object.__setattr__(self, "ranks", self._join(float(timeout)))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def local_devices(self) -> tuple[int, ...]:
+        """The devices that this process holds."""
+        return (self.ranks.own,) if self.ranks else tuple(range(self.size))
+
+    def coordinates(self, device: int) -> tuple[int, ...]:
+        if not isinstance(device, Integral) or not 0 <= device < self.size:
+            raise OptionError(f"{self} has no device {device!r}", fix=f"use 0 to {self.size - 1}")
+        return tuple(map(int, np.unravel_index(device, self.shape)))
+
+    def groups(self, axis: int | None) -> tuple[Group, ...]:
+        """The sets of devices that differ only along `axis`. With None, the whole mesh is one."""
+        grid, axes = np.arange(self.size).reshape(self.shape), len(self.shape)
+        if axis is None:
+            return (tuple(range(self.size)),)
+        if not isinstance(axis, Integral) or not -axes <= axis < axes:
+            fix = f"use {', '.join(map(str, range(axes)))} or None"
+            raise OptionError(f"{self} has no axis {axis!r}", fix=fix)
+        lines = np.moveaxis(grid, axis, -1).reshape(-1, self.shape[axis])
+        return tuple(map(tuple, lines.tolist()))
+
+    def group_of(self, device: int, axis: int | None) -> Group:
+        self.coordinates(device)
+        return next(group for group in self.groups(axis) if device in group)
+
+    def piece(self, size: int, device: int, axis: int | None) -> range:
+        """The device's part of `size` things split along `axis`. It is empty if they run out."""
+        group = self.group_of(device, axis)
+        return pieces(size, len(group))[group.index(device)]
+
+    def exchange(self, shards: Mapping[int, Array], axis: int | None) -> dict[int, list[Array]]:
+        """For each local device, the shards of its whole group along `axis`, in order.
+
+        `shards` has one array for each local device. They may differ in shape, but not in type.
+        """
+        if self.ranks:
+            own = self.ranks.own
+            return {own: self.ranks.gather(shards[own], self.group_of(own, axis))}
+        gathered = {group: [shards[it] for it in group] for group in self.groups(axis)}
+        return {device: arrays for group, arrays in gathered.items() for device in group}
+
+    def __repr__(self) -> str:
+        return f"Mesh({self.shape})"
+
+    def _join(self, timeout: float) -> Ranks | None:
+        count = launched_ranks()
+        if 1 in (count, self.size):
+            return None
+        if count != self.size:
+            problem = f"{self} has {self.size} devices, but {count} ranks were started"
+            raise OptionError(problem, fix="start one rank for each device")
+        axes = (None, *range(len(self.shape)))
+        return join(tuple(group for axis in axes for group in self.groups(axis)), timeout)
+
+
+def _checked_shape(shape: object) -> tuple[int, ...]:
+    sizes = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+    counts = tuple(int(it) for it in sizes if isinstance(it, Integral) and int(it) > 0)
+    if len(sizes) not in (1, 2) or len(counts) < len(sizes):
+        fix = "give a count of devices, or (rows, columns), in positive whole numbers"
+        raise OptionError(f"the shape of the mesh is {shape!r}", fix=fix)
+    if math.prod(counts) > MOST_DEVICES:
+        problem = f"a mesh of shape {counts} has {math.prod(counts):,} devices"
+        raise OptionError(problem, fix=f"use at most {MOST_DEVICES:,}")
+    return counts

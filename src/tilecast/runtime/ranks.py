@@ -1,0 +1,116 @@
+"""The processes that `torchrun` started. `torch.distributed` moves the data between them."""
+
+import atexit
+import math
+import os
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tilecast.errors import ResourceError, first_line
+from tilecast.extras import require_extra
+from tilecast.ir.dtypes import I64, U8, Array
+from tilecast.runtime.files import bytes_of
+
+Group: TypeAlias = tuple[int, ...]
+
+
+def launched_ranks() -> int:
+    """How many processes run this script together."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_world_size()
+    count = os.environ.get("WORLD_SIZE", "")
+    return int(count) if count.isdecimal() and "RANK" in os.environ else 1
+
+
+class Ranks:
+    """This rank's connections. After one failure they are out of step, and refuse all work."""
+
+    def __init__(self, groups: Sequence[Group], timeout: float) -> None:
+        require_extra("torch", "torch")
+        import torch.distributed  # torch is an extra
+
+        self._torch, self._timeout = torch, timeout
+        self._failure: str | None = None
+        self.turn = threading.RLock()  # held over any series of exchanges that belong together
+        distributed, patience = torch.distributed, timedelta(seconds=timeout)
+        with self._talking():
+            if not distributed.is_initialized():
+                distributed.init_process_group("gloo", timeout=patience)
+                atexit.register(_leave, distributed)
+            self.own: int = distributed.get_rank()
+            self._handles = {
+                group: distributed.new_group(list(group), patience, "gloo")
+                for group in dict.fromkeys(groups)
+                if len(group) > 1
+            }
+
+    def sum(self, array: Array, group: Group) -> Array:
+        """The sum of the group's arrays, which have one shape. Every member gets the same bits."""
+        total = np.array(array, order="C")
+        if len(group) > 1 and total.size:
+            # Gloo has no unsigned types, whose sums wrap to the same bits as signed ones.
+            tensor = self._torch.from_numpy(total.view(total.dtype.str.replace("u", "i")))
+            with self._talking():
+                self._torch.distributed.all_reduce(tensor, group=self._handles[group])
+        return total
+
+    def gather(
+        self, array: Array, group: Group, shapes: Sequence[Sequence[int]] | None = None
+    ) -> list[Array]:
+        """Each member's array. Giving their `shapes` saves the time to ask for them."""
+        with self.turn:
+            if shapes is None:
+                counts = self.gather(np.array(array.ndim, I64), group, [()] * len(group))
+                axes = [(int(count),) for count in counts]
+                shapes = [
+                    it.tolist() for it in self.gather(np.array(array.shape, I64), group, axes)
+                ]
+            sizes = [math.prod(shape) * array.itemsize for shape in shapes]
+            rows = self._gather_bytes(bytes_of(array), max(sizes), group)
+        return [
+            np.ndarray(shape, array.dtype, row) for shape, row in zip(shapes, rows, strict=True)
+        ]
+
+    def _gather_bytes(self, data: memoryview, longest: int, group: Group) -> list[Array]:
+        """Gloo wants equal lengths, so each row is filled up to the longest."""
+        own, rows = np.zeros(longest, U8), [np.empty(longest, U8) for _ in group]
+        own[: len(data)] = data
+        if len(group) == 1:
+            return [own]
+        if longest:
+            sent, *received = map(self._torch.from_numpy, (own, *rows))
+            with self._talking():
+                self._torch.distributed.all_gather(received, sent, self._handles[group])
+        return rows
+
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        with self.turn:
+            if self._failure is None:
+                try:
+                    yield
+                    return
+                except (RuntimeError, ValueError) as error:
+                    self._failure = first_line(error)
+            problem = f"a rank has died, or was silent for {self._timeout:g} s ({self._failure})"
+            fix = "start all ranks again, and if one is only slow, give the mesh a longer timeout"
+            raise ResourceError(problem, fix=fix)
+
+
+@cache
+def join(groups: tuple[Group, ...], timeout: float) -> Ranks:
+    """Waits for every rank. Equal meshes share their connections."""
+    return Ranks(groups, timeout)
+
+
+def _leave(distributed: Any) -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
