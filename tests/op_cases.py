@@ -40,6 +40,13 @@ CASES = {
     "gather_from_concat": build(
         lambda x, at: ops.Gather()(ops.concat([x, -x], 0), at), (R,), ((C,), I64)
     ),
+    "put_rows": build(ops.Put(), (7, 2, C), (R, 2, 1, C), ((R, 2), I64)),
+    "put_elements": build(ops.Put(), (R, 5), (C,), ((R, 1), I64), ((C,), I64)),
+    "put_whole": build(lambda x, y: ops.Put()(x * 2, y), (R, C), (C,), dtype=I8),
+    "put_and_keep": build(
+        lambda x, at: (y := ops.exp(x), z := ops.Put()(y, -y, at), y + z), (R, C), ((R,), I64)
+    ),
+    "append": build(ops.Append(R + 2), (2, R + 5, 3, C), (2, R, 3, C)),
     "check_index": build(ops.CheckIndex(-9, 10), (R, C), dtype=I64),
     "check_divisor": build(lambda x: ops.CheckDivisor()(abs(x) + 1), (R, C), dtype=I32),
     **{

@@ -1,9 +1,8 @@
 """`compile` and `load`: from a model, through the passes and a back end, to a program."""
 
-import difflib
 import gc
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,18 +12,19 @@ from tilecast.backends.cpu.executable import CpuExecutable
 from tilecast.backends.cpu.recall import recall_kernel
 from tilecast.backends.cpu.targets import chosen_target
 from tilecast.errors import ModelError, OptionError
+from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph
 from tilecast.ir.sizes import from_atom, minimum
-from tilecast.options import Options, covers
+from tilecast.options import Options
 from tilecast.passes.padding.mask import mask_ties
 from tilecast.passes.pipeline import optimise
 from tilecast.runtime.files import PathLike
-from tilecast.runtime.model import Model
-from tilecast.runtime.program import Program
+from tilecast.runtime.model import ImportedModel, Model
+from tilecast.runtime.program import Executable, Program
 from tilecast.runtime.signature import Guard, guards_of
 from tilecast.runtime.sources import SourceWeights
 from tilecast.runtime.tcast.file import blaming, read_model
-from tilecast.runtime.weights import cached, computed
+from tilecast.runtime.weights import Preparer, Reader, cached, computed
 
 
 def compile(
@@ -50,21 +50,33 @@ def compile(
     if mesh is not None:
         raise OptionError("meshes are not available in this version")
     options = Options(str(device), precision, skip_padding, mask, threads)
-    target = chosen_target()
+    chosen_target()  # a bad TILECAST_TILE is refused before the slow export
     if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
         raise ModelError(f"cannot compile a {type(model).__name__}", fix="pass a torch.nn.Module")
     from tilecast.frontends.pytorch.capture import import_module, state_of  # torch is an extra
 
-    sources, state = SourceWeights(), state_of(model)
+    return program_of(lambda: import_module(model, inputs), state_of(model), options)
+
+
+def program_of(
+    imports: Callable[[], ImportedModel],
+    state: Mapping[str, Array],
+    options: Options,
+    is_whole: bool = True,
+) -> Program:
+    """Run a front end, and compile what it gives. `state` has weights that are known before.
+
+    If the graph is only a part of the model, precision patterns may name other parts.
+    """
+    sources = SourceWeights()
     with _collector_paused(), ThreadPoolExecutor(1) as helper:
-        copying = helper.submit(sources.add, state)  # export keeps only one core busy
-        imported = import_module(model, inputs)
+        copying = helper.submit(sources.add, state)  # a front end keeps only one core busy
+        imported = imports()
         graph, signature = imported.graph, imported.signature
         signature = signature.with_guards([*signature.guards, *guards_of(graph)])
-        _check_patterns(graph, options)
-        executable = CpuExecutable(
-            optimise(graph, options), imported.weights.__getitem__, target, options
-        )
+        if is_whole:
+            options.check_patterns({node.origin.module for node in graph.nodes})
+        executable = build(graph, imported.weights.__getitem__, options)
         copying.result()
     sources.add({**state, **imported.weights})  # together, to see which are tied
     return _program(Model(graph, signature, imported.assemble, sources, options), executable)
@@ -90,15 +102,21 @@ def load(
         options, sources = replace(model.options, threads=threads, **changes), model.weights
         prepare = cached(lambda name: sources.by_name[name].digest()) if share_weights else computed
         with blaming(path):
-            _check_patterns(model.graph, options)
-            graph = optimise(model.graph, options)
-            executable = CpuExecutable(
-                graph, sources.__getitem__, chosen_target(), options, prepare, recall_kernel
-            )
+            options.check_patterns({node.origin.module for node in model.graph.nodes})
+            executable = build(model.graph, sources.__getitem__, options, prepare)
     return _program(replace(model, options=options), executable)
 
 
-def _program(model: Model, executable: CpuExecutable) -> Program:
+def build(
+    graph: Graph, source: Reader, options: Options, prepare: Preparer = computed
+) -> Executable:
+    """Run the passes, and the back end of the device. `source` gives each weight by name."""
+    return CpuExecutable(
+        optimise(graph, options), source, chosen_target(), options, prepare, recall_kernel
+    )
+
+
+def _program(model: Model, executable: Executable) -> Program:
     """Skipping padding needs the mask to match the tokens, even if the model never checks that."""
     mask = model.options.mask
     ties = mask_ties(model.graph, mask) if model.options.skip_padding else {}
@@ -111,16 +129,6 @@ def _program(model: Model, executable: CpuExecutable) -> Program:
     return Program(
         model, model.signature.with_guards([*model.signature.guards, *guards]), executable
     )
-
-
-def _check_patterns(graph: Graph, options: Options) -> None:
-    """A misspelt pattern would silently leave its modules at another precision."""
-    modules = {node.origin.module for node in graph.nodes}
-    for pattern in options.precisions:
-        if pattern != "*" and not any(covers(pattern, module) for module in modules):
-            close = difflib.get_close_matches(pattern, modules, 1)
-            fix = f"did you mean {close[0]!r}?" if close else "use the names of `named_modules()`"
-            raise OptionError(f"the precision pattern {pattern!r} covers no module", fix=fix)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The options of `compile`, checked once and then passed around as a value."""
 
-from collections.abc import Mapping
+import difflib
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import accumulate
@@ -45,6 +46,14 @@ class Options:
         covering = [pattern for pattern in self.precisions if covers(pattern, module)]
         best = max(reversed(covering), key=lambda it: len(it.replace("*", "")), default=None)
         return "float32" if best is None else self.precisions[best]
+
+    def check_patterns(self, modules: Collection[str]) -> None:
+        """A misspelt pattern would silently leave its modules at another precision."""
+        for pattern in self.precisions:
+            if pattern != "*" and not any(covers(pattern, module) for module in modules):
+                close = difflib.get_close_matches(pattern, modules, 1)
+                fix = f"did you mean {close[0]!r}?" if close else "use names of `named_modules()`"
+                raise OptionError(f"the precision pattern {pattern!r} covers no module", fix=fix)
 
 
 def covers(pattern: str, module: str) -> bool:

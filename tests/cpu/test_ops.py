@@ -67,12 +67,8 @@ def test_every_op_has_a_case():
         for it in exported
         if isinstance(it, type) and issubclass(it, Op) and not it.__subclasses__()
     }
-    assert concrete - tested <= {
-        ops.Weight,
-        ops.Fused,
-        ops.Cast,
-        ops.TruePositions,
-    }  # tested in use
+    tested_in_use = {ops.Weight, ops.History, ops.Fused, ops.Cast, ops.TruePositions}
+    assert concrete - tested <= tested_in_use
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)

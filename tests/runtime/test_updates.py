@@ -180,8 +180,7 @@ def test_a_forked_child_has_weights_of_its_own(tmp_path):
         program.update_weights({"0.bias": np.ones(40, np.float32)})
 
     process = context.Process(target=child, daemon=True)
-    with program._executable.weights.lock.reading():  # as if another thread were in a call
-        process.start()
+    program._executable.weights.lock.while_reading(process.start)  # as if a call were running
     program.update_weights({"2.bias": np.ones(8, np.float32)})
     parent_has_updated.set()
     process.join(60)

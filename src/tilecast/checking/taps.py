@@ -12,7 +12,7 @@ from itertools import accumulate
 from tilecast.ir import ops
 from tilecast.ir.dtypes import FLOATS
 from tilecast.ir.graph import Graph, Value
-from tilecast.runtime.memory_plan import storage_of
+from tilecast.ir.storage import storage_of
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 from tilecast.errors import ShapeError
 from tilecast.ir.arithmetic import Arithmetic
@@ -234,6 +234,31 @@ class Graph:
                 for node in self.nodes
             )
         )
+
+
+Change: TypeAlias = Callable[[Node, Sequence[Value]], Sequence[Value] | None]
+
+
+def rebuild(graph: Graph, change: Change) -> Graph:
+    """The graph built again in order. `change` gets each old node with its new operands.
+
+    It gives the values to use for the node's results, or None to leave the node as it is.
+    """
+    rebuilt: dict[Value, Value] = {}
+    for node in graph.nodes:
+        operands = [rebuilt[operand] for operand in node.operands]
+        with originating_from(node.origin):
+            results = change(node, operands)
+        if results is None:
+            results = node.with_operands(operands).results if operands else node.results
+        rebuilt.update(zip(node.results, results, strict=True))
+    inputs, outputs = (tuple(rebuilt[it] for it in side) for side in (graph.inputs, graph.outputs))
+    return Graph(inputs, outputs)
+
+
+def with_sizes(graph: Graph, values: Mapping[Symbol, Size]) -> Graph:
+    """The graph with symbols replaced."""
+    return rebuild(graph, lambda node, operands: node.op.with_sizes(values).apply(*operands))
 
 
 def ancestors(values: Iterable[Value]) -> tuple[Node, ...]:

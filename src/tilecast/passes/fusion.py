@@ -14,6 +14,7 @@ from typing import TypeAlias
 
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Op, Pointwise, Value, originating_from
+from tilecast.passes.writes import protect_tables
 
 _LONGEST_CHAIN = 40  # bounds the size of a kernel, and the recursion that generates it
 _FREE_STEPS = 16  # the most that is recomputed to avoid storing a mask or the like
@@ -63,7 +64,7 @@ def fuse(graph: Graph, access: AccessRule) -> Graph:
             body, operands = _outline(node.result, stored)
             with originating_from((anchor_of(body) or node).origin):
                 rebuilt[node.result] = ops.Fused(body)(*(rebuilt[it] for it in operands))
-    return Graph(graph.inputs, tuple(rebuilt[output] for output in graph.outputs))
+    return protect_tables(Graph(graph.inputs, tuple(rebuilt[it] for it in graph.outputs)))
 
 
 def _choose_stored(graph: Graph, access: AccessRule) -> set[Value]:
@@ -84,6 +85,8 @@ def _choose_stored(graph: Graph, access: AccessRule) -> set[Value]:
         read, *others = reads[value]
         if others or read.repeats:
             return False
+        if isinstance(value.op, ops.Put):
+            return False
         if is_anchor(value.op) or value in trailing:
             return read.path is None and read.root not in anchored
         return True
@@ -98,7 +101,8 @@ def _choose_stored(graph: Graph, access: AccessRule) -> set[Value]:
         is_alias = value in stored and isinstance(node.op, ops.Reshape)
         for position, operand in enumerate(node.operands):
             manner = access(node.op, position) if is_anchor(node.op) else Access.ONCE
-            if is_alias or manner is Access.MEMORY:
+            is_table = isinstance(node.op, ops.Put) and position == 0
+            if is_alias or is_table or manner is Access.MEMORY:
                 stored.add(operand)
             reads[operand] |= {_through(node, position, manner, read) for read in reads[value]}
             depth[operand] = max(depth[operand], depth[value] + 1)
@@ -151,7 +155,7 @@ def _trailing_values(graph: Graph) -> set[Value]:
         continues = (
             it in trailing and readers[it] == 1 for it in node.operands if _keeps_position(node, it)
         )
-        if is_anchor(node.op) or any(continues):
+        if (is_anchor(node.op) and not isinstance(node.op, ops.Put)) or any(continues):
             trailing.add(node.result)
     return trailing
 
@@ -159,17 +163,26 @@ def _trailing_values(graph: Graph) -> set[Value]:
 def _outline(root: Value, stored: set[Value]) -> tuple[Graph, list[Value]]:
     """The body of the kernel that stores `root`, and the stored values that it reads."""
     copies: dict[Value, Value] = {}
-    operands: list[Value] = []
+    operands: dict[Value, Value] = {}
+
+    def parameter(value: Value) -> Value:
+        inner = ops.Input(f"in{len(operands)}", value.dtype, value.shape)()
+        operands[inner] = value
+        return inner
 
     def copy(value: Value) -> Value:
         if value in copies:
             return copies[value]
         if value in stored and value is not root:
-            copies[value] = ops.Input(f"in{len(operands)}", value.dtype, value.shape)()
-            operands.append(value)
+            copies[value] = parameter(value)
         else:
             copies[value] = value.node.with_operands([*map(copy, value.operands)]).result
         return copies[value]
 
-    output = copy(root)
-    return Graph(tuple(copies[operand] for operand in operands), (output,)), operands
+    if isinstance(root.op, ops.Put):  # the table has a parameter apart from any reads of it
+        table, *rest = root.operands
+        parts = [parameter(table), *map(copy, rest)]
+        output = root.node.with_operands(parts).result
+    else:
+        output = copy(root)
+    return Graph(tuple(operands), (output,)), list(operands.values())

@@ -1,10 +1,11 @@
 """Folds the scale and shift of each output channel, as in batch norm, into a convolution."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, F64
-from tilecast.ir.graph import Graph, Node, Value, originating_from
+from tilecast.ir.graph import Graph, Node, Value, originating_from, rebuild
 from tilecast.passes.recipes import is_static
 
 
@@ -16,15 +17,14 @@ def fold_scales(graph: Graph) -> Graph:
     for output in graph.outputs:
         readers[output].append(None)
 
-    rebuilt: dict[Value, Value] = {parameter: parameter for parameter in graph.inputs}
     chains = {steps[-1]: (node, steps) for node in graph.nodes if (steps := _chain(node, readers))}
-    for node in graph.nodes:
-        if node in chains:
-            rebuilt[node.result] = _folded(*chains[node], rebuilt)
-        elif not isinstance(node.op, ops.Input):
-            copy = node.with_operands([rebuilt[operand] for operand in node.operands])
-            rebuilt.update(zip(node.results, copy.results, strict=True))
-    return Graph(graph.inputs, tuple(rebuilt[output] for output in graph.outputs))
+    rebuilt: dict[Value, Value] = {}
+
+    def fold(node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:
+        rebuilt.update(zip(node.operands, operands, strict=True))
+        return [_folded(*chains[node], rebuilt)] if node in chains else None
+
+    return rebuild(graph, fold)
 
 
 def _chain(node: Node, readers: dict[Value, list[Node | None]]) -> list[Node]:

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -42,21 +42,22 @@ class ReadWriteLock(PerProcess):
     """A waiting writer holds new readers back, so that a stream of calls cannot starve it."""
 
     def reset(self) -> None:
-        self._state = threading.Condition()
+        self._mutex = threading.Lock()
+        self._state = threading.Condition(self._mutex)
         self._readers: set[object] = set()  # not a count, which an interrupt could leave wrong
         self._has_writer = False
 
-    @contextmanager
-    def reading(self) -> Iterator[None]:
+    def while_reading(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Not a context manager, which would be a tenth of the cost of a small call."""
         reader = object()
         try:
-            with self._state:
+            with self._mutex:
                 while self._has_writer:
                     self._state.wait()
                 self._readers.add(reader)
-            yield
+            return work(*arguments)
         finally:
-            with self._state:
+            with self._mutex:
                 self._readers.discard(reader)
                 if self._has_writer:
                     self._state.notify_all()

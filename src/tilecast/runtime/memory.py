@@ -1,8 +1,8 @@
 """Host memory for weights and arenas."""
 
 import mmap
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,35 +37,34 @@ def allocate(size: int) -> Array:
         block = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     except OSError as error:
         raise ResourceError(f"cannot allocate {format_bytes(size)}: {error.strerror}") from None
-    with suppress(
-        AttributeError, OSError
-    ):  # huge pages save a TLB miss every 4 kB, where they exist
+    # Huge pages save a TLB miss every 4 kB, where they exist.
+    with suppress(AttributeError, OSError):
         block.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(block, U8)
+
+
+class Arena(NamedTuple):
+    address: int
+    block: Array
 
 
 class Arenas:
     """Lends each call an arena of its own, and keeps one for the next, whose pages are warm."""
 
     def __init__(self) -> None:
-        self._idle: list[tuple[int, Array]] = []
+        self._idle: list[Arena] = []
 
-    @contextmanager
-    def lend(self, size: int, besides: int) -> Iterator[int]:
-        """Yields the address. `besides` is what else the call is about to allocate."""
-        try:
-            address, block = self._idle.pop()
-        except IndexError:
-            address, block = 0, np.empty(0, U8)
-        fits = address and size <= block.size <= 4 * size + _ALWAYS_FITS
-        if fits:
-            require_memory(besides)
-        else:
-            del block
-            require_memory(size + besides)
-            block = allocate(size)
-            address = block.ctypes.data
-        try:
-            yield address
-        finally:
-            self._idle[:] = [(address, block)]
+    def borrow(self, size: int, besides: int) -> Arena:
+        """`besides` is what else the call is about to allocate."""
+        with suppress(IndexError):
+            arena = self._idle.pop()
+            if size <= arena.block.size <= 4 * size + _ALWAYS_FITS:
+                require_memory(besides)
+                return arena
+            del arena
+        require_memory(size + besides)
+        block = allocate(size)
+        return Arena(block.ctypes.data, block)
+
+    def give_back(self, arena: Arena) -> None:
+        self._idle[:] = [arena]

@@ -11,6 +11,7 @@ from itertools import accumulate
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Value
 from tilecast.ir.sizes import Size, Symbol, evaluate, symbols_in
+from tilecast.ir.storage import storage_of
 from tilecast.runtime.memory import aligned
 
 _TYPICAL_SIZE = 128  # only to judge which tenants are about equally large
@@ -28,13 +29,6 @@ class MemoryPlan:
         return [0, *accumulate(map(aligned, needs))]
 
 
-def storage_of(value: Value) -> Value:
-    """A reshape outside a kernel is another name for its operand."""
-    while isinstance(value.op, ops.Reshape):
-        (value,) = value.operands
-    return value
-
-
 def plan_memory(graph: Graph, scratch: Iterable[Size]) -> MemoryPlan:
     """`scratch` holds what each kernel needs while it runs. Outputs are not in the arena."""
     steps = [node for node in graph.nodes if not isinstance(node.op, ops.Slot | ops.Reshape)]
@@ -46,7 +40,7 @@ def plan_memory(graph: Graph, scratch: Iterable[Size]) -> MemoryPlan:
     region_of: dict[Value, int] = {}
 
     for step in steps:
-        for value in (it for it in step.results if it not in outputs):
+        for value in (it for it in step.results if it not in outputs and storage_of(it) is it):
             size = value.type.nbytes
             need = evaluate(size, dict.fromkeys(symbols_in(size), _TYPICAL_SIZE))
             if not vacant:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -27,11 +26,12 @@ from tilecast.ir.dtypes import I64, Array
 from tilecast.ir.graph import Graph, Node, Value, ancestors
 from tilecast.ir.printer import describe
 from tilecast.ir.sizes import Size, Symbol, evaluate
+from tilecast.ir.storage import body_of, storage_of
 from tilecast.options import Options
 from tilecast.runtime.concurrency import run_to_the_end
 from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.memory import Arenas, format_bytes, require_memory
-from tilecast.runtime.memory_plan import plan_memory, storage_of
+from tilecast.runtime.memory_plan import plan_memory
 from tilecast.runtime.profile import Ceilings, StepTimes
 from tilecast.runtime.signature import Sizes
 from tilecast.runtime.weights import Preparer, Reader, computed
@@ -49,7 +49,8 @@ class _Layout:
     arena_bytes: int
     output_bytes: int
     is_long: bool
-    shapes: Mapping[Value, tuple[int, ...]]  # of the outputs, and of what they are stored as
+    stored_shapes: list[tuple[int, ...]]  # of the buffers that the outputs are stored in
+    output_shapes: list[tuple[int, ...]]
 
 
 class CpuExecutable:
@@ -68,9 +69,9 @@ class CpuExecutable:
         self.steps = [node for node in self.graph.nodes if isinstance(node.op, ops.Fused)]
         with ThreadPoolExecutor(1) as helper:  # NumPy and LLVM both release the GIL
             preparing = helper.submit(prepare, recipes, source, self.threads)
-            kernels = [kernel_for(_body(step), target) for step in self.steps]
+            kernels = [kernel_for(body_of(step), target) for step in self.steps]
             self.weights = preparing.result()
-        bodies = dict(zip(kernels, map(_body, self.steps), strict=True))
+        bodies = dict(zip(kernels, map(body_of, self.steps), strict=True))
         self._work = sum(_work_in(bodies[it]) * uses for it, uses in Counter(kernels).items())
         self._kernel_count = len(set(kernels))
         self._plan = plan_memory(self.graph, {it.scratch_bytes * self.threads for it in kernels})
@@ -80,10 +81,14 @@ class CpuExecutable:
         # The table: header, arena regions, sizes, inputs, outputs, weights.
         self._regions = slice(abi.HEADER_WORDS, abi.HEADER_WORDS + len(self._plan.regions))
         self._symbols = sorted({it for kernel in kernels for it in kernel.sizes}, key=str)
-        self._outputs = list(dict.fromkeys(map(storage_of, self.graph.outputs)))
+        buffers = list(dict.fromkeys([*self.graph.inputs, *map(storage_of, self.graph.outputs)]))
+        self._outputs = buffers[len(self.graph.inputs) :]
+        self._returned = [buffers.index(storage_of(it)) for it in self.graph.outputs]
         weights = [node.result for node in self.graph.nodes if isinstance(node.op, ops.Weight)]
-        named: list[Value | Symbol] = [*self._symbols, *self.graph.inputs, *self._outputs, *weights]
+        named: list[Value | Symbol] = [*self._symbols, *buffers, *weights]
         self._slots = {it: slot for slot, it in enumerate(named, self._regions.stop)}
+        first_buffer = self._regions.stop + len(self._symbols)
+        self._buffers = slice(first_buffer, first_buffer + len(buffers))
         self._slots |= {it: self._regions.start + at for it, at in self._plan.region_of.items()}
         self._blank_table = np.zeros(self._regions.stop + len(named), I64)
         for weight in weights:
@@ -100,6 +105,7 @@ class CpuExecutable:
         ]
         pairs = zip(kernels, self._slot_lists, strict=True)
         self._commands = np.array([(it.address, slots.ctypes.data) for it, slots in pairs], I64)
+        self._first_command = self._commands.ctypes.data
         shared_pool()
 
     def arena_bytes(self, sizes: Sizes) -> int:
@@ -117,53 +123,53 @@ class CpuExecutable:
 
     def run(self, arguments: Sequence[Array], sizes: Sizes) -> list[Array]:
         """`arguments` have the inputs' shapes, and any strides and convertible types."""
-        with self._call(arguments, sizes) as (table, outputs):
-            is_main = threading.current_thread() is threading.main_thread()
-            if is_main and self._layout(sizes).is_long:
-                # Only the main thread runs signal handlers, and not while it is in native code.
-                run_to_the_end(
-                    lambda: self._run_steps(0, len(self.steps), table),
-                    hurry=lambda: table.put(abi.CANCELLED, 1),
-                )
-            else:
-                self._run_steps(0, len(self.steps), table)
-        return outputs
+        return self.weights.lock.while_reading(self._call, arguments, sizes, self._run_all)
 
     def time_steps(self, arguments: Sequence[Array], sizes: Sizes) -> StepTimes:
         """Run the call one command at a time."""
-        with self._call(arguments, sizes) as (table, _):
-            clock = [time.perf_counter()]
+        clock, known = [], dict(sizes)
+
+        def run_each(table: Array, _: _Layout) -> None:
+            clock.append(time.perf_counter())
             for number in range(len(self.steps)):
                 self._run_steps(number, 1, table)
                 clock.append(time.perf_counter())
-        return StepTimes(self.steps, np.diff(clock).tolist(), dict(sizes) | self._sizes_in(table))
+            known.update(self._sizes_in(table))
 
-    @contextmanager
+        self.weights.lock.while_reading(self._call, arguments, sizes, run_each)
+        return StepTimes(self.steps, np.diff(clock).tolist(), known)
+
     def _call(
-        self, arguments: Sequence[Array], sizes: Sizes
-    ) -> Iterator[tuple[Array, list[Array]]]:
-        """The table of one call, and the outputs that it points to."""
+        self, arguments: Sequence[Array], sizes: Sizes, work: Callable[[Array, _Layout], None]
+    ) -> list[Array]:
+        """Have `work` run on the table of one call, and give the outputs that it points to."""
         layout = self._layout(sizes)
-        pairs = list(zip(arguments, self.graph.inputs, strict=True))
-        copied = sum(x.size * it.dtype.itemsize for x, it in pairs if not _is_ready(x, it))
-        with (
-            self.weights.lock.reading(),
-            self._arenas.lend(layout.arena_bytes, besides=layout.output_bytes + copied) as arena,
-        ):
-            buffers = {it: x if _is_ready(x, it) else x.astype(it.dtype, "C") for x, it in pairs}
-            for storage in self._outputs:
-                buffers[storage] = np.empty(layout.shapes[storage], storage.dtype)
+        buffers = [*map(_ready, arguments, self.graph.inputs)]
+        arena = self._arenas.borrow(layout.arena_bytes, besides=layout.output_bytes)
+        try:
+            for storage, shape in zip(self._outputs, layout.stored_shapes, strict=True):
+                buffers.append(np.empty(shape, storage.dtype))
             table = layout.table.copy()
-            table[self._regions] += arena
-            for value, buffer in buffers.items():
-                table[self._slots[value]] = buffer.ctypes.data
-            yield (
-                table,
-                [buffers[storage_of(it)].reshape(layout.shapes[it]) for it in self.graph.outputs],
+            table[self._regions] += arena.address
+            table[self._buffers] = [buffer.ctypes.data for buffer in buffers]
+            work(table, layout)
+        finally:
+            self._arenas.give_back(arena)
+        shaped = zip(self._returned, layout.output_shapes, strict=True)
+        return [buffers[at].reshape(shape) for at, shape in shaped]
+
+    def _run_all(self, table: Array, layout: _Layout) -> None:
+        if layout.is_long and threading.current_thread() is threading.main_thread():
+            # Only the main thread runs signal handlers, and not while it is in native code.
+            run_to_the_end(
+                lambda: self._run_steps(0, len(self.steps), table),
+                hurry=lambda: table.put(abi.CANCELLED, 1),
             )
+        else:
+            self._run_steps(0, len(self.steps), table)
 
     def _run_steps(self, first: int, count: int, table: Array) -> None:
-        commands = self._commands[first:].ctypes.data
+        commands = self._first_command + first * self._commands.strides[0]
         finished = shared_pool().run(commands, count, table.ctypes.data, self.threads)
         if finished < count and not table[abi.CANCELLED]:
             raise _failure(self.steps[first + finished], table, self._sizes_in(table))
@@ -185,15 +191,12 @@ class CpuExecutable:
         table[self._regions] = offsets[:-1]
         for size in self._symbols:
             table[self._slots[size]] = known[size]
-        values = (*self._outputs, *self.graph.outputs)
-        shapes = {it: tuple(evaluate(size, known) for size in it.shape) for it in values}
+        stored, shaped = (
+            [tuple(evaluate(size, known) for size in it.shape) for it in values]
+            for values in (self._outputs, self.graph.outputs)
+        )
         is_long = evaluate(self._work, known) > _LONG_CALL
-        return _Layout(table, offsets[-1], output_bytes, is_long, shapes)
-
-
-def _body(step: Node) -> Graph:
-    assert isinstance(step.op, ops.Fused)
-    return step.op.body
+        return _Layout(table, offsets[-1], output_bytes, is_long, stored, shaped)
 
 
 def _work_in(body: Graph) -> Size:
@@ -211,15 +214,22 @@ def _label(slot: Value) -> str:
     return slot.op.label
 
 
-def _is_ready(argument: Array, parameter: Value) -> bool:
-    return (
-        argument.dtype == parameter.dtype and argument.flags.c_contiguous and argument.flags.aligned
-    )
+def _ready(argument: Array, parameter: Value) -> Array:
+    """The argument as kernels read it: itself if it can be, and for state it must."""
+    flags, is_state = argument.flags, isinstance(parameter.op, ops.State)
+    is_ready = argument.dtype == parameter.dtype and flags.c_contiguous and flags.aligned
+    if is_ready and (flags.writeable or not is_state):
+        return argument
+    if is_state:
+        fix = f"pass a contiguous, writable tensor of {parameter.dtype.name}"
+        raise InputError(f"input {_label(parameter)!r} cannot be changed in place", fix=fix)
+    require_memory(argument.size * parameter.dtype.itemsize)
+    return argument.astype(parameter.dtype, "C")
 
 
 def _failure(step: Node, table: Array, sizes: Mapping[Symbol, int]) -> InputError:
     """The error for a failed check, naming the inputs that the bad value came from."""
-    body = _body(step)
+    body = body_of(step)
     check = checks_in(body)[table[abi.FAILED_CHECK]]
     op: Any = check.op.with_sizes(sizes)
     upstream = ancestors(check.operands)

@@ -10,8 +10,10 @@ from tilecast.ir.dtypes import F32, working_type
 from tilecast.ir.graph import Graph, Op, Value
 from tilecast.ir.ops.windows import pad_image
 from tilecast.ir.sizes import Size, at_most
+from tilecast.ir.storage import unshaped
 from tilecast.options import Options
 from tilecast.passes.fusion import Access, fuse
+from tilecast.passes.histories import write_histories
 from tilecast.passes.pipeline import TIDY
 from tilecast.passes.recipes import extract_recipes, is_static
 from tilecast.passes.rewrite import Rule, rewrite, rule
@@ -21,7 +23,8 @@ _THINNEST_FOR_BLOCKS = 64
 
 def lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[str, Graph]]:
     """The graph as kernels, and the recipes of the weights that they read."""
-    graph, recipes = extract_recipes(rewrite(graph, (*TIDY, *_packing_rules(target, options))))
+    graph = write_histories(rewrite(graph, (*TIDY, *_packing_rules(target, options))))
+    graph, recipes = extract_recipes(graph)
     fused = fuse(Graph(graph.inputs, tuple(map(_owned, graph.outputs))), _access)
     return absorb_quantisers(fused), recipes
 
@@ -92,7 +95,5 @@ def _access(op: Op, position: int) -> Access:
 
 def _owned(output: Value) -> Value:
     """The caller owns each result, so none may be an input or a weight under another name."""
-    source = output
-    while isinstance(source.op, ops.Reshape):
-        (source,) = source.operands
-    return ops.elementwise("copy", output) if isinstance(source.op, ops.Slot) else output
+    is_borrowed = isinstance(unshaped(output).op, ops.Slot)
+    return ops.elementwise("copy", output) if is_borrowed else output

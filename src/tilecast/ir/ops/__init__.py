@@ -26,6 +26,7 @@ from tilecast.ir.ops.pointwise import (
 from tilecast.ir.ops.products import MatMul, matmul
 from tilecast.ir.ops.reductions import Reduce, Scan, TruePositions, mean, reduce
 from tilecast.ir.ops.sources import Constant, Input, Iota, Slot, Weight, arange, constant, position
+from tilecast.ir.ops.state import Append, History, Put, State
 from tilecast.ir.ops.views import (
     Broadcast,
     Reshape,
@@ -45,6 +46,7 @@ from tilecast.ir.ops.windows import Convolution, Windows
 
 __all__ = [
     "Activation",
+    "Append",
     "Attention",
     "Broadcast",
     "Cast",
@@ -57,10 +59,12 @@ __all__ = [
     "Elementwise",
     "Fused",
     "Gather",
+    "History",
     "Input",
     "Iota",
     "LayerNorm",
     "MatMul",
+    "Put",
     "Reduce",
     "Reshape",
     "RmsNorm",
@@ -70,6 +74,7 @@ __all__ = [
     "Slice",
     "Slot",
     "Softmax",
+    "State",
     "Transpose",
     "TruePositions",
     "View",

@@ -150,7 +150,7 @@ class Cast(Pointwise):
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    result: list[Size] = [1] * max(map(len, shapes))
+    result: list[Size] = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
             if result[axis] == 1:

@@ -2,7 +2,7 @@
 
 from tilecast.errors import OptionError
 from tilecast.ir import ops
-from tilecast.ir.graph import Graph, Value, originating_from
+from tilecast.ir.graph import Graph, Value
 from tilecast.ir.sizes import Size, Symbol, as_symbol
 
 
@@ -35,13 +35,3 @@ def mask_ties(graph: Graph, name: str) -> dict[Symbol, Size]:
     if not candidates:
         raise OptionError(f"no other input has the batch and the length of the mask {name!r}")
     return {} if {} in candidates else candidates[0]
-
-
-def with_sizes(graph: Graph, ties: dict[Symbol, Size]) -> Graph:
-    rebuilt: dict[Value, Value] = {}
-    for node in graph.nodes:
-        with originating_from(node.origin):
-            results = node.op.with_sizes(ties).apply(*(rebuilt[it] for it in node.operands))
-        rebuilt.update(zip(node.results, results, strict=True))
-    inputs, outputs = (tuple(rebuilt[it] for it in side) for side in (graph.inputs, graph.outputs))
-    return Graph(inputs, outputs)

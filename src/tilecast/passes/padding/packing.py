@@ -10,9 +10,9 @@ from dataclasses import replace
 
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, I64, Number
-from tilecast.ir.graph import Graph, Node, Pointwise, Value, originating_from
+from tilecast.ir.graph import Graph, Node, Pointwise, Value, originating_from, with_sizes
 from tilecast.ir.sizes import Shape, symbol
-from tilecast.passes.padding.mask import find_mask, mask_ties, with_sizes
+from tilecast.passes.padding.mask import find_mask, mask_ties
 from tilecast.passes.padding.places import Place, Places, follow_one, split_at
 from tilecast.passes.padding.proof import Proof
 

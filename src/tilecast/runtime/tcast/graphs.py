@@ -68,8 +68,9 @@ def _storable_ops() -> dict[str, type[Op]]:
     """The ops that `ops` exports, less the bases of families, and those that only passes make."""
     exported = (getattr(ops, name) for name in ops.__all__)
     classes = [it for it in exported if isinstance(it, type) and issubclass(it, Op)]
-    bases = {base for it in classes for base in it.__mro__[1:]}
-    return {it.__name__: it for it in classes if it not in {*bases, ops.Fused, ops.TruePositions}}
+    bases = {base for it in classes for base in it.__mro__[1:]} - {ops.Input, ops.State}
+    passing = {ops.Fused, ops.History, ops.TruePositions}
+    return {it.__name__: it for it in classes if it not in bases | passing}
 
 
 def _read_symbol(name: str, low: Any, high: Any) -> Symbol:

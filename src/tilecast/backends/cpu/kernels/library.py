@@ -16,6 +16,7 @@ from tilecast.backends.cpu.kernels.loops import (
     scan_kernel,
 )
 from tilecast.backends.cpu.kernels.matmul import matmul_kernel
+from tilecast.backends.cpu.kernels.put import put_kernel
 from tilecast.backends.cpu.kernels.tile import tiles_of
 from tilecast.backends.cpu.kernels.tile_check import checked_tile
 from tilecast.backends.cpu.kernels.winograd import image_kernel, result_kernel
@@ -39,6 +40,7 @@ _GENERATORS = {
     WinogradResult: result_kernel,
     ops.Reduce: reduce_kernel,
     ops.Scan: scan_kernel,
+    ops.Put: put_kernel,
 }
 
 

@@ -24,7 +24,7 @@ from tilecast.ir.sizes import (
     product,
     symbols_in,
 )
-from tilecast.runtime.memory_plan import storage_of
+from tilecast.ir.storage import storage_of
 
 _TASK_ELEMENTS = 16384  # a few microseconds of work, far more than claiming a task costs
 

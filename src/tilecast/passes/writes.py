@@ -1,0 +1,44 @@
+"""Lets each `Put` change its table in place, by copying wherever that could be noticed."""
+
+from collections.abc import Sequence
+
+from tilecast.ir import ops
+from tilecast.ir.graph import Graph, Node, Value, rebuild
+from tilecast.ir.storage import storage_of, unshaped, written_operand
+
+
+def protect_tables(graph: Graph) -> Graph:
+    """For a fused graph. What wants a table as it was before a write reads a snapshot."""
+    if all(written_operand(node) is None for node in graph.nodes):
+        return graph
+    last_reader = {unshaped(it): node for node in graph.nodes for it in node.operands}
+    returned = set(map(unshaped, graph.outputs))
+    snapshots: dict[Value, Value] = {}
+
+    def unchanged(old: Value, new: Value) -> Value:
+        snapshot = snapshots.get(unshaped(old))
+        return new if snapshot is None else ops.reshape(snapshot, new.shape)
+
+    def protect(node: Node, rebuilt: Sequence[Value]) -> Sequence[Value]:
+        if (at := written_operand(node)) is None:
+            return node.with_operands([*map(unchanged, node.operands, rebuilt)]).results
+        old, table = unshaped(node.operands[at]), rebuilt[at]
+        owner = storage_of(table).op
+        if old in snapshots or (isinstance(owner, ops.Slot) and not isinstance(owner, ops.State)):
+            table = _copy(unchanged(old, table))
+        elif old in returned or last_reader[old] is not node or _reads_twice(node, old):
+            snapshots[old] = _copy(table)
+        operands = [*map(unchanged, node.operands, rebuilt)]
+        return node.with_operands([*operands[:at], table, *operands[at + 1 :]]).results
+
+    result = rebuild(graph, protect)
+    return Graph(result.inputs, tuple(map(unchanged, graph.outputs, result.outputs)))
+
+
+def _reads_twice(step: Node, table: Value) -> bool:
+    return sum(unshaped(operand) is table for operand in step.operands) > 1
+
+
+def _copy(x: Value) -> Value:
+    parameter = ops.Input("in0", x.dtype, x.shape)()
+    return ops.Fused(Graph((parameter,), (ops.elementwise("copy", parameter),)))(x)
