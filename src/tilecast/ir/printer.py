@@ -7,6 +7,7 @@ import numpy as np
 
 from tilecast.ir.graph import Graph, Node, Value
 from tilecast.ir.ops import Constant, Fused, Input
+from tilecast.ir.ops.host import runs_on_host
 
 # The op's name or the result's type already says these.
 _IMPLIED = ("function", "dtype", "shape")
@@ -20,6 +21,8 @@ def work_of(step: Node) -> str:
     """What a fused node computes, in a few words."""
     assert isinstance(step.op, Fused)
     names = [node.op.name for node in step.op.body.nodes if node.operands]
+    if runs_on_host(step.op.body):
+        return f"{step.op.body.outputs[0].op.name} (host step)"
     return (
         " ".join(dict.fromkeys(it for it in names if it not in ("reshape", "broadcast"))) or "fill"
     )

@@ -14,6 +14,7 @@ from typing import TypeAlias
 
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Op, Pointwise, Value, originating_from
+from tilecast.ir.ops.host import HostOp
 from tilecast.passes.writes import protect_tables
 
 _LONGEST_CHAIN = 40  # bounds the size of a kernel, and the recursion that generates it
@@ -58,6 +59,10 @@ def fuse(graph: Graph, access: AccessRule) -> Graph:
     for node in graph.nodes:
         if isinstance(node.op, ops.Slot):
             rebuilt[node.result] = node.result
+        elif isinstance(node.op, HostOp):
+            with originating_from(node.origin):
+                results = ops.Fused(_alone(node)).apply(*(rebuilt[it] for it in node.operands))
+            rebuilt.update(zip(node.results, results, strict=True))
         elif node.result in stored and isinstance(node.op, ops.Reshape):
             rebuilt[node.result] = node.with_operands([rebuilt[node.operands[0]]]).result
         elif node.result in stored:
@@ -92,6 +97,9 @@ def _choose_stored(graph: Graph, access: AccessRule) -> set[Value]:
         return True
 
     for node in reversed(graph.nodes):
+        if isinstance(node.op, HostOp):
+            stored.update(node.operands, node.results)
+            continue
         value = node.result
         if value in stored or isinstance(node.op, ops.Slot) or not can_inline(value):
             stored.add(value)
@@ -151,13 +159,19 @@ def _trailing_values(graph: Graph) -> set[Value]:
         for operand in set(node.operands):
             readers[operand] += 1
     trailing: set[Value] = set()
-    for node in graph.nodes:
+    for node in (it for it in graph.nodes if not isinstance(it.op, HostOp)):
         continues = (
             it in trailing and readers[it] == 1 for it in node.operands if _keeps_position(node, it)
         )
         if (is_anchor(node.op) and not isinstance(node.op, ops.Put)) or any(continues):
             trailing.add(node.result)
     return trailing
+
+
+def _alone(node: Node) -> Graph:
+    """The body of a step that is one node and no more."""
+    inputs = [ops.Input(f"in{at}", it.dtype, it.shape)() for at, it in enumerate(node.operands)]
+    return Graph(tuple(inputs), node.with_operands(inputs).results)
 
 
 def _outline(root: Value, stored: set[Value]) -> tuple[Graph, list[Value]]:

@@ -12,6 +12,6 @@ A negative `task` only asks for the count. Tasks are independent, and may run in
 # The caller may set CANCELLED at any time, and then no further task starts.
 STATUS, FAILED_CHECK, FAILED_VALUE, CANCELLED = range(4)
 HEADER_WORDS = 8
-RUNNING, CHECK_FAILED = range(2)
+RUNNING, CHECK_FAILED, HOST_FAILED = range(3)
 
 CACHE_LINE = 64

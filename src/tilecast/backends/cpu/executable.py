@@ -16,6 +16,7 @@ import numpy as np
 from tilecast.backends.cpu import abi
 from tilecast.backends.cpu.ceilings import measure_ceilings
 from tilecast.backends.cpu.kernels.elements import checks_in
+from tilecast.backends.cpu.kernels.host import host_failure, host_kernel
 from tilecast.backends.cpu.kernels.library import CompiledKernel, compile_kernel
 from tilecast.backends.cpu.lowering import lower
 from tilecast.backends.cpu.pool import shared_pool
@@ -24,6 +25,7 @@ from tilecast.errors import InputError
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I64, Array
 from tilecast.ir.graph import Graph, Node, Value, ancestors
+from tilecast.ir.ops.host import runs_on_host
 from tilecast.ir.printer import describe
 from tilecast.ir.sizes import Size, Symbol, evaluate
 from tilecast.ir.storage import body_of, storage_of
@@ -69,7 +71,10 @@ class CpuExecutable:
         self.steps = [node for node in self.graph.nodes if isinstance(node.op, ops.Fused)]
         with ThreadPoolExecutor(1) as helper:  # NumPy and LLVM both release the GIL
             preparing = helper.submit(prepare, recipes, source, self.threads)
-            kernels = [kernel_for(body_of(step), target) for step in self.steps]
+            self._kernels = kernels = [
+                host_kernel(body) if runs_on_host(body) else kernel_for(body, target)
+                for body in map(body_of, self.steps)
+            ]
             self.weights = preparing.result()
         bodies = dict(zip(kernels, map(body_of, self.steps), strict=True))
         self._work = sum(_work_in(bodies[it]) * uses for it, uses in Counter(kernels).items())
@@ -171,6 +176,8 @@ class CpuExecutable:
     def _run_steps(self, first: int, count: int, table: Array) -> None:
         commands = self._first_command + first * self._commands.strides[0]
         finished = shared_pool().run(commands, count, table.ctypes.data, self.threads)
+        if finished < count and table[abi.STATUS] == abi.HOST_FAILED:
+            raise host_failure(table)
         if finished < count and not table[abi.CANCELLED]:
             raise _failure(self.steps[first + finished], table, self._sizes_in(table))
 
@@ -201,6 +208,8 @@ class CpuExecutable:
 
 def _work_in(body: Graph) -> Size:
     """Roughly: enough to tell a long call from a short one."""
+    if runs_on_host(body):  # it must not run on the main thread
+        return int(_LONG_CALL) + 1
     return sum(
         node.op.multiplications(node.results[0].type, *(it.type for it in node.operands))
         + node.results[0].type.elements * _WORK_PER_ELEMENT

@@ -39,12 +39,12 @@ def absorb_quantisers(graph: Graph) -> Graph:
 
 
 def _can_be_absorbed(step: Node) -> bool:
-    (result,) = body_of(step).outputs
+    result = body_of(step).outputs[0]
     if not isinstance(result.op, Quantise) or not isinstance(result.operands[0].op, ops.Input):
         return False
     producer = unshaped(step.operands[0]).node
     anchor = anchor_of(body_of(producer)) if isinstance(producer.op, ops.Fused) else None
-    if anchor is None or anchor.result.shape[-1:] != step.operands[0].shape[-1:]:
+    if anchor is None or anchor.results[0].shape[-1:] != step.operands[0].shape[-1:]:
         return False
     if isinstance(anchor.op, PackedMatMul):  # a task must finish whole blocks
         return exact_quotient(BLOCK, anchor.operands[1].shape[-1]) is not None

@@ -1,0 +1,18 @@
+"""Ops that no kernel is generated for."""
+
+from dataclasses import dataclass
+
+from tilecast.ir.graph import Graph, Op
+
+
+@dataclass(frozen=True)
+class HostOp(Op):
+    """A step of its own, which runs `reference` on the host. It may have several results.
+
+    `reference` must leave its operands as they are, and must not call a compiled program.
+    """
+
+
+def runs_on_host(body: Graph) -> bool:
+    """Whether a fused region is a host step."""
+    return isinstance(body.outputs[0].op, HostOp)
