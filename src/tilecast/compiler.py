@@ -12,12 +12,14 @@ from tilecast.backends.cpu.executable import CpuExecutable
 from tilecast.backends.cpu.recall import recall_kernel
 from tilecast.backends.cpu.targets import chosen_target
 from tilecast.errors import ModelError, OptionError
+from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph
 from tilecast.ir.sizes import from_atom, minimum
 from tilecast.options import Options
 from tilecast.passes.padding.mask import mask_ties
 from tilecast.passes.pipeline import optimise
+from tilecast.runtime.decoder import Decoder
 from tilecast.runtime.files import PathLike
 from tilecast.runtime.model import ImportedModel, Model
 from tilecast.runtime.program import Executable, Program
@@ -126,9 +128,9 @@ def _program(model: Model, executable: Executable) -> Program:
         )
         for own, size in ties.items()
     ]
-    return Program(
-        model, model.signature.with_guards([*model.signature.guards, *guards]), executable
-    )
+    has_history = any(isinstance(it.op, ops.History) for it in model.graph.inputs)
+    signature = model.signature.with_guards([*model.signature.guards, *guards])
+    return (Decoder if has_history else Program)(model, signature, executable)
 
 
 @contextmanager

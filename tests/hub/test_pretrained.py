@@ -82,7 +82,6 @@ def test_a_half_precision_checkpoint_with_another_head_and_other_arguments(tmp_p
         (lambda folder: from_pretrained(folder, precision="4bit"), "precision is '4bit'"),
         (lambda folder: from_pretrained(folder, head="BertTokenizer"), "head is 'BertTokenizer'"),
         (lambda folder: from_pretrained(folder, head="BertForMaskedLM"), "has no trained"),
-        (lambda folder: from_pretrained(folder).generate(), "generation is not available"),
         (lambda folder: from_pretrained(folder).half(), "cannot move to torch.float16"),
         (lambda folder: from_pretrained(folder)(1, input_ids=1), "do not fit the model"),
     ],

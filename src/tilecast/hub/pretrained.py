@@ -4,39 +4,46 @@ import copy
 import functools
 import inspect
 import os
-import threading
 from collections.abc import Callable, Mapping
-from typing import Any, NoReturn
+from dataclasses import replace
+from typing import Any
 
-from tilecast.compiler import compile
+from tilecast.compiler import program_of
 from tilecast.errors import InputError, ModelError, OptionError, UnsupportedError
 from tilecast.frontends.keywords import checked_options
 from tilecast.hub.loading import load, load_model
+from tilecast.hub.programs import Programs
+from tilecast.options import Options
 from tilecast.runtime.program import Program
-from tilecast.runtime.tensors import is_tensor
 
 
 def from_pretrained(
     name_or_folder: str | os.PathLike[str], *, head: str | None = None, **options: Any
 ) -> Any:
-    """Load a Hugging Face model in float32, to call or to give to `transformers.pipeline`.
+    """Load a Hugging Face model in float32, to call, to `.generate` with, or for a pipeline.
 
     `head` names a transformers class, such as "AutoModel"; by default it is the one that the
     checkpoint was saved from. `options` are those of `compile`. The first call with each set of
     arguments compiles a program, which `.programs` then lists.
     """
-    options = checked_options(options)
+    chosen = Options(**checked_options(options))
     name = str(name_or_folder)
-    model = load_model(
-        _class_name(load("AutoConfig", name), head), name, trained=head != "AutoModel"
-    )
+    class_name = _class_name(load("AutoConfig", name), head)
+    return compiled(load_model(class_name, name, trained=head != "AutoModel"), chosen)
 
-    # A shallow copy keeps the class, the config and the helpers that pipelines rely on.
-    stand_in = copy.copy(model)
-    stand_in.programs = []
-    stand_in.forward = _compiling(model, options, stand_in.programs)
-    stand_in.generate = _refuse_to_generate
+
+def compiled(model: Any, options: Options) -> Any:
+    """A shallow copy, which keeps the class, the config and the helpers that pipelines rely on."""
+    options.check_patterns(dict(model.named_modules()))
+    stand_in, programs = copy.copy(model), Programs()
+    stand_in.programs = programs.compiled
+    stand_in.forward = _forward(model, stand_in, options, programs)
     stand_in._apply = functools.partial(_refuse_to_convert, stand_in)
+    if model.config.is_encoder_decoder:
+        encoder = _encoder(model, options, programs)
+        stand_in.get_encoder = lambda *_, **__: encoder
+    if model.can_generate():
+        stand_in.generation_config.cache_implementation = None
     return stand_in
 
 
@@ -59,22 +66,56 @@ def _class_name(config: Any, head: str | None) -> str:
     return head or saved
 
 
-def _compiling(model: Any, options: dict[str, Any], programs: list[Program]) -> Callable[..., Any]:
+def _forward(model: Any, stand_in: Any, options: Options, programs: Programs) -> Callable[..., Any]:
+    from tilecast.hub.generation.forward import CachedForward  # torch is an extra
+
+    plain = _compiling(model, "whole", options, programs)
+    cached = CachedForward(model, replace(options, skip_padding=False), programs)
     signature = inspect.signature(model.forward)
-    by_kind: dict[str, Program] = {}
-    lock = threading.Lock()
 
     @functools.wraps(model.forward)
     def forward(*args: Any, **kwargs: Any) -> Any:
         inputs = _by_name(signature, args, kwargs)
-        kind = repr(_kind_of(inputs))
-        with lock:
-            if kind not in by_kind:
-                by_kind[kind] = compile(model, inputs, **options)
-                programs.append(by_kind[kind])
-        return by_kind[kind](**inputs)
+        cache = inputs.pop("cache", inputs.pop("past_key_values", None))
+        if "encoder_outputs" in inputs:
+            inputs["encoder_outputs"] = (inputs["encoder_outputs"][0],)
+        if not (inputs.pop("use_cache", False) or cache is not None):
+            return plain(**inputs)
+        if not model.can_generate():
+            problem = f"{type(model).__name__} does not generate, so it has no key/value cache"
+            raise UnsupportedError(problem, fix="leave out use_cache")
+        if model.config.is_encoder_decoder and "encoder_outputs" not in inputs:
+            source = {it: inputs.get(it) for it in (model.main_input_name, "attention_mask")}
+            inputs["encoder_outputs"] = stand_in.get_encoder()(**source)
+        return cached(inputs, cache)
 
     return forward
+
+
+def _encoder(model: Any, options: Options, programs: Programs) -> Any:
+    """The encoder alone, as `generate` calls it, with the whole model's names for its weights."""
+    encoder, part = model.get_encoder(), copy.copy(model)
+    part.forward = lambda **inputs: encoder(**inputs)
+    run, signature = (
+        _compiling(part, "encoder", options, programs),
+        inspect.signature(encoder.forward),
+    )
+    stand_in = copy.copy(encoder)
+    stand_in.forward = functools.wraps(encoder.forward)(
+        lambda *args, **kwargs: run(**_by_name(signature, args, kwargs))
+    )
+    return stand_in
+
+
+def _compiling(module: Any, part: str, options: Options, programs: Programs) -> Callable[..., Any]:
+    from tilecast.frontends.pytorch.capture import import_module, state_of  # torch is an extra
+
+    def compile(inputs: Mapping[str, Any], _: str) -> Program:
+        return program_of(
+            lambda: import_module(module, inputs), state_of(module), options, is_whole=False
+        )
+
+    return lambda **inputs: programs.find(part, inputs, compile)(**inputs)
 
 
 def _by_name(
@@ -85,28 +126,7 @@ def _by_name(
     except TypeError as error:
         raise InputError(f"the inputs do not fit the model: {error}") from None
     positional = dict(zip(named, args, strict=False))
-    if kwargs.get("use_cache"):
-        raise UnsupportedError("a key/value cache is not available", fix="leave out use_cache")
-    given = (positional | kwargs).items()
-    return {name: it for name, it in given if it is not None and name != "use_cache"}
-
-
-def _kind_of(argument: Any) -> Any:
-    """What a program is specific to: all but the sizes of tensors and the width of integers."""
-    if isinstance(argument, Mapping):
-        return sorted((str(name), _kind_of(it)) for name, it in argument.items())
-    if isinstance(argument, tuple | list):
-        return list(map(_kind_of, argument))
-    return (
-        ("tensor", argument.ndim, "float" in str(argument.dtype))
-        if is_tensor(argument)
-        else argument
-    )
-
-
-def _refuse_to_generate(*_: Any, **__: Any) -> NoReturn:
-    fix = "call the model for its logits, or generate with transformers' own model"
-    raise UnsupportedError("generation is not available in this version", fix=fix)
+    return {name: it for name, it in (positional | kwargs).items() if it is not None}
 
 
 def _refuse_to_convert(model: Any, convert: Callable[[Any], Any], recurse: bool = True) -> Any:

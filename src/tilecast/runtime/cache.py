@@ -25,7 +25,7 @@ from tilecast.errors import OptionError
 from tilecast.runtime.files import replacing
 from tilecast.runtime.machine import cache_folder
 
-Kind: TypeAlias = Literal["kernels", "weights", "checks"]
+Kind: TypeAlias = Literal["kernels", "weights", "graphs", "checks"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 _DEFAULT_GIGABYTES = 20

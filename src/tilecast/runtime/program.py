@@ -48,12 +48,12 @@ class Program:
         self._queue = CallQueue()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._run(self._signature.bind(args, kwargs))
+        return self._run(self._bind(args, kwargs))
 
     def submit(self, /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Queue a call on a copy of the inputs. Calls run in order; a full queue blocks."""
         try:
-            call = self._signature.bind(args, kwargs)
+            call = self._bind(args, kwargs)
             require_memory(sum(array.nbytes for array in call.arrays))
         except Error as error:
             refused: Future[Any] = Future()
@@ -75,11 +75,14 @@ class Program:
         with self._sources_in_use.held:
             write_model(self._model, path)
 
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+        return self._signature.bind(args, kwargs)
+
     def _run(self, call: Call) -> Any:
         try:
             outputs = self._executable.run(call.arrays, call.sizes)
         except (ResourceError, MemoryError) as error:
-            shapes = zip(self._signature.tensors, call.arrays, strict=True)
+            shapes = zip(self._signature.tensors, call.arrays, strict=False)
             given = ", ".join(f"{name!r} of shape {list(array.shape)}" for name, array in shapes)
             fix = getattr(error, "fix", "") or "use a smaller batch"
             raise ResourceError(
@@ -89,7 +92,7 @@ class Program:
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         """Time each kernel of a call with these arguments. The result prints as tables."""
-        call = self._signature.bind(args, kwargs)
+        call = self._bind(args, kwargs)
         return measure(
             lambda: self._executable.time_steps(call.arrays, call.sizes),
             self._executable.ceilings(),

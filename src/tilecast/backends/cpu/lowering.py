@@ -1,6 +1,7 @@
 """From optimised IR to fused regions that the CPU's kernel generators take."""
 
 from tilecast.backends.cpu.block_float import block_matmul
+from tilecast.backends.cpu.histories import is_appended, packed_keys, packed_values
 from tilecast.backends.cpu.ops import PackedAttention, PackedMatMul, pack
 from tilecast.backends.cpu.quantisers import absorb_quantisers
 from tilecast.backends.cpu.targets import Target
@@ -64,8 +65,12 @@ def _packing_rules(target: Target, options: Options) -> tuple[Rule, ...]:
         if working_type(value.dtype) != F32:
             return op.decompose(*operands)
         query, key, values, bias, keep = operands
-        matrices = packed(ops.transpose(key, (0, 2, 3, 1))), packed(ops.swap_axes(values, 1, 2))
-        attention = PackedAttention(op, values.shape[3])
+        if is_appended(key) and is_appended(values):
+            value_width = _panel_width(values.shape[3], target)
+            matrices = packed_keys(key, target.columns), packed_values(values, value_width)
+        else:
+            matrices = packed(ops.transpose(key, (0, 2, 3, 1))), packed(ops.swap_axes(values, 1, 2))
+        attention = PackedAttention(op, key.shape[1], values.shape[3])
         return ops.cast(attention(ops.widen(query), *matrices, ops.widen(bias), keep), value.dtype)
 
     return _convolve_by_products, pack_matmul, pack_attention

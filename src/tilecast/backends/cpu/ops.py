@@ -54,6 +54,7 @@ class PackedAttention(Composite):
     """Float32 `Attention` whose transposed keys and whose values are packed, head by head."""
 
     attention: ops.Attention
+    length: Size  # of the keys, which the packed operands may have room beyond
     value_size: Size
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -61,11 +62,10 @@ class PackedAttention(Composite):
         return TensorType(query.dtype, (*query.shape[:3], self.value_size))
 
     def multiplications(self, result: TensorType, *operands: TensorType) -> Size:
-        query, _, values, *_ = operands
-        return (query.elements + result.elements) * values.shape[-2]
+        return (operands[0].elements + result.elements) * self.length
 
     def decompose(self, *operands: Value) -> Value:
         query, keys, values, bias, keep = operands
-        key = ops.transpose(unpack(keys, values.shape[-2]), (0, 3, 1, 2))
-        value = ops.swap_axes(unpack(values, self.value_size), 1, 2)
+        key = ops.transpose(unpack(keys, self.length), (0, 3, 1, 2))
+        value = ops.narrow(ops.swap_axes(unpack(values, self.value_size), 1, 2), 1, 0, self.length)
         return self.attention(query, key, value, bias, keep)

@@ -59,7 +59,7 @@ def _capture(module: torch.nn.Module, traced: Example, example: Example) -> Impo
             continue
         guards = (_or_one(it, unknown) if it in doubts else it for it in model.signature.guards)
         admitted = replace(model, signature=model.signature.with_guards(guards))
-        if _agrees(module, admitted, _probe(admitted, sizes, unknown, traced, example)):
+        if agrees(module, admitted, _probe(admitted, sizes, unknown, traced, example)):
             model = admitted
     return model
 
@@ -97,7 +97,8 @@ def _probe(
     )
 
 
-def _agrees(module: torch.nn.Module, model: ImportedModel, probe: Example) -> bool:
+def agrees(module: torch.nn.Module, model: ImportedModel, probe: Example) -> bool:
+    """Whether the graph takes these inputs, and gives what the module gives."""
     try:
         bound = model.signature.bind(probe.args, probe.kwargs)
         outputs = interpret(model.graph, bound.arrays, model.weights.__getitem__, dict(bound.sizes))

@@ -1,5 +1,6 @@
 """Ops that write into a tensor, and the arguments that a call may change with them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,6 +77,10 @@ class Append(Composite):
         fits = with_axis(history.shape, 1, 0) == with_axis(rows.shape, 1, 0)
         require(fits and history.dtype == rows.dtype, f"cannot append {rows} to {history}")
         return TensorType(history.dtype, with_axis(history.shape, 1, self.length))
+
+    def conditions(self, *operands: TensorType) -> Iterable[Size]:
+        history, rows = operands
+        return self.length - rows.shape[1], history.shape[1] - self.length
 
     def decompose(self, *operands: Value) -> Value:
         history, rows = operands

@@ -35,17 +35,17 @@ class _Head:
     def __init__(self, k: Kernel, anchor: Node, batch: Size, head: Size) -> None:
         assert isinstance(anchor.op, PackedAttention)
         self.k, self.anchor, self.op = k, anchor, anchor.op.attention
-        self.batch, self.head = batch, head
+        self.batch, self.head, self.length = batch, head, anchor.op.length
         self.query, keys, values, self.bias, self.keep = anchor.operands
         _, groups, key_panels, self.size, key_width = keys.shape
-        *_, self.value_panels, self.length, value_width = values.shape
+        *_, self.value_panels, self.capacity, value_width = values.shape
         assert isinstance(key_width, int) and isinstance(value_width, int)
         self.key_width, self.value_width = key_width, value_width
 
         group = batch * groups + head // (self.query.shape[2] // groups)
         self.keys = k.operands[keys] + k.size(group * key_panels * self.size * key_width)
         self.values = k.operands[values] + k.size(
-            group * self.value_panels * self.length * value_width
+            group * self.value_panels * self.capacity * value_width
         )
         # One spare vector keeps rows of a power-of-two length out of each other's cache sets.
         stride, rows = key_panels * key_width + k.target.lanes, k.target.rows
@@ -159,7 +159,7 @@ class _Head:
                 depth=stop - start,
                 a=self.scores + start,
                 a_stride=self.stride,
-                b=self.values + (panel * k.size(self.length) + start) * width,
+                b=self.values + (panel * k.size(self.capacity) + start) * width,
                 c=self.mixed,
                 c_stride=width,
             )
