@@ -45,9 +45,9 @@ def compile(
     `inputs` is one example of the arguments: a tuple by position, or a mapping by keyword. The
     program also takes other batch sizes and lengths. It keeps its own copy of the weights.
 
-    `precision` is "float32" or "16bit", or maps module name patterns to those. `skip_padding` does
-    no work at the positions that the input named `mask` hides. `threads` defaults to the cores that
-    this process may use.
+    `precision` is "float32", "16bit" or "8bit", or maps module name patterns to those.
+    `skip_padding` does no work at the positions that the input named `mask` hides. `threads`
+    defaults to the cores that this process may use.
     """
     if mesh is not None:
         raise OptionError("meshes are not available in this version")

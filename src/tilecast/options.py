@@ -10,7 +10,7 @@ from numbers import Integral
 from tilecast.errors import OptionError
 
 MOST_THREADS = 1024
-PRECISIONS = ("float32", "16bit")
+PRECISIONS = ("float32", "16bit", "8bit")
 
 
 @dataclass(frozen=True)

@@ -108,7 +108,9 @@ def test_a_loop_of_ones_own_may_fork_a_cache(llama):
         model(ids.repeat(2, 1), **{name: cache})
 
 
-def test_a_second_model_of_the_same_shape_skips_export_and_keeps_its_own_weights(llama, monkeypatch):
+def test_a_second_model_of_the_same_shape_skips_export_and_keeps_its_own_weights(
+    llama, monkeypatch
+):
     inputs = prompts(2, 4)
     assert_generates_alike(llama, inputs)
     monkeypatch.setattr(recall, "import_step", None)

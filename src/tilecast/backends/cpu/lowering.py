@@ -1,6 +1,7 @@
 """From optimised IR to fused regions that the CPU's kernel generators take."""
 
 from tilecast.backends.cpu.block_float import block_matmul
+from tilecast.backends.cpu.byte_blocks import byte_matmul
 from tilecast.backends.cpu.histories import is_appended, packed_keys, packed_values
 from tilecast.backends.cpu.ops import PackedAttention, PackedMatMul, pack
 from tilecast.backends.cpu.quantisers import absorb_quantisers
@@ -20,6 +21,7 @@ from tilecast.passes.recipes import extract_recipes, is_static
 from tilecast.passes.rewrite import Rule, rewrite, rule
 
 _THINNEST_FOR_BLOCKS = 64
+_ROUNDED_PRODUCTS = {"16bit": block_matmul, "8bit": byte_matmul}
 
 
 def lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[str, Graph]]:
@@ -53,9 +55,9 @@ def _packing_rules(target: Target, options: Options) -> tuple[Rule, ...]:
         else:
             b = ops.with_rank(b, value.rank)
         a = ops.with_rank(ops.widen(a), value.rank)
-        may_round = options.precision_of(value.node.origin.module) == "16bit"
-        if may_round and target.pair_product and _gains_from_blocks(b):
-            product = block_matmul(a, ops.widen(b), _panel_width(b.shape[-1], target))
+        rounded = _ROUNDED_PRODUCTS.get(options.precision_of(value.node.origin.module))
+        if rounded and target.pair_product and _gains_from_blocks(b):
+            product = rounded(a, ops.widen(b), _panel_width(b.shape[-1], target))
         else:
             product = PackedMatMul(b.shape[-1])(a, packed(b))
         return ops.cast(product, value.dtype)

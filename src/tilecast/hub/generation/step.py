@@ -14,7 +14,7 @@ import torch
 from transformers import DynamicCache, EncoderDecoderCache
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
-from tilecast.errors import UnsupportedError, first_line
+from tilecast.errors import UnsupportedError
 from tilecast.frontends.pytorch.capture import agrees
 from tilecast.frontends.pytorch.example import Example
 from tilecast.frontends.pytorch.export import export

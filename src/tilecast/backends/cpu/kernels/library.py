@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tilecast.backends.cpu import jit
 from tilecast.backends.cpu.block_float import BlockMatMul, Quantise
+from tilecast.backends.cpu.byte_blocks import ByteMatMul
 from tilecast.backends.cpu.kernels.attention import attention_kernel
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.frame import size_parameters
@@ -33,6 +34,7 @@ from tilecast.passes.rewrite import rewrite, rule
 _GENERATORS = {
     PackedMatMul: matmul_kernel,
     BlockMatMul: matmul_kernel,
+    ByteMatMul: matmul_kernel,
     Quantise: quantise_kernel,
     ops.TruePositions: positions_kernel,
     PackedAttention: attention_kernel,

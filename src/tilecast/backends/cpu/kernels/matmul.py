@@ -6,13 +6,14 @@ which stays in the level 2 cache. A deep product goes in slabs, so that this sti
 
 from tilecast.backends.cpu.abi import CACHE_LINE
 from tilecast.backends.cpu.block_float import BLOCK, BLOCK_WORDS
+from tilecast.backends.cpu.byte_blocks import BLOCK_BYTES
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.frame import SCALAR
 from tilecast.backends.cpu.kernels.quantise import quantise_row, staging_size
 from tilecast.backends.cpu.kernels.tile import multiply_tile
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec, select
-from tilecast.ir.dtypes import F32
+from tilecast.ir.dtypes import F32, I8
 from tilecast.ir.graph import Node
 from tilecast.ir.ops.views import broadcast_index
 from tilecast.ir.sizes import Shape, Size, ceildiv, flatten, maximum, minimum, product
@@ -35,7 +36,8 @@ class _Product:
     def __init__(self, k: Kernel, anchor: Node) -> None:
         self.k, self.anchor = k, anchor
         self.a, self.b = anchor.operands
-        *batch, self.panels, self.depth, width = self.b.shape
+        *batch, self.panels, self.panel_rows, width = self.b.shape
+        self.depth = self.a.shape[-1]
         assert isinstance(width, int)
         self.width, shape = width, anchor.result.shape
         self.batch_shape, self.row_shape = shape[: len(batch)], shape[len(batch) : -1]
@@ -51,7 +53,9 @@ class _Product:
         unit, narrowest = 1 if self.b.dtype == F32 else BLOCK_WORDS, BLOCK if k.quantised else width
         self.slab = maximum(minimum(self.depth, ceildiv(_GROUP_WORDS // narrowest, unit) * unit), 1)
         fitting = minimum(maximum(ceildiv(_GROUP_WORDS, self.slab * width), 1), BLOCK // width)
-        self.group = BLOCK // width if k.quantised else fitting
+        # A group saves reading rows again. With few of those, small tasks share out more evenly.
+        self.widest_group = BLOCK // width if k.quantised else fitting
+        self.group = self.widest_group if k.quantised else minimum(fitting, maximum(tiles, 1))
 
 
 class _Task:
@@ -59,7 +63,7 @@ class _Task:
         k = self.k = plan.k
         self.plan, self.matrix, self.group, self.part = plan, matrix, group, part
         self.batch = k.index_at(matrix, plan.batch_shape)
-        left_size, right_size = plan.rows * plan.depth, plan.panels * plan.depth * plan.width
+        left_size, right_size = plan.rows * plan.depth, plan.panels * plan.panel_rows * plan.width
         self.left = k.operands[plan.a] + k.size(_matrix(self.batch, plan.a.shape) * left_size)
         self.right = k.operands[plan.b] + k.size(_matrix(self.batch, plan.b.shape) * right_size)
 
@@ -68,7 +72,7 @@ class _Task:
         self.last_row = k.size(plan.rows).minimum(self.first_row + task_rows)
         self.first_panel = group * k.size(plan.group)
         self.last_panel = k.size(plan.panels).minimum(self.first_panel + k.size(plan.group))
-        self.stride = plan.group * plan.width
+        self.stride = plan.widest_group * plan.width
         self.sums, self.staged = k.scratch(
             _TILES_PER_TASK * k.target.rows * self.stride, staging_size(k, BLOCK)
         )
@@ -85,7 +89,7 @@ class _Task:
             with k.loop(self.first_panel, self.last_panel) as panel:
                 with k.when(stop.equals(depth)):
                     self._prefetch_epilogue(row, height, panel)
-                ahead, ahead_words = self._next_operand(row, panel, start, stop)
+                ahead, ahead_count = self._next_operand(row, panel, start, stop)
                 multiply_tile(
                     k,
                     plan.width,
@@ -93,15 +97,23 @@ class _Task:
                     depth=stop - start,
                     a=self.left + row * depth + start,
                     a_stride=depth,
-                    b=self.right + (panel * depth + start) * plan.width,
+                    b=self._slab(panel, start),
                     c=sums + (panel - self.first_panel) * plan.width,
                     c_stride=stride,
                     accumulate=start,
                     ahead=ahead,
-                    ahead_words=ahead_words,
+                    ahead_count=ahead_count,
                 )
             with k.when(stop.equals(depth)), k.loop(0, height) as line:
                 self._finish_row(row + line, sums + line * stride)
+
+    def _panel_row(self, step: Vec) -> Vec:
+        """Where a step along the left operand's rows lies in a panel. Exact at a block's start."""
+        return step * BLOCK_BYTES // BLOCK_WORDS if self.plan.b.dtype == I8 else step
+
+    def _slab(self, panel: Vec, start: Vec) -> Ptr:
+        row = panel * self.k.size(self.plan.panel_rows) + self._panel_row(start)
+        return self.right + row * self.plan.width
 
     def _finish_row(self, row: Vec, sums: Ptr) -> None:
         k, plan = self.k, self.plan
@@ -129,15 +141,16 @@ class _Task:
         k, plan, tile_rows = self.k, self.plan, self.k.target.rows
         depth, sharers = k.size(plan.depth), k.size(plan.band_tasks * plan.task_tiles)
         rows = self.left + (row + tile_rows) * depth
-        row_words = select(panel.equals(self.first_panel), depth * tile_rows, 0)
+        ratio = plan.a.dtype.itemsize // plan.b.dtype.itemsize
+        row_count = select(panel.equals(self.first_panel), depth * tile_rows * ratio, 0)
 
-        share = ((stop - start) * plan.width + sharers - 1) // sharers
+        share = ((self._panel_row(stop) - self._panel_row(start)) * plan.width - 1) // sharers + 1
         mine = self.part * k.size(plan.task_tiles) + (row - self.first_row) // tile_rows
-        slab = self.right + ((panel + k.size(plan.group)) * depth + start) * plan.width
+        slab = self._slab(panel + k.size(plan.group), start)
 
         is_tall = k.size(plan.rows) > k.size(plan.panels * plan.width)
         address = select(is_tall, rows.address, (slab + mine * share).address)
-        return Ptr.at(address, slab.dtype), select(is_tall, row_words, share)
+        return Ptr.at(address, slab.dtype), select(is_tall, row_count, share)
 
 
 def finish_columns(

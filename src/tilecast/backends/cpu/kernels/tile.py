@@ -3,20 +3,25 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
+from typing import TypeAlias
 
 from tilecast.backends.cpu.abi import CACHE_LINE
 from tilecast.backends.cpu.block_float import BLOCK_WORDS
+from tilecast.backends.cpu.byte_blocks import BLOCK_BYTES, RUN, RUN_BYTES
 from tilecast.backends.cpu.lang.code import Code, Variable
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Like, Vec, call, fma, llvm_type
 from tilecast.backends.cpu.targets import Target
-from tilecast.ir.dtypes import F32, I16, I32, U8, DType
+from tilecast.ir.dtypes import F32, I8, I16, I32, U8, DType
+
+TILE_PARAMETERS = 10
+_STREAMING_DISTANCE = 4096  # bytes: the next page, where the CPU's own prefetcher does not look
 
 
 @dataclass(frozen=True)
 class Tile:
     width: int
-    dtype: DType = F32  # int32 for the words of block float
+    dtype: DType = F32  # of the panel: int32 for the words of block float, int8 for 8-bit weights
 
     @property
     def name(self) -> str:
@@ -25,7 +30,7 @@ class Tile:
 
 def tiles_of(target: Target) -> list[Tile]:
     widths = range(target.lanes, target.columns + 1, target.lanes)
-    return [Tile(*it) for it in product(widths, (F32, I32) if target.pair_product else (F32,))]
+    return [Tile(*it) for it in product(widths, (F32, I32, I8) if target.pair_product else (F32,))]
 
 
 def multiply_tile(
@@ -41,19 +46,19 @@ def multiply_tile(
     c_stride: Like,
     accumulate: Like = 0,
     ahead: Ptr | None = None,
-    ahead_words: Like = 0,
+    ahead_count: Like = 0,
 ) -> None:
     """c[rows, width] = a[rows, depth] @ b[depth, width], added to c if `accumulate`.
 
     `rows` is from 1 to the target's. Block float counts its depth in words, from the start of a
-    block. Meanwhile `ahead_words` are prefetched from `ahead`, but at most a quarter of b's size.
+    block. Meanwhile `ahead_count` are prefetched from `ahead`, but at most a quarter of b's size.
     """
     operands = a, a_stride, b, c, c_stride
-    k.call(Tile(width, b.dtype).name, rows, depth, *operands, accumulate, ahead or b, ahead_words)
+    k.call(Tile(width, b.dtype).name, rows, depth, *operands, accumulate, ahead or b, ahead_count)
 
 
 def tile_routine(target: Target, tile: Tile) -> Code:
-    code = Code(target, tile.name, 10)
+    code = Code(target, tile.name, TILE_PARAMETERS)
     for rows in range(target.rows, 0, -1):
         with code.when(code.parameters[0].equals(rows)):
             emitter = _Emitter(code, tile, rows)
@@ -62,20 +67,30 @@ def tile_routine(target: Target, tile: Tile) -> Code:
     return code
 
 
+_Sums: TypeAlias = dict[tuple[int, int], Variable]  # by row and first column
+_Row: TypeAlias = dict[int, Vec]  # of b, by first column
+
+
 class _Emitter:
     def __init__(self, k: Code, tile: Tile, rows: int) -> None:
-        _, self.depth, a, a_stride, b, c, c_stride, accumulate, ahead, words = k.parameters
+        _, self.depth, a, a_stride, b, c, c_stride, accumulate, ahead, count = k.parameters
         self.k, self.tile, self.lanes = k, tile, k.target.lanes
         self.columns = range(0, tile.width, self.lanes)
-        self.a = [Ptr.at(a, tile.dtype) + row * a_stride for row in range(rows)]
+        self.summed = F32 if tile.dtype == F32 else I32
+        self.a = [Ptr.at(a, self.summed) + row * a_stride for row in range(rows)]
         self.b = Ptr.at(b, tile.dtype)
-        self.ahead, self.ahead_end = k.variable(ahead), ahead + words * tile.dtype.itemsize
+        self.ahead, self.ahead_end = k.variable(ahead), ahead + count * tile.dtype.itemsize
         cells = product(range(rows), self.columns)
         self.c = {(row, at): Ptr.at(c, F32) + row * c_stride + at for row, at in cells}
         self.accumulates = accumulate.differs(0)
+        # Unrolled, separate additions would be reordered by LLVM and no longer fit the registers.
+        is_fused = tile.dtype == F32 or k.target.pair_product == "vpdpwssd"
+        self.unroll = k.target.unroll if is_fused else 1
 
     def floats(self) -> None:
-        sums = self._sums(self.k.constant(0), self.depth, fma, self.k.target.unroll)
+        sums, unrolled = self._zeros(), self.depth & -self.unroll
+        self._add_products(sums, self.k.constant(0), unrolled, self._b_row, self.unroll)
+        self._add_products(sums, unrolled, self.depth, self._b_row, 1)
         with self.k.when(self.accumulates):
             for cell, total in sums.items():
                 total.value += self.c[cell].load(self.lanes)
@@ -83,46 +98,57 @@ class _Emitter:
             self.c[cell].store(total.value)
 
     def blocks(self) -> None:
+        """A block holds a multiple of eight pairs, so unrolling leaves no remainder."""
         k = self.k
         with k.when(~self.accumulates):
             for place in self.c.values():
                 place.store(k.constant(0, F32).spread(self.lanes))
-        # Unrolled, separate additions would be reordered by LLVM and no longer fit the registers.
-        unroll = k.target.unroll if k.target.pair_product == "vpdpwssd" else 1
         with k.loop(0, self.depth, BLOCK_WORDS) as start:
-            stop = self.depth.minimum(start + BLOCK_WORDS)
-            sums = self._sums(start + 1, stop, self._add_pair_products, unroll)
-            b_scales = self._b_row(start)
+            sums, stop = self._zeros(), self.depth.minimum(start + BLOCK_WORDS)
+            if self.tile.dtype == I8:
+                block = self.b + start // BLOCK_WORDS * (BLOCK_BYTES * self.tile.width)
+                self._add_runs(sums, start + 1, stop, block + F32.itemsize * self.tile.width)
+            else:
+                block = self.b + start * self.tile.width
+                self._add_products(sums, start + 1, stop, self._b_row, self.unroll)
             for (row, at), total in sums.items():
-                scaled = total.value.to(F32) * b_scales[at].bits_as(F32)
+                scaled = total.value.to(F32) * (block.viewed_as(F32) + at).load(self.lanes)
                 place = self.c[row, at]
                 place.store(fma(scaled, self.a[row][start].bits_as(F32), place.load(self.lanes)))
 
-    def _sums(
-        self, start: Vec, stop: Vec, multiply_add: Callable[[Vec, Vec, Vec], Vec], unroll: int
-    ) -> dict[tuple[int, int], Variable]:
-        k = self.k
-        sums = {
-            cell: k.variable(k.constant(0, self.tile.dtype).spread(self.lanes)) for cell in self.c
-        }
+    def _add_runs(self, sums: _Sums, start: Vec, stop: Vec, runs: Ptr) -> None:
+        width, lanes, pairs = self.tile.width, self.lanes, RUN // 2
+        with self.k.loop(start, stop, pairs) as first:
+            run = runs + (first - start) // pairs * (RUN_BYTES * width)
+            twice = ((run.viewed_as(U8) + at).load(lanes).to(I32) * 0x10001 for at in self.columns)
+            multipliers = dict(zip(self.columns, map(self._as_pairs, twice), strict=True))
 
-        def add_products(step: Vec, offset: int) -> None:
-            b_row = self._b_row(step, offset)
-            for row, a in enumerate(self.a):
-                element = (a + step)[offset].spread(self.lanes)
-                for at in self.columns:
-                    sums[row, at].value = multiply_add(element, b_row[at], sums[row, at].value)
+            def widened(step: Vec, offset: int) -> _Row:
+                row = run + (step - first) * (2 * width) + (1 + 2 * offset) * width
+                self._stream(row, 2 * width)
+                return {
+                    at: (row + 2 * at).load(2 * lanes).to(I16) * multiplier
+                    for at, multiplier in multipliers.items()
+                }
 
-        has_remainder = self.tile.dtype == F32  # blocks hold a multiple of eight pairs
-        unrolled = start + ((stop - start) & -unroll) if has_remainder else stop
-        with k.loop(start, unrolled, unroll) as step:
+            self._add_products(sums, first, stop.minimum(first + pairs), widened, self.unroll)
+
+    def _zeros(self) -> _Sums:
+        zero = self.k.constant(0, self.summed).spread(self.lanes)
+        return {cell: self.k.variable(zero) for cell in self.c}
+
+    def _add_products(
+        self, sums: _Sums, start: Vec, stop: Vec, b_row: Callable[[Vec, int], _Row], unroll: int
+    ) -> None:
+        multiply_add = fma if self.summed == F32 else self._add_pair_products
+        with self.k.loop(start, stop, unroll) as step:
             self._prefetch(self.tile.width * unroll)
             for offset in range(unroll):
-                add_products(step, offset)
-        if has_remainder:
-            with k.loop(unrolled, stop) as step:
-                add_products(step, 0)
-        return sums
+                b = b_row(step, offset)
+                for row, a in enumerate(self.a):
+                    element = (a + step)[offset].spread(self.lanes)
+                    for at in self.columns:
+                        sums[row, at].value = multiply_add(element, b[at], sums[row, at].value)
 
     def _prefetch(self, size: int) -> None:
         """At this pace memory keeps up, and the loop does not stall on its own requests."""
@@ -131,14 +157,25 @@ class _Emitter:
                 Ptr.at(self.ahead.value + line, U8).prefetch()
             self.ahead.value += size
 
-    def _b_row(self, step: Vec, offset: int = 0) -> dict[int, Vec]:
+    def _stream(self, row: Ptr, count: int) -> None:
+        """With few rows, the time goes to waiting for the panel itself."""
+        if len(self.a) < self.k.target.rows:
+            for line in range(0, count * row.dtype.itemsize, CACHE_LINE):
+                (row.viewed_as(U8) + _STREAMING_DISTANCE + line).prefetch()
+
+    def _b_row(self, step: Vec, offset: int) -> _Row:
         row = self.b + step * self.tile.width + offset * self.tile.width
+        self._stream(row, self.tile.width)
         return {at: (row + at).load(self.lanes) for at in self.columns}
+
+    def _as_pairs(self, words: Vec) -> Vec:
+        raw = self.k.builder.bitcast(words.raw, llvm_type(I16, 2 * self.lanes))
+        return Vec(self.k.builder, raw, I16, 2 * self.lanes)
 
     def _add_pair_products(self, a: Vec, b: Vec, total: Vec) -> Vec:
         """Each lane holds two int16 of a and of b, and adds both products to its total."""
         builder, bits = self.k.builder, 32 * self.lanes
-        pairs = [builder.bitcast(it.raw, llvm_type(I16, 2 * self.lanes)) for it in (a, b)]
+        pairs = [self._as_pairs(a).raw, self._as_pairs(b).raw]
         if self.k.target.pair_product == "vpdpwssd":
             name = f"llvm.x86.avx512.vpdpwssd.{bits}"
             return total.holding(call(builder, name, total.raw.type, [total.raw, *pairs]))

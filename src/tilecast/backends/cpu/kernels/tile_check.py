@@ -6,14 +6,14 @@ from functools import cache
 import numpy as np
 
 from tilecast.backends.cpu import jit
-from tilecast.backends.cpu.kernels.tile import Tile, tile_routine
+from tilecast.backends.cpu.kernels.tile import TILE_PARAMETERS, Tile, tile_routine
 from tilecast.backends.cpu.targets import PORTABLE, Target
 from tilecast.errors import UnsupportedError
-from tilecast.ir.dtypes import F32, I16, I32, Array
+from tilecast.ir.dtypes import F32, I8, I16, I32, Array
 
-_ROUTINE = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 10)
+_ROUTINE = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * TILE_PARAMETERS)
 # Enough for a float tile's unrolled loop and its remainder, and one short block.
-_DEPTHS = {F32: 19, I32: 32}
+_DEPTHS = {F32: 19, I32: 32, I8: 32}
 
 
 @cache
@@ -41,6 +41,8 @@ def _agrees_with_portable(address: int, target: Target, tile: Tile) -> bool:
 
     if tile.dtype == I32:
         a, b = _as_block(a, scale=2), _as_block(b.T, scale=0.5).T.copy()
+    elif tile.dtype == I8:
+        a, b = _as_block(a, scale=2), _as_run(b, scale=0.125, multiplier=4)
     for rows in range(1, target.rows + 1):
         actual = start.copy()
         _accumulate(address, a[:rows], b, actual)
@@ -52,6 +54,13 @@ def _agrees_with_portable(address: int, target: Target, tile: Tile) -> bool:
 def _as_block(rows: Array, scale: float) -> Array:
     scales = np.full((len(rows), 1), scale, F32)
     return np.hstack([scales.view(I32), rows.astype(I16, order="C").view(I32)])
+
+
+def _as_run(panel: Array, scale: float, multiplier: int) -> Array:
+    width = panel.shape[1]
+    pairs = panel.astype(I8).reshape(-1, 2, width).swapaxes(1, 2)
+    parts = np.full(width, scale, F32).view(I8), np.full(width, multiplier, I8), pairs.ravel()
+    return np.concatenate(parts)
 
 
 def _accumulate(address: int, a: Array, b: Array, c: Array) -> None:
