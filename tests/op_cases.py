@@ -3,7 +3,7 @@
 from support import COLUMNS, ROWS, build
 
 from tilecast.ir import ops
-from tilecast.ir.dtypes import BF16, BOOL, F16, F32, F64, I8, I32, I64
+from tilecast.ir.dtypes import BF16, BOOL, F16, F32, F64, I8, I16, I32, I64
 from tilecast.ir.ops.activations import FORMULAS
 
 R, C = ROWS, COLUMNS
@@ -14,7 +14,42 @@ def _attention(op, heads=2, groups=2, size=8, value_size=8, bias=(), keep=(), dt
     return build(op, *shapes, bias, (keep, BOOL), dtype=dtype)
 
 
+def _scalars(function, *dtypes):
+    return build(function, *(((), dtype) for dtype in dtypes))
+
+
+def _last_least(x, at, other, other_at):
+    return x.minimum(other), ops.select(x < other, at, other_at)
+
+
+def _fold(over, result):
+    body = _scalars(_last_least, F32, I32, F32, I32)
+    return build(
+        lambda x, at, start: ops.Fold(body, over, result)(x, at, start, ops.constant(-1, I32)),
+        (R, 3, C),
+        ((R, 3, C), I32),
+        (),
+    )
+
+
+def _sort(axis, count):
+    precedes = _scalars(lambda a, b, c, d: ops.select(a.equals(b), c > d, a < b), I8, I8, I32, I32)
+    return build(ops.Sort(precedes, axis, count), ((R, C), I8), ((R, C), I32))
+
+
 CASES = {
+    "bitcast": build(ops.Bitcast(F32, I32), (R, C)),
+    "bitcast_of_halves": build(ops.Bitcast(F16, I16), (R, C), dtype=F16),
+    "fold": _fold((0, 1), 0),
+    "fold_to_places": _fold((2,), 1),
+    "sort": _sort(0, R),
+    "sort_the_first_few": _sort(1, (C + 2) // 3),
+    "scatter": build(
+        ops.Scatter(_scalars(lambda old, new: old * 0.5 + new, F32, F32)),
+        (7, C),
+        (R, C),
+        ((R,), I64),
+    ),
     "select": build(ops.select, ((R, 1), BOOL), (R, C), (C,)),
     "iota": build(
         lambda x: ops.Iota((R, C), (ops.position(0) - ops.position(1)) // 3 + C)(), (R, C)

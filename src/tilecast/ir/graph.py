@@ -76,7 +76,7 @@ def require(condition: bool, problem: str) -> None:
 class Op:
     """An operation with its attributes. Calling it on values adds a node.
 
-    An attribute may be a `Graph`: that is a nested region.
+    An attribute may be a `Graph`, or a tuple of them: those are nested regions.
     """
 
     @property
@@ -106,6 +106,11 @@ class Op:
 
     def attributes(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def regions(self) -> tuple[Graph, ...]:
+        groups = (it if isinstance(it, tuple) else (it,) for it in self.attributes().values())
+        return tuple(it for group in groups for it in group if isinstance(it, Graph))
 
     def with_sizes(self, values: Mapping[Symbol, Size]) -> Self:
         """This op with symbols replaced in its attributes."""

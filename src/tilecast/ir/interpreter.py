@@ -29,7 +29,7 @@ def interpret(
             assert weight is not None
             values[node.result] = weight(node.op.label)
         elif not isinstance(node.op, Input):
-            results = _run(node, [values[operand] for operand in node.operands], sizes)
+            results = run_node(node, [values[operand] for operand in node.operands], sizes)
             for result, array in zip(node.results, results, strict=True):
                 _learn_sizes(result, array, sizes)
                 expected = tuple(evaluate(size, sizes) for size in result.shape)
@@ -53,7 +53,7 @@ def _learn_sizes(value: Value, array: Array, sizes: dict[Symbol, int]) -> None:
             sizes.setdefault(unknown, actual)
 
 
-def _run(node: Node, operands: list[Array], sizes: Mapping[Symbol, int]) -> list[Array]:
+def run_node(node: Node, operands: list[Array], sizes: Mapping[Symbol, int]) -> list[Array]:
     op = node.op
     if isinstance(op, Fused):
         return interpret(op.body, operands, sizes=sizes)

@@ -53,12 +53,11 @@ def _lines(graph: Graph, origins: bool) -> Iterator[str]:
 
 
 def _node_lines(node: Node, names: dict[Value, str], origins: bool) -> Iterator[str]:
-    attributes = node.op.attributes()
-    regions = [it for it in attributes.values() if isinstance(it, Graph)]
+    attributes, regions = node.op.attributes(), node.op.regions
     arguments = [names[operand] for operand in node.operands] + [
         f"{name}={_format_attribute(it)}"
         for name, it in attributes.items()
-        if name not in _IMPLIED and not isinstance(it, Graph)
+        if name not in _IMPLIED and not (regions and it in (regions, *regions))
     ]
     results = ", ".join(f"{names[result]}: {result.type}" for result in node.results)
     comment = f"  # {node.origin}" if origins and str(node.origin) else ""

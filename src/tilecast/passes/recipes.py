@@ -52,6 +52,8 @@ def _is_preparable(node: Node, prepared: set[Value]) -> bool:
         return True
     if not node.operands or not prepared.issuperset(node.operands):
         return False
+    if node.op.regions:  # NumPy would take those one element at a time
+        return False
     attributes = node.op.attributes().values()
     if symbols_in(*attributes, *(size for it in node.results for size in it.shape)):
         return False

@@ -1,12 +1,13 @@
 """Every op, by family. Each is defined once: type rule, NumPy meaning and map of axes."""
 
 from tilecast.ir.ops.activations import Activation
-from tilecast.ir.ops.assembly import Concat, Gather, concat, pad
+from tilecast.ir.ops.assembly import Concat, Gather, concat, pad, take_along
 from tilecast.ir.ops.attention import Attention, attend
 from tilecast.ir.ops.checks import Check, CheckDivisor, CheckIndex
 from tilecast.ir.ops.fused import Fused
 from tilecast.ir.ops.norms import LayerNorm, RmsNorm, RowOp, Softmax
 from tilecast.ir.ops.pointwise import (
+    Bitcast,
     Cast,
     Elementwise,
     Select,
@@ -25,6 +26,7 @@ from tilecast.ir.ops.pointwise import (
 )
 from tilecast.ir.ops.products import MatMul, matmul
 from tilecast.ir.ops.reductions import Reduce, Scan, TruePositions, mean, reduce
+from tilecast.ir.ops.scalars import Fold, Scatter, Sort
 from tilecast.ir.ops.sources import Constant, Input, Iota, Slot, Weight, arange, constant, position
 from tilecast.ir.ops.state import Append, History, Put, State
 from tilecast.ir.ops.views import (
@@ -34,6 +36,7 @@ from tilecast.ir.ops.views import (
     Transpose,
     View,
     broadcast,
+    moved,
     narrow,
     repeat_each,
     reshape,
@@ -48,6 +51,7 @@ __all__ = [
     "Activation",
     "Append",
     "Attention",
+    "Bitcast",
     "Broadcast",
     "Cast",
     "Check",
@@ -57,6 +61,7 @@ __all__ = [
     "Constant",
     "Convolution",
     "Elementwise",
+    "Fold",
     "Fused",
     "Gather",
     "History",
@@ -70,10 +75,12 @@ __all__ = [
     "RmsNorm",
     "RowOp",
     "Scan",
+    "Scatter",
     "Select",
     "Slice",
     "Slot",
     "Softmax",
+    "Sort",
     "State",
     "Transpose",
     "TruePositions",
@@ -94,6 +101,7 @@ __all__ = [
     "log",
     "matmul",
     "mean",
+    "moved",
     "narrow",
     "pad",
     "position",
@@ -104,6 +112,7 @@ __all__ = [
     "select",
     "sqrt",
     "swap_axes",
+    "take_along",
     "tanh",
     "transpose",
     "widen",

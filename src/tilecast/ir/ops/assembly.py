@@ -12,7 +12,7 @@ from tilecast.ir.axes import AxisMap, aligned_axes, layout
 from tilecast.ir.dtypes import I64, Array, Number
 from tilecast.ir.graph import Op, TensorType, Value, require
 from tilecast.ir.ops.pointwise import broadcast_shapes
-from tilecast.ir.ops.sources import constant
+from tilecast.ir.ops.sources import arange, constant
 from tilecast.ir.ops.views import broadcast, with_axis
 from tilecast.ir.sizes import Size, maximum
 
@@ -67,6 +67,13 @@ class Gather(Op):
         rows = layout(table.shape, [None] * len(indices) + list(range(picked, result.rank)))
         picks = (layout(index.shape, range(picked)) for index in indices)
         return AxisMap((rows, *picks), layout(result.shape, range(result.rank)))
+
+
+def take_along(x: Value, axis: int, index: Value) -> Value:
+    """Each element from its own place along one axis, which is clamped."""
+    indices = [arange(size, other, index.rank) for other, size in enumerate(index.shape)]
+    indices[axis] = index
+    return Gather()(x, *indices)
 
 
 def concat(parts: Sequence[Value], axis: int) -> Value:

@@ -149,6 +149,23 @@ class Cast(Pointwise):
         return np.where(wide >= high, high, np.where(wide <= low, low, inside))
 
 
+@dataclass(frozen=True)
+class Bitcast(Pointwise):
+    """The bits of a `source`, read as a `dtype` of the same width."""
+
+    source: DType
+    dtype: DType
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        fits = {x.dtype, self.dtype} <= NUMBERS and x.dtype.itemsize == self.dtype.itemsize
+        require(fits and x.dtype == self.source, f"cannot read the bits of {x} as {self.dtype}")
+        return TensorType(self.dtype, x.shape)
+
+    def reference(self, x: Array) -> Array:
+        return x.astype(self.source).view(self.dtype)
+
+
 def broadcast_shapes(*shapes: Shape) -> Shape:
     result: list[Size] = [1] * max(map(len, shapes), default=0)
     for shape in shapes:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -97,6 +97,11 @@ class Iota(Op):
 
 def weight_names(graph: Graph) -> list[str]:
     return [node.op.label for node in graph.nodes if isinstance(node.op, Weight)]
+
+
+def parameters(types: Iterable[TensorType]) -> tuple[Value, ...]:
+    """The inputs of a region."""
+    return tuple(Input(f"in{at}", it.dtype, it.shape)() for at, it in enumerate(types))
 
 
 def position(axis: int) -> Expr:

@@ -161,6 +161,13 @@ def swap_axes(x: Value, first: int, second: int) -> Value:
     return transpose(x, order)
 
 
+def moved(x: Value, source: int, destination: int) -> Value:
+    """x with one axis moved, and the others in their order."""
+    order = [axis for axis in range(x.rank) if axis != source % x.rank]
+    order.insert(destination % x.rank, source % x.rank)
+    return transpose(x, order)
+
+
 def broadcast(x: Value, shape: Sequence[Size]) -> Value:
     return x if x.shape == tuple(shape) else Broadcast(tuple(shape))(x)
 

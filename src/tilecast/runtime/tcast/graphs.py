@@ -11,6 +11,7 @@ from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Op, Origin, Value, originating_from
 from tilecast.ir.ops.sources import is_position
 from tilecast.ir.sizes import Symbol, as_symbol, symbols_in
+from tilecast.runtime.signature import DEEPEST_NESTING
 from tilecast.runtime.tcast.values import expect, list_of, read_value, typed, write_value
 
 MOST_NODES = 1_000_000
@@ -20,6 +21,19 @@ _KERNELS_OWN_NAME = re.compile(r"#.*|i\d+")
 
 
 def write_graph(graph: Graph) -> dict[str, Any]:
+    symbols = sorted((it for it in graph.symbols if not is_position(it)), key=str)
+    bounds = {it.name: [it.low, write_value(it.high)] for it in symbols}
+    return {"symbols": bounds, **_write_nodes(graph)}
+
+
+def read_graph(data: Any) -> Graph:
+    symbols = {name: _read_symbol(name, *bounds) for name, bounds in data["symbols"].items()}
+    graph = _read_nodes(data, symbols, DEEPEST_NESTING)
+    _check_sizes(graph)
+    return graph
+
+
+def _write_nodes(graph: Graph) -> dict[str, Any]:
     """A value is its number, counting every result of every node in order."""
     results = (result for node in graph.nodes for result in node.results)
     numbers = {value: number for number, value in enumerate(results)}
@@ -28,20 +42,25 @@ def write_graph(graph: Graph) -> dict[str, Any]:
         name = type(node.op).__name__
         if _storable_ops().get(name) is not type(node.op):
             raise UnsupportedError(f"a file cannot hold the op {node.op.name}", at=node.origin)
-        attributes = {field: write_value(it) for field, it in node.op.attributes().items()}
+        attributes = {field: _write_attribute(it) for field, it in node.op.attributes().items()}
         operands = [numbers[operand] for operand in node.operands]
         nodes.append([name, attributes, operands, node.origin.module, node.origin.line])
-    symbols = sorted((it for it in graph.symbols if not is_position(it)), key=str)
     return {
-        "symbols": {it.name: [it.low, write_value(it.high)] for it in symbols},
         "nodes": nodes,
         "inputs": [numbers[value] for value in graph.inputs],
         "outputs": [numbers[value] for value in graph.outputs],
     }
 
 
-def read_graph(data: Any) -> Graph:
-    symbols = {name: _read_symbol(name, *bounds) for name, bounds in data["symbols"].items()}
+def _write_attribute(attribute: Any) -> Any:
+    if isinstance(attribute, Graph):
+        return {"region": _write_nodes(attribute)}
+    if isinstance(attribute, tuple) and any(isinstance(it, Graph) for it in attribute):
+        return {"regions": [*map(_write_nodes, attribute)]}
+    return write_value(attribute)
+
+
+def _read_nodes(data: Any, symbols: Mapping[str, Symbol], depth: int) -> Graph:
     expect(len(data["nodes"]) <= MOST_NODES, f"the graph has over {MOST_NODES:,} nodes")
     values: list[Value] = []
     known_ops: dict[str, Op] = {}  # layers repeat theirs
@@ -52,15 +71,29 @@ def read_graph(data: Any) -> Graph:
 
     for name, attributes, operands, module, line in data["nodes"]:
         if (key := repr((name, attributes))) not in known_ops:
-            known_ops[key] = _read_op(name, attributes, symbols)
+            known_ops[key] = _read_op(name, attributes, symbols, depth)
         with originating_from(Origin(typed(module, str), typed(line, str))):
             results = known_ops[key].apply(*picked(operands))
         for result in results:
             _check_result(result)
         values += results
     graph = Graph(picked(data["inputs"]), picked(data["outputs"]))
-    _check_inputs(graph)
+    declared = [node.result for node in graph.nodes if isinstance(node.op, ops.Input)]
+    expect(len(declared) == len(graph.inputs) and {*declared} == {*graph.inputs}, "bad inputs")
     return graph
+
+
+def _read_attribute(data: Any, symbols: Mapping[str, Symbol], depth: int) -> Any:
+    match data:
+        case {"regions": list(regions)}:
+            return tuple(_read_attribute({"region": it}, symbols, depth) for it in regions)
+        case {"region": region}:
+            expect(depth > 0, f"regions are nested over {DEEPEST_NESTING} deep")
+            graph = _read_nodes(region, symbols, depth - 1)
+            slots = {type(node.op) for node in graph.nodes if isinstance(node.op, ops.Slot)}
+            expect(slots <= {ops.Input}, "a region has weights or state of its own")
+            return graph
+    return read_value(data, symbols)
 
 
 @cache
@@ -68,7 +101,7 @@ def _storable_ops() -> dict[str, type[Op]]:
     """The ops that `ops` exports, less the bases of families, and those that only passes make."""
     exported = (getattr(ops, name) for name in ops.__all__)
     classes = [it for it in exported if isinstance(it, type) and issubclass(it, Op)]
-    bases = {base for it in classes for base in it.__mro__[1:]} - {ops.Input, ops.State}
+    bases = {base for it in classes for base in it.__mro__[1:]} - {ops.Input, ops.Put, ops.State}
     passing = {ops.Fused, ops.History, ops.TruePositions}
     return {it.__name__: it for it in classes if it not in bases | passing}
 
@@ -79,13 +112,14 @@ def _read_symbol(name: str, low: Any, high: Any) -> Symbol:
     return Symbol(name, low, high)
 
 
-def _read_op(name: Any, attributes: Any, symbols: Mapping[str, Symbol]) -> Op:
+def _read_op(name: Any, attributes: Any, symbols: Mapping[str, Symbol], depth: int) -> Op:
     if (kind := _storable_ops().get(typed(name, str))) is None:
         raise UnsupportedError(f"this version has no op {name!r}", fix="upgrade tilecast")
     fields, hints = {}, get_type_hints(kind)
     for field, data in typed(attributes, dict).items():
         may_index = kind is ops.Iota and field == "formula"
-        fields[field] = read_value(data, {**symbols, **_POSITIONS} if may_index else symbols)
+        visible = {**symbols, **_POSITIONS} if may_index else symbols
+        fields[field] = _read_attribute(data, visible, depth)
         fits = field in hints and _conforms(fields[field], hints[field])
         expect(fits, f"{name} does not take {field}={str(fields[field])[:40]}")
     return kind(**fields)
@@ -121,10 +155,8 @@ def _check_result(value: Value) -> None:
         expect(positions <= {*[*_POSITIONS.values()][: value.rank]}, "iota lacks an axis")
 
 
-def _check_inputs(graph: Graph) -> None:
+def _check_sizes(graph: Graph) -> None:
     """Every size must follow from the inputs' shapes, one symbol at a time."""
-    declared = [node.result for node in graph.nodes if isinstance(node.op, ops.Input)]
-    expect(len(declared) == len(graph.inputs) and {*declared} == {*graph.inputs}, "bad inputs")
     known: set[Symbol] = set()
     sizes = (size for parameter in graph.inputs for size in parameter.shape)
     for size in sorted(sizes, key=lambda it: (as_symbol(it) is None, len(symbols_in(it)))):

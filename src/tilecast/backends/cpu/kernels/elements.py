@@ -111,6 +111,8 @@ class Kernel(Frame):
                 return select(*operands)
             case ops.Cast():
                 return maths.cast(operands[0], op.dtype)
+            case ops.Bitcast():
+                return maths.bitcast(operands[0], op.source, op.dtype)
         return self._check(value.node, operands[0], lanes)
 
     def _load(self, value: Value, index: Shape, lanes: Lanes) -> Vec:

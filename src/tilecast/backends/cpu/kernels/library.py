@@ -17,6 +17,7 @@ from tilecast.backends.cpu.kernels.loops import (
 )
 from tilecast.backends.cpu.kernels.matmul import matmul_kernel
 from tilecast.backends.cpu.kernels.put import put_kernel
+from tilecast.backends.cpu.kernels.scalars import fold_kernel, sort_kernel
 from tilecast.backends.cpu.kernels.tile import tiles_of
 from tilecast.backends.cpu.kernels.tile_check import checked_tile
 from tilecast.backends.cpu.kernels.winograd import image_kernel, result_kernel
@@ -41,6 +42,9 @@ _GENERATORS = {
     ops.Reduce: reduce_kernel,
     ops.Scan: scan_kernel,
     ops.Put: put_kernel,
+    ops.Scatter: put_kernel,
+    ops.Fold: fold_kernel,
+    ops.Sort: sort_kernel,
 }
 
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.frame import SCALAR, Lanes
 from tilecast.backends.cpu.kernels.loops import rows_of
+from tilecast.backends.cpu.kernels.scalars import applied
 from tilecast.ir import ops
 from tilecast.ir.graph import Node
 from tilecast.ir.sizes import Shape, flatten, product
@@ -19,7 +20,10 @@ def put_kernel(k: Kernel, anchor: Node) -> None:
 
     def write(source: Shape, target: Shape, lanes: Lanes) -> None:
         place = k.results[anchor.result] + k.size(flatten(target, table.shape))
-        place.store(k.element(values, source, lanes).spread(lanes.count), lanes.mask)
+        value = k.element(values, source, lanes)
+        if isinstance(anchor.op, ops.Scatter):
+            (value,) = applied(k, anchor.op.body, [place.load(lanes.count, lanes.mask), value])
+        place.store(value.spread(lanes.count), lanes.mask)
 
     with (
         rows_of(k, parts, product(picked + width)) as part,

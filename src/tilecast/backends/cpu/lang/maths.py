@@ -13,7 +13,7 @@ from llvmlite import ir
 from tilecast.backends.cpu.lang import halves
 from tilecast.backends.cpu.lang.vec import Vec, call, fma, intrinsic, llvm_type, select, unify
 from tilecast.ir import dtypes
-from tilecast.ir.dtypes import BF16, F16, F32, I32, INTEGERS, DType
+from tilecast.ir.dtypes import BF16, F16, F32, I32, INTEGERS, U16, DType
 
 _LN2_HIGH = 355 / 512  # so short that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -58,6 +58,11 @@ def cast(x: Vec, dtype: DType) -> Vec:
     low, high = dtypes.extremes(dtype)
     inside = select((x > low) & (x < high), x, 0).to(dtype)
     return select(x >= high, high, select(x <= low, low, inside))
+
+
+def bitcast(x: Vec, source: DType, dtype: DType) -> Vec:
+    bits = halves.encode(x, source) if source in (F16, BF16) else x
+    return halves.decode(bits.bits_as(U16), dtype) if dtype in (F16, BF16) else bits.bits_as(dtype)
 
 
 def exp(x: Vec) -> Vec:

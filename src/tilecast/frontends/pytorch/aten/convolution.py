@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 from tilecast.errors import UnsupportedError
-from tilecast.frontends.pytorch.aten.operands import moved
 from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import dtypes, ops
 from tilecast.ir.dtypes import I64
@@ -122,7 +121,7 @@ def adaptive_average_pool(count: int, out: TensorType, x: Value, sizes: Any) -> 
         means = ops.mean(ops.reshape(image, (batch, *split, channels)), range(2, 2 * count + 1, 2))
         return _channels_first(ops.reshape(means, (batch, *places, channels)), out)
     for axis, length in enumerate(places, 1):
-        image = moved(_uneven_means(moved(image, axis, 0), length), 0, axis)
+        image = ops.moved(_uneven_means(ops.moved(image, axis, 0), length), 0, axis)
     return _channels_first(image, out)
 
 
@@ -176,10 +175,10 @@ def _each(setting: Any, count: int) -> tuple[int, ...]:
 
 
 def _channels_last(x: Value, count: int) -> Value:
-    return moved(ops.with_rank(x, count + 2), 1, -1)
+    return ops.moved(ops.with_rank(x, count + 2), 1, -1)
 
 
 def _channels_first(image: Value, out: TensorType) -> Value:
     """Takes torch's spelling of the sizes first, so that the transpose is the last op."""
     batch, channels, *space = (1,) * (image.rank - out.rank) + out.shape
-    return moved(ops.reshape(image, (batch, *space, channels)), -1, 1)
+    return ops.moved(ops.reshape(image, (batch, *space, channels)), -1, 1)

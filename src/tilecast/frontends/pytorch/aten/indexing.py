@@ -5,7 +5,7 @@ from typing import Any
 
 from tilecast.errors import UnsupportedError
 from tilecast.frontends.pytorch.aten.movement import clamped, wrapped
-from tilecast.frontends.pytorch.aten.operands import axis_of, moved, spelled_as
+from tilecast.frontends.pytorch.aten.operands import axis_of, spelled_as
 from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, I64, U8
@@ -24,16 +24,9 @@ def checked(index: Value, extent: Size, wraps: bool = False) -> Value:
 
 def take(x: Value, axis: int, index: Value) -> Value:
     """x with one axis replaced by the axes of `index`, which is clamped."""
-    picked = ops.Gather()(moved(x, axis, 0), index)
+    picked = ops.Gather()(ops.moved(x, axis, 0), index)
     rest = range(index.rank, picked.rank)
     return ops.transpose(picked, [*rest[:axis], *range(index.rank), *rest[axis:]])
-
-
-def take_along(x: Value, axis: int, index: Value) -> Value:
-    """Each element from its own place along one axis, which is clamped."""
-    indices = [ops.arange(size, other, index.rank) for other, size in enumerate(index.shape)]
-    indices[axis] = index
-    return ops.Gather()(x, *indices)
 
 
 @translates("embedding")
@@ -50,7 +43,7 @@ def index_select(out: TensorType, x: Value, dim: int, index: Value) -> Value:
 @translates("gather")
 def gather(out: TensorType, x: Value, dim: int, index: Value, sparse_grad: bool) -> Value:
     x, index = (ops.with_rank(it, max(it.rank, 1)) for it in (x, index))
-    return take_along(x, dim, checked(index, x.shape[dim]))
+    return ops.take_along(x, dim, checked(index, x.shape[dim]))
 
 
 @translates("one_hot")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-from tilecast.frontends.pytorch.aten.operands import axis_of, converted, moved, spelled_as
+from tilecast.frontends.pytorch.aten.operands import axis_of, converted, spelled_as
 from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL
@@ -53,7 +53,7 @@ def reverse_axes(out: TensorType, x: Value) -> Value:
 
 @translates("movedim.int", "moveaxis.int")
 def move_axis(out: TensorType, x: Value, source: int, destination: int) -> Value:
-    return moved(x, source, destination) if x.rank else x
+    return ops.moved(x, source, destination) if x.rank else x
 
 
 @translates("slice.Tensor")

@@ -43,10 +43,3 @@ def common_type(a: Any, b: Any) -> DType:
 
 def axis_of(x: Value, dim: int) -> int:
     return dim % max(x.rank, 1)
-
-
-def moved(x: Value, source: int, destination: int) -> Value:
-    """x with one axis moved, and the others in their order."""
-    order = [axis for axis in range(x.rank) if axis != source % x.rank]
-    order.insert(destination % x.rank, source % x.rank)
-    return ops.transpose(x, order)

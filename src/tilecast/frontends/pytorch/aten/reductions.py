@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from tilecast.frontends.pytorch.aten.operands import axis_of, moved, promoted
+from tilecast.frontends.pytorch.aten.operands import axis_of, promoted
 from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, FLOATS, working_type
@@ -100,7 +100,7 @@ def vector_norm(out: TensorType, x: Value, order: float, dims: Dims, keepdim: bo
 @translates("softmax.int", "_softmax")
 def softmax(out: TensorType, x: Value, dim: int, *_: Any) -> Value:
     x = ops.with_rank(ops.cast(x, out.dtype), max(x.rank, 1))
-    return moved(ops.Softmax()(moved(x, dim, -1)), -1, dim)
+    return ops.moved(ops.Softmax()(ops.moved(x, dim, -1)), -1, dim)
 
 
 @translates("log_softmax.int", "_log_softmax")

@@ -8,7 +8,7 @@ from typing import Any
 from tilecast.errors import UnsupportedError
 from tilecast.frontends.pytorch.aten.indexing import checked, take
 from tilecast.frontends.pytorch.aten.movement import pad
-from tilecast.frontends.pytorch.aten.operands import axis_of, moved
+from tilecast.frontends.pytorch.aten.operands import axis_of
 from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, F64, FLOATS, I64
@@ -65,7 +65,7 @@ def windows(out: TensorType, x: Value, dim: int, size: Size, step: Size) -> Valu
         return ops.broadcast(x, out.shape)
     axis = axis_of(x, dim)
     formula = ops.position(0) * step + ops.position(1)
-    return moved(_read(x, axis, [out.shape[axis], size], formula), axis + 1, -1)
+    return ops.moved(_read(x, axis, [out.shape[axis], size], formula), axis + 1, -1)
 
 
 @translates("diagonal.default")
@@ -73,7 +73,7 @@ def diagonal(out: TensorType, x: Value, offset: int, first: int, second: int) ->
     pair = [axis_of(x, first), axis_of(x, second)]
     table = ops.transpose(x, [*pair, *(axis for axis in range(x.rank) if axis not in pair)])
     along = ops.arange(out.shape[-1])
-    return moved(ops.Gather()(table, along + max(-offset, 0), along + max(offset, 0)), 0, -1)
+    return ops.moved(ops.Gather()(table, along + max(-offset, 0), along + max(offset, 0)), 0, -1)
 
 
 @translates("as_strided")

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilecast.errors import UnsupportedError
-from tilecast.frontends.pytorch.aten.indexing import checked, take_along
-from tilecast.frontends.pytorch.aten.operands import axis_of, converted, moved, promoted, spelled_as
+from tilecast.frontends.pytorch.aten.indexing import checked
+from tilecast.frontends.pytorch.aten.operands import axis_of, converted, promoted, spelled_as
 from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, FLOATS, I64, U8
@@ -57,7 +57,7 @@ def _written(x: Value, axis: int, index: Value, source: Value, function: str | N
     turns = ops.arange(index.shape[axis], axis, index.rank)
     last = _collected("maximum", axis, x.shape[axis], index, turns)
     if source.shape[axis] != 1:
-        source = take_along(
+        source = ops.take_along(
             ops.broadcast(source, ops.with_axis(x.shape, axis, source.shape[axis])),
             axis,
             ops.broadcast(last, x.shape),
@@ -166,7 +166,7 @@ def index_put(
 
     order = [*given, *rest]
     rows = ops.reshape(ops.transpose(x, order), (product(extents), *kept))
-    rows = _along(rows, 0, place, moved(source, first, 0), "add" if accumulate else None)
+    rows = _along(rows, 0, place, ops.moved(source, first, 0), "add" if accumulate else None)
     return ops.transpose(ops.reshape(rows, (*extents, *kept)), map(order.index, range(x.rank)))
 
 

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tilecast.frontends.pytorch.aten.indexing import take_along
-from tilecast.frontends.pytorch.aten.operands import moved
 from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, FLOATS, I64, extremes
@@ -33,13 +31,13 @@ def sorted_places(out: Any, x: Value, dim: int, descending: bool, stable: Any = 
 
 def _leading(x: Value, count: Size, dim: int, descending: bool) -> list[Value]:
     """The first `count` elements in sorted order, and where they came from."""
-    rows = moved(ops.with_rank(x, max(x.rank, 1)), dim, -1)
+    rows = ops.moved(ops.with_rank(x, max(x.rank, 1)), dim, -1)
     is_short = at_most(rows.shape[-1], 4 * _MOST_ROUNDS)
     if isinstance(count, int) and 0 < count <= _MOST_ROUNDS and not is_short:
         places = _by_rounds(rows, count, descending)
     else:
         places = _by_ranks(rows, count, descending)
-    return [moved(it, -1, dim) for it in (take_along(rows, rows.rank - 1, places), places)]
+    return [ops.moved(it, -1, dim) for it in (ops.take_along(rows, rows.rank - 1, places), places)]
 
 
 def _precedes(a: Value, at: Value, b: Value, bt: Value, descending: bool) -> Value:
@@ -84,5 +82,7 @@ def _by_rounds(rows: Value, count: int, descending: bool) -> Value:
         )
         place = ops.reduce("minimum", ops.select(remains, order, 2 * length), [-1])
         taken.append(ops.select(place < length, place, place - length))
-        remains = _precedes(take_along(rows, last, taken[-1]), taken[-1], rows, places, descending)
+        remains = _precedes(
+            ops.take_along(rows, last, taken[-1]), taken[-1], rows, places, descending
+        )
     return ops.concat(taken, last)

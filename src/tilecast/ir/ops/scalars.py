@@ -1,0 +1,144 @@
+"""Ops that carry a function of scalars: how to combine two elements, or how to order them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cmp_to_key
+from typing import Any
+
+import numpy as np
+
+from tilecast.ir.axes import AxisMap, aligned_axes
+from tilecast.ir.dtypes import BOOL, I64, Array, DType, working_type
+from tilecast.ir.graph import Graph, Op, Pointwise, TensorType, Value, require
+from tilecast.ir.ops.checks import Check
+from tilecast.ir.ops.sources import Constant
+from tilecast.ir.ops.state import Put
+from tilecast.ir.ops.views import with_axis
+from tilecast.ir.sizes import Size
+
+
+@dataclass(frozen=True)
+class Fold(Op):
+    """Reduce several tensors together along the axes in `over`, which keep size 1.
+
+    The operands are the tensors, then a scalar for each to start from. `body` takes the totals so
+    far, then the next elements in row-major order. The op gives the total numbered `result`.
+    """
+
+    body: Graph
+    over: tuple[int, ...]
+    result: int
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        count, shape = len(self.body.outputs), operands[0].shape
+        types = [it.dtype for it in operands[:count]]
+        expected = [TensorType(dtype, own) for own in (shape, ()) for dtype in types]
+        fits = list(operands) == expected and 0 <= self.result < count
+        require(fits and {*self.over} <= {*range(len(shape))}, "a fold's operands do not fit")
+        _require_function(self.body, types * 2, types)
+        kept = tuple(1 if axis in self.over else size for axis, size in enumerate(shape))
+        return TensorType(types[self.result], kept)
+
+    def reference(self, *operands: Array) -> Array:
+        count, shape = len(self.body.outputs), operands[0].shape
+        kept = [1 if axis in self.over else size for axis, size in enumerate(shape)]
+        totals = list(operands[count:])
+        for index in np.ndindex(*(shape[axis] for axis in self.over)):
+            at = {axis: slice(it, it + 1) for axis, it in zip(self.over, index, strict=True)}
+            part = tuple(at.get(axis, slice(None)) for axis in range(len(shape)))
+            totals = _evaluated(self.body, *totals, *(x[part] for x in operands[:count]))
+        return np.broadcast_to(totals[self.result], kept)
+
+    def axes(self, result: TensorType, *operands: TensorType) -> AxisMap:
+        return aligned_axes([it.shape for it in operands], result.shape, self.over)
+
+
+@dataclass(frozen=True)
+class Sort(Op):
+    """The places along `axis` from which the first `count` elements in sorted order come.
+
+    `precedes` takes two elements of each operand in turn. Equal elements keep their order.
+    """
+
+    precedes: Graph
+    axis: int
+    count: Size
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        shape = operands[0].shape
+        fits = 0 <= self.axis < len(shape) and all(it.shape == shape for it in operands)
+        require(fits, f"cannot sort {', '.join(map(str, operands))} along axis {self.axis}")
+        _require_function(self.precedes, [it.dtype for it in operands for _ in "ab"], [BOOL])
+        return TensorType(I64, with_axis(shape, self.axis, self.count))
+
+    def conditions(self, *operands: TensorType) -> Iterable[Size]:
+        return self.count, operands[0].shape[self.axis] - self.count
+
+    def reference(self, *operands: Array) -> Array:
+        rows = [np.moveaxis(x, self.axis, -1) for x in operands]
+        *outer, length = rows[0].shape
+        order: Any = np.empty((*outer, length), I64)
+        for line in np.ndindex(*outer):
+            pairs = (it for x in rows for it in (x[line][:, None], x[line]))
+            before = np.broadcast_to(_evaluated(self.precedes, *pairs)[0], (length, length))
+            signs: Any = before.T.astype(int) - before
+            order[line] = sorted(range(length), key=cmp_to_key(signs.item))
+        return np.moveaxis(order[..., : self.count], -1, self.axis)
+
+    def axes(self, result: TensorType, *operands: TensorType) -> AxisMap:
+        return aligned_axes([it.shape for it in operands], result.shape, whole=[self.axis])
+
+
+@dataclass(frozen=True)
+class Scatter(Put):
+    """A `Put` that writes body(old, new), for one row after another."""
+
+    body: Graph
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        _require_function(self.body, [operands[0].dtype] * 2, [operands[0].dtype])
+        return super().infer(*operands)
+
+    def reference(self, table: Array, values: Array, *indices: Array) -> Array:
+        rows, result = np.broadcast_arrays(*indices), table.copy()
+        picked = np.broadcast_shapes(*(index.shape for index in indices))
+        values = np.broadcast_to(values, picked + table.shape[len(rows) :])
+        for pick in np.ndindex(picked):
+            row = tuple(index[pick] for index in rows)
+            if all(0 <= at < extent for at, extent in zip(row, table.shape, strict=False)):
+                (result[row],) = _evaluated(self.body, result[row], values[pick])
+        return result
+
+
+def is_scalar_function(body: Graph) -> bool:
+    """Whether it is only arithmetic on its inputs, so that it can be applied to whole tensors."""
+    inner = (node for node in body.nodes if node.results[0] not in body.inputs)
+    return all(it.rank == 0 for it in body.inputs) and all(
+        isinstance(node.op, Pointwise | Constant) and not isinstance(node.op, Check)
+        for node in inner
+    )
+
+
+def lifted(function: Graph, *operands: Value) -> list[Value]:
+    """A function of scalars, applied to each element of the operands."""
+    values = dict(zip(function.inputs, operands, strict=True))
+    for node in function.nodes:
+        if node.result not in values:
+            values[node.result] = node.op(*(values[operand] for operand in node.operands))
+    return [values[output] for output in function.outputs]
+
+
+def _evaluated(function: Graph, *operands: Array) -> list[Array]:
+    from tilecast.ir.interpreter import run_node  # the interpreter is defined on top of ops
+
+    values = dict(zip(function.inputs, map(np.asarray, operands), strict=True))
+    for node in function.nodes:
+        if node.result not in values:
+            (result,) = run_node(node, [values[operand] for operand in node.operands], {})
+            values[node.result] = result.astype(working_type(result.dtype))
+    return [values[output] for output in function.outputs]
+
+
+def _require_function(body: Graph, takes: Sequence[DType], gives: Sequence[DType]) -> None:
+    own = [[it.dtype for it in side] for side in (body.inputs, body.outputs)]
+    require(is_scalar_function(body) and own == [takes, gives], "a body does not suit its operands")
