@@ -12,6 +12,7 @@ from tilecast.backends.cpu.executable import CpuExecutable
 from tilecast.backends.cpu.recall import recall_kernel
 from tilecast.backends.cpu.targets import chosen_target
 from tilecast.errors import ModelError, OptionError
+from tilecast.frontends.stablehlo.sources import import_stablehlo, is_stablehlo
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph
 from tilecast.ir.sizes import from_atom, minimum
@@ -37,11 +38,16 @@ def compile(
     threads: int | None = None,
     *,
     mask: str = "attention_mask",
+    function: str | None = None,
+    weights: Mapping[Any, Any] | PathLike | None = None,
 ) -> Program:
-    """Compile a `torch.nn.Module` to native code.
+    """Compile a `torch.nn.Module`, a JAX function or a StableHLO file to native code.
 
     `inputs` is one example of the arguments: a tuple by position, or a mapping by keyword. The
     program also takes other batch sizes and lengths. It keeps its own copy of the weights.
+
+    A file needs no example, and `function` picks its entry point. `weights` binds arguments of a
+    file or a JAX function, by name or position: the example and the calls then leave those out.
 
     `precision` is "float32" or "16bit", or maps module name patterns to those. `skip_padding` does
     no work at the positions that the input named `mask` hides. `threads` defaults to the cores that
@@ -51,8 +57,13 @@ def compile(
         raise OptionError("meshes are not available in this version")
     options = Options(str(device), precision, skip_padding, mask, threads)
     chosen_target()  # a bad TILECAST_TILE is refused before the slow export
+    if is_stablehlo(model):
+        return program_of(lambda: import_stablehlo(model, inputs, function, weights), {}, options)
+    if function is not None or weights is not None:
+        raise OptionError("function and weights are for StableHLO files and JAX functions")
     if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
-        raise ModelError(f"cannot compile a {type(model).__name__}", fix="pass a torch.nn.Module")
+        fix = "pass a torch.nn.Module, a JAX function or the path of a StableHLO file"
+        raise ModelError(f"cannot compile a {type(model).__name__}", fix=fix)
     from tilecast.frontends.pytorch.capture import import_module, state_of  # torch is an extra
 
     return program_of(lambda: import_module(model, inputs), state_of(model), options)

@@ -191,7 +191,7 @@ def _same(a: Any, b: Any) -> bool:
 
 
 def _as_array(name: str, argument: Any, dtype: DType) -> Array:
-    if not is_tensor(argument):
+    if not is_tensor(argument) and not isinstance(argument, np.generic):
         problem = f"input {name!r} is {type(argument).__name__}"
         raise InputError(problem, fix=_PASS_A_TENSOR)
     array = to_numpy(argument, name)

@@ -13,12 +13,16 @@ def is_torch(candidate: object) -> bool:
     return "torch" in sys.modules and isinstance(candidate, sys.modules["torch"].Tensor)
 
 
+def is_jax(candidate: object) -> bool:
+    return "jax" in sys.modules and isinstance(candidate, sys.modules["jax"].Array)
+
+
 def is_tensor(candidate: object) -> bool:
-    return isinstance(candidate, np.ndarray) or is_torch(candidate)
+    return isinstance(candidate, np.ndarray) or is_torch(candidate) or is_jax(candidate)
 
 
 def to_numpy(tensor: Any, name: str) -> Array:
-    if isinstance(tensor, np.ndarray):
+    if not is_torch(tensor):
         return np.asarray(tensor)
     torch = sys.modules["torch"]
     if not tensor.is_cpu:

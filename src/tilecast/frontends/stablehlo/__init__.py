@@ -1,0 +1,1 @@
+"""StableHLO files and JAX functions, through jaxlib's MLIR bindings."""

@@ -1,0 +1,156 @@
+"""Imports a JAX function, by having JAX trace it and lower it to StableHLO."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from tilecast.errors import Error, InputError, ModelError, UnsupportedError, first_line
+from tilecast.frontends.stablehlo.arguments import bound_weights
+from tilecast.frontends.stablehlo.attributes import dtype_of, plain
+from tilecast.frontends.stablehlo.importer import body_of, functions_of, translate
+from tilecast.frontends.stablehlo.polymorphism import size_of, with_free_sizes
+from tilecast.frontends.stablehlo.pytrees import PytreeParameters
+from tilecast.ir import dtypes, ops
+from tilecast.ir.dtypes import Array
+from tilecast.ir.graph import Graph, Value
+from tilecast.ir.sizes import from_atom, symbols_in
+from tilecast.runtime.model import ImportedModel
+from tilecast.runtime.signature import Signature
+from tilecast.runtime.tensors import is_tensor, to_numpy
+
+
+@dataclass(frozen=True, eq=False)
+class _Hole:
+    """Stands for one tensor in the arguments."""
+
+    dtype: dtypes.DType
+    shape: tuple[Any, ...]
+
+
+def import_function(function: Any, inputs: Any, weights: Any) -> ImportedModel:
+    if isinstance(function, jax.export.Exported):
+        specs = [jax.ShapeDtypeStruct(it.shape, it.dtype) for it in function.in_avals]
+        function, (args, kwargs) = function.call, function.in_tree.unflatten(specs)
+    elif isinstance(inputs, tuple | list | Mapping):
+        args, kwargs = ((), dict(inputs)) if isinstance(inputs, Mapping) else (tuple(inputs), {})
+    else:
+        problem = f"a function needs an example of its inputs, and got {type(inputs).__name__}"
+        raise InputError(problem, fix="pass a tuple by position, or a mapping by keyword")
+    tracer = _Tracer(function, args, kwargs, weights)
+    return with_free_sizes(tracer.trace, tracer.shapes, tracer.data)
+
+
+class _Tracer:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        weights: Any,
+    ) -> None:
+        self.function = function
+        self.positional, keywords, own = _parameters_of(function)
+        self.bound = bound_weights(weights, [*self.positional, *keywords])
+        left = tuple(name for name in self.positional if name not in self.bound)
+        self.parameters = replace(own, positional=left)
+        self.example = jax.tree.map(_hole_for, (tuple(args), dict(kwargs)))
+        leaves = self.parameters.leaves(*self.example)
+        self.inputs = {name: it for name, it in leaves.items() if isinstance(it, _Hole)}
+        self.fixed = {name: it for name, it in leaves.items() if name not in self.inputs}
+        self.shapes = {name: hole.shape for name, hole in self.inputs.items()}
+
+        # By convention a nested first argument holds parameters, whose sizes are not free.
+        model = f"{left[0]}[" if left and not self.bound else None
+        self.data = [it for it in self.inputs if not (model and it.startswith(model))]
+        self.data = self.data or [*self.inputs]
+
+        self.weights: dict[str, Array] = {}
+        self.holes = dict(self.inputs)
+        self.bound = jax.tree.map_with_path(self._weight_hole, self.bound)
+
+    def _weight_hole(self, path: Any, leaf: Any) -> Any:
+        if not is_tensor(leaf):
+            return leaf
+        name = jax.tree_util.keystr(path, simple=True, separator=".")
+        if name in self.holes:
+            raise InputError(f"two weights or inputs have the name {name!r}")
+        self.holes[name], self.weights[name] = _hole_for(leaf), to_numpy(leaf, name)
+        return self.holes[name]
+
+    def _call(self, *tensors: Any) -> Any:
+        filled = dict(zip(self.holes.values(), tensors, strict=True))
+        (args, kwargs), bound = jax.tree.map(
+            lambda it: filled[it] if isinstance(it, _Hole) else it, (self.example, self.bound)
+        )
+        positional = list(args)
+        for at, name in enumerate(self.positional):
+            if name in bound and at <= len(positional):
+                positional.insert(at, bound.pop(name))
+        return self.function(*positional, **kwargs, **bound)
+
+    def trace(self, shapes: Mapping[str, tuple[Any, ...]]) -> ImportedModel:
+        """`shapes` are those of the inputs, and may hold JAX's symbolic sizes."""
+        specs = {
+            name: jax.ShapeDtypeStruct(shapes.get(name, hole.shape), hole.dtype)
+            for name, hole in self.holes.items()
+        }
+        try:
+            traced = jax.jit(lambda *it: self._call(*it), keep_unused=True).trace(*specs.values())
+            lowered = traced.lower(lowering_platforms=("cpu",))
+        except Error:
+            raise
+        except Exception as error:  # whatever the user's code raises
+            raise ModelError(f"JAX cannot trace the function: {first_line(error)}") from error
+        module = lowered.compiler_ir("stablehlo")
+        slots = [self._slot(name, spec) for name, spec in specs.items()]
+        arguments = Graph(tuple(slots[: len(self.inputs)]), _arguments(module, slots))
+        translated = translate(module, "main", arguments)
+        graph = translated.graph
+        types = {name: it.type for name, it in zip(self.inputs, graph.inputs, strict=True)}
+        signature = Signature(self.parameters, types, self.fixed, translated.guards)
+        weights = translated.constants | self.weights
+        return ImportedModel(graph, weights, signature, lowered.out_tree.unflatten)
+
+    def _slot(self, name: str, spec: Any) -> Value:
+        kind = ops.Input if name in self.inputs else ops.Weight
+        return kind(name, spec.dtype, tuple(map(size_of, spec.shape)))()
+
+
+def _arguments(module: Any, slots: Sequence[Value]) -> tuple[Value, ...]:
+    """The lowered function takes its symbolic sizes first, and 64-bit types as JAX narrows them."""
+    main = functions_of(module)["main"]
+    types = [argument.type for argument in body_of(main).arguments]
+    sizes = {it.name: it for it in symbols_in(*(size for slot in slots for size in slot.shape))}
+    leading = []
+    for at in range(len(types) - len(slots)):
+        name = plain(main.attributes["arg_attrs"][at]).get("jax.global_constant")
+        if name not in sizes:
+            raise UnsupportedError("the function has side effects, such as printing or callbacks")
+        leading.append(ops.Iota((), from_atom(sizes[name]))())
+    return tuple(map(ops.cast, [*leading, *slots], map(dtype_of, types)))
+
+
+def _hole_for(leaf: Any) -> Any:
+    if not is_tensor(leaf) and not isinstance(leaf, jax.ShapeDtypeStruct | np.generic):
+        return leaf
+    name = str(leaf.dtype).removeprefix("torch.")
+    if name not in dtypes.BY_NAME:
+        raise UnsupportedError(f"an argument has the unsupported type {name}")
+    return _Hole(dtypes.BY_NAME[name], tuple(leaf.shape))
+
+
+def _parameters_of(function: Any) -> tuple[tuple[str, ...], list[str], PytreeParameters]:
+    """Those that may be given by position, those that may not, and all as a call sees them."""
+    try:
+        listed = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return (), [], PytreeParameters((), "args")
+    positional = tuple(it.name for it in listed if it.kind < it.VAR_POSITIONAL)
+    keywords = [it.name for it in listed if it.kind == it.KEYWORD_ONLY]
+    variadic = next((it.name for it in listed if it.kind == it.VAR_POSITIONAL), None)
+    defaults = {it.name: it.default for it in listed if it.default is not it.empty}
+    return positional, keywords, PytreeParameters(positional, variadic, defaults)

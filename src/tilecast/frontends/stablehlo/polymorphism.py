@@ -1,0 +1,138 @@
+"""Finds the sizes of a JAX function's inputs that may vary, by tracing it with symbols for them."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import jax
+
+from tilecast.errors import Error, UnsupportedError
+from tilecast.frontends.stablehlo.shapes import LARGEST_SIZE
+from tilecast.ir.sizes import Size, symbol
+from tilecast.runtime.concurrency import Mutex
+from tilecast.runtime.model import ImportedModel
+
+Shapes: TypeAlias = Mapping[str, tuple[Any, ...]]
+Trace: TypeAlias = Callable[[Shapes], ImportedModel]
+
+_MOST_GUESSES = 6
+_LINEAR = re.compile(r"(?:(\d+)\*)?([A-Za-z_]\w*)(?: ([+-] \d+))?")  # as JAX prints 2*n + 1
+_CLAMPED = re.compile(r"min\((\w+), (\d+)\)")  # the length of table[:n]
+_watching = Mutex()
+
+
+@dataclass(frozen=True)
+class _Guess:
+    """Axes that have one size in the example, and may have any other together."""
+
+    name: str
+    axes: tuple[tuple[str, int], ...]
+    size: int
+
+
+def with_free_sizes(trace: Trace, shapes: Shapes, data: Sequence[str]) -> ImportedModel:
+    """Frees the batch and the length of the inputs in `data`, as far as the function allows."""
+    is_declared = any(jax.export.is_symbolic_dim(size) for it in shapes.values() for size in it)
+    guesses = [] if is_declared else _guesses({name: shapes[name] for name in data})
+    if guesses and (model := _attempt(trace, shapes, guesses, {})):
+        return model
+    model = trace(shapes)
+    kept: list[_Guess] = []
+    for guess in guesses:
+        if len(kept) + 1 < len(guesses) and (freer := _attempt(trace, shapes, [*kept, guess], {})):
+            model, kept = freer, [*kept, guess]
+    return model
+
+
+def size_of(size: Any) -> Size:
+    """One of JAX's sizes, with the bounds that its constraints give."""
+    if not jax.export.is_symbolic_dim(size):
+        return int(size)
+    if not (parts := _LINEAR.fullmatch(str(size))):
+        raise UnsupportedError(f"an input has the size {size}", fix="use a form such as 2*n + 1")
+    (variable,) = jax.export.symbolic_shape(parts[2], scope=size.scope)
+    low, high = _limit(lambda it: variable >= it), _limit(lambda it: variable <= it, True)
+    return symbol(parts[2], low, high) * int(parts[1] or 1) + int(
+        (parts[3] or "0").replace(" ", "")
+    )
+
+
+def _limit(holds: Callable[[int], bool], is_upper: bool = False) -> int:
+    """The tightest bound that JAX can prove: it has no public way to ask for one."""
+    proven, doubtful = (LARGEST_SIZE, 0) if is_upper else (1, LARGEST_SIZE)
+    while abs(proven - doubtful) > 1:
+        middle = (proven + doubtful) // 2
+        try:
+            is_proven = holds(middle)
+        except jax.errors.InconclusiveDimensionOperation:
+            is_proven = False
+        proven, doubtful = (middle, doubtful) if is_proven else (proven, middle)
+    return proven
+
+
+def _guesses(shapes: Shapes) -> list[_Guess]:
+    """A batch is a first axis. A length is a second one, unless the input looks like an image."""
+    batches = {shape[0] for shape in shapes.values() if shape}
+    lengths = {shape[1] for shape in shapes.values() if len(shape) in (2, 3)} - {1}
+    axes = [(name, *pair) for name, shape in shapes.items() for pair in enumerate(shape)]
+    guesses = []
+    for kind, sizes in ("batch", batches), ("length", lengths):
+        for number, size in enumerate(sorted(sizes - {0})):
+            same = [(name, at) for name, at, it in axes if it == size and kind == _kind(at)]
+            guesses.append(_Guess(f"{kind}{number or ''}", tuple(same), size))
+    return guesses[:_MOST_GUESSES]
+
+
+def _kind(axis: int) -> str:
+    return "length" if axis else "batch"
+
+
+def _attempt(
+    trace: Trace, shapes: Shapes, guesses: Sequence[_Guess], limits: Mapping[str, str]
+) -> ImportedModel | None:
+    constraints = [f"{name} <= {limit}" for name, limit in limits.items()]
+    symbols = jax.export.symbolic_shape(
+        ",".join(guess.name for guess in guesses), constraints=constraints
+    )
+    free = {axis: it for guess, it in zip(guesses, symbols, strict=True) for axis in guess.axes}
+    symbolic = {
+        name: tuple(free.get((name, at), size) for at, size in enumerate(shape))
+        for name, shape in shapes.items()
+    }
+    try:
+        with _comparisons_refused(type(symbols[0])):
+            return trace(symbolic)
+    except Error as error:
+        examples = {guess.name: guess.size for guess in guesses if guess.name not in limits}
+        for name, limit in _CLAMPED.findall(str(error)):
+            if name in examples and examples[name] <= int(limit):
+                return _attempt(trace, shapes, guesses, {**limits, name: limit})
+        return None
+
+
+@contextmanager
+def _comparisons_refused(symbolic_size: Any) -> Iterator[None]:
+    """JAX answers `batch == 1` with False, which would send a batch of 1 down the wrong path."""
+    doubts: list[Any] = []
+
+    def watched(size: Any, other: Any) -> bool:
+        is_equal = original(size, other)
+        frame: Any = sys._getframe(1)
+        frame = frame.f_back if frame.f_code.co_name == "__ne__" else frame
+        is_size = isinstance(other, Integral | symbolic_size)
+        if not is_equal and is_size and not frame.f_globals.get("__name__", "").startswith("jax."):
+            doubts.append(size)
+        return is_equal
+
+    with _watching.held:
+        original, symbolic_size.__eq__ = symbolic_size.__eq__, watched
+        try:
+            yield
+        finally:
+            symbolic_size.__eq__ = original
+    if doubts:
+        raise UnsupportedError(f"the function asks what {doubts[0]} is")

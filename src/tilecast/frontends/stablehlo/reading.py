@@ -1,0 +1,85 @@
+"""Has MLIR read a module: text, bytecode, or a versioned portable artifact."""
+
+import codecs
+import os
+import re
+import stat
+from functools import cache
+from typing import Any
+
+from jax.interpreters.mlir import make_ir_context
+from jaxlib.mlir import ir, passmanager
+from jaxlib.mlir.dialects import stablehlo
+
+from tilecast.errors import FileError
+from tilecast.frontends.stablehlo.origins import line_of
+from tilecast.runtime.files import PathLike
+
+_BYTECODE = b"ML\xefR"
+_PRODUCER = re.compile(rb"StableHLO_v(\d+\.\d+\.\d+)")
+_HEADER_BYTES = 64
+_LONGEST_COMPLAINT = 300  # MLIR may quote an op with all of its constants
+_UPGRADE = "upgrade jaxlib, or export for an older version"
+
+
+def read_module(path: PathLike) -> Any:
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise FileError("this is not a file", at=path)
+        with open(path, "rb") as file:
+            header = file.read(_HEADER_BYTES)
+            marked = header + file.read() if header.startswith(codecs.BOM_UTF8) else None
+    except OSError as error:
+        raise FileError(f"cannot read the file: {error.strerror}", at=path) from None
+    _check_header(header, path)
+    context = make_ir_context()
+    try:
+        if marked:
+            module = ir.Module.parse(marked.removeprefix(codecs.BOM_UTF8), context)
+        else:  # MLIR maps the file, so that it never passes through Python
+            module = ir.Module.parseFile(os.fspath(path), context)
+        if any(it.operation.name.startswith("vhlo.") for it in module.body.operations):
+            current = stablehlo.get_current_version()
+            run_passes(module, f"vhlo-to-version{{target={current}}},vhlo-legalize-to-stablehlo")
+    except ir.MLIRError as error:
+        raise _refusal(error, path, header.startswith(_BYTECODE)) from None
+    return module
+
+
+def run_passes(module: Any, pipeline: str) -> None:
+    _register_passes()
+    manager = passmanager.PassManager.parse(f"builtin.module({pipeline})", module.context)
+    manager.run(module.operation)
+
+
+@cache
+def _register_passes() -> None:
+    stablehlo.register_stablehlo_passes()
+
+
+def _check_header(header: bytes, path: PathLike) -> None:
+    if not header:
+        raise FileError("the file is empty", at=path)
+    if header.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise FileError("the text is in UTF-16", at=path, fix="save it as UTF-8")
+    if header.startswith(_BYTECODE) and (producer := _PRODUCER.search(header)):
+        theirs, ours = producer[1].decode(), stablehlo.get_current_version()
+        if [*map(int, theirs.split("."))] > [*map(int, ours.split("."))]:
+            problem = f"the file is for StableHLO {theirs}, which is newer than jaxlib's {ours}"
+            raise FileError(problem, at=path, fix=_UPGRADE)
+
+
+def _refusal(error: Any, path: PathLike, is_bytecode: bool) -> FileError:
+    first = next(iter(error.error_diagnostics), None)
+    try:
+        complaint = (first.message if first else str(error)).splitlines()[0][:_LONGEST_COMPLAINT]
+    except UnicodeDecodeError:
+        complaint = "it holds bytes that are not text"
+    if is_bytecode and "newer than" in complaint:
+        return FileError(complaint, at=path, fix=_UPGRADE)
+    if is_bytecode:
+        return FileError(f"the MLIR bytecode is damaged or cut short ({complaint})", at=path)
+    line = line_of(first.location).rpartition(":")[2] if first else ""
+    return FileError(
+        f"this is not valid StableHLO ({complaint})", at=f"{path}:{line}" if line else path
+    )

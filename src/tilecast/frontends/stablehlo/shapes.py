@@ -1,0 +1,122 @@
+"""Dynamic shapes. StableHLO computes them as tensors, and the IR needs them as sizes."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilecast.errors import ShapeError, UnsupportedError
+from tilecast.ir import ops
+from tilecast.ir.dtypes import BITS, BOOL, Array
+from tilecast.ir.graph import Value, ancestors
+from tilecast.ir.sizes import Size, Symbol, as_symbol, at_most, maximum, minimum, symbols_in
+from tilecast.runtime.signature import Guard
+
+LARGEST_SIZE = 2**31 - 1  # a module holds its sizes as int32
+_MOST_ELEMENTS = 256  # of a tensor that takes part in a shape
+
+
+class Tie(Exception):
+    """A symbol has turned out to equal another size, so the import must start again."""
+
+    def __init__(self, unknown: Symbol, size: Size) -> None:
+        self.values = {unknown: size}
+
+
+class Shapes:
+    def __init__(self, constants: Mapping[str, Array]) -> None:
+        self.guards: list[Guard] = []
+        self._constants = constants
+        self._known: dict[Value, Array | None] = {}
+
+    def unify(self, size: Size, other: Size) -> None:
+        """The two must be equal at every call."""
+        if size == other:
+            return
+        if isinstance(size - other, int):
+            raise ShapeError(f"the sizes {size} and {other} must be equal")
+        for a, b in ((other, size), (size, other)):
+            if (unknown := as_symbol(a)) and unknown not in symbols_in(b):
+                raise Tie(unknown, b)
+        self.guards.append(Guard(minimum(size - other, other - size), f"{size} to equal {other}"))
+
+    def conformed(self, x: Value, shape: Sequence[Size | None]) -> Value:
+        """x with its sizes written as in `shape`, except where that has None."""
+        sizes = [own if size is None else size for own, size in zip(x.shape, shape, strict=True)]
+        for size, own in zip(sizes, x.shape, strict=True):
+            self.unify(size, own)
+        return ops.reshape(x, sizes)
+
+    def demand(self, condition: Value, requirement: str) -> None:
+        if condition.op == ops.Elementwise("equal"):
+            self.unify(*map(self.sizes, condition.operands))
+        else:
+            self.guards.append(Guard(self.sizes(condition) - 1, requirement))
+
+    def sizes(self, x: Value) -> Any:
+        """The elements as sizes, in nested lists. True is 1."""
+        for node in ancestors([x]):
+            for result in (it for it in node.results if it not in self._known):
+                self._known[result] = self._compute(result)
+        if (elements := self._known[x]) is None:
+            fix = "compute it from the shapes of the inputs"
+            raise UnsupportedError("a size depends on the values of a tensor", fix=fix)
+        return elements.tolist()
+
+    def _compute(self, value: Value) -> Array | None:
+        op, count = value.op, value.type.elements
+        shape: Any = value.shape
+        operands: list[Any] = [self._known[operand] for operand in value.operands]
+        is_small = isinstance(count, int) and count <= _MOST_ELEMENTS
+        if not is_small or value.dtype not in BITS or any(it is None for it in operands):
+            return None
+        match op:
+            case ops.Constant():
+                elements: Any = int(op.value)
+            case ops.Weight() if op.label in self._constants:
+                elements = self._constants[op.label].astype(int).tolist()
+            case ops.Iota():
+                elements = np.reshape([op.at(index) for index in np.ndindex(shape)], shape)
+            case ops.View() | ops.Concat():
+                elements = op.reference(*operands)
+            case ops.Cast() if op.dtype != BOOL:
+                (elements,) = operands
+            case ops.Elementwise("and" | "or") if value.dtype == BOOL:
+                elements = np.frompyfunc(minimum if op.name == "and" else maximum, 2, 1)(*operands)
+            case _ if op.name in _ON_SIZES:
+                elements = np.frompyfunc(_ON_SIZES[op.name], len(operands), 1)(*operands)
+            case _:
+                return None
+        return np.array(elements, object)
+
+
+def _is_at_most(a: Size, b: Size) -> Size:
+    return minimum(maximum(b - a + 1, 0), 1)
+
+
+def _is_equal(a: Size, b: Size) -> Size:
+    return minimum(_is_at_most(a, b), _is_at_most(b, a))
+
+
+def _truncated(a: Size, b: Size) -> Size:
+    if not at_most(1, b):
+        raise UnsupportedError(f"a size is divided by {b}, which may not be positive")
+    return maximum(a, 0) // b - maximum(-a, 0) // b
+
+
+_ON_SIZES: dict[str, Callable[..., Size]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negate": operator.neg,
+    "divide": _truncated,
+    "remainder": lambda a, b: a - b * _truncated(a, b),
+    "minimum": minimum,
+    "maximum": maximum,
+    "less": lambda a, b: _is_at_most(a + 1, b),
+    "less_equal": _is_at_most,
+    "equal": _is_equal,
+    "not_equal": lambda a, b: 1 - _is_equal(a, b),
+    "select": lambda condition, a, b: b + condition * (a - b),
+}

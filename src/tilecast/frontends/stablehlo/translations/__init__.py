@@ -1,0 +1,25 @@
+"""Translations of StableHLO and CHLO ops, by family. Importing a family registers it."""
+
+from tilecast.frontends.stablehlo.translations import (
+    arithmetic,
+    bits,
+    control,
+    indexing,
+    movement,
+    products,
+    reductions,
+    sorting,
+    special,
+)
+
+__all__ = [
+    "arithmetic",
+    "bits",
+    "control",
+    "indexing",
+    "movement",
+    "products",
+    "reductions",
+    "sorting",
+    "special",
+]

@@ -1,0 +1,139 @@
+"""Elementwise ops that are formulas over the IR's functions."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from jaxlib.mlir.dialects import chlo, stablehlo
+
+from tilecast.frontends.stablehlo.translations.bits import in_total_order, shift_right
+from tilecast.frontends.stablehlo.translations.movement import spread
+from tilecast.frontends.stablehlo.translations.registry import Operation, scalar_in, translates
+from tilecast.frontends.stablehlo.translations.special import folded_back
+from tilecast.ir import ops
+from tilecast.ir.dtypes import BOOL, F64, FLOATS
+from tilecast.ir.graph import Value
+from tilecast.ir.ops.scalars import lifted
+
+_LARGEST_PLAIN_POWER = 4
+
+
+def _function(name: str) -> Callable[..., Value]:
+    return partial(ops.elementwise, name)
+
+
+def _sign(x: Value) -> Value:
+    """Zeros and NaN stay as they are."""
+    return ops.select(x > 0, 1, ops.select(x < 0, -1, x))
+
+
+def _round_away(x: Value) -> Value:
+    whole = ops.elementwise("trunc", x)
+    return ops.select(abs(x - whole) >= 0.5, whole + _sign(x), whole)
+
+
+def _cube_root(x: Value) -> Value:
+    wide = ops.cast(x, F64)  # a third in float32 is off by enough to show
+    return _sign(wide) * ops.elementwise("power", abs(wide), 1 / 3)
+
+
+def _power(x: Value, exponent: Value) -> Value:
+    number = scalar_in(exponent)
+    if number in range(1, _LARGEST_PLAIN_POWER + 1):
+        return math.prod([x] * (int(number) - 1), start=x)
+    return ops.elementwise("power", x, exponent) if x.dtype in FLOATS else _whole_power(x, exponent)
+
+
+def _whole_power(x: Value, exponent: Value) -> Value:
+    """By squaring. A negative exponent leaves nothing, except of 1 and -1."""
+    result, square = ops.constant(1, x.dtype), x
+    for bit in range(8 * x.dtype.itemsize):
+        result = ops.select(((exponent >> bit) & 1).equals(1), result * square, result)
+        square = square * square
+    return ops.select((exponent < 0) & abs(x).differs(1), 0, result)
+
+
+_RENAMED = {
+    "cosine": "cos",
+    "sine": "sin",
+    "exponential": "exp",
+    "exponential_minus_one": "expm1",
+    "log_plus_one": "log1p",
+    "round_nearest_even": "round",
+}
+_SAME_NAME = "abs ceil floor log negate not rsqrt sqrt tan tanh"
+_IN_CHLO = "acos acosh asin asinh atan atanh cosh erf erfc sinh tan"
+_SAME_NAME_OF_TWO = "and atan2 divide maximum minimum or remainder shift_left subtract xor"
+_OF_TWO: dict[str, Callable[..., Value]] = {
+    **{name: _function(name) for name in _SAME_NAME_OF_TWO.split()},
+    "add": lambda a, b: a | b if a.dtype == BOOL else a + b,
+    "multiply": lambda a, b: a & b if a.dtype == BOOL else a * b,
+    "power": _power,
+    "shift_right_arithmetic": partial(shift_right, "i"),
+    "shift_right_logical": partial(shift_right, "u"),
+}
+_FORMULAS: dict[str, Callable[..., Value]] = {
+    **_OF_TWO,
+    **{name: _function(name) for name in _SAME_NAME.split()},
+    **{name: _function(ours) for name, ours in _RENAMED.items()},
+    **{form + name: _function(name) for name in _IN_CHLO.split() for form in ("chlo.", "@mhlo.")},
+    "cbrt": _cube_root,
+    "clamp": lambda low, x, high: x.maximum(low).minimum(high),
+    "convert": lambda x: x,
+    "real": lambda x: x,
+    "is_finite": lambda x: abs(x) < math.inf,
+    "logistic": ops.Activation("sigmoid"),
+    "round_nearest_afz": _round_away,
+    "select": lambda *operands: folded_back(ops.select(*operands)),
+    "sign": _sign,
+    "chlo.is_inf": lambda x: abs(x).equals(math.inf),
+    "chlo.is_neg_inf": lambda x: x.equals(-math.inf),
+    "chlo.is_pos_inf": lambda x: x.equals(math.inf),
+    "chlo.square": lambda x: x * x,
+}
+_COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
+    "EQ": Value.equals,
+    "NE": Value.differs,
+    "LT": Value.__lt__,
+    "LE": Value.__le__,
+    "GT": Value.__gt__,
+    "GE": Value.__ge__,
+}
+
+
+def _apply(formula: Callable[..., Value], op: Operation, *operands: Value) -> Value:
+    return formula(*op.alike(*operands))
+
+
+def _broadcast(op: Operation, *operands: Value) -> list[Value]:
+    """As in NumPy, unless the op says where the axes of its smaller operand go."""
+    rank = max(it.rank for it in operands)
+    axes = op.get("broadcast_dimensions", None)
+    return [spread(it, axes, rank) if axes and it.rank < rank else it for it in operands]
+
+
+def _apply_broadcasting(formula: Callable[..., Value], op: Operation, *operands: Value) -> Value:
+    broadcast = _broadcast(op, *operands)
+    return ops.broadcast(formula(*broadcast), ops.broadcast_shapes(*(it.shape for it in broadcast)))
+
+
+for _name, _formula in _FORMULAS.items():
+    translates(_name)(partial(_apply, _formula))
+for _name, _formula in (_OF_TWO | {"select": ops.select}).items():
+    translates(f"chlo.broadcast_{_name}")(partial(_apply_broadcasting, _formula))
+
+
+@translates("compare", "chlo.broadcast_compare")
+def compare(op: Operation, *operands: Value) -> Value:
+    dialect = chlo if op.name.startswith("chlo.") else stablehlo
+    a, b = _broadcast(op, *operands) if dialect is chlo else op.alike(*operands)
+    kind = op.get("compare_type", None)
+    if kind is not None and dialect.ComparisonTypeAttr(kind).value == "TOTALORDER":
+        a, b = in_total_order(a), in_total_order(b)
+    return _COMPARISONS[dialect.ComparisonDirectionAttr(op["comparison_direction"]).value](a, b)
+
+
+@translates("map")
+def each(op: Operation, *operands: Value) -> Value:
+    (result,) = lifted(op.scalar_function(), *op.alike(*operands))
+    return ops.broadcast(result, operands[0].shape)

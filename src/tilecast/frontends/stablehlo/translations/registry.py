@@ -1,0 +1,124 @@
+"""The table of translations.
+
+A translation takes the op, then its operands, and gives a value or a list of them. The importer
+rounds those to the declared types. Shapes follow from the operands, since declared ones may be
+dynamic.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from tilecast.errors import UnsupportedError
+from tilecast.frontends.stablehlo.attributes import dtype_of, plain, shape_of
+from tilecast.ir import ops
+from tilecast.ir.dtypes import DType
+from tilecast.ir.graph import Graph, TensorType, Value
+from tilecast.ir.ops.scalars import is_scalar_function
+from tilecast.ir.ops.sources import parameters
+
+if TYPE_CHECKING:
+    from tilecast.frontends.stablehlo.importer import Importer
+
+Translation: TypeAlias = Callable[..., Any]
+_Function = TypeVar("_Function", bound=Translation)
+
+_TRANSLATIONS: dict[str, Translation] = {}
+_NESTED_ATTRIBUTES = "composite_attributes", "mhlo.attributes", "mhlo.backend_config"
+
+
+def translates(*names: str) -> Callable[[_Function], _Function]:
+    """A name with no dialect is StableHLO's, and one that starts with @ is a custom call's."""
+
+    def register(function: _Function) -> _Function:
+        full = [name if "." in name or "@" in name else f"stablehlo.{name}" for name in names]
+        assert _TRANSLATIONS.keys().isdisjoint(full), f"translated twice: {names}"
+        _TRANSLATIONS.update(dict.fromkeys(full, function))
+        return function
+
+    return register
+
+
+def translation_of(name: str) -> Translation | None:
+    return _TRANSLATIONS.get(name)
+
+
+def name_of(operation: Any) -> str:
+    """A composite or a custom call goes by the name of what it stands for."""
+    if operation.name == "stablehlo.custom_call":
+        return f"@{operation.attributes['call_target_name'].value}"
+    if operation.name == "stablehlo.composite":
+        return operation.attributes["name"].value
+    return operation.name
+
+
+def callee_of(operation: Any) -> str | None:
+    """The function to inline: a call's, or a composite's unless that only wraps a known op."""
+    if operation.name == "func.call":
+        return operation.attributes["callee"].value
+    if operation.name != "stablehlo.composite":
+        return None
+    is_known = name_of(operation).startswith("chlo.") and name_of(operation) in _TRANSLATIONS
+    return None if is_known else operation.attributes["decomposition"].value
+
+
+class Operation:
+    """One op of the module, as its translation sees it."""
+
+    def __init__(self, mlir: Any, importer: Importer) -> None:
+        self.mlir, self.importer, self.name = mlir, importer, name_of(mlir)
+        self.shapes = importer.shapes
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._attributes:
+            raise UnsupportedError(f"{self.name} lacks the attribute {name}")
+        return self._attributes[name]
+
+    def get(self, name: str, default: Any) -> Any:
+        return self._attributes.get(name, default)
+
+    @property
+    def dtype(self) -> DType:
+        return dtype_of(self.mlir.results[0].type)
+
+    @property
+    def shape(self) -> Any:
+        """Of the result, for the ops that StableHLO allows only with a static one."""
+        if None in (shape := shape_of(self.mlir.results[0].type)):
+            raise UnsupportedError(f"{self.name} does not say what its dynamic sizes are")
+        return shape
+
+    def alike(self, *operands: Value) -> list[Value]:
+        """Operands that must have one shape, unless they are scalars, with it spelled one way."""
+        shape = max((it.shape for it in operands), key=len)
+        return [self.shapes.conformed(it, shape) if it.rank else it for it in operands]
+
+    def scalar_function(self) -> Graph:
+        """The op's region, or the function that a custom call names in its place."""
+        called = self.get("called_computations", ())
+        holder = self.importer.functions[called[0]] if called else self.mlir
+        return self.traced(holder.regions[0].blocks[0])
+
+    def traced(self, block: Any) -> Graph:
+        inputs = parameters([TensorType(dtype_of(it.type), ()) for it in block.arguments])
+        function = Graph(inputs, tuple(self.importer.run(block, inputs)))
+        if not is_scalar_function(function):
+            problem = f"the body of {self.name} is more than arithmetic on its own arguments"
+            raise UnsupportedError(problem)
+        return function
+
+    @cached_property
+    def _attributes(self) -> dict[str, Any]:
+        own = {name: plain(self.mlir.attributes[name]) for name in self.mlir.attributes}
+        for name in _NESTED_ATTRIBUTES:
+            own |= own.get(name, {})
+        return own
+
+
+def scalar_in(x: Value) -> Any:
+    """The number that every element is, or None if that is not plain to see."""
+    while isinstance(x.op, ops.View):
+        (x,) = x.operands
+    return x.op.value if isinstance(x.op, ops.Constant) else None

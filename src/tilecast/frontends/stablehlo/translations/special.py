@@ -1,0 +1,64 @@
+"""Special functions, by the formulas into which jaxlib itself expands them."""
+
+from functools import cache
+
+from jax.interpreters.mlir import make_ir_context
+from jaxlib.mlir import ir
+
+from tilecast.frontends.stablehlo.attributes import ELEMENT_TYPES
+from tilecast.frontends.stablehlo.reading import run_passes
+from tilecast.frontends.stablehlo.translations.registry import Operation, translates
+from tilecast.ir import ops
+from tilecast.ir.dtypes import F32, DType
+from tilecast.ir.graph import Graph, TensorType, Value
+from tilecast.ir.ops.scalars import lifted
+from tilecast.ir.ops.sources import parameters
+
+_EXPANDED = "bessel_i1e digamma erf_inv lgamma mulhi next_after polygamma zeta"
+
+
+@translates(*(f"chlo.{name}" for name in _EXPANDED.split()))
+def expand(op: Operation, *operands: Value) -> Value:
+    formula = _expansion(op.name, operands[0].dtype, len(operands))
+    return lifted(formula, *op.alike(*operands))[0]
+
+
+def folded_back(select: Value) -> Value:
+    """Portable artifacts have erfc spelled out, which would hide a GELU from the passes."""
+    condition = select.operands[0]
+    is_likely = condition.op.name == "less" and condition.operands[0].op.name == "abs"
+    if not is_likely or select.dtype != F32 or select.rank == 0:  # the formula itself is scalar
+        return select
+    formula = _expansion("chlo.erfc", F32, 1)
+    found: dict[Value, Value] = {}
+    if not _is_instance(select, formula.outputs[0], found):
+        return select
+    return ops.elementwise("erfc", found[formula.inputs[0]])
+
+
+@cache
+def _expansion(name: str, dtype: DType, arity: int) -> Graph:
+    from tilecast.frontends.stablehlo.importer import translate  # which imports this family
+
+    scalar = next(f"tensor<{text}>" for text, it in ELEMENT_TYPES.items() if it == dtype)
+    names, types = [f"%x{at}" for at in range(arity)], [scalar] * arity
+    text = f"""func.func @main({", ".join(f"{it}: {scalar}" for it in names)}) -> {scalar} {{
+        %y = "{name}"({", ".join(names)}) : ({", ".join(types)}) -> {scalar}
+        return %y : {scalar}
+    }}"""
+    module = ir.Module.parse(text, make_ir_context())
+    run_passes(module, "func.func(chlo-legalize-to-stablehlo)")
+    inputs = parameters([TensorType(dtype, ())] * arity)
+    return translate(module, "main", Graph(inputs, inputs)).graph
+
+
+def _is_instance(value: Value, scalar: Value, found: dict[Value, Value]) -> bool:
+    """Whether `value` applies the formula of `scalar` to tensors, which are noted in `found`."""
+    if isinstance(scalar.op, ops.Input):
+        return found.setdefault(scalar, value) is value
+    while isinstance(value.op, ops.Broadcast):
+        (value,) = value.operands
+    return value.op == scalar.op and all(
+        _is_instance(own, other, found)
+        for own, other in zip(value.operands, scalar.operands, strict=True)
+    )
