@@ -74,8 +74,9 @@ class Mesh:
         `shards` has one array for each local device. They may differ in shape, but not in type.
         """
         if self.ranks:
-            own = self.ranks.own
-            return {own: self.ranks.gather(shards[own], self.group_of(own, axis))}
+            own, group = self.ranks.own, self.group_of(self.ranks.own, axis)
+            with self.ranks.in_step():
+                return {own: self.ranks.gather(shards[own], group)}
         gathered = {group: [shards[it] for it in group] for group in self.groups(axis)}
         return {device: arrays for group, arrays in gathered.items() for device in group}
 

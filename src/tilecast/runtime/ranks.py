@@ -13,10 +13,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tilecast.errors import ResourceError, first_line
+from tilecast.errors import InputError, ResourceError, first_line
 from tilecast.extras import require_extra
 from tilecast.ir.dtypes import I64, U8, Array
 from tilecast.runtime.files import bytes_of
+from tilecast.runtime.machine import usable_cores
 
 Group: TypeAlias = tuple[int, ...]
 
@@ -30,6 +31,12 @@ def launched_ranks() -> int:
     return int(count) if count.isdecimal() and "RANK" in os.environ else 1
 
 
+def core_share() -> int:
+    """Ranks on one host divide its cores."""
+    neighbours = os.environ.get("LOCAL_WORLD_SIZE", "")
+    return max(usable_cores() // max(int(neighbours) if neighbours.isdecimal() else 1, 1), 1)
+
+
 class Ranks:
     """This rank's connections. After one failure they are out of step, and refuse all work."""
 
@@ -39,7 +46,7 @@ class Ranks:
 
         self._torch, self._timeout = torch, timeout
         self._failure: str | None = None
-        self.turn = threading.RLock()  # held over any series of exchanges that belong together
+        self._turn = threading.Lock()
         distributed, patience = torch.distributed, timedelta(seconds=timeout)
         with self._talking():
             if not distributed.is_initialized():
@@ -51,6 +58,19 @@ class Ranks:
                 for group in dict.fromkeys(groups)
                 if len(group) > 1
             }
+
+    @contextmanager
+    def in_step(self) -> Iterator[None]:
+        """Surrounds each series of exchanges. Only bad input, which all ranks see, may end one."""
+        with self._turn:
+            try:
+                yield
+            except BaseException as error:
+                if not isinstance(error, InputError):
+                    self._failure = (
+                        self._failure or f"this rank left a call early ({first_line(error)})"
+                    )
+                raise
 
     def sum(self, array: Array, group: Group) -> Array:
         """The sum of the group's arrays, which have one shape. Every member gets the same bits."""
@@ -66,15 +86,12 @@ class Ranks:
         self, array: Array, group: Group, shapes: Sequence[Sequence[int]] | None = None
     ) -> list[Array]:
         """Each member's array. Giving their `shapes` saves the time to ask for them."""
-        with self.turn:
-            if shapes is None:
-                counts = self.gather(np.array(array.ndim, I64), group, [()] * len(group))
-                axes = [(int(count),) for count in counts]
-                shapes = [
-                    it.tolist() for it in self.gather(np.array(array.shape, I64), group, axes)
-                ]
-            sizes = [math.prod(shape) * array.itemsize for shape in shapes]
-            rows = self._gather_bytes(bytes_of(array), max(sizes), group)
+        if shapes is None:
+            counts = self.gather(np.array(array.ndim, I64), group, [()] * len(group))
+            axes = [(int(count),) for count in counts]
+            shapes = [it.tolist() for it in self.gather(np.array(array.shape, I64), group, axes)]
+        sizes = [math.prod(shape) * array.itemsize for shape in shapes]
+        rows = self._gather_bytes(bytes_of(array), max(sizes), group)
         return [
             np.ndarray(shape, array.dtype, row) for shape, row in zip(shapes, rows, strict=True)
         ]
@@ -93,16 +110,15 @@ class Ranks:
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
-        with self.turn:
-            if self._failure is None:
-                try:
-                    yield
-                    return
-                except (RuntimeError, ValueError) as error:
-                    self._failure = first_line(error)
-            problem = f"a rank has died, or was silent for {self._timeout:g} s ({self._failure})"
-            fix = "start all ranks again, and if one is only slow, give the mesh a longer timeout"
-            raise ResourceError(problem, fix=fix)
+        if self._failure is None:
+            try:
+                yield
+                return
+            except (RuntimeError, ValueError) as error:
+                silence = f"a rank has died, or was silent for {self._timeout:g} s"
+                self._failure = f"{silence} ({first_line(error)})"
+        fix = "start all ranks again, and if one is only slow, give the mesh a longer timeout"
+        raise ResourceError(self._failure, fix=fix)
 
 
 @cache

@@ -1,0 +1,1 @@
+"""Runs a graph on a mesh, with the back end of its devices."""

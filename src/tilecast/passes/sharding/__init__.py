@@ -1,0 +1,1 @@
+"""Splits a graph over the columns of a mesh."""
