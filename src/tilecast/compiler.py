@@ -11,7 +11,9 @@ from typing import Any
 from tilecast.backends.cpu.executable import CpuExecutable
 from tilecast.backends.cpu.recall import recall_kernel
 from tilecast.backends.cpu.targets import chosen_target
-from tilecast.errors import ModelError, OptionError
+from tilecast.backends.mesh.executable import MeshExecutable
+from tilecast.backends.mesh.rank import RankExecutable
+from tilecast.errors import ModelError
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph
 from tilecast.ir.sizes import from_atom, minimum
@@ -19,6 +21,7 @@ from tilecast.options import Options
 from tilecast.passes.padding.mask import mask_ties
 from tilecast.passes.pipeline import optimise
 from tilecast.runtime.files import PathLike
+from tilecast.runtime.mesh import Mesh
 from tilecast.runtime.model import ImportedModel, Model
 from tilecast.runtime.program import Executable, Program
 from tilecast.runtime.signature import Guard, guards_of
@@ -33,7 +36,7 @@ def compile(
     device: str = "cpu",
     precision: str | Mapping[str, str] = "float32",
     skip_padding: bool = False,
-    mesh: None = None,
+    mesh: Mesh | None = None,
     threads: int | None = None,
     *,
     mask: str = "attention_mask",
@@ -45,11 +48,9 @@ def compile(
 
     `precision` is "float32" or "16bit", or maps module name patterns to those. `skip_padding` does
     no work at the positions that the input named `mask` hides. `threads` defaults to the cores that
-    this process may use.
+    this process may use. The rows of a `mesh` split the batch, and its columns the weights.
     """
-    if mesh is not None:
-        raise OptionError("meshes are not available in this version")
-    options = Options(str(device), precision, skip_padding, mask, threads)
+    options = Options(str(device), precision, skip_padding, mask, threads, mesh)
     chosen_target()  # a bad TILECAST_TILE is refused before the slow export
     if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
         raise ModelError(f"cannot compile a {type(model).__name__}", fix="pass a torch.nn.Module")
@@ -87,6 +88,7 @@ def load(
     *,
     precision: str | Mapping[str, str] | None = None,
     skip_padding: bool | None = None,
+    mesh: Mesh | None = None,
     threads: int | None = None,
     share_weights: bool = True,
 ) -> Program:
@@ -99,7 +101,8 @@ def load(
     changes = {name: value for name, value in given.items() if value is not None}
     with _collector_paused():
         model = read_model(path)
-        options, sources = replace(model.options, threads=threads, **changes), model.weights
+        options = replace(model.options, threads=threads, mesh=mesh, **changes)
+        sources = model.weights
         prepare = cached(lambda name: sources.by_name[name].digest()) if share_weights else computed
         with blaming(path):
             options.check_patterns({node.origin.module for node in model.graph.nodes})
@@ -111,9 +114,15 @@ def build(
     graph: Graph, source: Reader, options: Options, prepare: Preparer = computed
 ) -> Executable:
     """Run the passes, and the back end of the device. `source` gives each weight by name."""
-    return CpuExecutable(
-        optimise(graph, options), source, chosen_target(), options, prepare, recall_kernel
-    )
+
+    def back_end(optimised: Graph, options: Options) -> Executable:
+        return CpuExecutable(optimised, source, chosen_target(), options, prepare, recall_kernel)
+
+    if options.mesh is None:
+        return back_end(optimise(graph, options), options)
+    if options.mesh.ranks is None:
+        return MeshExecutable(graph, options.mesh, options, back_end)
+    return RankExecutable(graph, source, options.mesh, options, back_end)
 
 
 def _program(model: Model, executable: Executable) -> Program:

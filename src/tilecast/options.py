@@ -8,6 +8,7 @@ from itertools import accumulate
 from numbers import Integral
 
 from tilecast.errors import OptionError
+from tilecast.runtime.mesh import Mesh
 
 MOST_THREADS = 1024
 PRECISIONS = ("float32", "16bit")
@@ -20,12 +21,15 @@ class Options:
     skip_padding: bool = False
     mask: str = "attention_mask"
     threads: int | None = None
+    mesh: Mesh | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.precision, Mapping):  # the caller may go on to change theirs
             object.__setattr__(self, "precision", dict(self.precision))
         if not isinstance(self.mask, str):
             raise OptionError(f"mask is {type(self.mask).__name__}", fix="give an input's name")
+        if not isinstance(self.mesh, Mesh | None):
+            raise OptionError(f"mesh is {self.mesh!r}", fix="pass a tc.Mesh((rows, columns))")
         _require_choice("device", self.device, ("cpu",))
         _require_choice("skip_padding", self.skip_padding, (False, True))
         for pattern, precision in self.precisions.items():

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from tilecast.backends.cpu.executable import CpuExecutable
 from tilecast.checking.comparison import (
     Comparison,
     Difference,
@@ -22,10 +21,10 @@ from tilecast.checking.comparison import (
     tolerance_for,
 )
 from tilecast.checking.taps import Tap, choose_taps
+from tilecast.compiler import build
 from tilecast.errors import InputError, ModelError, UnsupportedError, first_line
 from tilecast.ir.dtypes import FLOATS, Array
 from tilecast.ir.graph import Graph
-from tilecast.passes.pipeline import optimise
 from tilecast.runtime.model import Model
 from tilecast.runtime.program import Program
 from tilecast.runtime.signature import Call
@@ -167,9 +166,6 @@ def _run_with_taps(program: Program, taps: Sequence[Tap], call: Call) -> list[Ar
     if not taps:
         return []
     source, first = program._model, program._executable
-    assert isinstance(first, CpuExecutable)
-    graph = optimise(Graph(source.graph.inputs, tuple(tap.value for tap in taps)), source.options)
-    executable = CpuExecutable(
-        graph, source.weights.__getitem__, first.target, source.options, borrowed(first.weights)
-    )
+    graph = Graph(source.graph.inputs, tuple(tap.value for tap in taps))
+    executable = build(graph, source.weights.__getitem__, source.options, borrowed(first.weights))
     return executable.run(call.arrays, call.sizes)
