@@ -81,6 +81,8 @@ class Partition:
         def operand(value: Value, cut: Cut | None) -> Value:
             if cut is None:
                 return self._whole[value]
-            return self._shards.get((value, cut, column)) or cut.take(self._whole[value], column)
+            if (value, cut, column) not in self._shards:
+                self._shards[value, cut, column] = cut.take(self._whole[value], column)
+            return self._shards[value, cut, column]
 
         return [*map(operand, node.operands, cuts)]
