@@ -24,6 +24,13 @@ def bert(**changes):
     return transformers.BertForQuestionAnswering(bert_config(**changes)).eval()
 
 
+def word_tokenizer():
+    """Its words are w0, w1 and so on."""
+    special = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]"]
+    words = [*special, *(f"w{it}" for it in range(VOCABULARY - len(special)))]
+    return transformers.BertTokenizer({word: at for at, word in enumerate(words)})
+
+
 def tokens(batch, length):
     """Ids with a mask that hides the end of the first row."""
     mask = torch.ones(batch, length, dtype=torch.long)

@@ -36,7 +36,7 @@ def test_run_gives_the_source_models_answer(model_folder, capsys):
     )
     printed = capsys.readouterr()
     assert printed.out.strip() == question.answer(*(it.detach() for it in logits.to_tuple()))
-    assert "Answered in" in printed.err
+    assert "answered in" in printed.err
 
 
 def test_the_answer_is_the_best_span_inside_the_context(model_folder):
@@ -64,7 +64,7 @@ def test_the_answer_is_the_best_span_inside_the_context(model_folder):
 )
 def test_bad_text_gives_one_line(model_folder, question, context, message, capsys):
     assert main(["run", model_folder, "--question", question, "--context", context]) == 1
-    (line,) = capsys.readouterr().err.splitlines()
+    (line,) = [it for it in capsys.readouterr().err.splitlines() if not it.startswith("Loaded")]
     assert message in line
 
 

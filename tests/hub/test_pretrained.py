@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers
 from support import assert_same_results
-from tiny_models import VOCABULARY, from_config, tokens
+from tiny_models import from_config, tokens, word_tokenizer
 from torch.utils import _pytree as pytree
 
 import tilecast as tc
@@ -32,17 +32,25 @@ def assert_same_answers(actual, expected):
     ],
 )
 def test_text_pipelines(tmp_path, task, auto_class):
-    words = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]", *map(str, range(VOCABULARY - 5))]
-    tokenizer = transformers.BertTokenizer(vocab={word: at for at, word in enumerate(words)})
     source, model = saved(tmp_path, "bert", auto_class), from_pretrained(tmp_path)
     ours, theirs = (
-        transformers.pipeline(task, model=it, tokenizer=tokenizer, device="cpu")
+        transformers.pipeline(task, model=it, tokenizer=word_tokenizer(), device="cpu")
         for it in (model, source)
     )
-    texts = ["1 2 [MASK]", "3 [MASK] 4 5 6 7"]
+    texts = ["w1 w2 [MASK]", "w3 [MASK] w4 w5 w6 w7"]
     assert_same_answers(ours(texts), theirs(texts))
     assert_same_answers(ours(texts, batch_size=2), theirs(texts, batch_size=2))
     assert len(model.programs) == 1
+
+
+def test_text_generation_pipeline(tmp_path):
+    source, model = saved(tmp_path, "gpt2", "AutoModelForCausalLM"), from_pretrained(tmp_path)
+    ours, theirs = (
+        transformers.pipeline("text-generation", model=it, tokenizer=word_tokenizer(), device="cpu")
+        for it in (model, source)
+    )
+    settings = {"do_sample": False, "max_new_tokens": 5, "batch_size": 2}
+    assert ours(["w1 w2", "w3 w4 w5"], **settings) == theirs(["w1 w2", "w3 w4 w5"], **settings)
 
 
 def test_image_pipeline(tmp_path):

@@ -1,4 +1,4 @@
-"""precision="16bit", against float64."""
+"""precision="16bit" and "8bit", against float64."""
 
 import math
 
@@ -6,12 +6,23 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from support import COLUMNS, ROWS, assert_close, build, native, sizes_of
+from support import (
+    COLUMNS,
+    ROWS,
+    assert_close,
+    assert_matches_interpreter,
+    assert_same_results,
+    build,
+    native,
+    sizes_of,
+)
 from tiny_models import VOCABULARY, bert, tokens
 from torch import nn
+from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
 import tilecast as tc
 from tilecast.backends.cpu import block_float
+from tilecast.backends.cpu.byte_blocks import byte_matmul
 from tilecast.backends.cpu.targets import chosen_target
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, I16
@@ -27,11 +38,11 @@ def error(actual, expected, axis=None):
     return np.linalg.norm(actual - expected, axis=axis) / np.linalg.norm(expected, axis=axis)
 
 
-def product_with(weight, target=None):
+def product_with(weight, target=None, precision="16bit"):
     graph = build(
         lambda x: ops.matmul(x, ops.Weight("w", F32, weight.shape)()), (ROWS, len(weight))
     )
-    run = native(graph, target, {"w": weight}, precision="16bit")
+    run = native(graph, target, {"w": weight}, precision=precision)
     return lambda x: run([x], sizes_of(len(x), 1))[0]
 
 
@@ -49,12 +60,59 @@ def test_products_at_awkward_sizes(depth, columns, target):
         assert error(multiply(x), x.astype(float) @ weight, axis=1).max() < 3e-4
 
 
-def test_full_scale_operands_neither_wrap_nor_saturate(target):
+@pytest.mark.parametrize(("depth", "columns"), [(64, 64), (147, 70), (272, 96), (2500, 130)])
+def test_eight_bit_weights_are_as_good_as_a_float_scale_for_each_run(depth, columns, target):
+    random = np.random.default_rng(depth)
+    weight = random.standard_t(3, (depth, columns)).astype(F32)
+    weight[:, 0], weight[:, 1:3] = 0, weight[:, 1:3] * [1e-25, 1e25]
+    runs = np.split(weight.astype(float), range(32, depth, 32))
+    steps = [np.abs(run).max(0) / 127 + 1e-300 for run in runs]
+    ideal = np.concatenate(
+        [np.rint(it / step) * step for it, step in zip(runs, steps, strict=True)]
+    )
+    multiply = product_with(weight, target, "8bit")
+    stored = multiply(np.eye(depth, dtype=F32))
+    assert not stored[:, 0].any()
+    ours, best = (error(it[:, 1:], weight[:, 1:], axis=0) for it in (stored, ideal))
+    assert ours.mean() < 1.05 * best.mean() and (ours < 1.6 * best).all()
+    for rows in (1, 5, 8):
+        x = random.standard_normal((rows, depth), F32)
+        assert error(multiply(x)[:, 3:], x.astype(float) @ stored[:, 3:]) < 3e-4
+
+
+@needs_blocks
+def test_eight_bit_model_and_the_meaning_of_its_kernels():
+    model, inputs = bert(**WIDE, num_hidden_layers=1), tokens(2, 20)
+    program = tc.compile(model, inputs, precision="8bit")
+    assert 1e-4 < error(program(**inputs)[0], model(**inputs)[0]) < 2e-2
+    assert program.explain().count("byte_matmul") == 6
+    assert_matches_interpreter(
+        build(lambda x: byte_matmul(x, ops.Weight("w", F32, (300, 70))(), 32), (ROWS, 300)),
+        weights={"w": torch.randn(300, 70).numpy()},
+        tolerance=1e-4,
+    )
+
+
+@pytest.mark.parametrize("precision", ["16bit", "8bit"])
+def test_rotary_angles_stay_float32(precision):
+    config = transformers.LlamaConfig(hidden_size=256, num_attention_heads=2)
+    rotary, x = LlamaRotaryEmbedding(config), torch.zeros(1, 1)
+    positions = torch.arange(1920, 2049)[None]
+    program = tc.compile(rotary, (x, positions), precision=precision)
+    assert_same_results(program(x, positions), rotary(x, positions), 1e-6)
+
+
+@pytest.mark.parametrize("precision", ["16bit", "8bit"])
+def test_full_scale_operands_neither_wrap_nor_saturate(target, precision):
     x = np.full((3, 4096), 7, F32)
     x[1], x[2, 1:] = -7, 0
     weight = np.ones((4096, 64), F32)
     weight[1:, 0] = 0
-    np.testing.assert_allclose(product_with(weight, target)(x), x @ weight, rtol=2e-4)
+    np.testing.assert_allclose(
+        product_with(weight, target, precision)(x),
+        x @ weight,
+        rtol=2e-4 if precision == "16bit" else 4e-3,
+    )
 
 
 def test_extreme_rows_come_out_right_and_stay_apart(target):

@@ -1,4 +1,4 @@
-"""Run a .tcast file on arrays, or answer a question with a question-answering model."""
+"""Run a .tcast file on arrays, or a Hugging Face model on texts, images or prompts."""
 
 import argparse
 from pathlib import Path
@@ -8,10 +8,9 @@ import numpy as np
 import tilecast
 from tilecast.checking.comparison import leaves_of
 from tilecast.cli.arrays import add_inputs, by_name, read_inputs, reference, write_array
-from tilecast.cli.common import add_options, options_of, stage
+from tilecast.cli.common import add_options, options_of
+from tilecast.cli.tasks import add_task_arguments, run_task, task_flags
 from tilecast.errors import InputError, OptionError
-from tilecast.hub.loading import load, load_model, silence_transformers
-from tilecast.hub.question_answering import WINDOW, Question
 
 _ELEMENTS_SHOWN = 64
 
@@ -27,24 +26,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=@Y.npy",
         help="for a file: where to write a result, by name or else in order; default: print all",
     )
-    parser.add_argument("--question", help="for a question-answering model")
-    parser.add_argument("--context", help="the text that holds the answer")
+    add_task_arguments(parser)
     add_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
-    texts = options.question, options.context
     if options.model.endswith(".tcast") or Path(options.model).is_file():
-        if texts != (None, None):
+        if task_flags(options):
             raise OptionError("a file holds no tokenizer", fix="give its inputs with --input")
         _run_file(options)
     elif options.input or options.output:
         fix = "make one with `tilecast compile`"
         raise OptionError("--input and --output are for a .tcast file", fix=fix)
-    elif None in texts:
-        raise OptionError(f"{options.model} needs --question and --context")
     else:
-        _answer(options)
+        run_task(options)
 
 
 def _run_file(options: argparse.Namespace) -> None:
@@ -64,19 +59,3 @@ def _run_file(options: argparse.Namespace) -> None:
         print(f"{name}: {array.dtype.name}{list(array.shape)}{place}")
         if not paths:
             print(np.array2string(array, threshold=_ELEMENTS_SHOWN))
-
-
-def _answer(options: argparse.Namespace) -> None:
-    with stage(f"Loading {options.model}", "Loaded"):
-        silence_transformers()
-        config = load("AutoConfig", options.model)
-        tokenizer = load("AutoTokenizer", options.model)
-        positions = getattr(config, "max_position_embeddings", WINDOW)
-        window = min(WINDOW, positions, tokenizer.model_max_length)
-        question = Question.encode(tokenizer, options.question, options.context, window)
-        model = load_model("AutoModelForQuestionAnswering", options.model)
-    with stage("Compiling", "Compiled"):
-        program = tilecast.compile(model, question.inputs, **options_of(options))
-    with stage("Answering", "Answered"):
-        result = program(**question.inputs)
-    print(question.answer(result.start_logits, result.end_logits))

@@ -8,7 +8,7 @@ import numpy as np
 from tilecast.cli.arrays import add_inputs, read_inputs
 from tilecast.cli.common import stage
 from tilecast.errors import InputError
-from tilecast.hub.loading import load, load_model, silence_transformers
+from tilecast.hub.loading import is_model_class, load, load_model, saved_class, silence_transformers
 from tilecast.ir.dtypes import F32, I64
 
 _TEXTS = ["A compiler turns a model into native code.", "It is short."]
@@ -25,12 +25,8 @@ def load_source(options: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
     with stage(f"Loading {options.model}", "Loaded"):
         inputs = read_inputs(options.input, names=())
         silence_transformers()
-        import transformers
-
-        saved_as = (load("AutoConfig", options.model).architectures or [""])[0]
-        kind = getattr(transformers, saved_as, None) if saved_as else None
-        is_known = isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)
-        model = load_model(saved_as if is_known else "AutoModel", options.model)
+        saved = saved_class(options.model)
+        model = load_model(saved if is_model_class(saved) else "AutoModel", options.model)
         return model, inputs or _example(options.model, model)
 
 

@@ -29,6 +29,28 @@ def load_model(auto_class: str, name: str, trained: bool = True) -> Any:
     return model.eval()
 
 
+def saved_class(name: str) -> str:
+    """The class of transformers that a checkpoint was saved from."""
+    saved, *_ = load("AutoConfig", name).architectures or ["AutoModel"]
+    return saved
+
+
+def is_model_class(name: object) -> bool:
+    import transformers
+
+    found = getattr(transformers, str(name), None)
+    is_auto = str(name).startswith("AutoModel")
+    return isinstance(found, type) and (is_auto or issubclass(found, transformers.PreTrainedModel))
+
+
+def context_length(config: Any) -> int | None:
+    """Scaled rotary embeddings reach further than the config's own number says."""
+    config = config.get_text_config(decoder=True)
+    factor = (getattr(config, "rope_parameters", None) or {}).get("factor", 1)
+    limit = getattr(config, "max_position_embeddings", None)
+    return int(limit * factor) if limit and limit > 0 else None
+
+
 def silence_transformers() -> None:
     """For commands, which show their own progress. Downloads keep their bars."""
     require_extra("torch", "torch", "transformers")

@@ -11,7 +11,7 @@ from typing import Any
 from tilecast.compiler import program_of
 from tilecast.errors import InputError, ModelError, OptionError, UnsupportedError
 from tilecast.frontends.keywords import checked_options
-from tilecast.hub.loading import load, load_model
+from tilecast.hub.loading import is_model_class, load_model, saved_class
 from tilecast.hub.programs import Programs
 from tilecast.options import Options
 from tilecast.runtime.program import Program
@@ -28,8 +28,13 @@ def from_pretrained(
     """
     chosen = Options(**checked_options(options))
     name = str(name_or_folder)
-    class_name = _class_name(load("AutoConfig", name), head)
-    return compiled(load_model(class_name, name, trained=head != "AutoModel"), chosen)
+    saved = saved_class(name)
+    if head is not None and not is_model_class(head):
+        raise OptionError(f"head is {head!r}", fix="name a class of transformers, like 'AutoModel'")
+    if head is None and not is_model_class(saved):
+        problem = f"the model was saved from {saved}, which transformers does not have"
+        raise ModelError(problem, fix="name a class with head=")
+    return compiled(load_model(head or saved, name, trained=head != "AutoModel"), chosen)
 
 
 def compiled(model: Any, options: Options) -> Any:
@@ -45,25 +50,6 @@ def compiled(model: Any, options: Options) -> Any:
     if model.can_generate():
         stand_in.generation_config.cache_implementation = None
     return stand_in
-
-
-def _class_name(config: Any, head: str | None) -> str:
-    import transformers
-
-    def is_model(name: object) -> bool:
-        found = getattr(transformers, str(name), None)
-        is_auto = str(name).startswith("AutoModel")
-        return isinstance(found, type) and (
-            is_auto or issubclass(found, transformers.PreTrainedModel)
-        )
-
-    if head is not None and not is_model(head):
-        raise OptionError(f"head is {head!r}", fix="name a class of transformers, like 'AutoModel'")
-    saved, *_ = config.architectures or ["AutoModel"]
-    if head is None and not is_model(saved):
-        problem = f"the model was saved from {saved}, which transformers does not have"
-        raise ModelError(problem, fix="name a class with head=")
-    return head or saved
 
 
 def _forward(model: Any, stand_in: Any, options: Options, programs: Programs) -> Callable[..., Any]:

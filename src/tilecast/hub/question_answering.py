@@ -24,8 +24,6 @@ class Question:
         tokenizer: Any, question: str, context: str, window: int, pad: bool = False
     ) -> "Question":
         for name, text in {"question": question, "context": context}.items():
-            if text.encode(errors="ignore").decode() != text:
-                raise InputError(f"the {name} is not valid UTF-8")
             if not tokenizer.tokenize(text.strip()):
                 raise InputError(f"the {name} is empty")
         asked = len(tokenizer.tokenize(question)) + tokenizer.num_special_tokens_to_add(pair=True)

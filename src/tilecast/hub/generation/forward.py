@@ -14,6 +14,7 @@ from tilecast.hub.generation.cache import adopt, new_cache
 from tilecast.hub.generation.in_place import UNSEEN, keep_in_place
 from tilecast.hub.generation.recall import recall_step
 from tilecast.hub.generation.step import ENCODED, cache_argument, mask_argument
+from tilecast.hub.loading import context_length
 from tilecast.hub.programs import Programs
 from tilecast.options import Options
 from tilecast.runtime.program import Program
@@ -26,7 +27,7 @@ class CachedForward:
         self._has_encoder = model.config.is_encoder_decoder
         self._prefix = "decoder_" if self._has_encoder else ""
         self._can_keep = "logits_to_keep" in inspect.signature(model.forward).parameters
-        self._context = _context_length(model.config)
+        self._context = context_length(model.config)
 
     def __call__(self, given: Mapping[str, Any], cache: Any) -> Any:
         cache = new_cache(self._has_encoder) if cache is None else cache
@@ -82,11 +83,3 @@ class CachedForward:
 
 def _ones(batch: int, length: int) -> torch.Tensor:
     return torch.ones(batch, length, dtype=torch.int64)
-
-
-def _context_length(config: Any) -> int | None:
-    """Scaled rotary embeddings reach further than the config's own number says."""
-    config = config.get_text_config(decoder=True)
-    factor = (getattr(config, "rope_parameters", None) or {}).get("factor", 1)
-    limit = getattr(config, "max_position_embeddings", None)
-    return int(limit * factor) if limit and limit > 0 else None

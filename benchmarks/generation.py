@@ -1,0 +1,131 @@
+"""Decoding speed through `generate`, beside torch eager and llama.cpp. Run on a quiet machine."""
+
+import argparse
+import json
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import tilecast as tc
+from tilecast.hub.loading import load, load_model, silence_transformers
+from tilecast.ir import ops
+from tilecast.options import PRECISIONS
+from tilecast.runtime.machine import usable_cores
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROMPT_TOKENS = NEW_TOKENS = 128
+TEXT = "A compiler reads a model once, and writes native code that is then run many times. " * 20
+
+
+class Clock(list[float]):
+    """A streamer that notes when the prompt, and then each token, arrives."""
+
+    def put(self, _: Any) -> None:
+        self.append(time.perf_counter())
+
+    def end(self) -> None:
+        pass
+
+
+def generate(model: Any, ids: torch.Tensor) -> tuple[float, float]:
+    """Tokens a second: in the prompt, and after the first new one."""
+    clock = Clock()
+    model.generate(
+        ids,
+        attention_mask=torch.ones_like(ids),
+        do_sample=False,
+        eos_token_id=None,
+        max_new_tokens=NEW_TOKENS,
+        streamer=clock,
+    )
+    return PROMPT_TOKENS / (clock[1] - clock[0]), (NEW_TOKENS - 1) / (clock[-1] - clock[1])
+
+
+def bytes_per_token(model: Any) -> int:
+    """The packed matrices, and the mean size of the key/value cache."""
+    executable = model.programs[0]._executable
+    types = (it.outputs[0].type for it in executable.weights.recipes.values())
+    histories = sum(isinstance(it.op, ops.History) for it in executable.graph.inputs)
+    row = model.config.num_key_value_heads * model.config.head_dim * 4
+    cache = histories * row * (PROMPT_TOKENS + NEW_TOKENS // 2)
+    return sum(it.nbytes for it in types if it.rank == 3) + cache
+
+
+def write_gguf(source: Any, path: Path) -> None:
+    """A Llama at Q8_0, with no tokenizer: llama-bench draws its own tokens."""
+    import gguf
+
+    config, writer = source.config, gguf.GGUFWriter(path, "llama")
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.num_key_value_heads)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    writer.add_vocab_size(config.vocab_size)
+    writer.add_tokenizer_model("none")
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    for name, tensor in source.named_parameters():
+        kind = gguf.GGMLQuantizationType["Q8_0" if tensor.ndim == 2 else "F32"]
+        data = gguf.quantize(tensor.detach().numpy(), kind)
+        writer.add_tensor(names.get_name(name, (".weight",)), data, raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def llama_cpp(path: Path) -> tuple[float, float]:
+    def rate(*flags: object) -> float:
+        command = ["llama-bench", "-m", path, "-t", usable_cores(), "-r", 1, "-o", "json", *flags]
+        output = subprocess.run([*map(str, command)], capture_output=True, check=True).stdout
+        return json.loads(output)[0]["avg_ts"]
+
+    return rate("-p", PROMPT_TOKENS, "-n", 0), rate("-p", 0, "-n", NEW_TOKENS, "-d", PROMPT_TOKENS)
+
+
+def main(rounds: int, folder: Path) -> None:
+    source = load_model("AutoModelForCausalLM", MODEL)
+    ids = load("AutoTokenizer", MODEL)(TEXT, return_tensors="pt").input_ids[:, :PROMPT_TOKENS]
+    models = {it: tc.from_pretrained(MODEL, precision=it) for it in PRECISIONS}
+    contestants: dict[str, Callable[[], tuple[float, float]]] = {
+        name: partial(generate, it, ids) for name, it in {"torch eager": source, **models}.items()
+    }
+    if shutil.which("llama-bench"):
+        write_gguf(source, folder / "model.gguf")
+        contestants["llama.cpp Q8_0"] = partial(llama_cpp, folder / "model.gguf")
+
+    inputs = {"attention_mask": torch.ones_like(ids), "position_ids": torch.arange(ids.shape[1])}
+    with torch.no_grad():
+        expected = source(ids).logits
+    for name, model in models.items():
+        logits = model(ids, **inputs, use_cache=True).logits
+        print(f"{name}: logits off by {(logits - expected).norm() / expected.norm():.1e}")
+
+    rates = np.array([[run() for run in contestants.values()] for _ in range(rounds)])
+    bandwidth = models["float32"].programs[0]._executable.ceilings().bytes
+    print(f"memory: {bandwidth / 1e9:.1f} GB/s")
+    for at, name in enumerate(contestants):
+        prompt, decoding = np.median(rates[:, at], 0)
+        ratio = statistics.median(rates[:, at, 1] / rates[:, 0, 1])
+        line = f"{name}: prompt {prompt:.0f}, decoding {decoding:.1f} tokens/s, {ratio:.2f}x eager"
+        traffic = bytes_per_token(models[name]) * decoding if name in models else 0
+        print(f"{line}, {traffic / 1e9:.1f} GB/s" if traffic else line)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    silence_transformers()
+    with tempfile.TemporaryDirectory() as scratch:
+        main(parser.parse_args().rounds, Path(scratch))

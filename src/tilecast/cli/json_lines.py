@@ -1,0 +1,108 @@
+"""Answers a JSON Lines file in batches, and prints each line again with its answer."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any, TextIO
+
+from rich.progress import Progress
+
+from tilecast.cli.common import console
+from tilecast.errors import Error, FileError, InputError, first_line
+from tilecast.hub.tasks import Task
+
+LONGEST_LINE = 10_000_000  # characters
+
+
+@dataclass(frozen=True)
+class _Line:
+    place: str
+    record: dict[str, Any]
+    end: int  # about how far into the file
+
+
+def open_lines(path: Path) -> TextIO:
+    try:
+        return path.open(encoding="utf-8-sig", errors="surrogateescape")
+    except OSError as error:
+        raise FileError(f"cannot read the file: {error.strerror}", at=path) from None
+
+
+def answer_lines(file: TextIO, task: Task, batch_size: int) -> None:
+    """A bad line ends the run, once every line before it has its answer."""
+    screen = console(stderr=True)
+    with Progress(console=screen, redirect_stdout=os.isatty(1), transient=True) as progress:
+        bar = progress.add_task("Answering", total=os.fstat(file.fileno()).st_size or None)
+        for batch in _batches(_read(file, task.fields), batch_size):
+            _answer(batch, task)
+            progress.update(bar, completed=batch[-1].end)
+
+
+def dumps(answer: Any) -> str:
+    return json.dumps(answer, default=lambda number: number.item())  # pipelines give NumPy's
+
+
+def is_text(text: str) -> bool:
+    """Bytes that are not UTF-8 reach Python as lone surrogates."""
+    return text.encode(errors="ignore").decode() == text
+
+
+def _batches(lines: Iterator[_Line], size: int) -> Iterator[list[_Line]]:
+    batch: list[_Line] = []
+    try:
+        for line in lines:
+            batch.append(line)
+            if len(batch) == size:
+                yield batch
+                batch = []
+    except InputError:
+        yield from filter(None, [batch])
+        raise
+    yield from filter(None, [batch])
+
+
+def _answer(batch: Sequence[_Line], task: Task) -> None:
+    try:
+        answers = task.answer([line.record for line in batch])
+    except Error as error:
+        if len(batch) == 1:
+            problem = f"{error.at}: {error.problem}" if error.at else error.problem
+            raise type(error)(problem, at=batch[0].place, fix=error.fix) from None
+        for line in batch:  # to find the one at fault
+            _answer([line], task)
+        return
+    for line, answer in zip(batch, answers, strict=True):
+        print(dumps(line.record | {"output": answer}), flush=True)
+
+
+def _read(file: TextIO, fields: Sequence[str]) -> Iterator[_Line]:
+    end = 0
+    for number in count(1):
+        if not (text := file.readline(LONGEST_LINE + 1)):
+            return
+        end += len(text)
+        if text.strip():
+            place = f"{file.name}, line {number}"
+            yield _Line(place, _parse(text, fields, place), end)
+
+
+def _parse(text: str, fields: Sequence[str], place: str) -> dict[str, Any]:
+    example = f"write each line as {json.dumps(dict.fromkeys(fields, '...'))}"
+    if len(text) > LONGEST_LINE:
+        raise InputError(f"the line has over {LONGEST_LINE:,} characters", at=place)
+    if not is_text(text) or "\0" in text:
+        raise InputError("the line is not UTF-8", at=place, fix="save the file as UTF-8")
+    try:
+        record = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        reason = getattr(error, "msg", None) or first_line(error)
+        raise InputError(f"this is not JSON ({reason})", at=place, fix=example) from None
+    record = {fields[0]: record} if isinstance(record, str) else record
+    for field in fields:
+        value = record.get(field) if isinstance(record, dict) else None
+        if not isinstance(value, str) or not is_text(value):
+            raise InputError(f"the line has no text called {field!r}", at=place, fix=example)
+    return record

@@ -1,0 +1,180 @@
+"""What a model is for: from texts, images and prompts to answers that JSON can hold."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from tilecast.errors import FileError, InputError, ModelError, first_line
+from tilecast.hub.loading import context_length, load
+from tilecast.hub.question_answering import WINDOW, Question
+
+Request: TypeAlias = Mapping[str, str]
+
+
+class Task:
+    fields: tuple[str, ...] = ("text",)
+
+    def __init__(self, name: str, model: Any) -> None:
+        self.model = model
+
+    def answer(self, requests: Sequence[Request]) -> list[Any]:
+        """One batch."""
+        raise NotImplementedError
+
+
+class _TextTask(Task):
+    def __init__(self, name: str, model: Any) -> None:
+        super().__init__(name, model)
+        self.tokenizer = load("AutoTokenizer", name)
+        self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
+        self.longest = min(context_length(model.config) or 2**62, self.tokenizer.model_max_length)
+
+    def encode(self, texts: list[str], **settings: Any) -> Any:
+        encoding = self.tokenizer(texts, padding=True, return_tensors="pt", **settings)
+        if not encoding["attention_mask"].any(1).all():
+            raise InputError(f"the {self.fields[0]} is empty")
+        if (length := encoding["input_ids"].shape[1]) > self.longest:
+            problem = (
+                f"the {self.fields[0]} has {length} tokens, and the model takes {self.longest}"
+            )
+            raise InputError(problem, fix="shorten it")
+        return encoding
+
+
+class _Embedding(_TextTask):
+    """The mean of the last hidden states of the real tokens."""
+
+    def answer(self, requests: Sequence[Request]) -> list[Any]:
+        inputs = self.encode([it["text"] for it in requests])
+        mask = inputs["attention_mask"][..., None]
+        return ((self.model(**inputs).last_hidden_state * mask).sum(1) / mask.sum(1)).tolist()
+
+
+class _TextLabels(_TextTask):
+    pipeline = "text-classification"
+
+    def answer(self, requests: Sequence[Request]) -> list[Any]:
+        texts = [it["text"] for it in requests]
+        self.encode(texts)
+        return _through(self.pipeline, self.model, texts, tokenizer=self.tokenizer)
+
+
+class _TokenLabels(_TextLabels):
+    pipeline = "token-classification"
+
+
+class _MaskedWords(_TextLabels):
+    pipeline = "fill-mask"
+
+    def answer(self, requests: Sequence[Request]) -> list[Any]:
+        if not all(self.tokenizer.mask_token in it["text"] for it in requests):
+            raise InputError(f"the text has no {self.tokenizer.mask_token} to fill")
+        answers = super().answer(requests)
+        return answers if len(requests) > 1 else [answers]  # this pipeline unwraps a list of one
+
+
+class _Answers(_TextTask):
+    fields = ("question", "context")
+
+    def answer(self, requests: Sequence[Request]) -> list[Any]:
+        """Each question is a batch of its own, of the windows over its context."""
+        answers = []
+        for request in requests:
+            texts = request["question"], request["context"]
+            question = Question.encode(self.tokenizer, *texts, min(WINDOW, self.longest))
+            result = self.model(**question.inputs)
+            answers.append(question.answer(result.start_logits, result.end_logits))
+        return answers
+
+
+class Generation(_TextTask):
+    fields = ("prompt",)
+    most_tokens, as_chat = 0, False
+    streamer: Any = None
+
+    def answer(self, requests: Sequence[Request]) -> list[Any]:
+        prompts, continues = (
+            [it["prompt"] for it in requests],
+            not self.model.config.is_encoder_decoder,
+        )
+        if self.as_chat:
+            prompts = list(map(self._as_message, prompts))
+        side = "left" if continues else "right"
+        inputs = self.encode(prompts, padding_side=side, add_special_tokens=not self.as_chat)
+        length = inputs["input_ids"].shape[1] if continues else 1
+        tokens = self.model.generate(
+            inputs["input_ids"],
+            attention_mask=inputs["attention_mask"],
+            max_new_tokens=min(self.most_tokens, self.longest - length + 1),
+            pad_token_id=self.tokenizer.pad_token_id,
+            streamer=self.streamer,
+            **({"num_beams": 1} if self.streamer else {}),
+        )
+        return self.tokenizer.batch_decode(tokens[:, length:], skip_special_tokens=True)
+
+    def _as_message(self, prompt: str) -> str:
+        if not self.tokenizer.chat_template:
+            raise ModelError("the model has no chat template", fix="leave out --chat")
+        messages = [{"role": "user", "content": prompt}]
+        return self.tokenizer.apply_chat_template(
+            messages, tokenize=False, add_generation_prompt=True
+        )
+
+
+class _ImageEmbedding(Task):
+    fields = ("image",)
+
+    def __init__(self, name: str, model: Any) -> None:
+        super().__init__(name, model)
+        self.processor = load("AutoImageProcessor", name, backend="pil")
+
+    def answer(self, requests: Sequence[Request]) -> list[Any]:
+        images = [_read_image(it["image"]) for it in requests]
+        result = self.model(**self.processor(images, return_tensors="pt"))
+        pooled = result.get("pooler_output", result.last_hidden_state[:, 0])
+        return pooled.flatten(1).tolist()
+
+
+class _ImageLabels(_ImageEmbedding):
+    def answer(self, requests: Sequence[Request]) -> list[Any]:
+        images = [_read_image(it["image"]) for it in requests]
+        return _through("image-classification", self.model, images, image_processor=self.processor)
+
+
+_BY_HEAD: dict[str, type[Task]] = {
+    "ForQuestionAnswering": _Answers,
+    "ForSequenceClassification": _TextLabels,
+    "ForTokenClassification": _TokenLabels,
+    "ForMaskedLM": _MaskedWords,
+    "ForImageClassification": _ImageLabels,
+}
+
+
+def task_of(name: str, model: Any) -> Task:
+    kind, takes = type(model).__name__, model.main_input_name
+    task = next((it for head, it in _BY_HEAD.items() if head in kind), None)
+    if task is None and model.can_generate() and takes == "input_ids":
+        task = Generation
+    if task is None and model.base_model is model and not model.config.is_encoder_decoder:
+        task = {"input_ids": _Embedding, "pixel_values": _ImageEmbedding}.get(takes)
+    if task is None:
+        raise ModelError(f"no command runs a {kind}", fix="use `tilecast.from_pretrained`")
+    return task(name, model)
+
+
+def _through(pipeline: str, model: Any, inputs: list[Any], **preprocessor: Any) -> list[Any]:
+    import transformers
+
+    run = transformers.pipeline(pipeline, model=model, device="cpu", **preprocessor)
+    return run(inputs, batch_size=len(inputs))
+
+
+def _read_image(path: str) -> Any:
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(Path(path).expanduser()) as image:
+            return ImageOps.exif_transpose(image).convert("RGB")
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        reason = getattr(error, "strerror", None) or first_line(error)
+        raise FileError(f"cannot read the image: {reason}", at=path) from None
