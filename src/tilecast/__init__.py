@@ -1,8 +1,11 @@
 """An inference compiler and runtime in pure Python."""
 
+from tilecast import nn, ops
 from tilecast.checking.comparison import compare
 from tilecast.checking.verification import verify
 from tilecast.compiler import compile, load
+from tilecast.eager.tensor import Tensor, tensor
+from tilecast.eager.trace import Trace, trace
 from tilecast.errors import (
     Error,
     FileError,
@@ -13,23 +16,35 @@ from tilecast.errors import (
     ShapeError,
     UnsupportedError,
 )
+from tilecast.frontends.builder.graph import Graph
+from tilecast.frontends.builder.operation import fuse
 from tilecast.hub.pretrained import from_pretrained
+from tilecast.runtime.mesh import Mesh
 from tilecast.runtime.program import Program
 
 __version__ = "0.1.0"
 __all__ = [
     "Error",
     "FileError",
+    "Graph",
     "InputError",
+    "Mesh",
     "ModelError",
     "OptionError",
     "Program",
     "ResourceError",
     "ShapeError",
+    "Tensor",
+    "Trace",
     "UnsupportedError",
     "compare",
     "compile",
     "from_pretrained",
+    "fuse",
     "load",
+    "nn",
+    "ops",
+    "tensor",
+    "trace",
     "verify",
 ]

@@ -1,0 +1,1 @@
+"""Tensors whose ops run at once, each as a small compiled program."""

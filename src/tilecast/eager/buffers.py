@@ -1,0 +1,153 @@
+"""One device's storage, and the running of an op on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Protocol
+
+import numpy as np
+
+from tilecast.eager import memory
+from tilecast.eager.families import Bound, executable_for
+from tilecast.errors import InputError, ShapeError
+from tilecast.frontends.builder.cells import Cell, graph_of
+from tilecast.frontends.builder.formats import Kind
+from tilecast.frontends.builder.operation import HOLE, Call, Operand, filled, template_of
+from tilecast.ir.dtypes import Array
+from tilecast.ir.graph import Graph
+from tilecast.ir.sizes import at_most
+from tilecast.ir.storage import storage_of
+from tilecast.runtime.signature import guards_of
+
+FREED = "the tensor was freed; use it before `free`, or keep a copy"
+PENDING = "the tensor comes from a trace that has not run yet; call the trace first"
+NO_ARRAY: Array = np.empty(0)
+
+_PLANS_KEPT = 4096
+
+
+class Recorder(Protocol):
+    """A trace while it records: nothing runs."""
+
+    def record(self, call: Call, operands: Sequence[Buffer]) -> Any: ...
+
+    def on_host(
+        self, step: Callable[[Array], Sequence[Array]], operand: Buffer, kinds: Sequence[Kind]
+    ) -> list[Buffer]: ...
+
+
+recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    token = recorder.set(None)
+    try:
+        yield
+    finally:
+        recorder.reset(token)
+
+
+class Buffer(Operand):
+    """Elements in row-major order, at an address that never changes."""
+
+    __slots__ = ("__weakref__", "array", "fault", "is_exposed", "kind", "unsharings", "version")
+
+    def __init__(self, kind: Kind, array: Array, fault: str = "") -> None:
+        self.kind, self.array = kind, array
+        self.fault = fault  # why it cannot be read
+        self.version = 0  # counts writes
+        self.is_exposed = False  # another library may write to it unseen
+        self.unsharings = 0  # counts the times that replicas left it for copies of their own
+
+    def data(self) -> Array:
+        if self.fault:
+            raise InputError(self.fault)
+        return self.array
+
+    def free(self) -> None:
+        self.array, self.fault = NO_ARRAY, FREED
+
+    @classmethod
+    def _apply(cls, call: Call, operands: Sequence[Buffer]) -> Any:
+        if recording := recorder.get():
+            return recording.record(call, operands)
+        kinds = tuple([it.kind for it in operands])
+        plan = _plan(call, kinds)
+        if plan.written and len({*operands}) < len(operands):
+            plan = _plan(call, kinds, tuple(map(operands.index, operands)))
+        bound = plan.bound
+        for at in plan.written:
+            operands[at].version += 1
+        arrays = bound.executable.run([it.data() for it in operands] + bound.scalars, bound.sizes)
+        if plan.only_result:
+            return Buffer(plan.only_result, arrays[0])
+        for at in plan.aliases:
+            arrays[at] = memory.duplicate(arrays[at])
+        buffers = [*operands, *map(Buffer, plan.kinds, arrays)]
+        return filled(plan.template, map(buffers.__getitem__, plan.returned))
+
+
+class Sketch:
+    """An op applied to operands of some kinds. `sharing` has each operand's first occurrence."""
+
+    def __init__(self, call: Call, kinds: Sequence[Kind], sharing: Sequence[int] = ()) -> None:
+        self.inputs = [Cell.input(f"operand {at + 1}", kind) for at, kind in enumerate(kinds)]
+        self.results: list[Cell] = []
+        operands = [self.inputs[at] for at in sharing] or self.inputs
+        self.template = cells_in(call.on(operands), self.results)
+        self.written = [at for at, cell in enumerate(self.inputs) if cell.is_written]
+
+
+def cells_in(result: Any, cells: list[Cell]) -> Hashable:
+    template = template_of(result, cells)
+    if not all(isinstance(it, Cell) for it in cells):
+        fix = "pass it as an argument"
+        raise InputError("a fused function returns a tensor that it did not compute", fix=fix)
+    return template
+
+
+def require_sizes(graph: Graph) -> None:
+    for guard in guards_of(graph):
+        if not at_most(0, guard.margin):
+            raise ShapeError(f"the operands need {guard.requirement}")
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    bound: Bound
+    kinds: Sequence[Kind]  # of the outputs that are new
+    aliases: Sequence[int]  # the outputs that the passes found to be an operand or another output
+    written: Sequence[int]
+    template: Hashable
+    returned: Sequence[int]  # for each hole, its place among the operands and then the outputs
+    only_result: Kind | None  # set in the common case, which needs none of the above
+
+
+@lru_cache(_PLANS_KEPT)
+def _plan(call: Call, kinds: tuple[Kind, ...], sharing: tuple[int, ...] = ()) -> _Plan:
+    sketch = Sketch(call, kinds, sharing)
+    cells = list(dict.fromkeys([*sketch.inputs, *sketch.results]))
+    new = cells[len(kinds) :]
+    graph = graph_of(sketch.inputs, [cell.stored for cell in new])
+    require_sizes(graph)
+    bound = executable_for(graph)
+
+    steps = bound.executable.graph
+    storages = [*steps.inputs, *map(storage_of, steps.outputs)]
+    outputs = enumerate(storages[len(steps.inputs) :][: len(new)])
+    aliases = [at for at, it in outputs if storages.index(it) < len(steps.inputs) + at]
+    is_plain = sketch.template is HOLE and new and not aliases
+    return _Plan(
+        bound,
+        [cell.kind for cell in new],
+        aliases,
+        sketch.written,
+        sketch.template,
+        [*map(cells.index, sketch.results)],
+        new[0].kind if is_plain else None,
+    )

@@ -1,0 +1,159 @@
+"""Executables that serve many shapes, so that a growing length or a new scalar compiles nothing.
+
+Ops are always built for the sizes at hand. Graphs that then differ only in numbers are a family.
+When a new member comes, the numbers in which it differs from the nearest older one become symbols
+and inputs. Putting the numbers back gives the very graph that was asked for, so this is sound
+whatever an op's definition did with its sizes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from functools import cache, lru_cache
+from typing import Any, TypeAlias, get_type_hints
+
+from tilecast.compiler import build
+from tilecast.errors import ShapeError
+from tilecast.ir import ops
+from tilecast.ir.dtypes import Array
+from tilecast.ir.graph import Graph, Node, Op, Value, rebuild
+from tilecast.ir.sizes import Shape, Size, Symbol, from_atom
+from tilecast.options import Options
+from tilecast.runtime.program import Executable
+from tilecast.runtime.signature import Sizes
+
+Number: TypeAlias = int | ops.Constant
+
+_FAMILIES_KEPT, _MEMBERS_KEPT = 1024, 32
+_SHORT = 8192  # kernels sum rows up to this long in float32, if they know that they are
+
+
+@dataclass(frozen=True)
+class Bound:
+    """An executable, and what it needs besides the graph's own arguments."""
+
+    executable: Executable
+    scalars: list[Array]
+    sizes: Sizes
+
+
+@dataclass(frozen=True)
+class _Member:
+    example: Sequence[Number]
+    pattern: Sequence[Number | Symbol]
+    executable: Executable
+
+    def bound_to(self, numbers: Sequence[Number]) -> Bound | None:
+        values: dict[Symbol, Any] = {}
+        for wanted, number in zip(self.pattern, numbers, strict=True):
+            if (
+                values.setdefault(wanted, number) if isinstance(wanted, Symbol) else wanted
+            ) != number:
+                return None
+        scalars = [it.reference() for it in values.values() if isinstance(it, ops.Constant)]
+        sizes = tuple(pair for pair in values.items() if isinstance(pair[1], int))
+        return Bound(self.executable, scalars, sizes)
+
+
+def executable_for(graph: Graph) -> Bound:
+    """For a graph with no symbols and no weights."""
+    skeleton, numbers = _outline(graph)
+    family = _family(skeleton)
+    for member in tuple(family):
+        if bound := member.bound_to(numbers):
+            return bound
+    candidates = [_pattern(it.example, numbers) for it in family]
+    pattern = min(candidates, key=_count_symbols, default=numbers)
+    with suppress(ShapeError):  # the type rules need a relation between sizes that symbols lack
+        return _joined(family, numbers, pattern, _generalised(graph, pattern))
+    return _joined(family, numbers, numbers, graph)
+
+
+@lru_cache(_FAMILIES_KEPT)
+def _family(skeleton: Hashable) -> list[_Member]:
+    return []
+
+
+def _joined(
+    family: list[_Member], numbers: Sequence[Number], pattern: Sequence[Any], graph: Graph
+) -> Bound:
+    member = _Member(numbers, pattern, build(graph, dict[str, Array]().__getitem__, Options()))
+    family[:] = [*family[1 - _MEMBERS_KEPT :], member]
+    bound = member.bound_to(numbers)
+    assert bound is not None
+    return bound
+
+
+def _outline(graph: Graph) -> tuple[Hashable, list[Number]]:
+    """The graph without its numbers, and those."""
+    numbers: list[Number] = []
+
+    def blank(size: int) -> Any:
+        numbers.append(size)
+        return _range_of(size)
+
+    places = {node: at for at, node in enumerate(graph.nodes)}
+    rows: list[Any] = []
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Constant):
+            numbers.append(node.op)
+        op = node.op.dtype if isinstance(node.op, ops.Constant) else _with_sizes(node.op, blank)
+        rows.append((type(node.op), op, node.origin, *(places[it.node] for it in node.operands)))
+    ends = (tuple(places[it.node] for it in side) for side in (graph.inputs, graph.outputs))
+    return (*rows, *ends), numbers
+
+
+def _pattern(older: Sequence[Number], numbers: Sequence[Number]) -> list[Number | Symbol]:
+    """Numbers that changed alike get one symbol."""
+    symbols: dict[tuple[Number, Number], Symbol] = {}
+    for old, new in zip(older, numbers, strict=True):
+        if old != new and (old, new) not in symbols:
+            bounds = _range_of(new) if isinstance(new, int) else (0, None)
+            symbols[old, new] = Symbol(f"n{len(symbols)}", *bounds)
+    return [symbols.get(pair, pair[1]) for pair in zip(older, numbers, strict=True)]
+
+
+def _count_symbols(pattern: Sequence[Number | Symbol]) -> int:
+    return len({it for it in pattern if isinstance(it, Symbol)})
+
+
+def _generalised(graph: Graph, pattern: Sequence[Number | Symbol]) -> Graph:
+    remaining = iter(pattern)
+    scalars: dict[Symbol, Value] = {}
+
+    def size(own: int) -> Size:
+        return from_atom(wanted) if isinstance(wanted := next(remaining), Symbol) else own
+
+    def change(node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:
+        if not isinstance(node.op, ops.Constant):
+            return _with_sizes(node.op, size).apply(*operands)
+        if not isinstance(wanted := next(remaining), Symbol):
+            return None
+        return [scalars.setdefault(wanted, ops.Input(wanted.name, node.op.dtype, ())())]
+
+    general = rebuild(graph, change)
+    return Graph((*general.inputs, *scalars.values()), general.outputs)
+
+
+def _range_of(size: int) -> tuple[int, int | None]:
+    return (2, _SHORT) if size <= _SHORT else (_SHORT + 1, None)
+
+
+def _with_sizes(op: Op, change: Callable[[int], Any]) -> Op:
+    """Sizes of 0 and 1 stay, since they decide what broadcasts."""
+
+    def changed(size: Any) -> Any:
+        if isinstance(size, tuple):
+            return tuple(map(changed, size))
+        return change(size) if isinstance(size, int) and size > 1 else size
+
+    kind: Any = type(op)
+    return replace(op, **{name: changed(getattr(op, name)) for name in _size_fields(kind)})
+
+
+@cache
+def _size_fields(op: Any) -> list[str]:
+    hints = get_type_hints(op)
+    return [field.name for field in fields(op) if hints[field.name] in (Size, Shape)]

@@ -1,0 +1,94 @@
+"""Users' arrays into buffers, and back."""
+
+from collections.abc import Sequence
+from functools import cache as once
+from typing import Any
+
+import numpy as np
+
+from tilecast.eager import memory
+from tilecast.eager.buffers import Buffer, recorder, unrecorded
+from tilecast.eager.placement import Shard
+from tilecast.errors import InputError, ShapeError, first_line
+from tilecast.frontends.builder.formats import BLOCK_BITS, Kind
+from tilecast.frontends.builder.operation import VOCABULARY
+from tilecast.ir.dtypes import ALL, F32, F64, Array
+from tilecast.runtime.cache import Entry
+from tilecast.runtime.files import bytes_of
+from tilecast.runtime.mesh import Mesh
+from tilecast.runtime.sources import digest_of
+from tilecast.runtime.tensors import is_tensor, to_numpy
+
+
+def as_array(data: Any) -> Array:
+    """Not always a copy. Python's floats become float32."""
+    try:
+        if is_tensor(data):
+            array = to_numpy(data, "data")
+        elif hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
+            array = np.from_dlpack(data)
+        else:
+            array = np.asarray(data)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{type(data).__name__} is no array: {first_line(error)}") from None
+    if array.dtype.newbyteorder("=") not in ALL:
+        problem = f"cannot make a tensor of {type(data).__name__} with elements of {array.dtype}"
+        raise InputError(problem, fix="pass an array of bools, integers or floats")
+    return array.astype(F32) if array.dtype == F64 and type(data) in (float, list, tuple) else array
+
+
+def upload(array: Array, dtype: str, parts: Sequence[Any], cache: bool) -> list[Buffer]:
+    """A buffer for each part of the array, given as slices. Equal parts share one."""
+    digest = once(lambda: digest_of(array))
+
+    def converted(part: Array) -> Buffer:
+        buffer = Buffer(Kind(part.dtype.name, part.shape), memory.from_host(part))
+        with unrecorded():
+            return buffer if buffer.kind.dtype == dtype else VOCABULARY["copy"](buffer, dtype=dtype)
+
+    def cached(part: Array, where: str) -> Buffer:
+        entry = Entry.of("weights", digest(), array.dtype, array.shape, where, dtype)
+        if (block := entry.read()) is None:
+            entry.write(bytes_of((buffer := converted(part)).array))
+            if (block := entry.read()) is None:
+                return buffer
+        kind = Kind(dtype, part.shape)
+        stored: Any = kind.stored
+        return Buffer(kind, np.ndarray(stored.shape, stored.dtype, np.asarray(block)))
+
+    distinct = {repr(part): array[(*part, ...)] for part in parts}
+    buffers = {at: cached(it, at) if cache else converted(it) for at, it in distinct.items()}
+    return [buffers[repr(part)] for part in parts]
+
+
+def download(buffer: Buffer) -> Array:
+    if recorder.get():
+        fix = "read it before the trace begins, or after it has run"
+        raise InputError("a tensor cannot be read while a trace records", fix=fix)
+    if buffer.kind.dtype in BLOCK_BITS:
+        buffer = VOCABULARY["copy"](buffer, dtype="float32")
+    return memory.to_host(buffer.data())
+
+
+def compose(buffers: Sequence[Buffer], mesh: Mesh, shard: Shard) -> Array:
+    """The shards of every device, joined along the given axis for each axis of the mesh."""
+    fetch: Any = once(download)
+    held: Sequence[Any] = buffers
+    if mesh.ranks:
+        ((_, held),) = mesh.exchange({mesh.ranks.own: download(buffers[0])}, None).items()
+        fetch = np.asarray
+
+    def joined(shards: Sequence[Any], mesh_axis: int) -> Array:
+        if mesh_axis == len(mesh.shape):
+            return fetch(shards[0])
+        axis: Any = shard[mesh_axis]
+        length = len(shards) // mesh.shape[mesh_axis]
+        starts = range(0, length if axis is None else len(shards), length)
+        parts = [joined(shards[at : at + length], mesh_axis + 1) for at in starts]
+        try:
+            return parts[0] if axis is None else np.concatenate(parts, axis)
+        except ValueError:
+            shapes = ", ".join(str(list(it.shape)) for it in parts)
+            raise ShapeError(f"cannot join shards of shapes {shapes} along axis {axis}") from None
+
+    return joined(held, 0)

@@ -1,0 +1,276 @@
+"""`tc.Graph`: a model as a list of calls, which are built into IR once the inputs have types."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from tilecast.errors import InputError, ModelError, OptionError, ShapeError
+from tilecast.frontends.builder.cells import Cell, located, place
+from tilecast.frontends.builder.formats import Kind, dtype_name
+from tilecast.frontends.builder.operation import (
+    HOLE,
+    Call,
+    Operand,
+    Operation,
+    Stored,
+    filled,
+    template_of,
+)
+from tilecast.ir.sizes import Shape, Size, as_symbol, at_most, symbol
+from tilecast.runtime.signature import Parameters
+from tilecast.runtime.tcast.results import NamedTuple
+from tilecast.runtime.tensors import is_tensor, to_numpy
+
+DEEPEST_GRAPHS = 64
+_PACKAGE = Path(__file__).parents[2]
+_SIZE_NAME = re.compile(r"(?!i\d+$)[A-Za-z_]\w*", re.ASCII)  # kernels count with i0, i1, ...
+
+
+class Node(Operand):
+    """A tensor in a graph. Its `shape` and `dtype` are None if it comes from an untyped input."""
+
+    __slots__ = ("_cell", "_graph")
+
+    def __init__(self, graph: Graph, cell: Cell | None) -> None:
+        self._graph, self._cell = graph, cell
+
+    @property
+    def shape(self) -> Shape | None:
+        return None if self._cell is None else self._cell.shape
+
+    @property
+    def dtype(self) -> str | None:
+        return None if self._cell is None else self._cell.dtype
+
+    @classmethod
+    def _apply(cls, call: Call, operands: Sequence[Any]) -> Any:
+        return operands[0]._graph._add(call, operands)
+
+    def _sibling(self, weight: Stored) -> Node:
+        return self._graph._weight_node(weight)
+
+    def __repr__(self) -> str:
+        kind = "untyped" if self._cell is None else self._cell.kind
+        return f"<node of {self._graph.name!r}: {kind}>"
+
+
+@dataclass(frozen=True)
+class _Step:
+    call: Call
+    operands: Sequence[Node]
+    results: Sequence[Node]
+    line: str
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """A graph as it stood when it was called or compiled."""
+
+    name: str
+    inputs: Mapping[str, Node]
+    dtypes: Mapping[str, str]  # of the inputs that have one
+    weights: Mapping[str, Stored]
+    weight_nodes: Mapping[Stored, Node]
+    steps: Sequence[_Step]
+    outputs: Mapping[str, Node]
+    depth: int
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """The arguments in the order of the inputs."""
+        given = Parameters(tuple(self.inputs)).leaves(args, kwargs)
+        if given.keys() != self.inputs.keys():
+            fix = f"it takes the tensors {', '.join(self.inputs) or 'none'}"
+            raise InputError(f"{self.name!r} was given {', '.join(given) or 'nothing'}", fix=fix)
+        return [given[name] for name in self.inputs]
+
+    def build(self, arguments: Sequence[Cell]) -> tuple[Cell, ...]:
+        """The outputs, for the inputs followed by the weights."""
+        self._check([cell.kind for cell in arguments])
+        parameters = (*self.inputs.values(), *self.weight_nodes.values())
+        cells = dict(zip(parameters, arguments, strict=True))
+        for step in self.steps:
+            results: list[Cell] = []
+            with located(line=step.line):
+                template_of(step.call.on([cells[it] for it in step.operands]), results)
+            if len(results) != len(step.results):
+                problem = f"{step.call.operation.name} gives {len(results)} tensors"
+                raise ShapeError(problem, at=step.line, fix="say so with `tc.fuse(..., results=)`")
+            cells.update(zip(step.results, results, strict=True))
+        return tuple(cells[node] for node in self.outputs.values())
+
+    def assemble(self, outputs: Sequence[Any]) -> Any:
+        names = self.outputs
+        return outputs[0] if len(names) == 1 else NamedTuple.of(names, outputs[: len(names)])
+
+    def _check(self, kinds: Iterable[Kind]) -> None:
+        sizes: dict[Size, Size] = {}
+        for (name, node), kind in zip(self.inputs.items(), kinds, strict=False):
+            wanted = kind.shape if node.shape is None else node.shape
+            for size, actual in zip(node.shape or (), kind.shape, strict=False):
+                if as_symbol(size) and at_most(1, actual):
+                    sizes.setdefault(size, actual)
+            expected = Kind(self.dtypes.get(name, kind.dtype), wanted)
+            if node.shape is not None:
+                expected = Kind(expected.dtype, tuple(sizes.get(it, it) for it in wanted))
+            if kind != expected:
+                problem = f"input {name!r} of {self.name!r} is {kind}"
+                raise ShapeError(problem, at=place(), fix=f"it takes {expected}")
+
+
+class Graph:
+    """A model built by hand: declare inputs and weights, apply `tc.ops`, and name the outputs.
+
+    Give it to `tc.compile`, call it on eager tensors, or call it on the nodes of another graph.
+    There its `name` is its module, and comes before the names of its weights.
+    """
+
+    def __init__(self, name: str = "graph") -> None:
+        self.name = _fresh(name, (), "graph")
+        self._inputs: dict[str, Node] = {}
+        self._dtypes: dict[str, str] = {}
+        self._weights: dict[str, Stored] = {}
+        self._weight_nodes: dict[Stored, Node] = {}
+        self._steps: list[_Step] = []
+        self._outputs: dict[str, Node] = {}
+        self._depth = 1
+        self._latest: tuple[Definition, Operation] | None = None
+
+    def input(self, name: str, shape: Sequence[int | str] | None = None, dtype: Any = None) -> Node:
+        """The next argument. A size is a number, or a name for one that may differ between calls.
+
+        With a shape, `dtype` defaults to float32. With none, all that depends on this input is
+        checked at the first call.
+        """
+        _fresh(name, self._inputs, "input")
+        sizes = None if shape is None else _declared(name, shape)
+        if dtype is not None or sizes is not None:
+            self._dtypes[name] = dtype_name("float32" if dtype is None else dtype)
+        cell = None if sizes is None else Cell.input(name, Kind(self._dtypes[name], sizes))
+        self._inputs[name], self._latest = Node(self, cell), None
+        return self._inputs[name]
+
+    def weight(self, name: str, array: Any) -> Node:
+        """A NumPy array or a torch tensor that the graph keeps. It is copied when first used."""
+        _fresh(name, self._weights, "weight")
+        if not is_tensor(array):
+            problem = f"weight {name!r} is {type(array).__name__}"
+            raise InputError(problem, fix="pass a torch tensor or a NumPy array")
+        weight = Stored(to_numpy(array, name))
+        node = self._weight_node(weight)
+        self._weights[name] = weight
+        return node
+
+    def output(self, name: str, node: Node) -> None:
+        """The next result. One is returned as it is, and several as a named tuple."""
+        self._own([node], f"output {name!r}")
+        self._outputs[_fresh(name, self._outputs, "output")], self._latest = node, None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        definition, operation = self._finished()
+        arguments = definition.bind(args, kwargs)
+        if not arguments or not all(isinstance(it, Operand) for it in arguments):
+            problem = f"{self.name!r} can be called only on eager tensors or on a graph's nodes"
+            raise InputError(problem, fix="for arrays, compile it with `tc.compile`")
+        if isinstance(arguments[0], Node):
+            arguments[0]._graph._adopt(self, definition)
+        weights = [arguments[0]._sibling(it) for it in definition.weight_nodes]
+        return definition.assemble(operation(*arguments, *weights))
+
+    def __repr__(self) -> str:
+        return f"<Graph {self.name}({', '.join(self._inputs)}) -> {', '.join(self._outputs)}>"
+
+    def _finished(self) -> tuple[Definition, Operation]:
+        if not self._outputs:
+            raise ModelError(f"the graph {self.name!r} has no outputs", fix="call its `output`")
+        if self._latest is None:
+            definition = Definition(
+                self.name,
+                dict(self._inputs),
+                dict(self._dtypes),
+                dict(self._weights),
+                dict(self._weight_nodes),
+                tuple(self._steps),
+                dict(self._outputs),
+                self._depth,
+            )
+
+            def nested(*arguments: Cell) -> tuple[Cell, ...]:
+                with located(module=definition.name):
+                    return definition.build(arguments)
+
+            nested.__name__ = self.name
+            self._latest = definition, Operation(nested, lambda *_: len(definition.outputs))
+        return self._latest
+
+    def _add(self, call: Call, operands: Sequence[Node]) -> Any:
+        self._own(operands, call.operation.name)
+        line, cells = _calling_line(), [node._cell for node in operands]
+        found: list[Cell | None] = []
+        if all(cell is not None for cell in cells):
+            with located(line=line):
+                template = template_of(call.on(cells), found)
+        else:
+            count = call.on(operands, call.operation.results)
+            found = [None] * (1 if count is None else count)
+            template = HOLE if count is None else (tuple, (HOLE,) * count)
+        results = [Node(self, cell) for cell in found]
+        self._steps.append(_Step(call, operands, results, line))
+        self._latest = None
+        return filled(template, iter(results))
+
+    def _own(self, nodes: Iterable[Node], user: str) -> None:
+        for node in nodes:
+            if not isinstance(node, Node) or node._graph is not self:
+                fix = "make it an input of this graph, and call this graph on it"
+                raise InputError(f"{node!r} is no node of {self.name!r}", at=user, fix=fix)
+
+    def _adopt(self, inner: Graph, definition: Definition) -> None:
+        """Name the weights of a nested graph. Used again, it shares them."""
+        if inner is self or definition.depth >= DEEPEST_GRAPHS:
+            raise ModelError(f"{inner.name!r} is nested in itself, or over {DEEPEST_GRAPHS} deep")
+        named = {f"{inner.name}.{name}": it for name, it in definition.weights.items()}
+        for name, weight in named.items():
+            if self._weights.get(name, weight) is not weight:
+                problem = f"{self.name!r} would have two weights named {name!r}"
+                raise ModelError(problem, fix="give each nested graph a name of its own")
+        self._weights |= named
+        self._depth, self._latest = max(self._depth, definition.depth + 1), None
+
+    def _weight_node(self, weight: Stored) -> Node:
+        if weight not in self._weight_nodes:
+            kind = Kind(dtype_name(weight.array.dtype), weight.array.shape)
+            self._weight_nodes[weight], self._latest = Node(self, Cell.input("", kind)), None
+        return self._weight_nodes[weight]
+
+
+def _fresh(name: str, taken: Iterable[str], what: str) -> str:
+    if not isinstance(name, str) or not name or not name.isprintable():
+        raise OptionError(f"{name!r} cannot be the name of a graph's part", fix="give a short text")
+    if name in taken:
+        raise OptionError(f"there is already a {what} named {name!r}", fix="choose another name")
+    return name
+
+
+def _declared(name: str, shape: Any) -> Shape:
+    def size(given: Any) -> Size:
+        if isinstance(given, str) and _SIZE_NAME.fullmatch(given):
+            return symbol(given, 1)
+        if isinstance(given, Integral) and 0 <= int(given) < 2**63:
+            return int(given)
+        fix = "give a list of whole numbers, and of names such as 'batch'"
+        raise OptionError(f"input {name!r} has the shape {shape!r}", fix=fix)
+
+    return tuple(map(size, shape if isinstance(shape, tuple | list) else [None]))
+
+
+def _calling_line() -> str:
+    frame = inspect.currentframe()
+    while frame and Path(frame.f_code.co_filename).is_relative_to(_PACKAGE):
+        frame = frame.f_back
+    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}" if frame else ""

@@ -1,0 +1,34 @@
+"""From a `tc.Graph` to a model for the compiler."""
+
+from collections.abc import Mapping, Sequence
+
+from tilecast.errors import UnsupportedError
+from tilecast.frontends.builder.cells import Cell, graph_of
+from tilecast.frontends.builder.formats import BLOCK_BITS, Kind
+from tilecast.frontends.builder.graph import Definition
+from tilecast.ir import ops
+from tilecast.ir.dtypes import Array
+from tilecast.runtime.model import ImportedModel
+from tilecast.runtime.signature import Parameters, Signature
+
+
+def import_graph(
+    definition: Definition, kinds: Sequence[Kind], weights: Mapping[str, Array]
+) -> ImportedModel:
+    """The graph for inputs of these kinds. NumPy has no block formats, which leave as float32."""
+    inputs = [*map(Cell.input, definition.inputs, kinds)]
+    for name, kind in zip(definition.inputs, kinds, strict=True):
+        if kind.dtype in BLOCK_BITS:
+            fix = "call the graph on eager tensors, or `cast` inside it"
+            raise UnsupportedError(f"input {name!r} is {kind.dtype}, which no array holds", fix=fix)
+    labels = {weight: name for name, weight in reversed([*definition.weights.items()])}
+    slots = []
+    for label in map(labels.__getitem__, definition.weight_nodes):
+        dtype, shape = weights[label].dtype, weights[label].shape
+        slots.append(Cell(Kind(dtype.name, shape), ops.Weight(label, dtype, shape)()))
+
+    results = definition.build([*inputs, *slots])
+    graph = graph_of(inputs, [it.read() if it.dtype in BLOCK_BITS else it.stored for it in results])
+    tensors = dict(zip(definition.inputs, (it.type for it in graph.inputs), strict=True))
+    signature = Signature(Parameters(tuple(tensors)), tensors, {}, ())
+    return ImportedModel(graph, weights, signature, definition.assemble)

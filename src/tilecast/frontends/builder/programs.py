@@ -1,0 +1,114 @@
+"""A graph as a program. One whose inputs lack types is compiled for the arguments that come."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, TypeAlias
+
+from tilecast.errors import Error, InputError, ModelError
+from tilecast.frontends.builder.formats import Kind, dtype_name
+from tilecast.frontends.builder.graph import Definition, Graph
+from tilecast.frontends.builder.importer import import_graph
+from tilecast.ir.dtypes import Array
+from tilecast.runtime.concurrency import Mutex
+from tilecast.runtime.files import PathLike
+from tilecast.runtime.model import ImportedModel
+from tilecast.runtime.profile import Profile
+from tilecast.runtime.program import Program
+from tilecast.runtime.sources import SourceWeights
+from tilecast.runtime.tensors import is_tensor, to_numpy
+from tilecast.runtime.updates import update
+from tilecast.runtime.weights import PreparedWeights
+
+Compiler: TypeAlias = Callable[[Callable[[], ImportedModel]], Program]
+
+_PROGRAMS_KEPT = 16  # each holds its own converted weights
+
+
+def compile_graph(graph: Graph, example: Any, compiler: Compiler) -> Program:
+    definition, _ = graph._finished()
+    weights = {
+        name: it.array.astype(it.array.dtype.newbyteorder("="), copy=False)
+        for name, it in definition.weights.items()
+    }
+    nodes = definition.inputs.values()
+    kinds = [Kind(it.dtype, it.shape) for it in nodes if it.dtype and it.shape is not None]
+    if len(kinds) == len(nodes):
+        return compiler(partial(import_graph, definition, kinds, weights))
+    program = UntypedProgram(definition, weights, compiler)
+    if isinstance(example, Mapping):
+        program._program_for((), example)
+    elif example is not None:
+        program._program_for(example if isinstance(example, tuple | list) else [example], {})
+    return program
+
+
+class UntypedProgram(Program):
+    """One program for each set of argument types. `save` and `explain` are of the last one used."""
+
+    def __init__(
+        self, definition: Definition, weights: Mapping[str, Array], compiler: Compiler
+    ) -> None:
+        self._definition, self._compiler = definition, compiler
+        self._weights = SourceWeights()
+        self._weights.add(weights)
+        self._programs: dict[tuple[Kind, ...], Program] = {}
+        self._changing = Mutex()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._program_for(args, kwargs)(*args, **kwargs)
+
+    def submit(self, /, *args: Any, **kwargs: Any) -> Future[Any]:
+        try:
+            return self._program_for(args, kwargs).submit(*args, **kwargs)
+        except Error as error:
+            refused: Future[Any] = Future()
+            refused.set_exception(error)
+            return refused
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        return self._program_for(args, kwargs).profile(*args, **kwargs)
+
+    def update_weights(self, weights: Mapping[str, Any] | PathLike) -> None:
+        with self._changing.held:
+            if self._programs:  # the others are made again when they are next needed
+                kinds, latest = [*self._programs.items()][-1]
+                latest.update_weights(weights)
+                self._programs = {kinds: latest}
+            update(self._weights, PreparedWeights({}, {}), weights, threads=1)
+
+    def save(self, path: PathLike) -> None:
+        self._latest().save(path)
+
+    def explain(self) -> str:
+        return self._latest().explain()
+
+    def __repr__(self) -> str:
+        return f"Program({', '.join(self._definition.inputs)})"
+
+    def _latest(self) -> Program:
+        with self._changing.held:
+            if not self._programs:
+                problem = f"the inputs of {self._definition.name!r} have no types yet"
+                raise ModelError(problem, fix="call the program first, or give them shapes")
+            return [*self._programs.values()][-1]
+
+    def _program_for(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Program:
+        kinds = tuple(
+            map(self._kind_of, self._definition.inputs, self._definition.bind(args, kwargs))
+        )
+        with self._changing.held:
+            if (program := self._programs.pop(kinds, None)) is None:
+                weights = {name: self._weights[name] for name in self._weights.by_name}
+                program = self._compiler(partial(import_graph, self._definition, kinds, weights))
+            self._programs[kinds] = program
+            if len(self._programs) > _PROGRAMS_KEPT:
+                del self._programs[next(iter(self._programs))]
+        return program
+
+    def _kind_of(self, name: str, argument: Any) -> Kind:
+        if not is_tensor(argument):
+            problem = f"input {name!r} is {type(argument).__name__}"
+            raise InputError(problem, fix="pass a torch tensor or a NumPy array")
+        array = to_numpy(argument, name)
+        return Kind(self._definition.dtypes.get(name) or dtype_name(array.dtype), array.shape)

@@ -1,0 +1,144 @@
+"""Ops on single elements. Their names and meanings are NumPy's or PyTorch's."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from tilecast.frontends.builder.cells import Cell
+from tilecast.frontends.builder.formats import dtype_name
+from tilecast.frontends.builder.operation import VOCABULARY, Operation
+from tilecast.frontends.builder.vocabulary.definition import Term, floats, operation, truth, unify
+from tilecast.ir import ops
+from tilecast.ir.dtypes import FLOATS, I8, INTEGERS
+from tilecast.ir.graph import Value
+
+_FORMULAS: dict[str, Callable[..., Value]] = {
+    "reciprocal": lambda x: 1 / x,
+    "square": lambda x: x * x,
+    "sign": lambda x: ops.select(x > 0, 1, ops.select(x < 0, ops.constant(-1, x.dtype), x)),
+    "relu": lambda x: x.maximum(0),
+    "sigmoid": ops.Activation("sigmoid"),
+    "silu": ops.Activation("silu"),
+    "softplus": lambda x: x.maximum(0) + ops.elementwise("log1p", ops.exp(-abs(x))),
+    "isnan": lambda x: x.differs(x),
+    "isinf": lambda x: abs(x).equals(math.inf),
+    "isfinite": lambda x: abs(x) < math.inf,
+    "greater": lambda a, b: a > b,
+    "greater_equal": lambda a, b: a >= b,
+}
+_numbers = partial(unify, least=I8)
+
+
+def _truths(*terms: Term) -> list[Value]:
+    return [*map(truth, terms)]
+
+
+def _formula(name: str) -> Callable[..., Value]:
+    """Where there is none above, the IR has the function itself."""
+    function = name.removeprefix("bitwise_").removeprefix("logical_")
+    return _FORMULAS.get(name) or partial(ops.elementwise, function)
+
+
+def _unary(convert: Callable[..., list[Value]], names: str) -> None:
+    def define(name: str) -> None:
+        def definition(x: Value) -> Value:
+            return _formula(name)(*convert(x))
+
+        definition.__doc__ = f"{name} of each element."
+        operation(definition, name)
+
+    for name in names.split():
+        define(name)
+
+
+def _binary(convert: Callable[..., list[Value]], names: str) -> None:
+    def define(name: str) -> None:
+        def definition(a: Term, b: Term) -> Value:
+            return _formula(name)(*convert(a, b))
+
+        definition.__doc__ = f"{name} of each pair of elements. Either side may be a number."
+        operation(definition, name)
+
+    for name in names.split():
+        define(name)
+
+
+_unary(floats, "exp expm1 log log1p sqrt rsqrt reciprocal erf erfc floor ceil round trunc")
+_unary(floats, "sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh")
+_unary(floats, "sigmoid silu softplus isnan isinf isfinite")
+_unary(_numbers, "negate abs square sign relu")
+_unary(unify, "bitwise_not")
+_unary(_truths, "logical_not")
+_binary(floats, "divide atan2")
+_binary(_numbers, "add subtract multiply shift_left shift_right")
+_binary(unify, "minimum maximum equal not_equal less less_equal greater greater_equal")
+_binary(unify, "bitwise_and bitwise_or bitwise_xor")
+_binary(_truths, "logical_and logical_or logical_xor")
+
+
+@operation
+def power(a: Term, b: Term) -> Value:
+    """a to the power of b, as floats."""
+    base, exponent = floats(a, b)
+    return base * base if b == 2 else ops.elementwise("power", base, exponent)
+
+
+@operation
+def floor_divide(a: Term, b: Term) -> Value:
+    """Python's `a // b`."""
+    x, y = _numbers(a, b)
+    rest, wraps = _truncated_remainder(x, y)
+    quotient = (x - rest) / y
+    if x.dtype in FLOATS:
+        quotient = ops.select(y.equals(0), x / y, ops.elementwise("round", quotient))
+    return quotient - ops.cast(wraps, x.dtype)
+
+
+@operation
+def remainder(a: Term, b: Term) -> Value:
+    """Python's `a % b`, which has the sign of b."""
+    x, y = _numbers(a, b)
+    rest, wraps = _truncated_remainder(x, y)
+    return ops.select(wraps, rest + y, rest)
+
+
+def _truncated_remainder(a: Value, b: Value) -> tuple[Value, Value]:
+    """Also gives where rounding the quotient down would differ."""
+    rest = ops.elementwise("remainder", a, ops.CheckDivisor()(b) if b.dtype in INTEGERS else b)
+    return rest, ((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0))
+
+
+@operation
+def gelu(x: Value, approximate: bool = False) -> Value:
+    """The Gaussian error linear unit, or with `approximate` its tanh form."""
+    return ops.Activation("gelu_tanh" if approximate else "gelu")(*floats(x))
+
+
+@operation
+def leaky_relu(x: Value, slope: float = 0.01) -> Value:
+    """x, or `slope` times x where that is negative."""
+    (x,) = floats(x)
+    return ops.select(x < 0, x * slope, x)
+
+
+@operation
+def clip(x: Value, low: Term | None = None, high: Term | None = None) -> Value:
+    """x, kept between the bounds that are given."""
+    for function, bound in (("maximum", low), ("minimum", high)):
+        x = x if bound is None else ops.elementwise(function, *unify(x, bound))
+    return x
+
+
+@operation
+def where(condition: Value, a: Term, b: Term) -> Value:
+    """a where the condition is not zero, and b elsewhere."""
+    return ops.select(truth(condition), *unify(a, b))
+
+
+def cast(x: Cell, dtype: Any) -> Cell:
+    """x rounded to `dtype`. Floats truncate and saturate to integers, and NaN gives 0."""
+    return VOCABULARY["copy"](x, dtype=dtype_name(dtype))
+
+
+VOCABULARY["cast"] = Operation(cast)

@@ -1,0 +1,187 @@
+"""Ops that move elements. Each gives a new tensor, never a view."""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any
+
+from tilecast.frontends.builder.cells import Cell
+from tilecast.frontends.builder.vocabulary.definition import (
+    Term,
+    axes_of,
+    axis_of,
+    checked,
+    integers,
+    operation,
+    unify,
+)
+from tilecast.ir import ops
+from tilecast.ir.graph import Value, require
+from tilecast.ir.sizes import Size, at_most, ceildiv, exact_quotient, maximum, minimum, product
+
+MOST_PARTS = 4096
+
+
+@operation
+def copy(x: Value) -> Value:
+    """A new tensor with the same values."""
+    return x
+
+
+@operation
+def assign(destination: Cell, source: Term) -> Cell:
+    """Overwrite `destination` in place with a tensor of its shape, or a number. Gives it back."""
+    if isinstance(source, Value):
+        require(source.shape == destination.shape, "the shapes differ")
+    else:
+        source = ops.broadcast(unify(destination.read(), source)[1], destination.shape)
+    destination.write(source)
+    return destination
+
+
+@operation
+def reshape(x: Value, shape: Sequence[Size] | Callable[..., Sequence[Size]]) -> Value:
+    """The same elements in another shape, which may hold one -1, or be a function of x's shape."""
+    sizes = _sizes(shape(list(x.shape)) if callable(shape) else shape, least=-1)
+    if -1 in sizes:
+        known = product(size for size in sizes if size != -1)
+        require(sizes.count(-1) == 1 and known != 0, f"the -1 in {sizes} could be any size")
+        sizes[sizes.index(-1)] = x.type.elements // known
+    return ops.reshape(x, sizes)
+
+
+@operation
+def transpose(x: Value, order: Sequence[int] | None = None) -> Value:
+    """Axis i of the result is axis `order[i]` of x. By default the axes are reversed."""
+    axes = axes_of(x, order)[:: -1 if order is None else 1]
+    require(len(axes) == x.rank, f"{order} does not name every axis")
+    return ops.transpose(x, axes)
+
+
+@operation
+def swap_axes(x: Value, first: int, second: int) -> Value:
+    """x with two axes exchanged."""
+    return ops.swap_axes(x, axis_of(x, first), axis_of(x, second))
+
+
+@operation
+def broadcast_to(x: Value, shape: Sequence[Size]) -> Value:
+    """x repeated along its axes of size 1, and along new leading ones."""
+    return ops.broadcast(x, _sizes(shape))
+
+
+@operation
+def repeat(x: Value, times: int, axis: int) -> Value:
+    """Each slice along `axis`, so many times in a row."""
+    axis, (count,) = axis_of(x, axis), _sizes([times])
+    own = x.shape[axis]
+    return x if own == 0 else ops.repeat_each(x, axis, own * count)
+
+
+@operation
+def concat(tensors: Sequence[Value], axis: int = 0) -> Value:
+    """The tensors one after another along `axis`."""
+    require(len(tensors) <= MOST_PARTS, f"there are over {MOST_PARTS} tensors")
+    return ops.Concat(axis_of(tensors[0], axis))(*unify(*tensors))
+
+
+def split(x: Value, parts: int | Sequence[Size], axis: int = 0) -> tuple[Value, ...]:
+    """x cut along `axis` into a number of equal parts, or into parts of the given sizes."""
+    axis = axis_of(x, axis)
+    length = x.shape[axis]
+    require(0 < _part_count(x, parts) <= MOST_PARTS, f"there must be 1 to {MOST_PARTS} parts")
+    if isinstance(parts, int):
+        require(exact_quotient(length, parts) is not None, f"{length} is no multiple of {parts}")
+        parts = [length // parts] * parts
+    sizes = _sizes(parts)
+    require(sum(sizes) == length, f"{sizes} does not add up to {length}")
+    starts = accumulate(sizes, initial=0)
+    return tuple(ops.narrow(x, axis, at, size) for at, size in zip(starts, sizes, strict=False))
+
+
+def _part_count(x: object = None, parts: Any = 0, *_: object, **__: object) -> int:
+    count = len(parts) if isinstance(parts, Sequence) else parts
+    return min(count, MOST_PARTS + 1) if isinstance(count, int) else 0
+
+
+operation(split, results=_part_count)
+
+
+@operation
+def pad(x: Value, widths: Sequence[Sequence[Size]], value: float = 0) -> Value:
+    """x with a margin of `value`. `widths` has (before, after) for each of the last axes."""
+    are_pairs = len(widths) <= x.rank and all(len(pair) == 2 for pair in widths)
+    require(are_pairs, f"{widths} is not a pair of widths for each of the last axes")
+    x, _ = unify(x, value)
+    for axis, pair in enumerate(widths, x.rank - len(widths)):
+        before, after = _sizes(pair)
+        x = ops.pad(x, axis, before, after, value)
+    return x
+
+
+@operation
+def index(x: Value, key: Any) -> Value:
+    """x[key], for integers, slices, None and an ellipsis."""
+    keys = list(key) if isinstance(key, tuple) else [key]
+    unnamed = x.rank - sum(it is not None and it is not ... for it in keys)
+    require(unnamed >= 0 and keys.count(...) <= 1, f"{key} has too many parts")
+    gap = keys.index(...) if ... in keys else len(keys)
+    keys[gap : gap + 1] = [slice(None)] * unnamed
+    shape: list[Size] = []
+    axis = 0
+    for part in keys:
+        if part is None:
+            shape.append(1)
+            continue
+        if isinstance(part, slice):
+            x = _sliced(x, axis, part)
+            shape.append(x.shape[axis])
+        else:
+            require(type(part) is int, f"{part!r} is no integer or slice; `gather` takes tensors")
+            x = ops.Slice(axis, part + x.shape[axis] if part < 0 else part, 1)(x)
+        axis += 1
+    return ops.reshape(x, _sizes(shape))
+
+
+@operation
+def gather(table: Cell, indices: Value, axis: int = 0) -> Value:
+    """Whole slices along `axis`, as `numpy.take`. An index past either end is an error."""
+    axis = axis_of(table, axis)
+    extent = table.shape[axis]
+    rows = checked(integers(indices, "the indices"), -extent, extent, "gather")
+    rows = ops.select(rows < 0, rows + extent, rows)
+
+    def pick(x: Value) -> Value:
+        in_front = ops.transpose(x, (axis, *range(axis), *range(axis + 1, x.rank)))
+        picked, new = ops.Gather()(in_front, rows), rows.rank
+        leading, trailing = range(new, new + axis), range(new + axis, picked.rank)
+        return ops.transpose(picked, (*leading, *range(new), *trailing))
+
+    return table.read(pick, keeps_rows=axis < len(table.shape) - 1)
+
+
+def _sizes(sizes: Any, least: int = 0) -> list[Size]:
+    are_sizes = isinstance(sizes, Sequence) and all(
+        isinstance(it, Size) and not at_most(it, least - 1) for it in sizes
+    )
+    require(are_sizes, f"{sizes!r} is not a list of sizes")
+    return list(sizes)
+
+
+def _sliced(x: Value, axis: int, span: slice) -> Value:
+    """Bounds are clamped as in Python."""
+    size, step = x.shape[axis], 1 if span.step is None else span.step
+    are_sizes = all(isinstance(it, Size | None) for it in (span.start, span.stop))
+    require(are_sizes and isinstance(step, int) and step != 0, f"{span} is not of integers")
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def bound(given: Size | None, default: Size) -> Size:
+        if given is None:
+            return default
+        return maximum(given + size, low) if at_most(given, -1) else minimum(given, high)
+
+    first, last = (low, high) if step > 0 else (high, low)
+    start, stop = bound(span.start, first), bound(span.stop, last)
+    length = maximum(ceildiv(stop - start if step > 0 else start - stop, abs(step)), 0)
+    if step == 1 or length == 0:
+        return ops.narrow(x, axis, maximum(start, 0), length)
+    return ops.Slice(axis, start, length, step)(x)

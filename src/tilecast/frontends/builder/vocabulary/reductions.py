@@ -1,0 +1,108 @@
+"""Ops along axes. `axis` is one, several, or None for all."""
+
+from tilecast.frontends.builder.vocabulary.definition import (
+    Axes,
+    axes_of,
+    axis_of,
+    counted,
+    floats,
+    operation,
+)
+from tilecast.ir import ops
+from tilecast.ir.dtypes import I64, extremes
+from tilecast.ir.graph import Value, require
+from tilecast.ir.sizes import maximum, product
+
+
+@operation
+def sum_(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """The sum. That of narrow integers or of bools is int64."""
+    return _reduced("add", counted(x), axis, keepdims)
+
+
+@operation
+def prod(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """The product. That of narrow integers or of bools is int64."""
+    return _reduced("multiply", counted(x), axis, keepdims)
+
+
+@operation
+def max_(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """The greatest element, or NaN if there is one."""
+    return _reduced("maximum", x, axis, keepdims)
+
+
+@operation
+def min_(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """The least element, or NaN if there is one."""
+    return _reduced("minimum", x, axis, keepdims)
+
+
+@operation
+def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """The arithmetic mean."""
+    (x,) = floats(x)
+    return sum_(x, axis, keepdims) / product(x.shape[it] for it in axes_of(x, axis))
+
+
+@operation
+def variance(x: Value, axis: Axes = None, keepdims: bool = False, correction: int = 0) -> Value:
+    """The sum of squared deviations, over the count less `correction`."""
+    (x,) = floats(x)
+    centred, count = x - mean(x, axis, True), product(x.shape[it] for it in axes_of(x, axis))
+    return sum_(centred * centred, axis, keepdims) / maximum(count - correction, 0)
+
+
+@operation
+def argmax(x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
+    """The first position of the greatest element. With no axis, it counts in row-major order."""
+    return _position_of("maximum", x, axis, keepdims)
+
+
+@operation
+def argmin(x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
+    """The first position of the least element. With no axis, it counts in row-major order."""
+    return _position_of("minimum", x, axis, keepdims)
+
+
+@operation
+def cumsum(x: Value, axis: int) -> Value:
+    """The running sum, each element included."""
+    return ops.Scan("add", axis_of(x, axis))(counted(x))
+
+
+@operation
+def softmax(x: Value, axis: Axes = -1) -> Value:
+    """Exponentials that sum to one. Several axes are normalised as one."""
+    (x,) = floats(x)
+    if axes_of(x, axis) == [x.rank - 1]:
+        return ops.Softmax()(x)
+    weights = ops.exp(x - max_(x, axis, True))
+    return weights / sum_(weights, axis, True)
+
+
+@operation
+def log_softmax(x: Value, axis: Axes = -1) -> Value:
+    """The logarithm of `softmax`, without its underflow."""
+    (x,) = floats(x)
+    shifted = x - max_(x, axis, True)
+    return shifted - ops.log(sum_(ops.exp(shifted), axis, True))
+
+
+def _reduced(function: str, x: Value, axis: Axes, keepdims: bool) -> Value:
+    over = axes_of(x, axis)
+    has_elements = all(x.shape[it] != 0 for it in over)
+    require(has_elements or function in ("add", "multiply"), "there is no element to choose")
+    result = ops.reduce(function, x, over)
+    kept = [size for at, size in enumerate(x.shape) if at not in over]
+    return result if keepdims else ops.reshape(result, kept)
+
+
+def _position_of(function: str, x: Value, axis: int | None, keepdims: bool) -> Value:
+    if axis is None:
+        position = _position_of(function, ops.reshape(x, (x.type.elements,)), 0, False)
+        return ops.with_rank(position, x.rank) if keepdims else position
+    axis = axis_of(x, axis)
+    is_found = x.equals(_reduced(function, x, axis, True)) | x.differs(x)
+    positions = ops.select(is_found, ops.arange(x.shape[axis], axis, x.rank), extremes(I64)[1])
+    return min_(positions, axis, keepdims)

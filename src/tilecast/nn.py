@@ -1,0 +1,5 @@
+"""Layers that hold eager tensors."""
+
+from tilecast.eager.embedding import Embedding
+
+__all__ = ["Embedding"]

@@ -1,0 +1,16 @@
+"""The ops of graphs and of eager tensors, and the collectives of tensors on a mesh."""
+
+import difflib as _difflib
+
+import tilecast.frontends.builder.vocabulary as _definitions  # noqa: F401
+from tilecast.eager.collectives import all_gather, all_reduce, partition, reduce_scatter
+from tilecast.frontends.builder import operation as _operation
+
+__all__ = ["all_gather", "all_reduce", "partition", "reduce_scatter"]
+__all__ += sorted(_operation.VOCABULARY)
+globals().update(_operation.VOCABULARY)
+
+
+def __getattr__(name: str) -> _operation.Operation:
+    hint = "".join(f"; did you mean {it!r}?" for it in _difflib.get_close_matches(name, __all__, 1))
+    raise AttributeError(f"tilecast.ops has no op {name!r}{hint}")
