@@ -14,6 +14,8 @@ from tilecast.backends.cpu.targets import chosen_target
 from tilecast.backends.mesh.executable import MeshExecutable
 from tilecast.backends.mesh.rank import RankExecutable
 from tilecast.errors import ModelError, OptionError
+from tilecast.frontends.builder.graph import Graph as BuiltGraph
+from tilecast.frontends.builder.programs import compile_graph
 from tilecast.frontends.stablehlo.sources import import_stablehlo, is_stablehlo
 from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
@@ -46,7 +48,7 @@ def compile(
     function: str | None = None,
     weights: Mapping[Any, Any] | PathLike | None = None,
 ) -> Program:
-    """Compile a `torch.nn.Module`, a JAX function or a StableHLO file to native code.
+    """Compile a `torch.nn.Module`, a `tc.Graph`, a JAX function or a StableHLO file.
 
     `inputs` is one example of the arguments: a tuple by position, or a mapping by keyword. The
     program also takes other batch sizes and lengths. It keeps its own copy of the weights.
@@ -65,8 +67,10 @@ def compile(
         return program_of(lambda: import_stablehlo(model, inputs, function, weights), {}, options)
     if function is not None or weights is not None:
         raise OptionError("function and weights are for StableHLO files and JAX functions")
+    if isinstance(model, BuiltGraph):
+        return compile_graph(model, inputs, lambda imports: program_of(imports, {}, options))
     if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
-        fix = "pass a torch.nn.Module, a JAX function or the path of a StableHLO file"
+        fix = "pass a torch.nn.Module, a tc.Graph, a JAX function or the path of a StableHLO file"
         raise ModelError(f"cannot compile a {type(model).__name__}", fix=fix)
     from tilecast.frontends.pytorch.capture import import_module, state_of  # torch is an extra
 
