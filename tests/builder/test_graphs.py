@@ -1,0 +1,136 @@
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as F
+
+import tilecast as tc
+from tilecast import ops
+
+
+def dense(name, weight):
+    graph = tc.Graph(name)
+    graph.output("y", ops.gelu(ops.linear(graph.input("x"), graph.weight("w", weight))))
+    return graph
+
+
+def stacked(first, second, shape):
+    """The first layer is used twice, and shares its weight."""
+    graph, shared = tc.Graph("model"), dense("first", first)
+    hidden = shared(shared(graph.input("x", shape)))
+    graph.output("hidden", hidden)
+    graph.output("scores", ops.softmax(dense("second", second)(x=hidden)))
+    return graph
+
+
+def expected(x, first, second):
+    hidden = F.gelu(F.gelu(x @ first.T) @ first.T)
+    return hidden, F.gelu(hidden @ second.T).softmax(-1)
+
+
+def assert_close(actual, wanted):
+    torch.testing.assert_close(tuple(actual), wanted, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [["batch", 8], None])
+def test_a_nested_graph_is_a_whole_program(shape, tmp_path):
+    first, second, other = torch.randn(8, 8), torch.randn(5, 8), torch.randn(8, 8)
+    program, original = tc.compile(stacked(first, second, shape)), first.clone()
+    first.zero_()
+    for batch in (1, 3):
+        x = torch.randn(batch, 8)
+        assert_close(program(x), expected(x, original, second))
+    assert isinstance(program(x=x.numpy()).scores, np.ndarray)
+    assert "second (test_graphs.py:" in program.explain()
+
+    program.update_weights({"first.w": other})
+    program.save(tmp_path / "model.tcast")
+    assert_close(tc.load(tmp_path / "model.tcast")(x), expected(x, other, second))
+    assert_close(program.submit(x[:1]).result(), expected(x[:1], other, second))
+
+
+def test_a_graph_runs_on_eager_tensors():
+    first, second, x = torch.randn(8, 8), torch.randn(5, 8), torch.randn(3, 8)
+    result = stacked(first, second, ["batch", 8])(tc.tensor(x))
+    assert_close([result.hidden.torch(), result.scores.torch()], expected(x, first, second))
+
+
+def test_precision_patterns_name_nested_graphs():
+    graph = stacked(torch.randn(64, 64), torch.randn(64, 64), ["batch", 64])
+    plain, coarse = (tc.compile(graph, precision=it) for it in ("float32", {"second": "16bit"}))
+    x = torch.randn(4, 64)
+    assert torch.equal(plain(x).hidden, coarse(x).hidden)
+    with pytest.raises(tc.OptionError, match="did you mean 'second'"):
+        tc.compile(graph, precision={"secnd": "16bit"})
+
+
+def test_a_program_writes_its_input_in_place(tmp_path):
+    graph = tc.Graph()
+    cache, new = graph.input("cache", [1, 4, 1, 2]), graph.input("new", [1, 1, 1, 2])
+    before = ops.sum(cache)
+    ops.write_cache(cache, new, graph.input("at", [1], "int32"))
+    graph.output("gain", ops.sum(cache) - before)
+    tc.compile(graph).save(tmp_path / "model.tcast")
+    program, held = tc.load(tmp_path / "model.tcast"), torch.ones(1, 4, 1, 2)
+    assert program(held, torch.full((1, 1, 1, 2), 5.0), torch.tensor([2])) == 8
+    assert held[0, :, 0, 0].tolist() == [1, 1, 5, 1]
+
+
+def test_a_fused_function_sees_the_types_of_untyped_inputs():
+    def halves(x):
+        return ops.split(x * x.shape[0], 2) if x.dtype == "float32" else (x, -x)
+
+    graph = tc.Graph()
+    for name, node in zip("ab", tc.fuse(halves, results=2)(graph.input("x")), strict=True):
+        graph.output(name, node)
+    program = tc.compile(graph)
+    assert program(np.arange(4, dtype="f4")).b.tolist() == [8, 12]
+    assert program(np.arange(2)).b.tolist() == [0, -1]
+
+
+def test_named_sizes_can_be_sliced_and_reshaped():
+    graph = tc.Graph()
+    x = graph.input("x", ["batch", "length", 6])
+    graph.output("y", ops.reshape(x[:, -3:, ::-2], (x.shape[0], -1)))
+    program = tc.compile(graph)
+    for shape in [(1, 2, 6), (2, 5, 6)]:
+        array = torch.randn(shape).numpy()
+        np.testing.assert_array_equal(program(array), array[:, -3:, ::-2].reshape(shape[0], -1))
+
+
+def test_shapes_are_checked_as_soon_as_they_are_known():
+    graph = tc.Graph()
+    with pytest.raises(
+        tc.ShapeError, match=r"test_graphs.py:\d+: add of float32\[n\], float32\[4\]"
+    ):
+        graph.input("a", ["n"]) + graph.input("b", [4])
+    program = tc.compile(dense("layer", torch.ones(3, 4)))
+    with pytest.raises(tc.ShapeError, match=r"test_graphs.py:\d+: linear of float32\[2, 5\]"):
+        program(torch.ones(2, 5))
+    with pytest.raises(tc.ShapeError, match=r"takes float32\[2, 8\]"):
+        stacked(torch.ones(8, 8), torch.ones(5, 8), ["batch", 8])(tc.tensor(torch.ones(2, 7)))
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda g, x: g.input("x"), "already"),
+        (lambda g, x: g.input("z", [-1]), "has the shape"),
+        (lambda g, x: g.input("z", ["a b"]), "has the shape"),
+        (lambda g, x: g.weight("w", [1.0]), "NumPy array"),
+        (lambda g, x: x + tc.Graph("other").input("y"), "is no node of"),
+        (lambda g, x: x + tc.tensor([1.0]), "cannot be used together"),
+        (lambda g, x: tc.compile(g), "no outputs"),
+        (lambda g, x: (g.output("y", x), g(x)), "nested in itself"),
+        (lambda g, x: (g.output("y", x), g(np.ones(4))), "tc.compile"),
+        (lambda g, x: [dense("a", torch.ones(4, 4))(x) for _ in range(2)], "two weights named"),
+        (lambda g, x: tc.compile(dense("a", torch.ones(4, 4))).explain(), "no types yet"),
+        (
+            lambda g, x: (g.output("y", ops.assign(g.weight("w", np.ones(4)), x)), tc.compile(g)),
+            "in place",
+        ),
+    ],
+)
+def test_mistakes_are_named(mistake, message):
+    graph = tc.Graph()
+    with pytest.raises(tc.Error, match=message):
+        mistake(graph, graph.input("x", [4]))

@@ -1,0 +1,211 @@
+"""Every op against PyTorch in float64, as eager tensors and through a graph."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as F
+
+import tilecast as tc
+from tilecast import ops
+from tilecast.frontends.builder.formats import Kind
+from tilecast.frontends.builder.importer import import_graph
+from tilecast.frontends.builder.operation import VOCABULARY
+from tilecast.ir.interpreter import interpret
+
+random = torch.Generator().manual_seed(0)
+X, Y = torch.randn(2, 3, 5, 18, generator=random)
+ROW, MATRIX = torch.randn(18, generator=random), torch.randn(7, 18, generator=random)
+A, B = torch.tensor([[-7, 7, -7, 7, 0, 6], [2, 2, -2, -2, 3, 6]], dtype=torch.int32)
+SPECIAL = torch.tensor([0.0, -1.5, 2.5, torch.inf, -torch.inf, torch.nan])
+INDICES = torch.tensor([[2, -1], [0, 0]])
+
+CASES = []
+
+
+def case(name, reference, *tensors, **options):
+    CASES.append(pytest.param(name, reference, tensors, options, id=f"{name}-{len(CASES)}"))
+
+
+def turned(x, span):
+    first, second = x.unflatten(-1, (-1, span)).chunk(2, -1)
+    return torch.cat([-second, first], -1).flatten(-2)
+
+
+for name in ["exp", "expm1", "erf", "erfc", "floor", "ceil", "round", "trunc", "sin", "cos"]:
+    case(name, getattr(torch, name), X)
+for name in ["sinh", "cosh", "tanh", "atan", "asinh", "sigmoid", "abs", "square", "sign", "relu"]:
+    case(name, getattr(torch, name), X)
+for name in ["log", "log1p", "sqrt", "rsqrt", "reciprocal", "acosh"]:
+    case(name, getattr(torch, name), X.abs() + 1)
+for name in ["tan", "asin", "acos", "atanh"]:
+    case(name, getattr(torch, name), X.tanh() * 0.9)
+for name in ["isnan", "isinf", "isfinite", "logical_not"]:
+    case(name, getattr(torch, name), SPECIAL)
+for name in ["silu", "softplus", "gelu", "leaky_relu"]:
+    case(name, getattr(F, name), X)
+for name in ["add", "subtract", "multiply", "divide", "atan2", "minimum", "maximum"]:
+    case(name, getattr(torch, name), X, ROW)
+for name in ["not_equal", "less", "less_equal", "greater", "greater_equal"]:
+    case(name, getattr(torch, name), A, B)
+for name in ["floor_divide", "remainder"]:
+    case(name, getattr(torch, name), A, B)
+    case(name, getattr(torch, name), A * 1.5, B.float())
+for name in ["and", "or", "xor"]:
+    case(f"bitwise_{name}", getattr(torch, f"bitwise_{name}"), A, B)
+    case(f"logical_{name}", getattr(torch, f"logical_{name}"), A, SPECIAL)
+case("bitwise_not", torch.bitwise_not, A)
+case("equal", torch.eq, A, B)
+case("negate", torch.neg, A)
+case("divide", torch.divide, A, B)
+case("shift_left", lambda a: a << 2, A, b=2)
+case("shift_right", lambda a: a >> 1, A, b=1)
+case("power", torch.pow, X.abs(), Y)
+case("power", torch.square, X, b=2)
+case("gelu", lambda x: F.gelu(x, approximate="tanh"), X, approximate=True)
+case("clip", lambda x: x.clip(-0.5, 1), X, low=-0.5, high=1)
+case("where", lambda x, y: torch.where(x != 0, y, 2), X.round(), Y, b=2)
+case("cast", lambda x: x.int(), X * 5, dtype="int32")
+
+case("sum", torch.sum, X)
+case("sum", torch.sum, A)
+case("sum", lambda x: x.sum((0, 2), True), X, axis=(0, -1), keepdims=True)
+case("prod", lambda x: x.prod(1), X, axis=1)
+case("max", lambda x: x.amax(-1), X, axis=-1)
+case("min", lambda x: x.amin(0), X, axis=0)
+case("mean", lambda x: x.mean(1), X, axis=1)
+case("variance", lambda x: x.var(-1), X, axis=-1, correction=1)
+case("argmax", lambda x: x.argmax(1), X.round(), axis=1)
+case("argmax", torch.argmax, SPECIAL)
+case("argmin", torch.argmin, X)
+case("cumsum", lambda x: x.cumsum(1), X, axis=1)
+case("softmax", lambda x: x.softmax(-1), X)
+case("softmax", lambda x: x.flatten(0, 1).softmax(0).view_as(x), X, axis=(0, 1))
+case("log_softmax", lambda x: x.log_softmax(1), X, axis=1)
+
+case("copy", torch.clone, X)
+case("reshape", lambda x: x.reshape(9, -1), X, shape=(9, -1))
+case("reshape", lambda x: x.flatten(0, 1), X, shape=lambda it: [it[0] * it[1], it[2]])
+case("transpose", lambda x: x.permute(2, 0, 1), X, order=(-1, 0, 1))
+case("transpose", lambda x: x.T, MATRIX)
+case("swap_axes", lambda x: x.mT, X, first=-1, second=1)
+case("broadcast_to", lambda x: x.expand(2, 18), ROW, shape=(2, 18))
+case("repeat", lambda x: x.repeat_interleave(3, 1), X, times=3, axis=1)
+case("split", lambda x: x.chunk(3, -1), X, parts=3, axis=-1)
+case("split", lambda x: x.split([1, 4], 1), X, parts=[1, 4], axis=1)
+case("pad", lambda x: F.pad(x, (0, 3, 2, 1), value=7), X, widths=[(2, 1), (0, 3)], value=7)
+case("index", lambda x: x[-1, ..., None, 3:99:4], X, key=np.s_[-1, ..., None, 3:99:4])
+case("index", lambda x: x.flip(1), X, key=np.s_[:, ::-1])
+case("gather", lambda x, at: x[at], X, INDICES)
+case("gather", lambda x, at: x[:, :, at], X, INDICES, axis=-1)
+
+case("matmul", torch.matmul, X, Y.mT)
+case("matmul", torch.matmul, X, ROW)
+case("matmul", torch.matmul, ROW, Y.mT)
+case("linear", F.linear, X, MATRIX, ROW[:7])
+case("layer_norm", lambda x, w, b: F.layer_norm(x, w.shape, w, b), X, Y[0], Y[1], axis=1)
+case("layer_norm", lambda x: F.layer_norm(x, x.shape, eps=0.1), X, axis=0, eps=0.1)
+case("rms_norm", lambda x, w: F.rms_norm(x, w.shape, w, 1e-5), X, ROW)
+for span in (None, 2, 6):
+    case("rotary", lambda x, c, s, n=span or 18: x * c + turned(x, n) * s, X, Y[0], Y[1], span=span)
+
+TESTED_ELSEWHERE = {"assign", "concat", "write_cache", "write_slots"}
+TESTED_ELSEWHERE |= {"attention", "packed_attention", "cached_attention"}
+
+
+def assert_agrees(results, reference, tensors):
+    expected = reference(*(it.double() if it.is_floating_point() else it for it in tensors))
+    for ours, theirs in zip(
+        results, expected if isinstance(expected, tuple) else [expected], strict=True
+    ):
+        theirs = theirs.float() if theirs.is_floating_point() else theirs
+        torch.testing.assert_close(torch.from_numpy(np.array(ours)), theirs, rtol=1e-5, atol=1e-5)
+
+
+def test_every_op_has_a_case():
+    assert {it.values[0] for it in CASES} | TESTED_ELSEWHERE == set(VOCABULARY)
+
+
+@pytest.mark.parametrize(("name", "reference", "tensors", "options"), CASES)
+def test_op_on_eager_tensors(name, reference, tensors, options):
+    result = getattr(ops, name)(*map(tc.tensor, tensors), **options)
+    assert_agrees(result if isinstance(result, tuple) else [result], reference, tensors)
+
+
+@pytest.mark.parametrize(("name", "reference", "tensors", "options"), CASES)
+def test_op_in_an_untyped_graph(name, reference, tensors, options):
+    graph = tc.Graph()
+    result = getattr(ops, name)(*(graph.input(f"x{at}") for at in range(len(tensors))), **options)
+    for at, node in enumerate(result if isinstance(result, tuple) else [result]):
+        graph.output(f"y{at}", node)
+    arrays = [it.numpy() for it in tensors]
+    kinds = [Kind(it.dtype.name, it.shape) for it in arrays]
+    imported = import_graph(graph._finished()[0], kinds, {})
+    assert_agrees(interpret(imported.graph, arrays), reference, tensors)
+
+
+def test_operators_spell_ops():
+    def formula(x, y):
+        return (2 - x * y / 3) ** 2 @ abs(-y[0, 0]) + (x > y)[..., 0] + np.float32(2) * x[..., 1]
+
+    assert_agrees([tc.fuse(formula)(tc.tensor(X), tc.tensor(Y))], formula, (X, Y))
+    joined = ops.concat([tc.tensor(X), tc.tensor(Y[:, :2])], axis=1)
+    assert_agrees([joined], lambda x, y: torch.cat([x, y[:, :2]], 1), (X, Y))
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "result"),
+    [
+        ("bfloat16", "bfloat16", "bfloat16"),
+        ("bfloat16", "float16", "float32"),
+        ("float16", "int32", "float16"),
+        ("bfloat8_b", "bfloat8_b", "bfloat8_b"),
+        ("bfloat8_b", "bfloat4_b", "bfloat16"),
+        ("uint8", "int16", "int16"),
+        ("float64", "bfloat16", "float64"),
+        ("bfloat16", 0.5, "bfloat16"),
+        ("uint8", 3, "uint8"),
+        ("int32", 0.5, "float32"),
+    ],
+)
+def test_the_type_of_a_result(a, b, result):
+    graph = tc.Graph()
+    other = graph.input("b", [4], b) if isinstance(b, str) else b
+    assert (graph.input("a", [4], a) + other).dtype == result
+
+
+def test_a_result_is_rounded_once():
+    x, weight, bias = (it.bfloat16() for it in (X, MATRIX, ROW[:7]))
+    exact = F.linear(x.double(), weight.double(), bias.double())
+    operands = [*map(tc.tensor, (x, weight, bias))]
+    assert torch.equal(ops.linear(*operands).torch(), exact.bfloat16())
+    torch.testing.assert_close(ops.linear(*operands, dtype="float32").torch(), exact.float())
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda x: x + x[..., :5], r"add of float32\[3, 5, 18\], float32\[3, 5, 5\]"),
+        (lambda x: x + X, "cannot take Tensor; make it with `tc.tensor`"),
+        (lambda x: ops.exp(1.0), "no operand is a tensor"),
+        (lambda x: ops.sum(x, axis=3), "no axis 3"),
+        (lambda x: ops.sum(x, axis="rows"), "cannot take 'rows' as 'axis'"),
+        (lambda x: ops.softmax(x, dim=1), r"call softmax\(x, axis=-1, \*, dtype=None\)"),
+        (lambda x: ops.reshape(x, (4, -1)), "cannot reshape"),
+        (lambda x: ops.split(x, 4, -1), "18 is no multiple of 4"),
+        (lambda x: ops.linear(x, x[0, :, :4]), r"must be \[outputs, 18\]"),
+        (lambda x: ops.rms_norm(x[0], x), "the weight does not broadcast"),
+        (lambda x: ops.rotary(x, x, x, 4), "no multiple of the span"),
+        (lambda x: ops.cast(x, "float8"), "dtype is 'float8'"),
+        (lambda x: ops.gather(x, tc.tensor([3])), "index 3 is outside a table of 3"),
+        (lambda x: x[3], "outside"),
+        (lambda x: x[-4], "outside"),
+        (lambda x: x[x], "`gather` takes tensors"),
+        (lambda x: tc.tensor(A, "uint8") + 300, "300 does not fit uint8"),
+        (lambda x: tc.tensor(A) // 0, "divided by zero"),
+        (lambda x: bool(x), "no truth value"),
+        (lambda x: ops.broadcast_to(x, (10**6, 10**6, 3, 5, 18)), "memory"),
+    ],
+)
+def test_mistakes_are_errors_at_the_call(mistake, message):
+    with pytest.raises(tc.Error, match=message):
+        mistake(tc.tensor(X))
