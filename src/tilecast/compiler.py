@@ -13,6 +13,7 @@ from tilecast.backends.cpu.recall import recall_kernel
 from tilecast.backends.cpu.targets import chosen_target
 from tilecast.backends.mesh.executable import MeshExecutable
 from tilecast.backends.mesh.rank import RankExecutable
+from tilecast.backends.slicing import in_slices
 from tilecast.errors import ModelError, OptionError
 from tilecast.frontends.stablehlo.sources import import_stablehlo, is_stablehlo
 from tilecast.ir import ops
@@ -132,6 +133,8 @@ def build(
     def back_end(optimised: Graph, options: Options) -> Executable:
         return CpuExecutable(optimised, source, chosen_target(), options, prepare, recall_kernel)
 
+    if options.mesh is None and options.device == "cpu":
+        return in_slices(graph, lambda it: back_end(optimise(it, options), options))
     if options.mesh is None:
         return back_end(optimise(graph, options), options)
     if options.mesh.ranks is None:
