@@ -25,13 +25,14 @@ from tilecast.errors import OptionError
 from tilecast.runtime.files import replacing
 from tilecast.runtime.machine import cache_folder
 
-Kind: TypeAlias = Literal["kernels", "weights", "graphs", "checks"]
+Kind: TypeAlias = Literal["kernels", "weights", "graphs", "checks", "models"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 _DEFAULT_GIGABYTES = 20
 _CHECKSUM_BYTES = 16
 _BLOCK = 4096  # what the least of files takes on disk
-_OURS = re.compile(r"[0-9a-f]{64}|\.tilecast-[0-9a-f]+\.tmp")  # the folder may be the user's own
+# The folder may be the user's own. The benchmark's models are plain files, with a suffix.
+_OURS = re.compile(r"[0-9a-f]{64}(\.[a-z]+)?|\.tilecast-[0-9a-f]+\.tmp")
 
 # For each folder, what this process may add before it must look at the total again.
 _allowance: dict[Path, float] = {}
