@@ -13,6 +13,7 @@ from tilecast.backends.cpu.recall import recall_kernel
 from tilecast.backends.cpu.targets import chosen_target
 from tilecast.backends.mesh.executable import MeshExecutable
 from tilecast.backends.mesh.rank import RankExecutable
+from tilecast.backends.slicing import in_slices
 from tilecast.errors import ModelError, OptionError
 from tilecast.frontends.builder.graph import Graph as BuiltGraph
 from tilecast.frontends.builder.programs import compile_graph
@@ -136,6 +137,8 @@ def build(
     def back_end(optimised: Graph, options: Options) -> Executable:
         return CpuExecutable(optimised, source, chosen_target(), options, prepare, recall_kernel)
 
+    if options.mesh is None and options.device == "cpu":
+        return in_slices(graph, lambda it: back_end(optimise(it, options), options))
     if options.mesh is None:
         return back_end(optimise(graph, options), options)
     if options.mesh.ranks is None:
