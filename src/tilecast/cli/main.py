@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import tilecast
-from tilecast.cli import bench, cache, compile, info, profile, run, verify
+from tilecast.cli import bench, cache, compat, compile, info, profile, run, verify
 
 _COMMANDS = {
     "run": run,
@@ -16,6 +16,7 @@ _COMMANDS = {
     "bench": bench,
     "cache": cache,
     "info": info,
+    "compat": compat,
 }
 _INTERRUPTED = 130
 

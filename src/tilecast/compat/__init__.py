@@ -1,0 +1,25 @@
+"""Runs programs that were written for PyBuda, ttnn or torch_atb, with no vendor hardware."""
+
+import sys
+from importlib import import_module
+
+from tilecast.compat import settings
+from tilecast.compat.aliases import VendorFinder, require_no_other_vendor
+from tilecast.extras import require_extra
+from tilecast.options import Options
+
+__all__ = ["install"]
+
+
+def install(*, device: str = "cpu", skip_padding: bool = False) -> None:
+    """Supply `pybuda`, `ttnn`, `torch_atb`, `torch_npu`, `acl`, `torch.npu` and `Tensor.npu()`.
+
+    The options are those of `tc.compile`, and hold for whatever is compiled from now on.
+    """
+    options = Options(device=device, skip_padding=skip_padding)
+    require_extra("torch", "torch")
+    require_no_other_vendor()
+    settings.options = options
+    if not any(isinstance(finder, VendorFinder) for finder in sys.meta_path):
+        sys.meta_path.insert(0, VendorFinder())
+    import_module("tilecast.compat.torch_npu").extend_torch()

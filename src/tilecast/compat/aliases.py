@@ -1,0 +1,37 @@
+"""Makes a vendor's module names stand for the packages beside this file."""
+
+import sys
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from types import ModuleType
+
+from tilecast.compat.refusals import UnsupportedModule
+from tilecast.errors import OptionError
+
+VENDORS = ("pybuda", "ttnn", "torch_atb", "torch_npu", "acl")
+_HOME = "tilecast.compat."
+
+
+class VendorFinder(MetaPathFinder, Loader):
+    """Both names give the same module, so its classes and its state exist once."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name.partition(".")[0] not in VENDORS:
+            return None
+        if (ours := find_spec(_HOME + name)) is None:
+            raise UnsupportedModule(name)
+        is_package = ours.submodule_search_locations is not None
+        return ModuleSpec(name, self, origin=ours.origin, is_package=is_package)
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = import_module(_HOME + module.__name__)
+
+
+def require_no_other_vendor() -> None:
+    """A package that is already imported would go on being used, with nothing to show it."""
+    for name in VENDORS:
+        if name in sys.modules and sys.modules[name] is not sys.modules.get(_HOME + name):
+            fix = "call `tilecast.compat.install()` before importing it"
+            raise OptionError(f"another {name} is already imported", fix=fix)

@@ -1,0 +1,68 @@
+"""How a translator says that it cannot do something, or that something had no effect."""
+
+import logging
+from collections.abc import Callable, Mapping
+from enum import Enum
+from functools import cache
+from typing import NoReturn
+
+from tilecast.errors import UnsupportedError
+
+_LOG = logging.getLogger("tilecast.compat")
+_FIX = "docs/compat.md lists what is"
+
+
+class UnsupportedName(UnsupportedError, AttributeError):
+    """An AttributeError too, so that `hasattr` and `getattr` with a default work."""
+
+
+class UnsupportedModule(UnsupportedError, ModuleNotFoundError):
+    """An ImportError too, so that an optional import works."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"the module {name} is not supported", fix=_FIX)
+        self.name = name
+
+
+def refuse(what: str, fix: str = _FIX) -> NoReturn:
+    raise UnsupportedError(f"{what} is not supported", fix=fix)
+
+
+def refuse_options(at: str, /, **options: object) -> None:
+    """Refuse each of these options that was given, which is to say that is not None or False."""
+    given = [name for name, value in options.items() if value is not None and value is not False]
+    if given:
+        refuse(f"{at} with {' and '.join(given)}")
+
+
+def refusing(owner: str) -> Callable[..., NoReturn]:
+    """The `__getattr__` of a module or a class, given the vendor's name for it."""
+
+    def __getattr__(*arguments: object) -> NoReturn:
+        raise UnsupportedName(f"{owner}.{arguments[-1]} is not supported", fix=_FIX)
+
+    return __getattr__
+
+
+def log_ignored(at: str, hints: Mapping[str, object]) -> None:
+    """One line for all the hints, if there are any."""
+    if hints:
+        _LOG.warning("%s: no effect in tilecast: %s", at, _listed(hints))
+
+
+def log_ignored_once(at: str, hints: Mapping[str, object]) -> None:
+    """For a call that may be made in a loop."""
+    if hints:
+        _log_once(at, _listed(hints))
+
+
+@cache
+def _log_once(at: str, listed: str) -> None:
+    _LOG.warning("%s: no effect in tilecast: %s", at, listed)
+
+
+def _listed(hints: Mapping[str, object]) -> str:
+    return ", ".join(
+        f"{name}={value.name if isinstance(value, Enum) else value}"
+        for name, value in hints.items()
+    )

@@ -1,0 +1,20 @@
+"""torch_npu, as far as programs for torch_atb use it. A tensor on the NPU is a CPU tensor."""
+
+from typing import Any
+
+import torch
+
+from tilecast.compat.refusals import refusing
+from tilecast.compat.torch_npu import npu
+
+__all__ = ["npu"]
+__getattr__ = refusing("torch_npu")
+
+
+def extend_torch() -> None:
+    torch.npu = npu
+    torch.Tensor.npu = _to_npu
+
+
+def _to_npu(tensor: Any, device: object = None, non_blocking: bool = False) -> Any:
+    return tensor.clone()
