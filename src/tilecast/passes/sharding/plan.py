@@ -129,8 +129,8 @@ class Plan:
         return Cut.evenly(node.result.rank - 1, width, width, self.columns)
 
     def _has_weights(self, node: Node) -> bool:
-        is_product = isinstance(node.op, ops.MatMul)
-        return is_product and sum(it in self._varying for it in node.operands) == 1
+        fixed = [it for it in node.operands if it not in self._varying]
+        return isinstance(node.op, ops.MatMul) and len(fixed) == 1 and is_static(*fixed)
 
     def _is_embedding(self, node: Node) -> bool:
         if not isinstance(node.op, ops.Gather) or len(node.operands) != 2:
