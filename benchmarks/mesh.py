@@ -15,7 +15,6 @@ import psutil
 
 import tilecast as tc
 from tilecast.hub.loading import load_model, silence_transformers
-from tilecast.runtime.mesh import Mesh
 
 BERT = "google-bert/bert-large-cased-whole-word-masking-finetuned-squad"
 MODELS = {
@@ -43,7 +42,7 @@ def eight_columns_against_none(name: str, path: Path) -> None:
     inputs = inputs_of(name)
     alone = tc.compile(load_model(MODELS[name][0], name), inputs)
     alone.save(path)
-    spread = tc.load(path, mesh=Mesh((1, 8)), share_weights=False)
+    spread = tc.load(path, mesh=tc.Mesh((1, 8)), share_weights=False)
     assert tc.compare(alone(**inputs), spread(**inputs)).passed
     calls = partial(spread, **inputs), partial(alone, **inputs)
     ratio = statistics.median(seconds(calls[0]) / seconds(calls[1]) for _ in range(ROUNDS))
@@ -52,7 +51,7 @@ def eight_columns_against_none(name: str, path: Path) -> None:
 
 def ranks_against_processes(path: Path) -> None:
     """In each of two ranks. They take turns at sharing one call, and at making one each."""
-    mesh, inputs, rank = Mesh((1, 2)), inputs_of(BERT), int(os.environ["RANK"])
+    mesh, inputs, rank = tc.Mesh((1, 2)), inputs_of(BERT), int(os.environ["RANK"])
     before = psutil.Process().memory_info().rss
     shard = tc.load(path, mesh=mesh, threads=1, share_weights=False)
     resident = psutil.Process().memory_info().rss - before

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 import tilecast as tc
-from tilecast.runtime.mesh import Mesh
 from tilecast.runtime.ranks import Ranks
 
 folder, rank = Path(sys.argv[1]), int(os.environ["RANK"])
@@ -27,7 +26,7 @@ def complaint(call):
         return str(error)
 
 
-columns, rows = Mesh((1, 2)), Mesh((2, 1))
+columns, rows = tc.Mesh((1, 2)), tc.Mesh((2, 1))
 shard = np.full((rank + 1, 2), rank, np.uint16)
 seen["exchanged"] = [it.tolist() for it in columns.exchange({rank: shard}, 1)[rank]]
 
@@ -46,7 +45,7 @@ wide.save(folder / "new.tcast")
 either = folder / ("model.tcast", "new.tcast")[rank]
 seen["different weights"] = complaint(lambda: tc.load(either, mesh=columns))
 
-hasty, began = Mesh(2, timeout=3), time.monotonic()
+hasty, began = tc.Mesh(2, timeout=3), time.monotonic()
 if rank == 0:  # the other never comes
     seen["silence"] = complaint(lambda: hasty.exchange({0: shard}, 0)), time.monotonic() - began
     seen["after silence"] = complaint(lambda: hasty.exchange({0: shard}, 0))

@@ -13,7 +13,6 @@ from tiny_models import from_config, tokens
 import tilecast as tc
 from tilecast.ir.interpreter import interpret
 from tilecast.passes.sharding.report import column_recipes
-from tilecast.runtime.mesh import Mesh
 
 MODELS = {
     "bert": lambda: tiny_models.bert(num_attention_heads=6, hidden_size=48),
@@ -44,7 +43,7 @@ def saved(tmp_path_factory):
         model, path = MODELS[name](), tmp_path_factory.mktemp(name) / "model.tcast"
         for parameter in model.parameters():  # biases start as zeros, which would hide a fault
             parameter.data += torch.randn_like(parameter) / 10
-        tc.compile(model, inputs_for(name, 2, 5), mesh=Mesh((1, 2))).save(path)
+        tc.compile(model, inputs_for(name, 2, 5), mesh=tc.Mesh((1, 2))).save(path)
         return model.requires_grad_(False), path
 
     return save
@@ -59,7 +58,7 @@ def assert_agrees(program, model, inputs):
 @pytest.mark.parametrize("name", ["bert", "t5", "llama"])
 def test_a_mesh_gives_the_models_results(saved, name, shape):
     model, path = saved(name)
-    program = tc.load(path, mesh=Mesh(shape))
+    program = tc.load(path, mesh=tc.Mesh(shape))
     for batch, length in [(1, 1), (3, 7), (11, 4)]:
         assert_agrees(program, model, inputs_for(name, batch, length))
     plan = program.explain()
@@ -69,7 +68,7 @@ def test_a_mesh_gives_the_models_results(saved, name, shape):
 
 def test_one_product_for_queries_keys_and_values_is_split_by_heads(saved):
     model, path = saved("gpt2")
-    program = tc.load(path, mesh=Mesh(2))
+    program = tc.load(path, mesh=tc.Mesh(2))
     assert_agrees(program, model, tokens(3, 7))
     assert "all-reduces: 2," in program.explain()
     fused = model.transformer.h[0].attn.c_attn.weight.numpy()
@@ -90,7 +89,7 @@ def shards_of(program, column):
 
 def test_each_device_holds_its_own_heads_features_and_words(saved):
     model, path = saved("llama")
-    program = tc.load(path, mesh=Mesh((1, 4)))
+    program = tc.load(path, mesh=tc.Mesh((1, 4)))
     weights = {name: it.numpy() for name, it in model.state_dict().items()}
     layer = "model.layers.0"
     words = np.array_split(np.arange(tiny_models.VOCABULARY), 4)
@@ -117,7 +116,7 @@ def test_each_device_holds_its_own_heads_features_and_words(saved):
 
 
 def test_the_plan_shows_shares_and_traffic(saved):
-    plan = tc.load(saved("bert")[1], mesh=Mesh((2, 4))).explain()
+    plan = tc.load(saved("bert")[1], mesh=tc.Mesh((2, 4))).explain()
     assert "mesh 2x4, in one process" in plan
     heads = r"all_reduce -> float32\[s0, s1, 48\], from shares of 2 \+ 2 \+ 1 \+ 1  # .*attention"
     assert len(re.findall(heads, plan)) == 2
@@ -127,7 +126,7 @@ def test_the_plan_shows_shares_and_traffic(saved):
 
 def test_devices_in_one_process_share_their_replicas(saved):
     _, path = saved("bert")
-    two, sixteen = (tc.load(path, mesh=Mesh((rows, 2)))._executable for rows in (1, 8))
+    two, sixteen = (tc.load(path, mesh=tc.Mesh((rows, 2)))._executable for rows in (1, 8))
     assert sixteen.weights.nbytes == two.weights.nbytes
     labels = [label for label in sixteen.weights.recipes if "embeddings.LayerNorm.weight" in label]
     assert len(labels) == 1
@@ -136,14 +135,14 @@ def test_devices_in_one_process_share_their_replicas(saved):
 @pytest.mark.parametrize("name", ["bert", "llama"])
 def test_padding_is_skipped_on_a_mesh(saved, name):
     _, path = saved(name)
-    alone, spread = (tc.load(path, skip_padding=True, mesh=it) for it in (None, Mesh((2, 2))))
+    alone, spread = (tc.load(path, skip_padding=True, mesh=it) for it in (None, tc.Mesh((2, 2))))
     assert_agrees(spread, alone, tokens(3, 9))
     assert f"all-reduces: {ALL_REDUCES[name]}," in spread.explain()
     assert "the batch is split" in spread.explain()
 
 
 def test_weights_are_updated_and_saved_on_a_mesh(saved, tmp_path):
-    program = tc.load(saved("t5")[1], mesh=Mesh((2, 3)))
+    program = tc.load(saved("t5")[1], mesh=tc.Mesh((2, 3)))
     other, inputs = MODELS["t5"]().requires_grad_(False), inputs_for("t5", 3, 6)
     program.update_weights(other.state_dict())
     assert_agrees(program, other, inputs)
@@ -152,7 +151,7 @@ def test_weights_are_updated_and_saved_on_a_mesh(saved, tmp_path):
 
 
 def test_a_bad_sample_in_any_row_is_refused(saved):
-    program, inputs = tc.load(saved("bert")[1], mesh=Mesh((2, 2))), tokens(4, 5)
+    program, inputs = tc.load(saved("bert")[1], mesh=tc.Mesh((2, 2))), tokens(4, 5)
     inputs["input_ids"][3, 1] = 99
     with pytest.raises(tc.InputError, match=r"index 99 is outside.*'input_ids'"):
         program(**inputs)
@@ -160,7 +159,7 @@ def test_a_bad_sample_in_any_row_is_refused(saved):
 
 def test_a_mesh_is_verified_and_profiled(saved):
     model, path = saved("bert")
-    program, inputs = tc.load(path, mesh=Mesh((2, 2))), tokens(3, 5)
+    program, inputs = tc.load(path, mesh=tc.Mesh((2, 2))), tokens(3, 5)
     assert tc.verify(program, model, inputs).passed
     flops = [
         sum(it.flops for it in each.profile(**inputs).steps) for each in (program, tc.load(path))

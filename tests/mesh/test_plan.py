@@ -1,13 +1,26 @@
 """Partitioned graphs, held to the interpreter's result for the graph that they came from."""
 
 import random
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from support import ROWS, assert_close, assert_matches_torch, build, random_arguments, sizes_of
+from support import (
+    ROWS,
+    assert_close,
+    assert_matches_torch,
+    build,
+    native,
+    random_arguments,
+    sizes_of,
+)
 
 import tilecast as tc
+from tilecast.backends.mesh.exchanges import BATON, rank_graph
 from tilecast.ir import dtypes, ops
 from tilecast.ir.graph import rebuild
 from tilecast.ir.interpreter import interpret
@@ -15,7 +28,6 @@ from tilecast.ir.ops.collectives import AllReduce
 from tilecast.passes.sharding.devices import all_columns
 from tilecast.passes.sharding.partition import Partition
 from tilecast.passes.sharding.report import collectives_in
-from tilecast.runtime.mesh import Mesh
 
 WIDTH, SIZES = 12, sizes_of(5, 1)
 
@@ -60,6 +72,13 @@ class Layers:
         first, second, third = (ops.narrow(triples, 1, at, 1) for at in range(3))
         return self.linear(ops.reshape(ops.Softmax()(first * second) + third, (ROWS, 8)))
 
+    def picked(self, x):
+        """As `torch.gather` along the last axis."""
+        grid = ops.reshape(self.linear(self.norm(x)), (ROWS, 3, 4))
+        choice = ops.cast(ops.reshape(self.linear(self.norm(x), 6) * 4, (ROWS, 3, 2)), dtypes.I64)
+        picks = ops.Gather()(grid, ops.arange(ROWS, 0, 3), ops.arange(3, 0, 2), choice)
+        return self.linear(ops.reshape(picks, (ROWS, 6)))
+
     def scrambled(self, x):
         grid = ops.reshape(self.linear(x), (ROWS, *self.choices.choice([(3, 4), (2, 6), (4, 3)])))
         changes = (
@@ -85,10 +104,11 @@ def names_of(partition):
 @pytest.mark.parametrize("seed", range(40))
 def test_any_stack_of_blocks_keeps_its_results(seed):
     layers = Layers(seed)
-    blocks = [layers.mlp, layers.gated, layers.attention, layers.interleaved, layers.scrambled]
+    blocks = [layers.mlp, layers.gated, layers.attention, layers.interleaved, layers.picked]
+    blocks += [layers.scrambled, layers.linear, layers.norm]
 
     def model(x):
-        for block in layers.choices.choices([*blocks, layers.linear, layers.norm], k=4):
+        for block in layers.choices.choices(blocks, k=4):
             x = block(x)
         inner = layers.choices.choice(build(lambda: x).nodes)  # any value may be needed whole
         return x, inner.result
@@ -101,7 +121,7 @@ def test_any_stack_of_blocks_keeps_its_results(seed):
         assert_close(actual, expected)
 
 
-@pytest.mark.parametrize("block", ["mlp", "gated", "attention", "interleaved"])
+@pytest.mark.parametrize("block", ["mlp", "gated", "attention", "interleaved", "picked"])
 def test_a_block_needs_one_all_reduce_and_no_less(block):
     layers = Layers()
     graph = build(getattr(layers, block), (ROWS, WIDTH))
@@ -123,6 +143,42 @@ def test_removing_any_all_reduce_changes_the_result():
         assert not np.allclose(*layers.run(broken), expected, atol=0.01)
 
 
+class Threads:
+    """Stands in for the connections of one rank, with a thread for each rank."""
+
+    def __init__(self, own, posted, barrier):
+        self.own, self.posted, self.barrier = own, posted, barrier
+
+    def gather(self, array, group, shapes=None):
+        self.posted[self.own] = array.copy()
+        self.barrier.wait()
+        arrays = [self.posted[it] for it in group]
+        self.barrier.wait()
+        return arrays
+
+    def sum(self, array, group):
+        return sum(self.gather(array, group))
+
+
+def test_a_rank_with_no_share_joins_in_every_collective():
+    """The third has nothing to add to any sum, and no use for the results of the first two."""
+    layers, row = Layers(), (0, 1, 2)
+
+    def narrow_mlp(x):
+        return layers.linear(ops.tanh(layers.linear(layers.norm(x), 2)))
+
+    graph = build(lambda x: narrow_mlp(narrow_mlp(narrow_mlp(x))), (5, WIDTH))
+    partition, posted, barrier = Partition(graph, 3), {}, threading.Barrier(3, timeout=60)
+    assert names_of(partition) == ["all_reduce"] * 3
+    graphs = (rank_graph(partition, Threads(it, posted, barrier), row) for it in row)
+    ranks = [native(it, weights=layers.weights, threads=1) for it in graphs]
+    with ThreadPoolExecutor(3) as threads:
+        for actual, *_ in threads.map(
+            lambda run: run([BATON, *random_arguments(graph, {})]), ranks
+        ):
+            assert_close(actual, *layers.run(graph))
+
+
 def test_a_norm_between_products_stays_replicated():
     layers = Layers()
     graph = build(lambda x: layers.linear(layers.norm(layers.linear(x))), (ROWS, WIDTH))
@@ -134,7 +190,7 @@ def test_a_vocabulary_of_11_gives_11_logits_on_two_devices():
         torch.nn.Embedding(11, 5), torch.nn.LayerNorm(5), torch.nn.Linear(5, 11)
     )
     ids = torch.arange(11).reshape(1, 11)
-    program = assert_matches_torch(model, (ids,), mesh=Mesh((1, 2)))
+    program = assert_matches_torch(model, (ids,), mesh=tc.Mesh((1, 2)))
     assert program(ids).shape == (1, 11, 11)
     assert "from shares of 6 + 5" in program.explain()
 
@@ -144,18 +200,26 @@ def test_a_linear_split_by_rows_adds_its_bias_once(dtype):
     model = torch.nn.Sequential(torch.nn.Linear(4, 7), torch.nn.ReLU(), torch.nn.Linear(7, 3))
     torch.nn.init.constant_(model[2].bias, 5)
     x = torch.randn(3, 4, dtype=dtype)
-    program = assert_matches_torch(model.to(dtype), (x,), mesh=Mesh((1, 2)))
+    program = assert_matches_torch(model.to(dtype), (x,), mesh=tc.Mesh((1, 2)))
     assert "all_reduce -> float32[s0, 3], from shares of 4 + 3" in program.explain()
 
 
 def test_shards_are_quantised():
     model = torch.nn.Sequential(torch.nn.Linear(64, 200), torch.nn.GELU(), torch.nn.Linear(200, 64))
-    options = {"mesh": Mesh((2, 2)), "precision": "16bit", "tolerance": 1e-3}
+    options = {"mesh": tc.Mesh((2, 2)), "precision": "16bit", "tolerance": 1e-3}
     program = assert_matches_torch(model, (torch.randn(5, 64),), **options)
     has_blocks = (
         "block_matmul" in tc.compile(model, (torch.ones(5, 64),), precision="16bit").explain()
     )
     assert program.explain().count("block_matmul") == 4 * has_blocks
+
+
+def test_the_manuals_example_prints_what_it_says(capsys):
+    page = (Path(__file__).parents[2] / "docs" / "meshes.md").read_text()
+    example, shown = re.findall(r"```(?:python|text)\n(.*?)```", page, re.DOTALL)
+    exec(example)
+    printed = capsys.readouterr().out
+    assert all(line in printed for line in shown.splitlines())
 
 
 def test_a_mesh_must_be_a_mesh():

@@ -6,9 +6,9 @@ from dataclasses import replace
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Value, originating_from
 from tilecast.ir.ops.collectives import AllGather, AllReduce, Collective
-from tilecast.passes.samples import with_shape
 from tilecast.passes.sharding.cuts import Cut, slices_along
 from tilecast.passes.sharding.plan import OperandCuts, Plan
+from tilecast.passes.slices import slice_of
 
 
 class Partition:
@@ -73,7 +73,7 @@ class Partition:
 
     def _shard(self, node: Node, cut: Cut, cuts: OperandCuts, column: int) -> Value:
         operands, shape = self._operands(node, cuts, column), cut.shape(node.result.shape, column)
-        shard = operands[0] if slices_along(node, cut) else with_shape(node.op, shape)(*operands)
+        shard = operands[0] if slices_along(node, cut) else slice_of(node, shape, operands)
         assert shard.shape == shape, f"the map of {node.op.name}'s axes is wrong"
         return shard
 

@@ -20,6 +20,7 @@ from tilecast.ir.dtypes import FLOATS
 from tilecast.ir.graph import Graph, Node, Value, ancestors
 from tilecast.passes.recipes import is_static
 from tilecast.passes.sharding.cuts import Cut, operand_cuts
+from tilecast.passes.slices import axes_of
 
 _PRODUCTS = ops.MatMul | ops.Attention | ops.Convolution
 _MOST_CUTS = 4  # of one value: more are likely to overlap, and so to repeat work
@@ -36,7 +37,7 @@ class Plan:
         self.gathers: dict[Node, Cut] = {}  # of those that are sharded
         self.histories: dict[Value, Cut] = {}
 
-        self._axes = cache(Node.axes)
+        self._axes = cache(axes_of)
         self._whole = set(graph.outputs)
         self._wanted: dict[Value, dict[Cut, None]] = defaultdict(dict)  # ordered sets
         self._readers = Counter(it for node in graph.nodes for it in node.operands)
@@ -57,7 +58,7 @@ class Plan:
         elif depth_cuts := self._depth_cuts(node):
             self.sums[node] = depth_cuts
             self._ask(node, depth_cuts)
-        elif (cut := self._gathered_cut(node)) and (cuts := operand_cuts(node, node.axes(), cut)):
+        elif (cut := self._gathered_cut(node)) and (cuts := operand_cuts(node, axes_of(node), cut)):
             self.gathers[node] = cut
             self._shard(node, {cut: cuts})
         else:
