@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -264,6 +265,17 @@ def rebuild(graph: Graph, change: Change) -> Graph:
 def with_sizes(graph: Graph, values: Mapping[Symbol, Size]) -> Graph:
     """The graph with symbols replaced."""
     return rebuild(graph, lambda node, operands: node.op.with_sizes(values).apply(*operands))
+
+
+def readers_in(graph: Graph) -> dict[Value, list[Node | None]]:
+    """The nodes that read each value, once for each read. None stands for the caller."""
+    readers: dict[Value, list[Node | None]] = defaultdict(list)
+    for node in graph.nodes:
+        for operand in node.operands:
+            readers[operand].append(node)
+    for output in graph.outputs:
+        readers[output].append(None)
+    return readers
 
 
 def ancestors(values: Iterable[Value]) -> tuple[Node, ...]:

@@ -7,7 +7,7 @@ values are stored; a reshape of a stored value stays outside the kernels, as ano
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Set
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TypeAlias
@@ -15,6 +15,7 @@ from typing import TypeAlias
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Op, Pointwise, Value, originating_from
 from tilecast.ir.ops.host import HostOp
+from tilecast.ir.storage import unshaped
 from tilecast.passes.writes import protect_tables
 
 _LONGEST_CHAIN = 40  # bounds the size of a kernel, and the recursion that generates it
@@ -52,9 +53,13 @@ def anchor_of(body: Graph) -> Node | None:
     return next((node for node in body.nodes if is_anchor(node.op)), None)
 
 
-def fuse(graph: Graph, access: AccessRule) -> Graph:
-    """A graph of only inputs, weights, reshapes and `Fused` nodes."""
-    stored = _choose_stored(graph, access)
+def fuse(graph: Graph, access: AccessRule, apart: Set[Value] = frozenset()) -> Graph:
+    """A graph of only inputs, weights, reshapes and `Fused` nodes.
+
+    The values in `apart` are stored as they are: what follows them is left to their readers.
+    """
+    graph = Graph(graph.inputs, tuple(map(_owned, graph.outputs)))
+    stored = _choose_stored(graph, access, apart)
     rebuilt: dict[Value, Value] = {}
     for node in graph.nodes:
         if isinstance(node.op, ops.Slot):
@@ -72,9 +77,15 @@ def fuse(graph: Graph, access: AccessRule) -> Graph:
     return protect_tables(Graph(graph.inputs, tuple(rebuilt[it] for it in graph.outputs)))
 
 
-def _choose_stored(graph: Graph, access: AccessRule) -> set[Value]:
-    free, trailing = _free_values(graph), _trailing_values(graph)
-    stored = set(graph.outputs)
+def _owned(output: Value) -> Value:
+    """The caller owns each result, so none may be an input or a weight under another name."""
+    is_borrowed = isinstance(unshaped(output).op, ops.Slot)
+    return ops.elementwise("copy", output) if is_borrowed else output
+
+
+def _choose_stored(graph: Graph, access: AccessRule, apart: Set[Value]) -> set[Value]:
+    free, trailing = _free_values(graph), _trailing_values(graph, apart)
+    stored = {*graph.outputs, *apart}
     anchored: set[Value] = set()
     reads: dict[Value, set[_Read]] = defaultdict(set)
     depth: dict[Value, int] = defaultdict(int)
@@ -152,7 +163,7 @@ def _free_values(graph: Graph) -> set[Value]:
     return set(steps)
 
 
-def _trailing_values(graph: Graph) -> set[Value]:
+def _trailing_values(graph: Graph, apart: Set[Value]) -> set[Value]:
     """Values that can be finished in an anchor's kernel, while its result is in registers."""
     readers: dict[Value, int] = defaultdict(int)
     for node in graph.nodes:
@@ -160,6 +171,8 @@ def _trailing_values(graph: Graph) -> set[Value]:
             readers[operand] += 1
     trailing: set[Value] = set()
     for node in (it for it in graph.nodes if not isinstance(it.op, HostOp)):
+        if node.result in apart:
+            continue
         continues = (
             it in trailing and readers[it] == 1 for it in node.operands if _keeps_position(node, it)
         )

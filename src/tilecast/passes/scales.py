@@ -1,22 +1,15 @@
 """Folds the scale and shift of each output channel, as in batch norm, into a convolution."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, F64
-from tilecast.ir.graph import Graph, Node, Value, originating_from, rebuild
+from tilecast.ir.graph import Graph, Node, Value, originating_from, readers_in, rebuild
 from tilecast.passes.recipes import is_static
 
 
 def fold_scales(graph: Graph) -> Graph:
-    readers: dict[Value, list[Node | None]] = defaultdict(list)
-    for node in graph.nodes:
-        for operand in node.operands:
-            readers[operand].append(node)
-    for output in graph.outputs:
-        readers[output].append(None)
-
+    readers = readers_in(graph)
     chains = {steps[-1]: (node, steps) for node in graph.nodes if (steps := _chain(node, readers))}
     rebuilt: dict[Value, Value] = {}
 

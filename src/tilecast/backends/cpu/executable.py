@@ -5,17 +5,15 @@ from __future__ import annotations
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from tilecast.backends.cpu import abi
 from tilecast.backends.cpu.ceilings import measure_ceilings
-from tilecast.backends.cpu.kernels.elements import checks_in
 from tilecast.backends.cpu.kernels.host import host_failure, host_kernel
 from tilecast.backends.cpu.kernels.library import CompiledKernel, compile_kernel
 from tilecast.backends.cpu.lowering import lower
@@ -24,13 +22,15 @@ from tilecast.backends.cpu.targets import Target
 from tilecast.errors import InputError
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I64, Array
-from tilecast.ir.graph import Graph, Node, Value, ancestors
+from tilecast.ir.graph import Graph, Value
+from tilecast.ir.ops.checks import checks_in
 from tilecast.ir.ops.host import runs_on_host
 from tilecast.ir.printer import describe
 from tilecast.ir.sizes import Size, Symbol, evaluate
 from tilecast.ir.storage import body_of, storage_of
 from tilecast.options import Options
 from tilecast.runtime.concurrency import run_to_the_end
+from tilecast.runtime.failures import failed_check
 from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.memory import Arenas, format_bytes, require_memory
 from tilecast.runtime.memory_plan import plan_memory
@@ -179,7 +179,9 @@ class CpuExecutable:
         if finished < count and table[abi.STATUS] == abi.HOST_FAILED:
             raise host_failure(table)
         if finished < count and not table[abi.CANCELLED]:
-            raise _failure(self.steps[first + finished], table, self._sizes_in(table))
+            step = self.steps[first + finished]
+            check = checks_in(body_of(step))[table[abi.FAILED_CHECK]]
+            raise failed_check(step, check, int(table[abi.FAILED_VALUE]), self._sizes_in(table))
 
     def _sizes_in(self, table: Array) -> dict[Symbol, int]:
         return {size: int(table[self._slots[size]]) for size in self._symbols}
@@ -234,18 +236,3 @@ def _ready(argument: Array, parameter: Value) -> Array:
         raise InputError(f"input {_label(parameter)!r} cannot be changed in place", fix=fix)
     require_memory(argument.size * parameter.dtype.itemsize)
     return argument.astype(parameter.dtype, "C")
-
-
-def _failure(step: Node, table: Array, sizes: Mapping[Symbol, int]) -> InputError:
-    """The error for a failed check, naming the inputs that the bad value came from."""
-    body = body_of(step)
-    check = checks_in(body)[table[abi.FAILED_CHECK]]
-    op: Any = check.op.with_sizes(sizes)
-    upstream = ancestors(check.operands)
-    read = [
-        it for it, inner in zip(step.operands, body.inputs, strict=True) if inner.node in upstream
-    ]
-    names = [repr(node.op.label) for node in ancestors(read) if isinstance(node.op, ops.Input)]
-    problem = op.complaint(int(table[abi.FAILED_VALUE]))
-    fix = f"check the values and the length of {' and '.join(names)}" if names else ""
-    return InputError(problem, at=check.origin, fix=fix or "the input may be too long")

@@ -12,7 +12,6 @@ from tilecast.ir.dtypes import F32, working_type
 from tilecast.ir.graph import Graph, Op, Value
 from tilecast.ir.ops.windows import pad_image
 from tilecast.ir.sizes import Size, at_most
-from tilecast.ir.storage import unshaped
 from tilecast.options import Options
 from tilecast.passes.fusion import Access, fuse
 from tilecast.passes.histories import write_histories
@@ -28,7 +27,7 @@ def lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[s
     """The graph as kernels, and the recipes of the weights that they read."""
     graph = write_histories(rewrite(graph, (*TIDY, *_packing_rules(target, options))))
     graph, recipes = extract_recipes(graph)
-    fused = fuse(Graph(graph.inputs, tuple(map(_owned, graph.outputs))), _access)
+    fused = fuse(graph, _access)
     return absorb_quantisers(fused), recipes
 
 
@@ -98,9 +97,3 @@ def _access(op: Op, position: int) -> Access:
     if isinstance(op, PackedAttention):
         return (Access.ONCE, Access.MEMORY, Access.MEMORY, Access.OFTEN, Access.OFTEN)[position]
     return Access.ONCE
-
-
-def _owned(output: Value) -> Value:
-    """The caller owns each result, so none may be an input or a weight under another name."""
-    is_borrowed = isinstance(unshaped(output).op, ops.Slot)
-    return ops.elementwise("copy", output) if is_borrowed else output

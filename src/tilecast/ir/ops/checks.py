@@ -5,7 +5,7 @@ from typing import Any
 
 from tilecast.errors import InputError
 from tilecast.ir.dtypes import I64, INTEGERS, Array
-from tilecast.ir.graph import Pointwise, TensorType, require
+from tilecast.ir.graph import Graph, Node, Pointwise, TensorType, require
 from tilecast.ir.sizes import Size
 
 
@@ -58,3 +58,8 @@ class CheckDivisor(Check):
 
     def complaint(self, value: int) -> str:
         return "an integer is divided by zero"
+
+
+def checks_in(body: Graph) -> list[Node]:
+    """A kernel reports a failed check by its place in this list."""
+    return [node for node in body.nodes if isinstance(node.op, Check)]

@@ -17,17 +17,13 @@ from tilecast.backends.cpu.targets import Target
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, F64, I64, working_type
 from tilecast.ir.graph import Graph, Node, Pointwise, Value
+from tilecast.ir.ops.checks import checks_in
 from tilecast.ir.ops.reductions import identity
 from tilecast.ir.ops.views import broadcast_index, reshape_index, with_axis
 from tilecast.ir.sizes import Shape, at_most, evaluate, flatten, product
 
 _LONGEST_UNROLLED = 7  # the side of a pooling or depthwise window
 _LONGEST_FLOAT32_SUM = 8192  # longer ones are carried in float64, lest rounding pile up
-
-
-def checks_in(body: Graph) -> list[Node]:
-    """A kernel reports a failed check by its place in this list."""
-    return [node for node in body.nodes if isinstance(node.op, ops.Check)]
 
 
 class Kernel(Frame):
