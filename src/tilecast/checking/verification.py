@@ -23,7 +23,7 @@ from tilecast.checking.comparison import (
 from tilecast.checking.taps import Tap, choose_taps
 from tilecast.compiler import build
 from tilecast.errors import InputError, ModelError, UnsupportedError, first_line
-from tilecast.ir.dtypes import FLOATS, Array
+from tilecast.ir.dtypes import BF16, FLOATS, Array
 from tilecast.ir.graph import Graph
 from tilecast.runtime.model import Model
 from tilecast.runtime.program import Program
@@ -125,7 +125,10 @@ def verify(
 def _default_tolerance(source: Model) -> float:
     by_type = tolerance_for(it.dtype for node in source.graph.nodes for it in node.results)
     is_coarse = any(it != "float32" for it in source.options.precisions.values())
-    return max(by_type, _TOLERANCE_OF_16_BITS if is_coarse else 0)
+    by_precision = (
+        _TOLERANCE_OF_16_BITS if source.options.device == "cpu" else tolerance_for([BF16])
+    )
+    return max(by_type, by_precision if is_coarse else 0)
 
 
 def _mask_of(source: Model, call: Call) -> Array | None:

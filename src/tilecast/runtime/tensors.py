@@ -1,12 +1,50 @@
-"""Users' tensors to and from NumPy, without copying and without importing torch."""
+"""Users' tensors to and from arrays, without needless copies and without importing torch."""
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tilecast.errors import InputError
-from tilecast.ir.dtypes import BF16, BY_NAME, I16, Array
+from tilecast.ir.dtypes import BF16, BY_NAME, I16, Array, DType
+
+Adopter: TypeAlias = Callable[[Any, str], Array]  # takes an argument and its name
+
+
+class TorchArray:
+    """A torch tensor that stays where it is, with what the runtime asks of an array."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor, self.shape = tensor, tuple(tensor.shape)
+        self.dtype = BY_NAME[str(tensor.dtype).removeprefix("torch.")]
+        self.size, self.nbytes = tensor.numel(), tensor.nbytes
+
+    @staticmethod
+    def of(tensor: Any) -> Any:
+        """Typed so that it may stand in for an `Array`."""
+        return TorchArray(tensor)
+
+    def min(self) -> Any:
+        return to_numpy(self.tensor, "a tensor").min()  # torch has none for most unsigned types
+
+    def max(self) -> Any:
+        return to_numpy(self.tensor, "a tensor").max()
+
+    def reshape(self, shape: tuple[int, ...]) -> Any:
+        return TorchArray(self.tensor.reshape(shape))
+
+    def copy(self) -> Any:
+        """For another thread, whose work goes on the default stream."""
+        if self.tensor.is_cpu:
+            return TorchArray(self.tensor.clone())
+        cuda, device = sys.modules["torch"].cuda, self.tensor.device
+        own, default = cuda.current_stream(device), cuda.default_stream(device)
+        default.wait_stream(own)
+        with cuda.stream(default):
+            copy = self.tensor.clone()
+        own.wait_stream(default)
+        return TorchArray(copy)
 
 
 def is_torch(candidate: object) -> bool:
@@ -21,23 +59,57 @@ def is_tensor(candidate: object) -> bool:
     return isinstance(candidate, np.ndarray) or is_torch(candidate) or is_jax(candidate)
 
 
+def adopter_for(device: str) -> Adopter:
+    """How a program on that device takes its arguments."""
+    return _on_host if device == "cpu" else _in_place
+
+
 def to_numpy(tensor: Any, name: str) -> Array:
+    """Only what is on a GPU is copied."""
     if not is_torch(tensor):
         return np.asarray(tensor)
     torch = sys.modules["torch"]
-    if not tensor.is_cpu:
-        raise InputError(f"{name!r} is on {tensor.device}", fix="move it to the CPU")
-    if tensor.layout != torch.strided or tensor.is_nested:
-        raise InputError(f"{name!r} is a sparse or nested tensor", fix="make it dense")
+    _check(tensor, name)
     if tensor.dtype == torch.bfloat16:
         return tensor.detach().view(torch.int16).numpy(force=True).view(BF16)
-    if str(tensor.dtype).removeprefix("torch.") not in BY_NAME:
-        raise InputError(f"{name!r} has the unsupported type {tensor.dtype}")
     return tensor.numpy(force=True)
 
 
-def to_torch(array: Array) -> Any:
+def to_torch(array: Array | TorchArray) -> Any:
     torch = sys.modules["torch"]
+    if isinstance(array, TorchArray):
+        return array.tensor
     if array.dtype == BF16:
         return torch.from_numpy(array.view(I16)).view(torch.bfloat16)
     return torch.from_numpy(array)
+
+
+def as_torch(array: Array | TorchArray, dtype: DType) -> Any:
+    """To copy from. Torch takes no array that is read-only, reversed or in another byte order."""
+    if isinstance(array, TorchArray):
+        return array.tensor
+    is_usable = array.dtype == dtype and array.flags.carray and min(array.strides, default=0) >= 0
+    return to_torch(array if is_usable else np.array(array, dtype, order="C"))
+
+
+def _on_host(tensor: Any, name: str) -> Array:
+    if is_torch(tensor) and tensor.is_cuda:
+        fix = "move it to the CPU, or compile with device='cuda'"
+        raise InputError(f"{name!r} is on {tensor.device}", fix=fix)
+    return to_numpy(tensor, name)
+
+
+def _in_place(tensor: Any, name: str) -> Array:
+    if not is_torch(tensor):
+        return np.asarray(tensor)
+    _check(tensor, name)
+    return TorchArray.of(tensor.detach())
+
+
+def _check(tensor: Any, name: str) -> None:
+    if not tensor.is_cpu and not tensor.is_cuda:
+        raise InputError(f"{name!r} is on {tensor.device}", fix="move it to the CPU")
+    if tensor.layout != sys.modules["torch"].strided or tensor.is_nested:
+        raise InputError(f"{name!r} is a sparse or nested tensor", fix="make it dense")
+    if str(tensor.dtype).removeprefix("torch.") not in BY_NAME:
+        raise InputError(f"{name!r} has the unsupported type {tensor.dtype}")

@@ -43,9 +43,9 @@ def update(
         raise ResourceError("out of memory", fix="update fewer weights at a time") from None
 
     def copy() -> None:
-        with prepared.lock.writing(), _copying, ThreadPoolExecutor(threads) as helpers:
-            keeping = helpers.submit(sources.replace, tensors)
-            list(helpers.map(lambda label: np.copyto(prepared[label], results[label]), results))
+        with prepared.lock.writing(), _copying, ThreadPoolExecutor(1) as helper:
+            keeping = helper.submit(sources.replace, tensors)
+            prepared.overwrite(results, threads)
             keeping.result()
 
     run_to_the_end(copy)

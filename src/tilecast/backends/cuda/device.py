@@ -1,0 +1,102 @@
+"""What runs a call's steps: a GPU, or Triton's interpreter in its place."""
+
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import torch
+
+from tilecast.backends.cuda.kernels.library import Variant
+from tilecast.errors import ResourceError, first_line
+from tilecast.ir import ops
+from tilecast.runtime.concurrency import Mutex
+
+Work: TypeAlias = Callable[[], object]  # queues something on the device
+Launcher: TypeAlias = Callable[[int, Sequence[Any]], None]  # takes a count of programs
+
+
+class Arena:
+    """The memory of every call on one device. Calls take turns, so they can share it."""
+
+    def __init__(self, device: "Device") -> None:
+        self._device, self.block = device, device.allocate(0)
+        # What each program has recorded, which holds addresses in the block.
+        self.recordings: weakref.WeakKeyDictionary[object, dict[Hashable, Work | None]]
+        self.recordings = weakref.WeakKeyDictionary()
+
+    def reserve(self, size: int) -> None:
+        if size > self.block.numel():
+            self._device.drain()
+            self.recordings.clear()
+            self.block = self._device.allocate(0)  # free the old block first
+            self.block = self._device.allocate(size)
+
+
+class Device(ABC):
+    description: str
+    place: torch.device
+    probe_size: int  # the side of a matrix that is large enough to measure its speed
+
+    def __init__(self) -> None:
+        self._mutex, self._launchers = Mutex(), dict[Variant, Launcher]()
+        self._arena: Callable[[], Arena | None] = lambda: None
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """All other methods are called inside a turn. What it queues follows the turn before."""
+        # Tensors made in inference mode could not be written to outside it.
+        with self._mutex.held, torch.inference_mode(False), torch.no_grad(), self._in_order():
+            try:
+                yield
+            except torch.OutOfMemoryError as error:
+                raise out_of_memory(first_line(error).partition(". GPU ")[0]) from None
+
+    def arena(self) -> Arena:
+        """It is freed with the last program that holds it."""
+        arena = self._arena() or Arena(self)
+        self._arena = weakref.ref(arena)
+        return arena
+
+    def launchers(self, variants: Collection[Variant]) -> dict[Variant, Launcher]:
+        missing = [it for it in variants if it not in self._launchers]
+        self._launchers.update(zip(missing, self._load(missing), strict=True))
+        return self._launchers
+
+    @abstractmethod
+    def allocate(self, size: int) -> torch.Tensor:
+        """Bytes, at an address that is a multiple of 16 at least."""
+
+    @abstractmethod
+    def convolve(
+        self, op: ops.Convolution, x: torch.Tensor, filters: torch.Tensor, out: torch.Tensor
+    ) -> None:
+        """The tensors have torch's order of axes, over memory that is channels-last."""
+
+    @abstractmethod
+    def record(self, work: Work) -> Work:
+        """A quicker way to queue the same work, which this thread has just queued once."""
+
+    @abstractmethod
+    def fetch(self, words: torch.Tensor) -> Callable[[], list[list[int]]]:
+        """Queue a copy to the host. The result waits for it, but not for later work."""
+
+    @abstractmethod
+    def seconds(self, work: Work) -> float:
+        """Do the work, and give the time that the device spent on it."""
+
+    @abstractmethod
+    def drain(self) -> None:
+        """Wait for all that was queued."""
+
+    @abstractmethod
+    def _load(self, variants: Sequence[Variant]) -> list[Launcher]: ...
+
+    @abstractmethod
+    @contextmanager
+    def _in_order(self) -> Iterator[None]: ...
+
+
+def out_of_memory(problem: str) -> ResourceError:
+    return ResourceError(problem, fix="use a smaller batch or 16bit, or free memory on the GPU")

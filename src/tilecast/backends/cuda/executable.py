@@ -1,0 +1,202 @@
+"""A graph as steps on a GPU. They are queued one by one at first, and then replayed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, partial
+
+import torch
+
+from tilecast.backends.cuda.call import Call
+from tilecast.backends.cuda.ceilings import measure_ceilings
+from tilecast.backends.cuda.device import Device, Work
+from tilecast.backends.cuda.kernels.library import template_of
+from tilecast.backends.cuda.layout import Layout
+from tilecast.backends.cuda.libraries import float32_sums, library_call
+from tilecast.backends.cuda.lowering import lower
+from tilecast.backends.cuda.report import Report
+from tilecast.backends.cuda.schedule import (
+    Segment,
+    bucket_of_count,
+    bucket_of_loose,
+    count_of,
+    is_library_call,
+    loose_sizes,
+    segments_of,
+)
+from tilecast.backends.cuda.weights import DeviceWeights
+from tilecast.ir import ops
+from tilecast.ir.dtypes import Array
+from tilecast.ir.graph import Graph
+from tilecast.ir.interpreter import interpret
+from tilecast.ir.ops.host import runs_on_host
+from tilecast.ir.printer import describe
+from tilecast.ir.sizes import Symbol, evaluate
+from tilecast.ir.storage import body_of
+from tilecast.options import Options
+from tilecast.runtime.machine import usable_cores
+from tilecast.runtime.memory import format_bytes
+from tilecast.runtime.memory_plan import plan_memory
+from tilecast.runtime.profile import Ceilings, StepTimes
+from tilecast.runtime.signature import Sizes
+from tilecast.runtime.tensors import as_torch, to_numpy
+from tilecast.runtime.weights import PreparedWeights, Preparer, Reader, computed
+
+_REMEMBERED = 256  # layouts, and recordings
+
+
+class CudaExecutable:
+    def __init__(
+        self,
+        graph: Graph,
+        source: Reader,
+        device: Device,
+        options: Options,
+        prepare: Preparer = computed,
+    ) -> None:
+        """`source` gives each weight by name, and is not kept. Threads only prepare weights."""
+        self.device, self.threads = device, int(options.threads or usable_cores())
+        self.graph, recipes = lower(graph, options)
+        self.steps = [node for node in self.graph.nodes if isinstance(node.op, ops.Fused)]
+        self._loose = loose_sizes(graph, self.steps)
+        self._bodies = bodies = [body_of(step) for step in self.steps]
+        self._templates = {
+            at: template_of(body, self._loose)
+            for at, body in enumerate(bodies)
+            if not is_library_call(body) and not runs_on_host(body)
+        }
+        self._segments = list(segments_of(self.steps))
+        self._counts = [*filter(None, map(count_of, bodies))]
+        plan = plan_memory(self.graph, ())
+        self._layout = lru_cache(_REMEMBERED)(partial(Layout.of, self.graph, plan))
+        self.weights: PreparedWeights = DeviceWeights(
+            device, prepare(recipes, source, self.threads)
+        )
+        with device.turn():
+            self._arena, self._report = device.arena(), Report(device, self.steps, self._loose)
+
+    def arena_bytes(self, sizes: Sizes) -> int:
+        return self._layout(self._planned(self._bounded(sizes))).nbytes
+
+    def ceilings(self) -> Ceilings:
+        return measure_ceilings(self.device)
+
+    def explain(self) -> str:
+        kernels, calls = len(set(self._templates.values())), sum(map(is_library_call, self._bodies))
+        summary = (
+            f"{self.device.description}: {len(self.steps)} steps on {kernels} kernels and "
+            f"{calls} library calls, {format_bytes(self.weights.nbytes)} of weights"
+        )
+        return "\n".join([summary, *(f"{at:5} {describe(it)}" for at, it in enumerate(self.steps))])
+
+    def run(self, arguments: Sequence[Array], sizes: Sizes) -> list[Array]:
+        """Results that stay on the GPU may still be on their way, as with torch's own ops."""
+        return self._call(arguments, sizes, self._replay)
+
+    def time_steps(self, arguments: Sequence[Array], sizes: Sizes) -> StepTimes:
+        """Run the call one step at a time."""
+        seconds: list[float] = []
+        known: dict[Symbol, int] = dict(sizes)
+
+        def time_each(segment: Segment, call: Call) -> None:
+            with float32_sums():
+                seconds.extend(map(self.device.seconds, self._bind(segment, call)))
+            known.update(call.sizes)
+
+        self._call(arguments, sizes, time_each)
+        return StepTimes(self.steps, seconds, known)
+
+    def _call(
+        self, arguments: Sequence[Array], sizes: Sizes, queue: Callable[[Segment, Call], None]
+    ) -> list[Array]:
+        known = self._bounded(sizes)
+        layout, pending = self._layout(self._planned(known)), None
+        with self.device.turn():
+            self._arena.reserve(layout.nbytes)
+            call = Call(self.graph, self.weights, self._arena.block, layout, known)
+            call.take(arguments)
+            self._report.reset(known)
+            for segment in self._segments:
+                queue(segment, call)
+                if segment.is_reported:
+                    fetched = self.device.fetch(self._report.pairs)
+                    pending = partial(self._heed, fetched, segment, call)
+                if pending and segment.is_awaited:
+                    pending()
+                    pending = None
+            results = call.results()
+        if pending:
+            pending()
+        return results
+
+    def _replay(self, segment: Segment, call: Call) -> None:
+        """Steps are recorded when they come a second time: many shapes come only once."""
+        recordings = self._arena.recordings.setdefault(self, {})
+        addresses = (state.data_ptr() for state in call.states.values())
+        key: Hashable = segment, self._planned(call.sizes), *addresses
+        is_known, replay = key in recordings, recordings.pop(key, None)
+        if replay:
+            replay()
+        else:
+            work = partial(_do_all, self._bind(segment, call))
+            with float32_sums():
+                work()
+                if is_known and not segment.is_on_host:
+                    replay = self.device.record(work)
+        recordings[key] = replay  # last, as the most recently used
+        if len(recordings) > _REMEMBERED:
+            del recordings[next(iter(recordings))]
+
+    def _bind(self, segment: Segment, call: Call) -> list[Work]:
+        """Each step with its tensors and sizes. Kernels that are new are compiled."""
+        planned = dict(self._planned(call.sizes))
+        used = {self._templates[at] for at in segment.steps if at in self._templates}
+        variants = {template: template.at(planned) for template in used}
+        launchers = self.device.launchers({it for it, programs in variants.values() if programs})
+
+        def bind(at: int) -> Work:
+            step, body = self.steps[at], self._bodies[at]
+            tensors = [call.tensor(it) for it in (*step.operands, *step.results)]
+            if segment.is_on_host:
+                return partial(_run_on_host, body, tensors, call.sizes)
+            if at not in self._templates:
+                return library_call(self.device, body, tensors)
+            template = self._templates[at]
+            variant, programs = variants[template]
+            if not programs:
+                return lambda: None
+            sizes = (self._report.sizes.get(it, planned[it]) for it in template.sizes)
+            return partial(launchers[variant], programs, [*tensors, self._report.part(at), *sizes])
+
+        return [*map(bind, segment.steps)]
+
+    def _heed(self, fetched: Callable[[], list[list[int]]], segment: Segment, call: Call) -> None:
+        """Raise for the first check that failed, and take in the count that the segment found."""
+        counts = self._report.read(fetched(), call.sizes)
+        if count := count_of(self._bodies[segment.steps[-1]]):
+            call.sizes[count] = bucket_of_count(counts[count], call.sizes[count])
+
+    def _bounded(self, sizes: Sizes) -> dict[Symbol, int]:
+        """With each size that a step will find in the data at its bound."""
+        known = dict(sizes)
+        for count in self._counts:
+            assert count.high is not None
+            known[count] = evaluate(count.high, known)
+        return known
+
+    def _planned(self, known: dict[Symbol, int]) -> Sizes:
+        return tuple(
+            (it, bucket_of_loose(n) if it in self._loose else n) for it, n in known.items()
+        )
+
+
+def _do_all(steps: Sequence[Work]) -> None:
+    for step in steps:
+        step()
+
+
+def _run_on_host(body: Graph, tensors: Sequence[torch.Tensor], sizes: dict[Symbol, int]) -> None:
+    operands = [to_numpy(it, "an operand") for it in tensors[: len(body.inputs)]]
+    results = interpret(body, operands, sizes=sizes)
+    for tensor, result in zip(tensors[len(operands) :], results, strict=True):
+        tensor.copy_(as_torch(result, result.dtype))

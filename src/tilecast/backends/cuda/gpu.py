@@ -1,0 +1,129 @@
+"""All that only a real GPU can run: launches, streams, events, CUDA graphs and cuDNN."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from tilecast.backends.cuda.device import Device, Launcher, Work, out_of_memory
+from tilecast.backends.cuda.jit import compile_variant, constants_of
+from tilecast.backends.cuda.kernels.library import Variant
+from tilecast.errors import ResourceError, first_line
+from tilecast.ir import ops
+from tilecast.runtime.concurrency import collector_paused
+from tilecast.runtime.machine import usable_cores
+from tilecast.runtime.memory import format_bytes
+
+_OLDEST = 80  # Ampere, the first with bfloat16
+_HEAD_START = 500_000  # cycles, in which the host queues a step that is to be timed
+
+
+class Gpu(Device):
+    """Work goes on the caller's current stream, as torch's own does."""
+
+    probe_size = 8192
+
+    def __init__(self, index: int) -> None:
+        super().__init__()
+        facts = torch.cuda.get_device_properties(index)
+        self.place, self._capacity = torch.device("cuda", index), facts.total_memory
+        self._architecture = 10 * facts.major + facts.minor
+        self.description = f"{self.place}, {facts.name}"
+        if self._architecture < _OLDEST:
+            problem = f"{facts.name} has compute capability {facts.major}.{facts.minor}"
+            raise ResourceError(problem, fix="use a GPU of 8.0 or later, or device='cpu'")
+        self._stream = torch.cuda.default_stream(self.place)  # of the latest turn
+        # Nothing ever runs on this one. So the workspace that torch keeps for cuBLAS on it comes
+        # from our graphs' own pool, and stays theirs even when torch lets go of it.
+        self._recording_stream = torch.cuda.Stream(self.place)
+        self._first_graph: Any = None  # keeps that pool alive
+
+    def allocate(self, size: int) -> torch.Tensor:
+        if size > self._capacity:
+            has = format_bytes(self._capacity)
+            raise out_of_memory(f"{format_bytes(size)} are needed, and the GPU has {has}")
+        with torch.cuda.stream(torch.cuda.default_stream()):
+            block = torch.empty(size, dtype=torch.uint8, device=self.place)
+        self._stream.wait_stream(torch.cuda.default_stream())
+        return block
+
+    def convolve(
+        self, op: ops.Convolution, x: torch.Tensor, filters: torch.Tensor, out: torch.Tensor
+    ) -> None:
+        """Unlike `conv2d`, this takes its switches as arguments, and writes where it is told."""
+        cudnn = torch.backends.cudnn
+        geometry = [before for before, _ in op.padding], op.strides, op.dilations, op.groups
+        switches = {"benchmark": cudnn.benchmark, "deterministic": cudnn.deterministic}
+        torch.cudnn_convolution(x, filters, *geometry, **switches, allow_tf32=False, out=out)
+
+    def record(self, work: Work) -> Work:
+        """`torch.cuda.graph` would also wait for the GPU, and empty the allocator's cache."""
+        graph = torch.cuda.CUDAGraph()
+        pool = self._first_graph and self._first_graph.pool()
+        # A graph that is collected during a capture breaks it. Other threads may use the GPU.
+        with collector_paused(), torch.cuda.stream(self._recording_stream):
+            graph.capture_begin(pool=pool, capture_error_mode="thread_local")
+            try:
+                work()
+            finally:
+                graph.capture_end()
+        self._first_graph = self._first_graph or graph
+        return graph.replay
+
+    def fetch(self, words: torch.Tensor) -> Callable[[], list[list[int]]]:
+        copy, copied = torch.empty_like(words, device="cpu", pin_memory=True), torch.cuda.Event()
+        copy.copy_(words, non_blocking=True)
+        copied.record()
+
+        def wait() -> list[list[int]]:
+            copied.synchronize()
+            return copy.tolist()
+
+        return wait
+
+    def seconds(self, work: Work) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda._sleep(_HEAD_START)
+        start.record()
+        work()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end) / 1e3
+
+    def drain(self) -> None:
+        self._stream.synchronize()
+
+    def _load(self, variants: Sequence[Variant]) -> list[Launcher]:
+        with ThreadPoolExecutor(usable_cores()) as helpers:  # ptxas is a process of its own
+            kernels = list(
+                helpers.map(lambda it: compile_variant(it, self._architecture), variants)
+            )
+        return [*map(_launcher, kernels, variants)]
+
+    @contextmanager
+    def _in_order(self) -> Iterator[None]:
+        with torch.cuda.device(self.place):
+            stream = torch.cuda.current_stream()
+            if stream != self._stream:
+                stream.wait_stream(self._stream)
+                self._stream = stream
+            try:
+                yield
+            finally:
+                # Torch reuses freed memory in the order of the stream that it was allocated on,
+                # which for weights and the arena is the default one.
+                default = torch.cuda.default_stream()
+                if stream != default:
+                    default.wait_stream(stream)
+
+
+def _launcher(kernel: Any, variant: Variant) -> Launcher:
+    constants = constants_of(variant).values()
+    try:
+        kernel[1, 1, 1]  # loads it, which may not happen while a graph is captured
+    except Exception as error:
+        fix = "Triton needs a C compiler, Python's headers and a driver that suits it"
+        raise ResourceError(f"cannot load a kernel: {first_line(error)}", fix=fix) from error
+    return lambda programs, arguments: kernel[programs, 1, 1](*arguments, *constants)

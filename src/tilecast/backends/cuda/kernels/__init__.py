@@ -1,0 +1,1 @@
+"""Writes Triton source for fused regions. Nothing here imports Triton."""

@@ -1,0 +1,162 @@
+"""Emits the code for elements of a fused region: any value in it, at any tile of indices."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from tilecast.backends.cuda.kernels import maths
+from tilecast.backends.cuda.kernels.code import Block, type_name
+from tilecast.backends.cuda.kernels.frame import ALL, Frame, Lanes
+from tilecast.ir import ops
+from tilecast.ir.dtypes import BOOL, FLOATS, I64, Number, working_type
+from tilecast.ir.graph import Graph, Node, Pointwise, Value
+from tilecast.ir.ops.checks import checks_in
+from tilecast.ir.ops.views import broadcast_index, reshape_index, with_axis
+from tilecast.ir.sizes import Shape, Symbol, at_most, flatten
+
+# A check has two words in the report: whether it failed, and a value that did.
+WORDS_PER_CHECK = 2
+
+
+class Kernel(Frame):
+    """A frame that can compute the values of its region."""
+
+    def __init__(self, body: Graph, loose: Collection[Symbol]) -> None:
+        super().__init__(body, loose)
+        # Results of anchors: whoever reads one wants the elements that are being produced.
+        self.pinned: dict[Value, Block] = {}
+
+    def element(self, value: Value, index: Shape, lanes: Lanes) -> Block:
+        """`value` at `index`. Idle lanes read nothing, and hold anything."""
+        if value in self.pinned:
+            return self.pinned[value]
+        index = broadcast_index(index, value.shape)
+        if (value, index, lanes) not in self.known:
+            self.known[value, index, lanes] = self._compute(value, index, lanes)
+        return self.known[value, index, lanes]
+
+    def applied(self, function: Graph, *operands: Block) -> list[Block]:
+        """A function of scalars, in each lane. A kernel may apply it in one place only."""
+        self.pinned.update(zip(function.inputs, operands, strict=True))
+        return [maths.widen(self, self.element(it, (), ALL)) for it in function.outputs]
+
+    def finish(self, shape: Shape, index: Shape, lanes: Lanes) -> None:
+        """Compute and store the kernel's results where `index` lies in `shape`."""
+        for result, pointer in self.results.items():
+            value = self.element(result, reshape_index(index, shape, result.shape), lanes)
+            place = self.size(flatten(index, shape))
+            self.store(pointer, place, maths.cast(self, value, result.dtype), lanes)
+
+    def fill(self, x: Block, lanes: Lanes, idle: Number) -> Block:
+        """`x` in the lanes at work, and `idle` in the others."""
+        conditions = lanes.bounds + lanes.conditions
+        if not conditions or (idle == 0 and x.zero_unless.issuperset(conditions)):
+            return x
+        x = maths.widen(self, x)
+        return self.select(self.all_of(conditions), x, self.constant(idle, x.dtype))
+
+    def store(self, pointer: str, place: Block, x: Block, lanes: Lanes) -> None:
+        """Lanes that share a place must agree on the value."""
+        guards = lanes.guarding(place.axes | x.axes)
+        mask = f", {self.all_of(guards)}" if guards else ""
+        self.emit(f"tl.store({self._address(pointer, place, (x, *guards))}, {x}{mask})")
+
+    def load(self, value: Value, place: Block, lanes: Lanes) -> Block:
+        guards = lanes.guarding(place.axes)
+        address = self._address(self.operands[value], place, guards)
+        if not guards:
+            return self.let(value.dtype, "tl.load({})", address)
+        loaded = self.let(value.dtype, "tl.load({}, {}, 0.0)", address, self.all_of(guards))
+        return replace(loaded, zero_unless=frozenset(guards))
+
+    def _address(self, pointer: str, place: Block, others: tuple[Block, ...]) -> Block:
+        """Triton wants a pointer for each lane of the mask and of the value."""
+        for other in others:
+            if not other.axes <= place.axes:
+                spread = "{} + tl.full({}.shape, 0, INDEX)"
+                place = self.let(place.dtype, spread, place, other)
+        return self.let(I64, "{} + {}", pointer, place)
+
+    def _compute(self, value: Value, index: Shape, lanes: Lanes) -> Block:
+        match op := value.op:
+            case ops.Input():
+                return self.load(value, self.size(flatten(index, value.shape)), lanes)
+            case ops.Constant():
+                return self.constant(op.value, working_type(op.dtype))
+            case ops.Iota():
+                return self.size(op.at(index), is_data=True)
+            case ops.View():
+                (source,) = value.operands
+                return self.element(source, op.locate(index, source.shape), lanes)
+            case ops.Concat():
+                return self._concat(value, op.axis, index, lanes)
+            case ops.Gather():
+                return self._gather(value, index, lanes)
+            case ops.Select() if _is_float_zero(value.operands[2]) and _only_moves(
+                value.operands[1]
+            ):
+                # As a masked load, which can go straight to the tensor cores.
+                lanes = lanes.where(self.element(value.operands[0], index, lanes))
+                chosen = self.element(value.operands[1], index, lanes)
+                return self.fill(chosen, Lanes(conditions=lanes.conditions[-1:]), 0)
+        assert isinstance(op, Pointwise), f"{op.name} cannot be computed element by element"
+        operands = [self.element(operand, index, lanes) for operand in value.operands]
+        match op:
+            case ops.Elementwise():
+                return maths.apply(self, op.function, *operands)
+            case ops.Select():
+                return self.select(*(maths.widen(self, it) for it in operands))
+            case ops.Cast():
+                return maths.cast(self, operands[0], op.dtype)
+            case ops.Bitcast():
+                bits = maths.cast(self, operands[0], op.source), type_name(op.dtype)
+                return self.let(op.dtype, "{}.to({}, bitcast=True)", *bits)
+        return self._check(value.node, operands[0], lanes)
+
+    def _concat(self, value: Value, axis: int, index: Shape, lanes: Lanes) -> Block:
+        result, at = self.constant(0, working_type(value.dtype)), index[axis]
+        for part in value.operands:
+            length = part.shape[axis]
+            if not at_most(at, -1) and not at_most(length, at):
+                test = "({0} >= 0) & ({0} < {1})", self.as_index(self.size(at)), self.size(length)
+                inside = self.let(BOOL, *test)
+                piece = self.element(part, with_axis(index, axis, at), lanes.where(inside))
+                result = self.select(inside, maths.widen(self, piece), result)
+            at -= length
+        return result
+
+    def _gather(self, value: Value, index: Shape, lanes: Lanes) -> Block:
+        table, *indices = value.operands
+        picked = value.rank - table.rank + len(indices)
+        rows = []
+        for operand, extent in zip(indices, table.shape, strict=False):
+            row, last = self.element(operand, index[:picked], lanes), self.size(extent - 1)
+            clamped = self.let(I64, "tl.maximum(tl.minimum({}, {}), 0)", row, last)
+            rows.append(self.name_index(self.as_index(clamped), extent))
+        return self.element(table, (*rows, *index[picked:]), lanes)
+
+    def _check(self, node: Node, x: Block, lanes: Lanes) -> Block:
+        """The call goes on after a failure: gathers clamp, and divisions are defined."""
+        op: Any = node.op
+        if isinstance(op, ops.CheckIndex):
+            limits = (self.size(it, is_data=True) for it in (op.low, op.extent))
+            wrong = self.let(BOOL, "({0} < {1}) | ({0} >= {2})", x, *limits)
+        else:
+            wrong = self.let(BOOL, "{} == 0", x)
+        first = checks_in(self.body).index(node) * WORDS_PER_CHECK
+        for word, fact in enumerate((self.constant(1, I64), maths.cast(self, x, I64)), first):
+            self.store("report", self.size(word), fact, lanes.where(wrong))
+        return x
+
+
+def _is_float_zero(value: Value) -> bool:
+    return value.dtype in FLOATS and isinstance(value.op, ops.Constant) and not any(value.op.data)
+
+
+def _only_moves(value: Value) -> bool:
+    """Whether it is stored elements in another order, with no check that must see them all."""
+    if isinstance(value.op, ops.View | ops.Gather):
+        return all(map(_only_moves, value.operands))
+    return isinstance(value.op, ops.Input)

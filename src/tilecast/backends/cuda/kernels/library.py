@@ -1,0 +1,115 @@
+"""Kernels as source, keyed by structure: layers that compute alike share their code."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from tilecast.backends.cuda.kernels.attention import attention_kernel
+from tilecast.backends.cuda.kernels.elements import Kernel
+from tilecast.backends.cuda.kernels.frame import SIDES
+from tilecast.backends.cuda.kernels.loops import (
+    fold_kernel,
+    map_kernel,
+    positions_kernel,
+    reduce_kernel,
+    row_kernel,
+    scan_kernel,
+)
+from tilecast.backends.cuda.kernels.products import product_kernel
+from tilecast.backends.cuda.kernels.put import put_kernel
+from tilecast.backends.cuda.kernels.tiles import Tile, Tiling
+from tilecast.backends.cuda.ops import DistinctPut, FlashAttention, FusedProduct
+from tilecast.errors import UnsupportedError
+from tilecast.ir import ops
+from tilecast.ir.dtypes import I32, I64, DType
+from tilecast.ir.graph import Composite, Graph, Node, Op, Value
+from tilecast.ir.printer import format_graph
+from tilecast.ir.sizes import Symbol, evaluate, symbols_in
+from tilecast.passes.fusion import anchor_of
+from tilecast.passes.rewrite import rewrite, rule
+
+_GENERATORS: dict[type[Op], Callable[[Kernel, Node], Tiling]] = {
+    FlashAttention: attention_kernel,
+    FusedProduct: product_kernel,
+    DistinctPut: put_kernel,
+    ops.Fold: fold_kernel,
+    ops.Put: put_kernel,
+    ops.Scatter: put_kernel,
+    ops.Reduce: reduce_kernel,
+    ops.Scan: scan_kernel,
+    ops.TruePositions: positions_kernel,
+}
+# Up to here indices have 32 bits, with room for a tile to reach past the end.
+MOST_FOR_32_BITS = 2**31 - 2**16
+ALIGNED = 16  # the multiple that Triton can be promised, of a size or of an address
+
+
+@dataclass(frozen=True)
+class Variant:
+    """All that Triton compiles from."""
+
+    name: str
+    source: str
+    parameters: tuple[tuple[str, DType, bool], ...]  # name, type, and whether it is a pointer
+    multiples: tuple[str, ...]  # the sizes that are multiples of `ALIGNED`
+    tile: Tile
+    index: DType
+
+
+class Template:
+    """A kernel for all sizes."""
+
+    def __init__(self, body: Graph, loose: frozenset[Symbol]) -> None:
+        k = self._kernel = Kernel(rewrite(body, [_spell_out]), loose)
+        anchor = anchor_of(body)
+        if anchor is None:
+            self.name, self._tiling = "elementwise", map_kernel(k)
+        elif isinstance(anchor.op, ops.RowOp):
+            self.name, self._tiling = anchor.op.name, row_kernel(k, anchor)
+        elif type(anchor.op) in _GENERATORS:
+            generate = _GENERATORS[type(anchor.op)]
+            self.name, self._tiling = anchor.op.name, generate(k, anchor_of(k.body) or anchor)
+        else:
+            problem = f"{anchor.op.name} does not run on a GPU"
+            raise UnsupportedError(problem, at=anchor.origin, fix="compile with device='cpu'")
+        constants = (f"{it}: tl.constexpr" for it in (*SIDES, "INDEX"))
+        header = f"def {self.name}({', '.join([*k.parameters, *constants])}):"
+        self.source = "\n".join([header, *k.lines, ""])
+        self.sizes, self.programs = k.sizes, k.programs
+        self._counts = {it.type.elements for node in k.body.nodes for it in node.results}
+        self._widths = symbols_in(
+            *(size for it in (*k.operands, *k.results) for size in it.shape[-1:])
+        )
+
+    def at(self, sizes: Mapping[Symbol, int]) -> tuple[Variant, int]:
+        """The variant for these sizes, and the count of its programs."""
+        k, tile = self._kernel, self._tiling(sizes)
+        largest = max(k.largest_literal, *(evaluate(it, sizes) for it in self._counts))
+        index = I32 if max([largest, *map(sizes.__getitem__, k.sizes)]) <= MOST_FOR_32_BITS else I64
+        types = [(it.dtype, True) for it in (*k.operands, *k.results)] + [(I64, True)]
+        types += [(I64, True) if it in k.loose else (index, False) for it in k.sizes]
+        parameters = tuple((name, *it) for name, it in zip(k.parameters, types, strict=True))
+        # Only the length of a row decides whether accesses can be 16 bytes wide.
+        multiples = tuple(
+            f"size{at}"
+            for at, it in enumerate(k.sizes)
+            if it in self._widths - k.loose and sizes[it] % ALIGNED == 0
+        )
+        sides = dict(zip(SIDES, (tile.rows, tile.columns), strict=True))
+        variant = Variant(self.name, self.source, parameters, multiples, tile, index)
+        return variant, evaluate(self.programs, {**sizes, **sides})
+
+
+_templates: dict[tuple[str, frozenset[Symbol], frozenset[Symbol]], Template] = {}
+
+
+def template_of(body: Graph, loose: frozenset[Symbol]) -> Template:
+    # Symbols print without their bounds, on which the code may rely.
+    key = format_graph(body, origins=False), body.symbols, loose & body.symbols
+    if key not in _templates:
+        _templates[key] = Template(body, loose)
+    return _templates[key]
+
+
+@rule(ops.Activation, ops.RowOp)
+def _spell_out(value: Value, op: Composite, x: Value) -> Value:
+    return op.decompose(x)

@@ -1,0 +1,44 @@
+"""Finds the device that `device="cuda"` names, or says why there is none."""
+
+import os
+from functools import cache
+from typing import TYPE_CHECKING
+
+from tilecast.errors import OptionError, ResourceError
+from tilecast.extras import require_extra
+
+if TYPE_CHECKING:
+    from tilecast.backends.cuda.device import Device
+
+INTERPRET = "TILECAST_CUDA_INTERPRET"
+
+
+def open_device(name: str) -> "Device":
+    require_extra("cuda", "torch", "triton")
+    import torch  # torch and Triton are an extra
+
+    if (switch := os.environ.get(INTERPRET) or "0") not in ("0", "1"):
+        raise OptionError(f"{switch!r} is neither 0 nor 1", at=INTERPRET)
+    if switch == "1":
+        return _device(None)
+    if torch.version.cuda is None:
+        fix = "install a build of torch for CUDA, or compile with device='cpu'"
+        raise ResourceError(f"torch {torch.__version__} cannot use an NVIDIA GPU", fix=fix)
+    if not torch.cuda.is_available():
+        fix = "check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or compile with device='cpu'"
+        raise ResourceError("torch finds no NVIDIA GPU", fix=fix)
+    number, count = name.partition(":")[2], torch.cuda.device_count()
+    if number and int(number) >= count:
+        raise ResourceError(f"there is no {name}", fix=f"use cuda:0 to cuda:{count - 1}")
+    return _device(int(number) if number else torch.cuda.current_device())
+
+
+@cache
+def _device(index: int | None) -> "Device":
+    if index is None:
+        from tilecast.backends.cuda.interpreter import Interpreter
+
+        return Interpreter()
+    from tilecast.backends.cuda.gpu import Gpu
+
+    return Gpu(index)

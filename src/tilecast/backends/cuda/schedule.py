@@ -1,0 +1,88 @@
+"""Decides what one recording covers: which steps, and which sizes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from tilecast.backends.cuda.ops import LibraryOp
+from tilecast.ir import ops
+from tilecast.ir.graph import Graph, Node
+from tilecast.ir.ops.checks import checks_in
+from tilecast.ir.ops.host import runs_on_host
+from tilecast.ir.sizes import Size, Symbol, as_symbol, symbols_in, terms_of
+from tilecast.ir.storage import body_of, written_operand
+
+_BUCKETS_PER_DOUBLING = 16  # so that at most one row in 16 is spare
+_LEAST_COUNT, _LEAST_LOOSE = 16, 256
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Steps that are queued together, with nothing for the host to do between them."""
+
+    steps: range
+    is_on_host: bool
+    is_reported: bool  # the host reads the report that they leave
+    is_awaited: bool  # and does so before it queues any more
+
+
+def segments_of(steps: Sequence[Node]) -> Iterator[Segment]:
+    """A call that waits only for its last check lets the next one start while it still runs."""
+    bodies = [body_of(step) for step in steps]
+    hosted = {at for at, body in enumerate(bodies) if runs_on_host(body)}
+    counting = {at for at, body in enumerate(bodies) if count_of(body)}
+    last_check = [at for at, body in enumerate(bodies) if checks_in(body)][-1:]
+    lasting = hosted | {at for at, step in enumerate(steps) if written_operand(step) is not None}
+    start = 0
+    for at in range(len(steps)):
+        is_reported = at in counting or at in last_check
+        if is_reported or at + 1 == len(steps) or not hosted.isdisjoint((at, at + 1)):
+            is_awaited = at in counting or at < max(lasting, default=0)
+            yield Segment(range(start, at + 1), at in hosted, is_reported, is_awaited)
+            start = at + 1
+
+
+def count_of(body: Graph) -> Symbol | None:
+    """The size that a step finds in the data."""
+    op = body.outputs[0].op
+    return as_symbol(op.count) if isinstance(op, ops.TruePositions) else None
+
+
+def is_library_call(body: Graph) -> bool:
+    return isinstance(body.outputs[0].op, LibraryOp)
+
+
+def loose_sizes(source: Graph, steps: Sequence[Node]) -> frozenset[Symbol]:
+    """The sizes that grow with each token, where a plan for a larger value serves as well.
+
+    Kernels read those from memory. A library is told its sizes when the call is recorded.
+    """
+    loose = symbols_in(*(it.op.length for it in source.nodes if isinstance(it.op, ops.Append)))
+    if not loose:
+        return loose
+    bodies = [body_of(step) for step in steps]
+    loose = loose.difference(*(it.symbols for it in bodies if is_library_call(it) or count_of(it)))
+    values = (it for graph in (source, *bodies) for node in graph.nodes for it in node.results)
+    sizes = {size for value in values for size in value.shape}
+    return frozenset(it for it in loose if _never_shrink(sizes, it))
+
+
+def bucket_of_count(count: int, bound: int) -> int:
+    step = max((1 << count.bit_length()) // (2 * _BUCKETS_PER_DOUBLING), _LEAST_COUNT)
+    return min(-(-max(count, 1) // step) * step, bound)
+
+
+def bucket_of_loose(size: int) -> int:
+    return max(1 << size.bit_length(), _LEAST_LOOSE)
+
+
+def _never_shrink(sizes: Iterable[Size], growing: Symbol) -> bool:
+    for atoms, factor in (term for size in sizes for term in terms_of(size)):
+        for atom in atoms:
+            if isinstance(atom, Symbol):
+                if atom == growing and factor < 0:
+                    return False
+            elif growing in symbols_in(atom.left, atom.right):
+                divides = atom.function == "floordiv" and growing in symbols_in(atom.right)
+                if factor < 0 or divides or not _never_shrink((atom.left, atom.right), growing):
+                    return False
+    return True

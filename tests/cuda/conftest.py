@@ -1,0 +1,41 @@
+"""These tests run on a GPU where there is one, and in Triton's interpreter where there is not."""
+
+import pytest
+import torch
+
+from tilecast.backends.cuda.jit import compile_variant
+from tilecast.backends.cuda.opening import INTERPRET, open_device
+
+ARCHITECTURES = 80, 90
+LEAST_SHARED_MEMORY = 99 * 1024  # that a program may have, on any GPU since Ampere
+_compiled = set()
+
+
+@pytest.fixture(autouse=True)
+def device(monkeypatch):
+    if not torch.cuda.is_available():
+        monkeypatch.setenv(INTERPRET, "1")
+    return open_device("cuda")
+
+
+@pytest.fixture
+def launched(device, monkeypatch):
+    """The variants of the kernels that the test has run so far, in order."""
+    variants, launchers = [], device.launchers
+    monkeypatch.setattr(device, "launchers", lambda it: variants.extend(it) or launchers(it))
+    return variants
+
+
+@pytest.fixture
+def assert_kernels_compile(launched):
+    """Compiles the latest variant of each kernel that the test has run."""
+
+    def check():
+        for variant in {it.source: it for it in launched}.values():
+            for architecture in ARCHITECTURES if variant not in _compiled else ():
+                kernel = compile_variant(variant, architecture)
+                assert kernel.asm["cubin"] and kernel.metadata.shared <= LEAST_SHARED_MEMORY
+                assert ".tf32" not in kernel.asm["ptx"]
+            _compiled.add(variant)
+
+    return check
