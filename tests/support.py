@@ -5,8 +5,8 @@ import torch
 from torch.utils import _pytree as pytree
 
 import tilecast as tc
+from tilecast import compiler
 from tilecast.backends.cpu.executable import CpuExecutable
-from tilecast.backends.cpu.targets import chosen_target
 from tilecast.ir import dtypes, ops
 from tilecast.ir.graph import Graph
 from tilecast.ir.interpreter import interpret
@@ -53,7 +53,10 @@ def random_arguments(graph, sizes, seed=0):
 def native(graph, target=None, weights=None, threads=2, **options):
     """The graph as a function of a list of arrays, and of sizes."""
     source, options = (weights or {}).__getitem__, Options(threads=threads, **options)
-    executable = CpuExecutable(optimise(graph, options), source, target or chosen_target(), options)
+    if target is None:
+        executable = compiler.build(graph, source, options)
+    else:
+        executable = CpuExecutable(optimise(graph, options), source, target, options)
     return lambda arguments, sizes=None: executable.run(arguments, tuple((sizes or {}).items()))
 
 
@@ -69,8 +72,10 @@ def assert_close(actual, expected, tolerance=None, note="", least_scale=0):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale, err_msg=note)
 
 
-def assert_matches_interpreter(graph, target=None, weights=None, sizes=AWKWARD, tolerance=None):
-    run = native(graph, target, weights)
+def assert_matches_interpreter(
+    graph, target=None, weights=None, sizes=AWKWARD, tolerance=None, **options
+):
+    run = native(graph, target, weights, **options)
     for rows, columns in sizes if graph.symbols else sizes[:1]:
         known = sizes_of(rows, columns)
         arguments = random_arguments(graph, known, seed=rows)

@@ -1,16 +1,15 @@
 """`compile` and `load`: from a model, through the passes and a back end, to a program."""
 
-import gc
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from tilecast.backends.cpu.executable import CpuExecutable
 from tilecast.backends.cpu.recall import recall_kernel
 from tilecast.backends.cpu.targets import chosen_target
+from tilecast.backends.cuda.opening import open_device
 from tilecast.backends.mesh.executable import MeshExecutable
 from tilecast.backends.mesh.rank import RankExecutable
 from tilecast.backends.slicing import in_slices
@@ -25,6 +24,7 @@ from tilecast.ir.sizes import from_atom, minimum
 from tilecast.options import Options
 from tilecast.passes.padding.mask import mask_ties
 from tilecast.passes.pipeline import optimise
+from tilecast.runtime.concurrency import collector_paused
 from tilecast.runtime.decoder import Decoder
 from tilecast.runtime.files import PathLike
 from tilecast.runtime.mesh import Mesh
@@ -57,13 +57,14 @@ def compile(
     A file needs no example, and `function` picks its entry point. `weights` binds arguments of a
     file or a JAX function, by name or position: the example and the calls then leave those out.
 
+    `device` is "cpu", "cuda" or one GPU such as "cuda:1".
     `precision` is "float32", "16bit" or "8bit", or maps module name patterns to those.
     `skip_padding` does no work at the positions that the input named `mask` hides. `threads`
     defaults to the cores that this process may use. The rows of a `mesh` split the batch, and its
     columns the weights.
     """
     options = Options(str(device), precision, skip_padding, mask, threads, mesh)
-    chosen_target()  # a bad TILECAST_TILE is refused before the slow export
+    check_device(options)
     if is_stablehlo(model):
         return program_of(lambda: import_stablehlo(model, inputs, function, weights), {}, options)
     if function is not None or weights is not None:
@@ -89,7 +90,8 @@ def program_of(
     If the graph is only a part of the model, precision patterns may name other parts.
     """
     sources = SourceWeights()
-    with _collector_paused(), ThreadPoolExecutor(1) as helper:
+    # Export makes millions of objects that live on, and collecting takes a fifth of its time.
+    with collector_paused(), ThreadPoolExecutor(1) as helper:
         copying = helper.submit(sources.add, state)  # a front end keeps only one core busy
         imported = imports()
         graph, signature = imported.graph, imported.signature
@@ -105,22 +107,24 @@ def program_of(
 def load(
     path: PathLike,
     *,
+    device: str = "cpu",
     precision: str | Mapping[str, str] | None = None,
     skip_padding: bool | None = None,
     mesh: Mesh | None = None,
     threads: int | None = None,
     share_weights: bool = True,
 ) -> Program:
-    """Open a file that `Program.save` wrote, on any CPU, and with or without torch.
+    """Open a file that `Program.save` wrote, on any device. A CPU needs no torch.
 
     `precision` and `skip_padding` default to those of the saved program. With `share_weights`,
     converted weights are mapped from the cache: that is quick, and processes share the memory.
     """
     given: dict[str, Any] = {"precision": precision, "skip_padding": skip_padding}
     changes = {name: value for name, value in given.items() if value is not None}
-    with _collector_paused():
+    with collector_paused():
         model = read_model(path)
-        options = replace(model.options, threads=threads, mesh=mesh, **changes)
+        options = replace(model.options, device=str(device), threads=threads, mesh=mesh, **changes)
+        check_device(options)
         sources = model.weights
         prepare = cached(lambda name: sources.by_name[name].digest()) if share_weights else computed
         with blaming(path):
@@ -135,7 +139,13 @@ def build(
     """Run the passes, and the back end of the device. `source` gives each weight by name."""
 
     def back_end(optimised: Graph, options: Options) -> Executable:
-        return CpuExecutable(optimised, source, chosen_target(), options, prepare, recall_kernel)
+        if options.device == "cpu":
+            target = chosen_target()
+            return CpuExecutable(optimised, source, target, options, prepare, recall_kernel)
+        device = open_device(options.device)
+        from tilecast.backends.cuda.executable import CudaExecutable  # Triton is an extra
+
+        return CudaExecutable(optimised, source, device, options, prepare)
 
     if options.mesh is None and options.device == "cpu":
         return in_slices(graph, lambda it: back_end(optimise(it, options), options))
@@ -144,6 +154,14 @@ def build(
     if options.mesh.ranks is None:
         return MeshExecutable(graph, options.mesh, options, back_end)
     return RankExecutable(graph, source, options.mesh, options, back_end)
+
+
+def check_device(options: Options) -> None:
+    """Refuse a missing GPU or a bad TILECAST_TILE before any slow work."""
+    if options.device == "cpu":
+        chosen_target()
+    else:
+        open_device(options.device)
 
 
 def _program(model: Model, executable: Executable) -> Program:
@@ -159,15 +177,3 @@ def _program(model: Model, executable: Executable) -> Program:
     has_history = any(isinstance(it.op, ops.History) for it in model.graph.inputs)
     signature = model.signature.with_guards([*model.signature.guards, *guards])
     return (Decoder if has_history else Program)(model, signature, executable)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Export makes millions of objects that live on, and collecting takes a fifth of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

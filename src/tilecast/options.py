@@ -1,6 +1,7 @@
 """The options of `compile`, checked once and then passed around as a value."""
 
 import difflib
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -30,7 +31,8 @@ class Options:
             raise OptionError(f"mask is {type(self.mask).__name__}", fix="give an input's name")
         if not isinstance(self.mesh, Mesh | None):
             raise OptionError(f"mesh is {self.mesh!r}", fix="pass a tc.Mesh((rows, columns))")
-        _require_choice("device", self.device, ("cpu",))
+        if not re.fullmatch(r"cpu|cuda(:[0-9]{1,4})?", self.device):
+            raise OptionError(f"device is {self.device!r}", fix="use 'cpu' or 'cuda'")
         _require_choice("skip_padding", self.skip_padding, (False, True))
         for pattern, precision in self.precisions.items():
             _require_choice("precision", precision, PRECISIONS)

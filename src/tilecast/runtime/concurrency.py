@@ -1,5 +1,6 @@
 """Locks and waits that survive a fork and a Ctrl-C."""
 
+import gc
 import os
 import threading
 import weakref
@@ -101,3 +102,15 @@ def run_to_the_end(work: Callable[[], T], hurry: Callable[[], None] = lambda: No
             with suppress(KeyboardInterrupt):
                 hurry()
                 wait([outcome])
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """No cycles are collected inside the block."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

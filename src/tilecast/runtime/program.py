@@ -16,7 +16,7 @@ from tilecast.runtime.profile import Ceilings, Profile, StepTimes, measure
 from tilecast.runtime.signature import Call, Signature, Sizes
 from tilecast.runtime.submission import CallQueue
 from tilecast.runtime.tcast.file import write_model
-from tilecast.runtime.tensors import to_torch
+from tilecast.runtime.tensors import adopter_for, to_torch
 from tilecast.runtime.updates import update
 from tilecast.runtime.weights import PreparedWeights
 
@@ -46,6 +46,7 @@ class Program:
         self._model, self._signature, self._executable = model, signature, executable
         self._sources_in_use = Mutex()
         self._queue = CallQueue()
+        self._adopt = adopter_for(model.options.device)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._run(self._bind(args, kwargs))
@@ -76,7 +77,7 @@ class Program:
             write_model(self._model, path)
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
-        return self._signature.bind(args, kwargs)
+        return self._signature.bind(args, kwargs, self._adopt)
 
     def _run(self, call: Call) -> Any:
         try:

@@ -14,7 +14,7 @@ from tilecast.errors import InputError
 from tilecast.ir.dtypes import BITS, INTEGERS, Array, DType, extremes
 from tilecast.ir.graph import Graph, TensorType
 from tilecast.ir.sizes import Size, Symbol, as_symbol, at_most, evaluate, stride_along, symbols_in
-from tilecast.runtime.tensors import is_tensor, is_torch, to_numpy
+from tilecast.runtime.tensors import Adopter, is_tensor, is_torch, to_numpy
 
 Sizes: TypeAlias = tuple[tuple[Symbol, int], ...]
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]
@@ -95,7 +95,9 @@ class Signature:
         kept = [guard for guard in guards if not at_most(0, guard.margin)]
         return Signature(self.parameters, self.tensors, self.fixed, kept)
 
-    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+    def bind(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], adopt: Adopter = to_numpy
+    ) -> Call:
         leaves = self.parameters.leaves(args, kwargs)
         if leaves.keys() != self._names:
             raise self._misnamed(leaves)
@@ -103,7 +105,9 @@ class Signature:
             if not _same(leaves[name], value):
                 problem = f"input {name!r} was compiled as {value!r}, and cannot change"
                 raise InputError(problem, fix="compile again with the new value")
-        arrays = [_as_array(name, leaves[name], it.dtype) for name, it in self.tensors.items()]
+        arrays = [
+            _as_array(name, leaves[name], it.dtype, adopt) for name, it in self.tensors.items()
+        ]
         sizes = self.sizes_for(tuple(array.shape for array in arrays))
         return Call(arrays, sizes, any(map(is_torch, leaves.values())))
 
@@ -190,11 +194,11 @@ def _same(a: Any, b: Any) -> bool:
     return (a is b and not is_tensor(a)) or (is_plain and type(a) is type(b) and repr(a) == repr(b))
 
 
-def _as_array(name: str, argument: Any, dtype: DType) -> Array:
+def _as_array(name: str, argument: Any, dtype: DType, adopt: Adopter) -> Array:
     if not is_tensor(argument) and not isinstance(argument, np.generic):
         problem = f"input {name!r} is {type(argument).__name__}"
         raise InputError(problem, fix=_PASS_A_TENSOR)
-    array = to_numpy(argument, name)
+    array = adopt(argument, name)
     if array.dtype == dtype or array.dtype == dtype.newbyteorder():
         return array
     if dtype not in INTEGERS or array.dtype not in BITS:

@@ -33,6 +33,10 @@ class PreparedWeights:
     def __getitem__(self, label: str) -> Array:
         return self._arrays[label]
 
+    def overwrite(self, results: Mapping[str, Array], threads: int) -> None:
+        with ThreadPoolExecutor(threads) as helpers:
+            list(helpers.map(lambda label: np.copyto(self[label], results[label]), results))
+
 
 Preparer: TypeAlias = Callable[[Recipes, Reader, int], PreparedWeights]  # the int counts threads
 
