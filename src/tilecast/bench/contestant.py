@@ -1,109 +1,182 @@
-"""One engine in a process of its own, where its memory and its threads meet no other's."""
+"""Sets one engine up, checks its results and times it. All of this runs in its own process."""
 
 import gc
-import os
+import math
 import resource
 import statistics
 import sys
 import time
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import psutil
 
-from tilecast.bench.engines import ENGINES, NO_TELEMETRY, Job, Run
-from tilecast.bench.workload import Workload
+import tilecast
+from tilecast.bench.case import Case, ModuleFile
+from tilecast.bench.engines import engine_named
+from tilecast.bench.engines.job import Call, Job, Loaded
+from tilecast.bench.referee import checked_part, on_host
+from tilecast.bench.results import Contestant
+from tilecast.bench.settings import Settings
+from tilecast.bench.workload import HubModel
+from tilecast.errors import Error
 from tilecast.extras import require_extra
-from tilecast.hub.loading import silence_transformers
 from tilecast.ir.dtypes import Array
 
 _SHORTEST_TURN = 0.3  # seconds; a quick model is called several times in one turn
 
-_run: list[Run] = []  # the engine that this process holds
+
+@dataclass
+class Materials:
+    """What all engines of an entry are given."""
+
+    inputs: dict[str, Path]
+    file: ModuleFile | None = None
+    digest: str = ""  # of the PyTorch model
+    expected: list[Array] | None = None  # of the checked samples
 
 
 @dataclass(frozen=True)
-class Entry:
-    engine: str
-    workload: Workload
-    threads: int
-    precision: str = "float32"
-    skip_padding: bool = False
+class _Part:
+    """A batch, or some of its rows with their padding cut off."""
 
-    def __str__(self) -> str:
-        notes = "skip_padding" * self.skip_padding, "trimmed" * self.workload.trimmed
-        return " ".join(filter(None, (self.engine, self.precision, *notes)))
+    rows: Array | None
+    arrays: dict[str, Array]
 
 
-@dataclass(frozen=True)
-class Start:
-    seconds: float  # from the loaded module to the first result
-    outputs: list[Array]  # at real positions
+@dataclass
+class Player:
+    contestant: Contestant
+    case: Case
+    settings: Settings
+    folder: Path
+    _calls: list[Call] = field(default_factory=list)
+
+    def start(self, materials: Materials) -> tuple[float, float | None]:
+        """Seconds from the loaded model to the first result, and that result's error."""
+        engine = engine_named(self.contestant.engine, self.case.is_stablehlo)
+        require_extra("bench", *engine.packages)
+        job = self._job(materials, engine.reads_stablehlo)
+        parts = _parts(job.arrays, self.contestant.padding, self.settings.sub_batch)
+        mask = job.arrays.get("attention_mask")
+
+        began, outputs = time.perf_counter(), []
+        for part in parts:
+            self._calls.append(engine.set_up(replace(job, arrays=part.arrays)))
+            outputs.append([*map(on_host, self._calls[-1]())])
+        seconds = time.perf_counter() - began
+        del job  # what stays resident is what the engine itself holds on to
+        gc.collect()
+        if materials.expected is None:
+            return seconds, None
+        return seconds, self._error(materials.expected, parts, outputs, mask)
+
+    def take_turn(self) -> float:
+        """Seconds for the whole batch."""
+        timed = _on_the_gpus_clock if self.settings.device == "cuda" else _on_the_hosts_clock
+        times: list[float] = []
+        while sum(times) < _SHORTEST_TURN:
+            times.append(timed(self._call_all))
+        return statistics.median(times)
+
+    def memory(self) -> tuple[int, int]:
+        """Bytes resident, now and at their peak."""
+        unit = 1 if sys.platform == "darwin" else 1024
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+        return psutil.Process().memory_info().rss, peak
+
+    def _call_all(self) -> None:
+        for call in self._calls:
+            call()
+
+    def _job(self, materials: Materials, reads_stablehlo: bool) -> Job:
+        settings, source = (
+            self.settings,
+            materials.file if reads_stablehlo else self._load(materials),
+        )
+        assert source
+        return Job(
+            source,
+            {name: np.load(path) for name, path in materials.inputs.items()},
+            self.folder,
+            settings.threads,
+            settings.device,
+            self.contestant.precision,
+            self.contestant.padding == "skipped",
+        )
+
+    def _load(self, materials: Materials) -> Loaded:
+        assert isinstance(self.case.source, HubModel)
+        module = self.case.source.load_quietly(self.settings.threads)
+        for parameter in module.parameters():  # read a mapped checkpoint in before any clock starts
+            parameter.detach().sum()
+        return Loaded(module, materials.digest)
+
+    def _error(
+        self,
+        expected: Sequence[Array],
+        parts: Sequence[_Part],
+        outputs: Sequence[Sequence[Array]],
+        mask: Array | None,
+    ) -> float:
+        """Over real positions. A model in JAX gives only the first outputs of its PyTorch twin."""
+        batch = self.case.batch
+        if isinstance(self.case.source, HubModel):
+            expected = expected[: len(outputs[0])]
+        actual = list(outputs[0])
+        if parts[0].rows is not None:
+            actual = [np.zeros((batch, *it.shape[1:]), it.dtype) for it in expected]
+            for part, pieces in zip(parts, outputs, strict=True):
+                for whole, piece in zip(actual, pieces, strict=True):
+                    whole[(part.rows, *map(slice, piece.shape[1:]))] = piece
+        real = None if mask is None else checked_part(mask, batch) != 0
+
+        def where_real(it: Array) -> Array:
+            return it[real] if real is not None and it.shape[:2] == real.shape else it
+
+        report = tilecast.compare(
+            [where_real(it) for it in expected],
+            [where_real(checked_part(it, batch)) for it in actual],
+            tolerance=sys.float_info.max,
+        )
+        if problems := [it.problem for it in report.tensors if it.problem]:
+            raise Error(f"its results are wrong: {problems[0]}")
+        return 0 if math.isnan(report.relative_error) else report.relative_error
 
 
-@dataclass(frozen=True)
-class Memory:
-    resident: int = 0
-    peak: int = 0
+def _parts(arrays: dict[str, Array], padding: str, sub_batch: int) -> list[_Part]:
+    """Cutting is left out of a peer's time, and so is putting the results back in order."""
+    if padding not in ("trimmed", "sorted"):
+        return [_Part(None, arrays)]
+    mask = arrays["attention_mask"]
+    order = np.argsort(np.count_nonzero(mask, axis=1), kind="stable")
+    size = sub_batch if padding == "sorted" else len(order)
+    parts = []
+    for rows in np.split(order, range(size, len(order), size)):
+        used = mask[rows].any(axis=0)
+        cut = {
+            name: it[rows] if name.startswith("decoder_") else it[rows].compress(used, axis=1)
+            for name, it in arrays.items()
+        }
+        parts.append(_Part(rows, cut))
+    return parts
 
 
-def isolate(folder: Path) -> None:
-    """Start with cold caches, and keep the engine's chatter off the report."""
-    os.environ.update(NO_TELEMETRY, TORCHINDUCTOR_CACHE_DIR=str(folder), TILECAST_CACHE=str(folder))
-    with (folder / "log").open("w") as log:
-        for stream in (sys.stdout, sys.stderr):
-            os.dup2(log.fileno(), stream.fileno())
-
-
-def expected_outputs(entry: Entry, folder: Path) -> list[Array]:
-    job = _load(Entry("torch", entry.workload, entry.threads), folder)
-    return _at_real_positions(ENGINES["torch"].set_up(job)(), job)
-
-
-def start(entry: Entry, folder: Path) -> Start:
-    require_extra("bench", *ENGINES[entry.engine].packages)
-    job = _load(entry, folder)
+def _on_the_hosts_clock(work: Callable[[], None]) -> float:
     began = time.perf_counter()
-    _run.append(ENGINES[entry.engine].set_up(job))
-    outputs = _run[0]()
-    result = Start(time.perf_counter() - began, _at_real_positions(outputs, job))
-    del job  # what stays resident is what the engine itself holds on to
-    gc.collect()
-    return result
+    work()
+    return time.perf_counter() - began
 
 
-def take_turn() -> float:
-    """Seconds for one call."""
-    times: list[float] = []
-    while sum(times) < _SHORTEST_TURN:
-        began = time.perf_counter()
-        _run[0]()
-        times.append(time.perf_counter() - began)
-    return statistics.median(times)
-
-
-def memory() -> Memory:
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-    return Memory(psutil.Process().memory_info().rss, peak)
-
-
-def _load(entry: Entry, folder: Path) -> Job:
-    silence_transformers()
+def _on_the_gpus_clock(work: Callable[[], None]) -> float:
+    """An engine with a stream of its own, as XLA has, returns only once that is done."""
     import torch
 
-    torch.set_num_threads(entry.threads)
-    module, inputs = entry.workload.load()
-    for parameter in module.parameters():  # read a mapped checkpoint in before any clock starts
-        parameter.detach().sum()
-    return Job(module, inputs, entry.threads, entry.precision, entry.skip_padding, folder)
-
-
-def _at_real_positions(outputs: Any, job: Job) -> list[Array]:
-    arrays = [np.array(it.numpy() if hasattr(it, "numpy") else it) for it in outputs]
-    mask = job.arrays.get("attention_mask")
-    return [
-        it[mask != 0] if mask is not None and it.shape[:2] == mask.shape else it for it in arrays
-    ]
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    work()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1e3

@@ -1,56 +1,84 @@
-"""A benchmark's results, for a terminal."""
+"""An entry's results as a table and a few sentences, for a terminal or a page."""
 
-from collections.abc import Mapping, Sequence
-from importlib.metadata import version
+from collections.abc import Iterator
 
-import numpy as np
 from rich.console import Console
 from rich.table import Column, Table
 
-from tilecast.bench.engines import ENGINES
-from tilecast.bench.runner import Result
+from tilecast.bench.baseline import slowdowns
+from tilecast.bench.results import Entry, Results, Run
 from tilecast.runtime.memory import format_bytes
 
-_COLUMNS = "median ms", "quartiles", "relative", "set-up s", "resident", "peak", "error"
+LABELS = "engine", "version"
+FIGURES = "median ms", "quartiles", "relative", "set-up s", "resident", "peak", "error"
 
 
-def print_report(
-    results: Sequence[Result], tolerances: Mapping[str, float], console: Console
-) -> None:
-    """`tolerances` holds the error that a peer may have, to be a rival at each precision."""
-    finished = [result for result in results if not result.failure]
-    columns = (Column(it, justify="right") for it in _COLUMNS)
-    table = Table("engine", "version", *columns, box=None, pad_edge=False)
-    for result in finished:
-        low, high = np.quantile(result.seconds, [0.25, 0.75]) * 1e3
-        table.add_row(
-            str(result.entry),
-            version(ENGINES[result.entry.engine].packages[0]).split("+")[0],
-            f"{result.median * 1e3:.1f}",
-            f"{low:.1f}-{high:.1f}",
-            f"{finished[0].lead_over(result):.2f}",
-            f"{result.set_up_seconds:.1f}",
-            format_bytes(result.memory.resident),
-            format_bytes(result.memory.peak),
-            f"{result.error:.1e}",
+def print_entry(entry: Entry, results: Results, baseline: Results | None, console: Console) -> None:
+    if entry.runs:
+        console.print(f"{entry.name}, {conditions(results)}")
+    if entry.finished:
+        columns = (Column(it, justify="right") for it in FIGURES)
+        table = Table(*LABELS, *columns, box=None, pad_edge=False)
+        for row in rows(entry):
+            table.add_row(*row)
+        console.print(table)
+    for remark in remarks(entry, results, baseline):
+        console.print(remark if entry.runs else f"{entry.name} {remark}")
+
+
+def conditions(results: Results) -> str:
+    return f"{results.threads} threads" if results.device == "cpu" else results.device
+
+
+def rows(entry: Entry) -> list[tuple[str, ...]]:
+    return [
+        (
+            str(run.contestant),
+            run.version,
+            _milliseconds(run.median),
+            "-".join(map(_milliseconds, run.quartiles)),
+            f"{entry.finished[0].lead_over(run):.2f}",
+            f"{run.set_up_seconds:.1f}",
+            format_bytes(run.resident_bytes),
+            format_bytes(run.peak_bytes),
+            "unchecked" if run.error is None else f"{run.error:.1e}",
         )
-    console.print(table)
-    for result in results:
-        if result.failure:
-            console.print(f"{result.entry} failed: {result.failure}")
+        for run in entry.finished
+    ]
 
-    peers = [result for result in finished if result.entry.engine != "tilecast"]
-    for ours in (result for result in finished if result not in peers):
-        tolerance = tolerances[ours.entry.precision]
-        if not ours.error <= tolerance:
-            console.print(f"{ours.entry} is outside its error bound of {tolerance:g}")
-        for trimmed in (False, True):
-            rivals = [
-                it for it in peers if it.error <= tolerance and it.entry.workload.trimmed == trimmed
-            ]
-            if rivals:
-                rival = min(rivals, key=ours.lead_over)
-                lead = f"{ours.lead_over(rival):.2f} times as fast"
-                console.print(
-                    f"{ours.entry} is {lead} as {rival.entry}, the fastest within {tolerance:g}"
-                )
+
+def remarks(entry: Entry, results: Results, baseline: Results | None) -> Iterator[str]:
+    if entry.skipped:
+        yield f"skipped: {entry.skipped}"
+    if entry.failure:
+        yield f"failed: {entry.failure}"
+    for run in entry.runs:
+        if run.failure:
+            yield f"{run.contestant} failed: {run.failure}"
+        elif not run.is_within(tolerance := results.tolerance_of(run)):
+            yield f"{run.contestant} is outside its error bound of {tolerance:g}"
+    for run in entry.finished:
+        if run.contestant.engine == "tilecast":
+            yield from _verdicts(run, entry, results.tolerance_of(run))
+    for run, ratio, is_worse in slowdowns(baseline, entry) if baseline else ():
+        change = f"{run.contestant} takes {ratio:.2f} times the baseline's time"
+        yield f"REGRESSION: {change}" if is_worse else change
+
+
+def _verdicts(ours: Run, entry: Entry, tolerance: float) -> Iterator[str]:
+    """A peer is a rival only if it is as accurate as tilecast must be."""
+    rivals = [it for it in entry.finished if not it.contestant.is_own and it.is_within(tolerance)]
+    for padding in dict.fromkeys(it.contestant.padding for it in rivals):
+        rival = min((it for it in rivals if it.contestant.padding == padding), key=ours.lead_over)
+        yield f"{_lead(ours, rival)}, the fastest within {tolerance:g}"
+    for twin in (it for it in entry.finished if it.contestant.is_own and it is not ours):
+        if twin.contestant.precision == ours.contestant.precision:
+            yield _lead(ours, twin)
+
+
+def _lead(ours: Run, other: Run) -> str:
+    return f"{ours.contestant} is {ours.lead_over(other):.2f} times as fast as {other.contestant}"
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.{1 if seconds >= 0.01 else 3}f}"

@@ -1,98 +1,176 @@
-"""Sets the engines up one after another, then times them in interleaved rounds."""
+"""For each entry, sets the engines up one after another, then times them in interleaved rounds."""
 
-import multiprocessing
-import statistics
+import datetime
+import platform
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack, closing, contextmanager, suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from typing import TypeAlias
 
-import numpy as np
+import llvmlite.binding as llvm
 
-from tilecast.bench import contestant
-from tilecast.bench.contestant import Entry, Memory
-from tilecast.errors import Error, ModelError, first_line
-from tilecast.ir.dtypes import Array
+from tilecast.bench import store
+from tilecast.bench.case import Case, Download, ModuleFile
+from tilecast.bench.contestant import Materials, Player
+from tilecast.bench.engines import Engine, engine_named
+from tilecast.bench.isolation import Isolated
+from tilecast.bench.referee import Referee
+from tilecast.bench.results import Entry, Results, Run
+from tilecast.bench.settings import Settings
+from tilecast.errors import Error, ResourceError
+from tilecast.extras import require_extra
+from tilecast.runtime.cache import size_limit, trim
+
+Show: TypeAlias = Callable[[str], None]
 
 _SETTLE = 0.25  # seconds for the last engine's threads to stop spinning
+_GFLOPS_A_THREAD = 60  # typical of a core, until an entry of the family has been measured
 
 
-@dataclass(eq=False)
-class Result:
-    entry: Entry
-    failure: str = ""
-    set_up_seconds: float = 0
-    error: float = 0
-    memory: Memory = field(default_factory=Memory)
-    seconds: list[float] = field(default_factory=list)  # one for each round
+def new_results(settings: Settings) -> Results:
+    began = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
+    machine = f"{llvm.get_host_cpu_name()} {platform.machine()} {platform.system()}"
+    if settings.device == "cuda":
+        import torch
 
-    @property
-    def median(self) -> float:
-        return statistics.median(self.seconds)
-
-    def lead_over(self, other: "Result") -> float:
-        """Compared round by round, since the machine's speed drifts between rounds."""
-        return statistics.median(b / a for a, b in zip(self.seconds, other.seconds, strict=True))
+        machine = f"{torch.cuda.get_device_name()}, {machine}"
+    tolerances = {it: settings.tolerance_at(it) for it in ("float32", *settings.precisions)}
+    return Results(1, began, machine, settings.device, settings.threads, tolerances, [])
 
 
-def run_benchmark(
-    entries: Sequence[Entry], rounds: int, show: Callable[[str], None]
-) -> list[Result]:
-    """An entry that fails is reported as such, and the others go on."""
-    show("running the source model")
-    with _process() as (process, folder):
+def reason_to_skip(case: Case, settings: Settings, done: Sequence[Entry] = ()) -> str:
+    each = (case.gflop or 0) / (_GFLOPS_A_THREAD * settings.threads) * (settings.device == "cpu")
+    for entry in done:
+        if entry.family == case.family and entry.finished:
+            each = entry.finished[0].median / entry.batch
+    if settings.longest_call is None or each * case.batch <= settings.longest_call:
+        return ""
+    return f"estimated at {each * case.batch:,.0f} s a call; --all runs it"
+
+
+def run_case(case: Case, settings: Settings, done: Sequence[Entry], show: Show) -> Entry:
+    """Whatever fails is reported as such, and the rest goes on."""
+    entry = Entry(case.name, case.family, case.batch, list(case.tags))
+    entry.skipped = reason_to_skip(case, settings, done)
+    if not entry.skipped:
+        with tempfile.TemporaryDirectory(prefix="tilecast-bench-") as folder:
+            try:
+                _Contest(case, settings, entry, Path(folder), show).hold()
+            except Error as error:
+                entry.failure, entry.runs = str(error), []
+    return entry
+
+
+class _Contest:
+    def __init__(
+        self, case: Case, settings: Settings, entry: Entry, folder: Path, show: Show
+    ) -> None:
+        self.case, self.settings, self.entry, self.folder = case, settings, entry, folder
+        self.show: Show = lambda doing: show(f"{case.name}: {doing}")
+        entry.runs = [Run(it) for it in settings.contestants(case)]
+
+    def hold(self) -> None:
+        materials = self._prepare()
+        with ExitStack() as stack:
+            players: list[tuple[Run, Isolated[Player]]] = []
+            for number, run in enumerate(it for it in self.entry.runs if not it.failure):
+                self.show(f"setting up {run.contestant}")
+                player = stack.enter_context(closing(self._player(run, number)))
+                with _noting_failure(run, player):
+                    run.set_up_seconds, run.error = player.ask(Player.start, materials)
+                    run.version = _version_of(self._engine(run))
+                    players.append((run, player))
+
+            for number in range(self.settings.rounds if players else 0):
+                self.show(f"round {number + 1} of {self.settings.rounds}")
+                first = number % len(players)
+                for run, player in (*players[first:], *players[:first]):
+                    if not run.failure:
+                        time.sleep(_SETTLE)
+                        with _noting_failure(run, player):
+                            run.seconds.append(player.ask(Player.take_turn))
+                            run.resident_bytes, run.peak_bytes = player.ask(Player.memory)
+
+    def _prepare(self) -> Materials:
+        case, settings = self.case, self.settings
+        if case.is_stablehlo:
+            require_extra("jax", "jax")
+        trim(size_limit())  # now, since the entry needs its files however large they are
+        file = self._given_file()
+        referee = Referee(case, self.folder, settings.threads)
+        log, on_cpu = self.folder / "log", {"JAX_PLATFORMS": "cpu"}
+        with closing(Isolated(referee, on_cpu, log, settings.most_bytes)) as process:
+            self.show("loading")
+            materials = Materials(process.ask(Referee.write_inputs), file)
+            if file is None and self._runs(on_stablehlo=True):
+                materials.file = self._export(process)
+            self.show("running the source model")
+            if case.has_pytorch_model:
+                materials.digest = process.ask(Referee.digest)
+                materials.expected = process.ask(Referee.expected_from_pytorch)
+                self.entry.reference = "transformers"
+                return materials
+            for run in self._runs(on_stablehlo=False):
+                run.failure = "this entry has no PyTorch model"
+            assert materials.file
+            with suppress(ResourceError):  # others may manage a batch that XLA cannot hold
+                materials.expected = process.ask(Referee.expected_from_xla, materials.file)
+                self.entry.reference = "xla"
+        return materials
+
+    def _given_file(self) -> ModuleFile | None:
+        source = self.case.source
+        if isinstance(source, Download):
+            return ModuleFile(store.download(source.url, self.show), source.function)
+        return source if isinstance(source, ModuleFile) else None
+
+    def _export(self, referee: Isolated[Referee]) -> ModuleFile | None:
+        self.show("exporting from JAX")
         try:
-            expected = process.submit(contestant.expected_outputs, entries[0], folder).result()
-        except Error:
-            raise
-        except Exception as error:
-            raise ModelError(f"the model fails on this input: {first_line(error)}") from error
+            return referee.ask(Referee.export)
+        except Error as error:
+            if self.case.is_stablehlo:
+                raise
+            for run in self._runs(on_stablehlo=True):
+                run.failure = str(error)
+            return None
 
-    results = [Result(entry) for entry in entries]
-    with ExitStack() as stack:
-        processes = {}
-        for result in results:
-            show(f"setting up {result.entry}")
-            processes[result], folder = stack.enter_context(_process())
-            with _noting_failure(result):
-                start = processes[result].submit(contestant.start, result.entry, folder).result()
-                result.set_up_seconds = start.seconds
-                result.error = relative_error(expected, start.outputs)
+    def _runs(self, on_stablehlo: bool) -> list[Run]:
+        return [it for it in self.entry.runs if self._engine(it).reads_stablehlo == on_stablehlo]
 
-        for number in range(rounds):
-            show(f"round {number + 1} of {rounds}")
-            first = number % len(results)
-            for result in (it for it in (*results[first:], *results[:first]) if not it.failure):
-                time.sleep(_SETTLE)
-                with _noting_failure(result):
-                    result.seconds.append(processes[result].submit(contestant.take_turn).result())
-                    result.memory = processes[result].submit(contestant.memory).result()
-    return results
+    def _engine(self, run: Run) -> Engine:
+        return engine_named(run.contestant.engine, self.case.is_stablehlo)
 
-
-def relative_error(expected: Sequence[Array], actual: Sequence[Array]) -> float:
-    """norm(actual - expected) / norm(expected), for the worst output."""
-    pairs = zip(expected, actual, strict=True)
-    return float(
-        np.max([np.linalg.norm(b - a.astype(float)) / np.linalg.norm(a) for a, b in pairs])
-    )
+    def _player(self, run: Run, number: int) -> Isolated[Player]:
+        """Its caches start cold, unless they are kept."""
+        settings = self.settings
+        folder = settings.keep or self.folder / str(number)
+        folder.mkdir(exist_ok=True)
+        environment = {
+            "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
+            "TRITON_CACHE_DIR": str(folder / "triton"),
+            "TILECAST_CACHE": str(folder / "tilecast"),
+            "JAX_PLATFORMS": settings.device if run.contestant.engine == "xla" else "cpu",
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # or it takes most of the GPU's memory
+        }
+        player = Player(run.contestant, self.case, settings, folder)
+        return Isolated(player, environment, self.folder / "log", settings.most_bytes)
 
 
-@contextmanager
-def _process() -> Iterator[tuple[ProcessPoolExecutor, Path]]:
-    context = multiprocessing.get_context("spawn")
-    with tempfile.TemporaryDirectory(prefix="tilecast-bench-") as name:
-        folder = Path(name)
-        with ProcessPoolExecutor(1, context, contestant.isolate, (folder,)) as process:
-            yield process, folder
+def _version_of(engine: Engine) -> str:
+    try:
+        return version(engine.distribution or engine.packages[0]).split("+")[0]
+    except PackageNotFoundError:  # installed under another name, such as onnxruntime-gpu
+        return ""
 
 
 @contextmanager
-def _noting_failure(result: Result) -> Iterator[None]:
+def _noting_failure(run: Run, player: Isolated[Player]) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
-        result.failure = first_line(error)
+    except Error as error:
+        run.failure = str(error)
+        player.close()

@@ -1,68 +1,121 @@
-"""What a benchmark runs."""
+"""A Hugging Face model, and inputs that suit it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from tilecast.errors import OptionError
-from tilecast.hub.loading import load, load_model
+from tilecast.bench.documents import read_json
+from tilecast.bench.inputs import Input, draw_all
+from tilecast.errors import ModelError, OptionError, first_line
+from tilecast.hub.loading import load, load_model, silence_transformers
 from tilecast.hub.question_answering import Question
+from tilecast.ir.dtypes import F32, I64, Array
 
 _HEADS = "ForQuestionAnswering", "ForImageClassification", "ForSequenceClassification"
 _IMAGE_SIDE = 224  # unless the config says
 
 
 @dataclass(frozen=True)
-class Workload:
-    """One forward pass, on a question padded to `length` or on seeded random tokens or pixels.
+class HubModel:
+    """A name or a folder; or a config, or the path of one, which gets seeded random weights.
 
-    A model keeps its head if that is one of `_HEADS`, and otherwise ends at its hidden states.
+    It ends at its hidden states, unless it `keeps_head` and that is one of `_HEADS`.
     """
+
+    model: str | Mapping[str, Any]
+    keeps_head: bool = True
+
+    def load(self) -> Any:
+        model = self.model
+        if isinstance(model, str) and model.endswith(".json"):
+            model = read_json(Path(model))
+        if isinstance(model, str):
+            head = self._head(load("AutoConfig", model))
+            module = load_model(f"AutoModel{head}", model, trained=bool(head))
+        else:
+            module = self._with_random_weights(model)
+        for part in module.modules():  # an encoder and a decoder have configs of their own
+            if hasattr(part, "config"):
+                part.config.use_cache = False
+        return module
+
+    def load_quietly(self, threads: int) -> Any:
+        silence_transformers()
+        import torch
+
+        torch.set_num_threads(threads)
+        return self.load()
+
+    def _with_random_weights(self, settings: Mapping[str, Any]) -> Any:
+        import torch
+        import transformers
+
+        torch.manual_seed(0)
+        try:
+            config = transformers.AutoConfig.for_model(**settings)
+            auto_class = getattr(transformers, f"AutoModel{self._head(config)}")
+            return auto_class.from_config(config, dtype=torch.float32).eval()
+        except Exception as error:
+            problem = f"cannot build a model from the config: {first_line(error)[:100]}"
+            raise ModelError(problem, fix="give a `model_type` and its settings") from error
+
+    def _head(self, config: Any) -> str:
+        saved_as = "".join(config.architectures or ()) if self.keeps_head else ""
+        return next((head for head in _HEADS if saved_as.endswith(head)), "")
+
+
+def input_names(module: Any) -> list[str]:
+    if module.main_input_name == "pixel_values":
+        return ["pixel_values"]
+    if module.main_input_name != "input_ids":
+        problem = f"{type(module).__name__} takes {module.main_input_name}"
+        raise OptionError(problem, fix="use a model of text or images")
+    sides = ("", "decoder_") if module.config.is_encoder_decoder else ("",)
+    return [side + name for side in sides for name in ("input_ids", "attention_mask")]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One forward pass, on a question padded to `length` or on seeded random tokens or pixels."""
 
     model: str
     batch: int
     length: int
     question: str | None = None
     context: str | None = None
-    trimmed: bool = False  # cut the padding off, as a user could by hand
+    shortest: int | None = None  # random sequences have from this many tokens to `length`
 
     def __post_init__(self) -> None:
         if (self.question is None) != (self.context is None):
             raise OptionError("--question and --context go together")
+        if self.shortest and (self.question is not None or self.shortest > self.length):
+            raise OptionError("--shortest is for random tokens, and is at most --length")
 
     def load(self) -> tuple[Any, dict[str, Any]]:
-        """The module and its inputs."""
-        saved_as = "".join(load("AutoConfig", self.model).architectures or ())
-        head = next((head for head in _HEADS if saved_as.endswith(head)), "")
-        module = load_model(f"AutoModel{head}", self.model, trained=bool(head))
-        for part in module.modules():  # an encoder and a decoder have configs of their own
-            if hasattr(part, "config"):
-                part.config.use_cache = False
-        if self.question is None or self.context is None:
-            return module, self._random_inputs(module)
-        tokenizer = load("AutoTokenizer", self.model)
-        encoded = Question.encode(
-            tokenizer, self.question, self.context, self.length, not self.trimmed
-        )
-        return module, {name: it[:1].repeat(self.batch, 1) for name, it in encoded.inputs.items()}
-
-    def _random_inputs(self, module: Any) -> dict[str, Any]:
+        """The module and its input tensors."""
         import torch
 
-        config, random = module.config, torch.Generator().manual_seed(0)
-        if module.main_input_name == "pixel_values":
+        module = HubModel(self.model).load()
+        return module, {name: torch.from_numpy(it) for name, it in self.arrays(module).items()}
+
+    def arrays(self, module: Any) -> dict[str, Array]:
+        if self.question is None or self.context is None:
+            names = input_names(module)
+            inputs = [self._random(name, module.config) for name in names]
+            return dict(zip(names, draw_all(inputs), strict=True))
+        tokenizer = load("AutoTokenizer", self.model)
+        encoded = Question.encode(tokenizer, self.question, self.context, self.length, pad=True)
+        names = sorted(encoded.inputs, key=lambda it: it == "token_type_ids")  # JAX takes it last
+        return {name: encoded.inputs[name][:1].repeat(self.batch, 1).numpy() for name in names}
+
+    def _random(self, name: str, config: Any) -> Input:
+        if name == "pixel_values":
             side = getattr(config, "image_size", _IMAGE_SIDE)
-            return {
-                "pixel_values": torch.randn(
-                    self.batch, config.num_channels, side, side, generator=random
-                )
-            }
-        if module.main_input_name != "input_ids":
-            raise OptionError(
-                f"{self.model!r} takes {module.main_input_name}",
-                fix="use a model of text or images",
-            )
-        inputs: dict[str, Any] = {}
-        for side in ("", "decoder_") if config.is_encoder_decoder else ("",):
-            ids = torch.randint(config.vocab_size, (self.batch, self.length), generator=random)
-            inputs |= {f"{side}input_ids": ids, f"{side}attention_mask": torch.ones_like(ids)}
-        return inputs
+            return Input((self.batch, config.num_channels, side, side), F32)
+        shape = self.batch, self.length
+        if name.endswith("input_ids"):
+            return Input(shape, I64, (0, config.vocab_size - 1))
+        if name == "attention_mask" and self.shortest:
+            return Input(shape, I64, (self.shortest, self.length), is_mask=True)
+        return Input(shape, I64)

@@ -1,0 +1,91 @@
+"""One entry of a benchmark: a model, at one batch size."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from tilecast.bench.inputs import Input
+from tilecast.bench.workload import HubModel, Workload
+from tilecast.errors import OptionError
+
+
+@dataclass(frozen=True)
+class ModuleFile:
+    """StableHLO, and the safetensors file that holds any of its arguments that are weights."""
+
+    path: Path
+    function: str = "main"
+    weights: Path | None = None
+
+
+@dataclass(frozen=True)
+class Download:
+    url: str
+    function: str
+
+
+@dataclass(frozen=True)
+class Script:
+    """A user's function that gives `apply(params, *inputs)` in JAX, and those parameters."""
+
+    path: Path
+    function: str
+    arguments: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    family: str
+    batch: int
+    source: HubModel | ModuleFile | Download | Script
+    inputs: tuple[Input, ...] | Workload
+    is_stablehlo: bool = True  # whether tilecast compiles a file, and not a PyTorch module
+    tags: tuple[str, ...] = ()
+    gflop: float | None = None  # for one sample
+
+    @staticmethod
+    def of(workload: Workload) -> "Case":
+        model, batch = workload.model, workload.batch
+        return Case(f"{model}, batch {batch}", model, batch, HubModel(model), workload, False)
+
+    @property
+    def has_pytorch_model(self) -> bool:
+        return isinstance(self.source, HubModel)
+
+    @property
+    def padding_removed_by_hand(self) -> str | None:
+        """How a user of a peer would go about that, if there is any padding."""
+        if not isinstance(self.inputs, Workload):
+            return "sorted" if any(it.is_mask for it in self.inputs) else None
+        if self.inputs.question is not None:
+            return "trimmed"
+        return "sorted" if self.inputs.shortest else None
+
+
+def select(
+    cases: Sequence[Case], names: Sequence[str], tags: Sequence[str], batches: Sequence[int]
+) -> list[Case]:
+    """Those with any of the names, all of the tags and any of the batch sizes."""
+    named = {case.name for pattern in names for case in _named(cases, pattern)}
+    chosen = [
+        case
+        for case in cases
+        if (not names or case.name in named)
+        and set(tags) <= set(case.tags)
+        and (not batches or case.batch in batches)
+    ]
+    if not chosen:
+        raise OptionError("no entry passes the filters", fix="see the entries with --list alone")
+    return chosen
+
+
+def _named(cases: Sequence[Case], pattern: str) -> list[Case]:
+    """A whole name is only itself, so that BATCH1 need not bring BATCH128."""
+    whole = [case for case in cases if case.name.lower() == pattern.lower()]
+    found = whole or [it for it in cases if fnmatchcase(it.name.lower(), f"*{pattern.lower()}*")]
+    if not found:
+        raise OptionError(f"no entry is named {pattern!r}", fix="see the entries with --list alone")
+    return found

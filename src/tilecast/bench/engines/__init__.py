@@ -1,0 +1,50 @@
+"""Each runtime, set up and called as its documentation says.
+
+Peers get the example's exact shapes, which is their best case. From PyTorch, tilecast's stay
+symbolic.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from tilecast.bench.engines import iree, onnx, own, pytorch, xla
+from tilecast.bench.engines.job import Call, Job
+
+
+@dataclass(frozen=True)
+class Engine:
+    set_up: Callable[[Job], Call]
+    packages: tuple[str, ...]
+    # For each device that it runs on, its modes below float32. They count if accurate enough.
+    devices: Mapping[str, tuple[str, ...]] = field(default_factory=lambda: {"cpu": ()})
+    reads_stablehlo: bool = False
+    distribution: str = ""  # whose version is reported, if that is not the first package's
+
+
+_HALF = ("bfloat16",)
+_ONNX = "onnx", "onnxscript"
+
+_OWN = Engine(own.from_pytorch, ("tilecast",), {"cpu": (), "cuda": ()})
+_OWN_FROM_STABLEHLO = Engine(own.from_stablehlo, ("tilecast", "jax"), _OWN.devices, True)
+PEERS = {
+    "torch": Engine(pytorch.eager, ("torch",), {"cpu": _HALF, "cuda": _HALF}),
+    "torch.compile": Engine(pytorch.inductor, ("torch",)),
+    **{
+        f"torch.compile:{mode}": Engine(
+            partial(pytorch.inductor, mode=mode), ("torch", "triton"), {"cuda": _HALF}
+        )
+        for mode in ("reduce-overhead", "max-autotune")
+    },
+    "onnxruntime": Engine(onnx.onnx_runtime, ("onnxruntime", *_ONNX)),
+    "openvino": Engine(onnx.openvino, ("openvino", *_ONNX), {"cpu": _HALF}),
+    "xla": Engine(xla.set_up, ("jaxlib", "jax"), {"cpu": (), "cuda": ("tf32",)}, True),
+    "iree": Engine(iree.set_up, ("iree", "jax"), {"cpu": ()}, True, "iree-base-compiler"),
+}
+TWIN = "tilecast-pytorch"  # beside tilecast on StableHLO: the same model from PyTorch
+
+
+def engine_named(name: str, is_stablehlo: bool) -> Engine:
+    if name == "tilecast" and is_stablehlo:
+        return _OWN_FROM_STABLEHLO
+    return PEERS.get(name, _OWN)

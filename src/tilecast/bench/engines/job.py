@@ -1,0 +1,45 @@
+"""What an engine is given, and what it gives back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from tilecast.bench.case import ModuleFile
+from tilecast.ir.dtypes import Array
+
+Call: TypeAlias = Callable[[], Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A PyTorch model."""
+
+    module: Any
+    digest: str  # of its config and weights
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Loaded | ModuleFile
+    arrays: dict[str, Array]
+    folder: Path  # for what the engine compiles; an earlier run may have left some of that here
+    threads: int
+    device: str = "cpu"
+    precision: str = "float32"  # tilecast's, or one of a peer's coarser modes
+    skip_padding: bool = False
+
+    @property
+    def model(self) -> Loaded:
+        assert isinstance(self.source, Loaded)
+        return self.source
+
+    @property
+    def file(self) -> ModuleFile:
+        assert isinstance(self.source, ModuleFile)
+        return self.source
+
+    def tensors(self) -> dict[str, Any]:
+        import torch
+
+        return {name: torch.from_numpy(it).to(self.device) for name, it in self.arrays.items()}

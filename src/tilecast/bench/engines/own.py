@@ -1,0 +1,25 @@
+"""tilecast."""
+
+from typing import Any
+
+import tilecast
+from tilecast.bench.engines.job import Call, Job
+
+
+def from_pytorch(job: Job) -> Call:
+    inputs = job.tensors()
+    program = tilecast.compile(job.model.module.to(job.device), inputs, **_options(job))
+    return lambda: program(**inputs).to_tuple()
+
+
+def from_stablehlo(job: Job) -> Call:
+    file = job.file
+    inputs = [*(job.arrays if job.device == "cpu" else job.tensors()).values()]
+    program = tilecast.compile(
+        file.path, function=file.function, weights=file.weights, **_options(job)
+    )
+    return lambda: program(*inputs)
+
+
+def _options(job: Job) -> dict[str, Any]:
+    return {name: getattr(job, name) for name in ("device", "precision", "skip_padding", "threads")}

@@ -1,0 +1,47 @@
+"""PyTorch, eager and compiled."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tilecast.bench.engines.job import Call, Job
+
+
+def eager(job: Job) -> Call:
+    return _calling(*_at_its_best(job), job)
+
+
+def inductor(job: Job, mode: str | None = None) -> Call:
+    import torch._inductor.config
+
+    torch._inductor.config.freezing = True
+    torch._dynamo.config.recompile_limit = 1024  # past it, a new shape would silently run eagerly
+    module, inputs = _at_its_best(job)
+    return _calling(torch.compile(module, dynamic=False, mode=mode), inputs, job)
+
+
+def _at_its_best(job: Job) -> tuple[Any, dict[str, Any]]:
+    """Convolutions are fastest channels-last, and a GPU with its weights converted once."""
+    import torch
+
+    module, inputs = job.model.module.to(job.device), job.tensors()
+    dtype = getattr(torch, job.precision) if job.device == "cuda" else torch.float32
+    if job.device == "cuda":
+        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+        module = module.to(dtype)
+    if "pixel_values" not in inputs:
+        return module, inputs
+    layout = {"memory_format": torch.channels_last}
+    return module.to(**layout), {"pixel_values": inputs["pixel_values"].to(dtype, **layout)}
+
+
+def _calling(module: Any, inputs: dict[str, Any], job: Job) -> Call:
+    import torch
+
+    is_mixed = (job.device, job.precision) == ("cpu", "bfloat16")
+
+    def call() -> Sequence[Any]:
+        with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=is_mixed):
+            return [output.float() for output in module(**inputs).to_tuple()]
+
+    return call

@@ -1,0 +1,59 @@
+"""XLA, through JAX's client. Weights stay on the device as arguments, as JAX's users hold them."""
+
+import os
+from typing import Any
+
+from tilecast.bench.engines.job import Call, Job
+from tilecast.bench.engines.stablehlo import read_entry
+
+_PRODUCTS = "stablehlo.dot_general", "stablehlo.dot", "stablehlo.convolution"
+
+
+def set_up(job: Job) -> Call:
+    os.environ["PJRT_NPROC"] = str(job.threads)
+    import jax
+    from jax.extend.backend import get_backend, get_compile_options
+    from jaxlib.xla_client import DeviceList
+
+    entry = read_entry(job)
+    _make_main(entry.module, entry.function)
+    if (job.device, job.precision) == ("cuda", "float32"):
+        forbid_tf32(entry.module)
+    backend, options = get_backend(job.device), get_compile_options(1, 1)
+    device = backend.local_devices()[0]
+    executable = backend.compile_and_load(entry.module, DeviceList((device,)), options)
+    with jax.enable_x64(True):  # or 64-bit arguments would be narrowed
+        arguments = jax.device_put(entry.arguments, device)
+    return lambda: jax.block_until_ready(executable.execute(arguments))
+
+
+def forbid_tf32(module: Any) -> None:
+    """On a GPU, XLA rounds the operands of a product unless the op asks for more."""
+    from jaxlib.mlir import ir
+
+    highest = "#stablehlo<precision HIGHEST>"
+    both = ir.Attribute.parse(f"[{highest}, {highest}]", module.context)
+
+    def visit(operation: Any) -> Any:
+        if operation.name in _PRODUCTS and "algorithm" not in operation.attributes:
+            operation.attributes["precision_config"] = both
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+
+
+def _make_main(module: Any, function: Any) -> None:
+    """XLA runs the function of that name."""
+    from jaxlib.mlir import ir
+
+    symbols = ir.SymbolTable(module.operation)
+
+    def rename(operation: Any, name: str) -> None:
+        old = operation.attributes["sym_name"].value
+        ir.SymbolTable.replace_all_symbol_uses(old, name, module.operation)
+        ir.SymbolTable.set_symbol_name(operation, name)
+
+    if function.attributes["sym_name"].value != "main":
+        if "main" in symbols:
+            rename(symbols["main"], "main.unused")
+        rename(function, "main")

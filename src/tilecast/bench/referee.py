@@ -1,0 +1,101 @@
+"""Makes an entry's inputs, its StableHLO and the results to expect, in a process of its own."""
+
+import runpy
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilecast.bench import store
+from tilecast.bench.case import Case, ModuleFile, Script
+from tilecast.bench.engines import pytorch, xla
+from tilecast.bench.engines.job import Job, Loaded
+from tilecast.bench.inputs import draw_all
+from tilecast.bench.workload import HubModel, Workload, input_names
+from tilecast.errors import ModelError, OptionError, first_line
+from tilecast.extras import require_extra
+from tilecast.ir.dtypes import Array
+
+_MOST_CHECKED = 32  # samples; the source model may not have the memory or the time for more
+
+
+@dataclass(frozen=True)
+class Referee:
+    case: Case
+    folder: Path
+    threads: int
+
+    def write_inputs(self) -> dict[str, Path]:
+        paths = {name: self.folder / f"{name}.npy" for name in self._arrays}
+        for name, path in paths.items():
+            np.save(path, self._arrays[name])
+        return paths
+
+    def digest(self) -> str:
+        """Of the PyTorch model."""
+        state = {name: tensor.numpy() for name, tensor in self._module.state_dict().items()}
+        return store.digest(state, type(self._module), self._module.config.to_json_string())
+
+    def export(self) -> ModuleFile:
+        require_extra("jax", "jax")
+        if isinstance(self.case.source, Script):
+            return store.export(*_run_script(self.case.source), self._arrays.values())
+        from tilecast.bench.models import in_jax
+
+        return store.export(*in_jax(self._module), self._arrays.values())
+
+    def expected_from_pytorch(self) -> list[Array]:
+        rows = checked_rows(self.case.batch)
+        arrays = {name: array[rows] for name, array in self._arrays.items()}
+        call = pytorch.eager(Job(Loaded(self._module, ""), arrays, self.folder, self.threads))
+        try:
+            return [*map(on_host, call())]
+        except Exception as error:
+            raise ModelError(f"the model fails on this input: {first_line(error)}") from error
+
+    def expected_from_xla(self, file: ModuleFile) -> list[Array]:
+        outputs = xla.set_up(Job(file, self._arrays, self.folder, self.threads))()
+        return [checked_part(on_host(it), self.case.batch) for it in outputs]
+
+    @cached_property
+    def _module(self) -> Any:
+        assert isinstance(self.case.source, HubModel)
+        return self.case.source.load_quietly(self.threads)
+
+    @cached_property
+    def _arrays(self) -> dict[str, Array]:
+        inputs = self.case.inputs
+        if isinstance(inputs, Workload):
+            return inputs.arrays(self._module)
+        if not isinstance(self.case.source, HubModel):
+            return {f"input{at}": array for at, array in enumerate(draw_all(inputs))}
+        names = input_names(self._module)
+        if [it.shape[:1] for it in inputs] != [(self.case.batch,)] * len(names):
+            raise OptionError(f"the model takes {', '.join(names)}, each with the batch first")
+        return dict(zip(names, draw_all(inputs), strict=True))
+
+
+def checked_rows(batch: int) -> Array:
+    """Spread from the first to the last."""
+    return np.linspace(0, batch - 1, min(batch, _MOST_CHECKED)).round().astype(int)
+
+
+def checked_part(output: Array, batch: int) -> Array:
+    return output[checked_rows(batch)] if output.shape[:1] == (batch,) else output
+
+
+def on_host(output: Any) -> Array:
+    return np.asarray(output.cpu() if hasattr(output, "cpu") else output)
+
+
+def _run_script(script: Script) -> tuple[Any, Any]:
+    sys.path.insert(0, str(script.path.parent))  # as when it is run by itself
+    try:
+        apply, params = runpy.run_path(str(script.path))[script.function](**script.arguments)
+    except Exception as error:
+        problem = f"{script.function!r} gave no function and parameters ({error!r})"
+        raise ModelError(problem, at=script.path) from error
+    return apply, params

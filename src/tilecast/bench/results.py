@@ -1,0 +1,115 @@
+"""A benchmark's results, and their JSON file.
+
+The file holds these classes' fields by name, and every later release must read format 1: add
+fields with defaults, and change none.
+"""
+
+import json
+import statistics
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from tilecast.bench.documents import checked, read_json, write_text
+from tilecast.errors import FileError
+
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Contestant:
+    engine: str
+    precision: str = "float32"
+    padding: str = "kept"  # or "skipped" by tilecast, or by hand: "trimmed" or "sorted"
+
+    @property
+    def is_own(self) -> bool:
+        return self.engine.startswith("tilecast")
+
+    def __str__(self) -> str:
+        note = {"kept": "", "skipped": "skip_padding"}.get(self.padding, self.padding)
+        return f"{self.engine} {self.precision} {note}".rstrip()
+
+
+@dataclass
+class Run:
+    contestant: Contestant
+    version: str = ""
+    failure: str = ""
+    seconds: list[float] = field(default_factory=list)  # one for each round
+    set_up_seconds: float = 0
+    resident_bytes: int = 0
+    peak_bytes: int = 0
+    error: float | None = None  # None if there was nothing to check against
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+    @property
+    def quartiles(self) -> tuple[float, float]:
+        low, high = np.quantile(self.seconds, [0.25, 0.75])
+        return float(low), float(high)
+
+    def lead_over(self, other: "Run") -> float:
+        """Compared round by round, since the machine's speed drifts between rounds."""
+        return statistics.median(b / a for a, b in zip(self.seconds, other.seconds, strict=False))
+
+    def is_within(self, tolerance: float) -> bool:
+        return self.error is None or self.error <= tolerance
+
+
+@dataclass
+class Entry:
+    name: str
+    family: str
+    batch: int
+    tags: list[str] = field(default_factory=list)
+    skipped: str = ""  # the reason
+    failure: str = ""  # of the whole entry, before any engine ran
+    reference: str = ""  # what the errors are measured against
+    runs: list[Run] = field(default_factory=list)
+
+    @property
+    def finished(self) -> list[Run]:
+        return [run for run in self.runs if run.seconds and not run.failure]
+
+
+@dataclass
+class Results:
+    __pydantic_config__: ClassVar = {"allow_inf_nan": False}
+
+    format: Literal[1]
+    began: str
+    machine: str
+    device: str
+    threads: int
+    tolerances: dict[str, float]  # the error allowed at each of tilecast's precisions
+    entries: list[Entry]
+
+    def tolerance_of(self, run: Run) -> float:
+        """A peer's coarser modes may have as much as tilecast's coarsest."""
+        return self.tolerances.get(
+            run.contestant.precision, max(self.tolerances.values(), default=0)
+        )
+
+    def has_passed(self, entry: Entry) -> bool:
+        """Whether tilecast finished it, with the right results, unless it was skipped."""
+        own = [run for run in entry.runs if run.contestant.is_own]
+        faults = (run.failure or not run.is_within(self.tolerance_of(run)) for run in own)
+        return not (entry.failure or any(faults))
+
+    def save(self, path: Path) -> None:
+        write_text(path, json.dumps(asdict(self), indent=1) + "\n")
+
+    @staticmethod
+    def read(path: Path) -> "Results":
+        results = checked(Results, read_json(path), _FORMAT, path)
+        for entry in results.entries:
+            if entry.batch < 1 or any(it <= 0 for run in entry.runs for it in run.seconds):
+                raise FileError(
+                    f"{entry.name!r} has a batch or a time that is not above 0", at=path
+                )
+        return results

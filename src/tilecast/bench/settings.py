@@ -1,0 +1,81 @@
+"""How a benchmark is run, and who takes part."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tilecast.bench.case import Case
+from tilecast.bench.engines import PEERS, TWIN
+from tilecast.bench.results import Contestant
+from tilecast.errors import OptionError, ResourceError
+from tilecast.extras import require_extra
+
+# On a GPU, 16bit need only be as accurate as bfloat16.
+_TOLERANCES = {"float32": 1e-4, "16bit": 1e-3, "16bit on cuda": 3e-2, "8bit": 5e-2}
+
+
+@dataclass(frozen=True)
+class Settings:
+    threads: int
+    device: str = "cpu"
+    precisions: Sequence[str] = ("float32",)
+    tolerance: float | None = None  # below float32
+    skip_padding: bool = False
+    sub_batch: int = 8
+    peers: Sequence[str] | None = None
+    from_pytorch: bool = False
+    rounds: int = 10
+    longest_call: float | None = None  # seconds; an entry that is estimated above it is skipped
+    most_bytes: float | None = None  # for each process
+    keep: Path | None = None
+
+    def __post_init__(self) -> None:
+        for peer in self.peers or ():
+            if self.device not in PEERS[peer].devices:
+                names = [name for name, it in PEERS.items() if self.device in it.devices]
+                raise OptionError(
+                    f"{peer} is no peer on {self.device}", fix=f"use {', '.join(names)}"
+                )
+
+    def require_device(self) -> None:
+        if self.device == "cuda":
+            require_extra("cuda", "torch")
+            import torch
+
+            if not torch.cuda.is_available():
+                fix = "install a CUDA build of torch on a machine with one, or use --device cpu"
+                raise ResourceError("torch finds no NVIDIA GPU", fix=fix)
+
+    def tolerance_at(self, precision: str) -> float:
+        default = _TOLERANCES.get(f"{precision} on {self.device}", _TOLERANCES[precision])
+        return default if self.tolerance is None or precision == "float32" else self.tolerance
+
+    def contestants(self, case: Case) -> list[Contestant]:
+        by_hand = case.padding_removed_by_hand if self.skip_padding else None
+        own = ["tilecast", TWIN] if self.from_pytorch and case.is_stablehlo else ["tilecast"]
+        chosen = [
+            Contestant(engine, precision, "skipped" if by_hand else "kept")
+            for engine in own
+            for precision in self.precisions
+        ]
+        is_coarse = set(self.precisions) != {"float32"}
+        for padding in filter(None, ("kept", by_hand)):
+            for peer in self._default_peers(case) if self.peers is None else self.peers:
+                if (
+                    padding == "kept" or not PEERS[peer].reads_stablehlo
+                ):  # a file's shapes are fixed
+                    modes = PEERS[peer].devices[self.device] if is_coarse else ()
+                    chosen += [Contestant(peer, mode, padding) for mode in ("float32", *modes)]
+        return list(dict.fromkeys(chosen))
+
+    def _default_peers(self, case: Case) -> list[str]:
+        """Those that read what tilecast reads; on a GPU, all that can run the model."""
+        return [
+            name
+            for name, it in PEERS.items()
+            if self.device in it.devices
+            and (
+                it.reads_stablehlo == case.is_stablehlo
+                or (self.device == "cuda" and case.has_pytorch_model)
+            )
+        ]
