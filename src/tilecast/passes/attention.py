@@ -2,22 +2,27 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL
 from tilecast.ir.graph import Op, Value
+from tilecast.ir.sizes import Shape, Size, product
 from tilecast.passes.pattern import scalar_of
+from tilecast.passes.rows import Rearrangement
 from tilecast.passes.rewrite import rule
 
 # Adding a float32 score to a number this negative leaves the number as it is.
 ABSORBS_SCORES = -1e30
-_MOST_STEPS = 8  # between the product and the softmax
+_MOST_STEPS = 10  # between the product and the softmax
 
 
 @dataclass(frozen=True)
 class _Scores:
-    """select(keep, scale * query @ key' + bias, fill)"""
+    """select(keep, scale * query @ key' + bias, fill), as [*rows, keys].
+
+    The query broadcasts to [*rows, size] and the key to [*rows, keys, size]. Which axes of the
+    rows are the batch, the heads and the queries is settled last.
+    """
 
     query: Value
     key: Value
@@ -26,28 +31,85 @@ class _Scores:
     keep: Value | None = None
     fill: float = -math.inf
 
+    def rearranged(self, rows: Rearrangement) -> "_Scores":
+        query, key = rows.of(self.query, 1), rows.of(self.key, 2)
+        bias, keep = (it and rows.of(it, 1) for it in (self.bias, self.keep))
+        return replace(self, query=query, key=key, bias=bias, keep=keep)
+
 
 @rule(ops.MatMul)
 def recognise_attention(value: Value, op: Op, weights: Value, values: Value) -> Value | None:
-    if _regroups(weights) and isinstance(weights.operands[0].op, ops.Softmax):
-        if value.shape[:-2] != weights.shape[:-2]:
-            return None
-        (inner,) = weights.operands
-        fused = _attention(inner, _regrouped(values, weights, inner))
-        return fused and ops.reshape(fused, value.shape)
-    return _attention(weights, values)
-
-
-def _attention(weights: Value, values: Value) -> Value | None:
+    if value.shape[:-1] != weights.shape[:-1]:
+        return None
+    views = []
+    while view := Rearrangement.made_by(weights):
+        views.append(view)
+        (weights,) = weights.operands
     if not isinstance(weights.op, ops.Softmax):
         return None
-    scores = _read_scores(weights.operands[0], _MOST_STEPS)
-    if scores is None or weights.shape[-2:] != (scores.query.shape[-2], scores.key.shape[-2]):
+    if (scores := _read_scores(weights.operands[0], _MOST_STEPS)) is None:
         return None
-    bias = scores.bias or ops.constant(0, values.dtype)
-    keep = scores.keep or ops.constant(True, BOOL)
-    fused = ops.Attention(scores.scale, scores.fill, zero_empty_rows=False)
-    return ops.attend(fused, scores.query, scores.key, values, bias, keep)
+    values = _for_every_row(values)
+    for view in views:
+        values = view.undone().of(values, 2)
+    result = _attention(scores, values, weights.shape)
+    for view in reversed(views):
+        result = result and view.of(result, 1)
+    return result
+
+
+def _attention(scores: _Scores, values: Value, shape: Shape) -> Value | None:
+    rows = shape[:-1]
+    key, values = (ops.with_rank(it, len(rows) + 2) for it in (scores.key, values))
+    kept = ops.broadcast_shapes(key.shape[:-2], values.shape[:-2])
+    if key.shape[-2] != shape[-1] or (roles := _roles(rows, kept)) is None:
+        return None
+    turned = Rearrangement.ordering(rows, [axis for axes in roles for axis in axes])
+    batch, heads, sharers, queries = (product(rows[axis] for axis in axes) for axes in roles)
+    merged = Rearrangement(turned.new, (batch, heads * sharers, queries))
+    scores = scores.rearranged(turned).rearranged(merged)
+
+    def by_key_head(x: Value) -> Value:
+        own = [rows[axis] if axis in roles[0] + roles[1] else 1 for axis in range(len(rows))]
+        x = turned.of(ops.broadcast(x, (*own, *x.shape[-2:])), 2)
+        return ops.swap_axes(ops.reshape(x, (batch, heads, *x.shape[-2:])), 1, 2)
+
+    query = ops.broadcast(scores.query, (*merged.new, scores.query.shape[-1]))
+    result = ops.Attention(scores.scale, scores.fill, zero_empty_rows=False)(
+        ops.swap_axes(query, 1, 2),
+        by_key_head(key),
+        by_key_head(values),
+        scores.bias or ops.constant(0, values.dtype),
+        scores.keep or ops.constant(True, BOOL),
+    )
+    return turned.undone().of(merged.undone().of(ops.swap_axes(result, 1, 2), 1), 1)
+
+
+def _roles(rows: Shape, kept: Shape) -> tuple[list[int], ...] | None:
+    """The axes of the batch, the key heads, the heads that share those, and the queries.
+
+    `kept` is the shape of the rows that have keys of their own. Any choice that passes is right,
+    and this one is what models mean.
+    """
+    free = [axis for axis, size in enumerate(kept) if size == 1]
+    if not free:
+        return None
+    is_batch = [axis == 0 and 1 < len(rows) <= 3 for axis in range(len(rows))]
+    queries = max(reversed(free), key=lambda it: (not is_batch[it], _extent(rows[it])))
+    sharers = [it for it in free if it != queries and rows[it] != 1 and not is_batch[it]]
+    batch = [axis for axis in range(len(rows)) if axis not in (queries, *sharers)]
+    if sum(rows[axis] != 1 for axis in batch) > 1:
+        batch.sort(key=lambda axis: rows[axis] != 1)
+    heads = [batch.pop()] if len(batch) > 1 or (batch and not sharers) else []
+    return batch, heads, sharers, [queries]
+
+
+def _extent(size: Size) -> float:
+    return size if isinstance(size, int) else math.inf
+
+
+def _for_every_row(matrices: Value) -> Value:
+    return ops.reshape(matrices, (*matrices.shape[:-2], 1, *matrices.shape[-2:]))
 
 
 @rule(ops.Attention)
@@ -72,20 +134,6 @@ def _lifted(reshaped: Value) -> tuple[object, ...]:
     return (1,) * (reshaped.rank - source.rank) + source.shape
 
 
-def _regroups(value: Value) -> bool:
-    """Whether it only splits or merges leading axes, as of batch and heads."""
-    is_reshape = isinstance(value.op, ops.Reshape) and value.rank >= 2
-    return is_reshape and value.shape[-2:] == value.operands[0].shape[-2:]
-
-
-def _regrouped(x: Value, old: Value, new: Value) -> Value:
-    """x, whose leading axes broadcast to those of `old`, with those of `new`."""
-    matrix = ops.with_rank(x, max(x.rank, 2)).shape[-2:]
-    if all(size == 1 for size in x.shape[:-2]):
-        return ops.reshape(x, matrix)
-    return ops.reshape(ops.broadcast(x, (*old.shape[:-2], *matrix)), (*new.shape[:-2], *matrix))
-
-
 def _read_mask(value: Value) -> tuple[Value, Value, float] | None:
     """(keep, x, fill) if `value` is x where keep is true and a constant elsewhere."""
     if not isinstance(value.op, ops.Select):
@@ -99,18 +147,13 @@ def _read_mask(value: Value) -> tuple[Value, Value, float] | None:
 
 def _read_scores(value: Value, steps: int) -> _Scores | None:
     if isinstance(value.op, ops.MatMul):
-        return _Scores(value.operands[0], ops.swap_axes(value.operands[1], -1, -2))
+        query, key = value.operands
+        return _Scores(query, _for_every_row(ops.swap_axes(key, -1, -2)))
     if steps == 0:
         return None
-    if _regroups(value):
+    if view := Rearrangement.made_by(value):
         inner = _read_scores(value.operands[0], steps - 1)
-        if inner is None:
-            return None
-        regroup = partial(_regrouped, old=value.operands[0], new=value)
-        bias, keep = (it and regroup(it) for it in (inner.bias, inner.keep))
-        return replace(
-            inner, query=regroup(inner.query), key=regroup(inner.key), bias=bias, keep=keep
-        )
+        return inner and inner.rearranged(view)
     if masked := _read_mask(value):
         shown, x, fill = masked
         inner = _read_scores(x, steps - 1)

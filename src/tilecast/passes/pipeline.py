@@ -2,13 +2,13 @@
 
 from tilecast.ir.graph import Graph
 from tilecast.options import Options
-from tilecast.passes import attention, channels, heads, norms, positions, simplify
+from tilecast.passes import activations, attention, channels, heads, norms, positions, simplify
 from tilecast.passes.padding.packing import remove_padding
 from tilecast.passes.rewrite import rewrite
 from tilecast.passes.scales import fold_scales
 
 TIDY = (*simplify.RULES, *positions.RULES)
-RECOGNISE = (*norms.RULES, *attention.RULES, *heads.RULES, *channels.RULES)
+RECOGNISE = (*norms.RULES, *activations.RULES, *attention.RULES, *heads.RULES, *channels.RULES)
 
 
 def optimise(graph: Graph, options: Options) -> Graph:

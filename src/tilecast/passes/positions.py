@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 
 from tilecast.ir import ops
-from tilecast.ir.dtypes import BOOL, I64
+from tilecast.ir.dtypes import BOOL, I64, INTEGERS, extremes
 from tilecast.ir.graph import Op, Value
 from tilecast.ir.ops.views import broadcast_index
 from tilecast.ir.sizes import Shape, Size, at_most, maximum, minimum, terms_of
@@ -34,9 +34,16 @@ def constant_iota(value: Value, op: ops.Iota) -> Value | None:
 
 @rule(ops.Reshape, ops.Transpose, ops.Slice)
 def view_of_iota(value: Value, op: ops.View, x: Value) -> Value | None:
-    if not isinstance(x.op, ops.Iota):
+    if (iota := _iota_in(x)) is None:
         return None
-    return ops.Iota(value.shape, x.op.at(op.locate(_positions(value.shape), x.shape)))()
+    formula = iota.at(op.locate(_positions(value.shape), x.shape))
+    return ops.cast(ops.Iota(value.shape, formula)(), value.dtype)
+
+
+@rule(ops.Cast)
+def cast_iota_once(value: Value, op: ops.Cast, x: Value) -> Value | None:
+    is_twice = isinstance(x.op, ops.Cast) and _iota_in(x)
+    return ops.cast(x.operands[0], op.dtype) if is_twice else None
 
 
 @rule(ops.Elementwise)
@@ -48,7 +55,7 @@ def combine_iotas(value: Value, op: ops.Elementwise, *operands: Value) -> Value 
     terms = terms_of(formula)
     if len(terms) > _MOST_TERMS or any(abs(factor) > _LARGEST_FACTOR for _, factor in terms):
         return None
-    return ops.Iota(value.shape, formula)()
+    return ops.cast(ops.Iota(value.shape, formula)(), value.dtype)
 
 
 @rule(ops.Elementwise)
@@ -73,18 +80,22 @@ def trust_index_in_range(value: Value, op: ops.CheckIndex, x: Value) -> Value | 
 
 @rule(ops.Gather)
 def gather_as_slices(value: Value, op: Op, table: Value, *indices: Value) -> Value | None:
-    """table[arange(n), arange(m)], with each range on an axis of its own, is a corner of it."""
+    """table[arange(n), arange(m)], with each range on an axis of its own, is a block of it."""
     picked = value.shape[: value.rank - table.rank + len(indices)]
     formulas = _formulas(indices, picked)
     ranges = [axis for axis, size in enumerate(picked) if size != 1]
-    if formulas is None or [it for it in formulas if it != 0] != list(map(ops.position, ranges)):
+    if formulas is None:
+        return None
+    starts = [ops.Iota(picked, formula).at((0,) * len(picked)) for formula in formulas]
+    offsets = [formula - start for formula, start in zip(formulas, starts, strict=True)]
+    if [it for it in offsets if it != 0] != list(map(ops.position, ranges)):
         return None
     lengths = iter(picked[axis] for axis in ranges)
-    for axis, formula in enumerate(formulas):
-        length = 1 if formula == 0 else next(lengths)
-        if not at_most(length, table.shape[axis]):
+    for axis, (start, offset) in enumerate(zip(starts, offsets, strict=True)):
+        length = 1 if offset == 0 else next(lengths)
+        if not at_most(0, start) or not at_most(start + length, table.shape[axis]):
             return None
-        table = ops.narrow(table, axis, 0, length)
+        table = ops.narrow(table, axis, start, length)
     return ops.reshape(table, value.shape)
 
 
@@ -92,14 +103,25 @@ def _positions(shape: Shape) -> Shape:
     return tuple(0 if size == 1 else ops.position(axis) for axis, size in enumerate(shape))
 
 
+def _iota_in(x: Value) -> ops.Iota | None:
+    """Also behind a cast that changes none of its values, as JAX's int32 ranges are."""
+    is_cast = isinstance(x.op, ops.Cast) and x.dtype in INTEGERS
+    iota = x.operands[0].op if is_cast else x.op
+    if not isinstance(iota, ops.Iota):
+        return None
+    low, high = map(int, extremes(x.dtype))
+    is_kept = not is_cast or (at_most(low, iota.anywhere()) and at_most(iota.anywhere(), high))
+    return iota if is_kept else None
+
+
 def _formulas(operands: tuple[Value, ...], shape: Shape) -> list[Size] | None:
     """Each operand's elements in terms of positions in `shape`, if all of them are known so."""
     formulas = []
     for operand in operands:
         x = operand.operands[0] if isinstance(operand.op, ops.Broadcast) else operand
-        if isinstance(x.op, ops.Iota):
-            formulas.append(x.op.at(broadcast_index(_positions(shape), x.shape)))
-        elif x.dtype == I64 and scalar_of(x) is not None:
+        if iota := _iota_in(x):
+            formulas.append(iota.at(broadcast_index(_positions(shape), x.shape)))
+        elif x.dtype in INTEGERS and scalar_of(x) is not None:
             formulas.append(scalar_of(x))
         else:
             return None
@@ -109,6 +131,7 @@ def _formulas(operands: tuple[Value, ...], shape: Shape) -> list[Size] | None:
 RULES = (
     constant_iota,
     view_of_iota,
+    cast_iota_once,
     combine_iotas,
     decide_comparison,
     trust_index_in_range,

@@ -1,9 +1,10 @@
 """Exact identities that bring a graph to its plainest form."""
 
 from tilecast.ir import ops
-from tilecast.ir.dtypes import BOOL, INTEGERS
-from tilecast.ir.graph import Graph, Op, Pointwise, Value
+from tilecast.ir.dtypes import BOOL, INTEGERS, extremes
+from tilecast.ir.graph import Graph, Op, Pointwise, TensorType, Value
 from tilecast.ir.interpreter import interpret
+from tilecast.ir.sizes import Shape, flatten, product, symbol
 from tilecast.passes.pattern import scalar_of
 from tilecast.passes.rewrite import rule
 
@@ -41,6 +42,60 @@ def view_of_uniform(value: Value, op: Op, x: Value) -> Value | None:
     return None
 
 
+@rule(ops.Transpose)
+def cancel_transposes(value: Value, op: Op, x: Value) -> Value | None:
+    """With reshapes between them, transposes may still leave every element where it was."""
+    if not isinstance(x.op, ops.Reshape) or not isinstance(x.operands[0].op, ops.Transpose):
+        return None
+    index: Shape = tuple(symbol(f"i{axis}", 0, size - 1) for axis, size in enumerate(value.shape))
+    position, source = flatten(index, value.shape), value
+    while isinstance(source.op, ops.Reshape | ops.Transpose):
+        index, source = source.op.locate(index, source.operands[0].shape), source.operands[0]
+        if flatten(index, source.shape) == position:
+            return ops.reshape(source, value.shape)
+    return None
+
+
+@rule(ops.Reshape, ops.Transpose)
+def view_before_broadcast(value: Value, op: Op, x: Value) -> Value | None:
+    if not isinstance(x.op, ops.Broadcast):
+        return None
+    small = ops.with_rank(x.operands[0], x.rank)
+    if isinstance(op, ops.Transpose):
+        return ops.broadcast(op(small), value.shape)
+    shape = reshaped_alike(small.shape, x.shape, value.shape)
+    return None if shape is None else ops.broadcast(ops.reshape(small, shape), value.shape)
+
+
+def reshaped_alike(small: Shape, old: Shape, new: Shape) -> Shape | None:
+    """`small` broadcasts to `old`. What it is once that is reshaped, if it can still broadcast."""
+    axes = ops.Reshape(new).axes(TensorType(BOOL, new), TensorType(BOOL, old))
+    own = {it for size, axis in zip(small, axes.operands[0], strict=True) if size != 1 for it in axis}
+    shape = []
+    for size, factors in zip(new, axes.result, strict=True):
+        if product(it.size for it in factors) != size or len({it in own for it in factors}) > 1:
+            return None
+        shape.append(size if own.issuperset(factors) else 1)
+    return tuple(shape)
+
+
+@rule(Pointwise)
+def squeeze_last(value: Value, op: Op, *operands: Value) -> Value | None:
+    """StableHLO drops the axes that it reduces, and puts them back a few steps later."""
+    tensors = [it for it in operands if it.rank]
+    if not tensors or not all(map(_is_squeeze, tensors)):
+        return None
+    if len({(it.shape, it.operands[0].shape) for it in tensors}) > 1:
+        return None
+    return ops.reshape(op(*(it.operands[0] if it.rank else it for it in operands)), value.shape)
+
+
+def _is_squeeze(x: Value) -> bool:
+    if not isinstance(x.op, ops.Reshape) or x.rank >= x.operands[0].rank:
+        return False
+    return [it for it in x.shape if it != 1] == [it for it in x.operands[0].shape if it != 1]
+
+
 @rule(Pointwise)
 def broadcast_last(value: Value, op: Op, *operands: Value) -> Value | None:
     """Compute on the small tensors, so that a mask over keys never grows to queries by keys."""
@@ -57,9 +112,12 @@ def fold_scalars(value: Value, op: Op, *operands: Value) -> Value | None:
 
 @rule(ops.Elementwise)
 def drop_neutral_operand(value: Value, op: ops.Elementwise, *operands: Value) -> Value | None:
-    neutral = {"multiply": 1, "divide": 1}
+    least, greatest = extremes(value.dtype)
+    neutral = {"multiply": 1, "divide": 1, "maximum": least, "minimum": greatest}
     if value.dtype in INTEGERS:  # for floats, adding zero turns -0.0 into 0.0
-        neutral |= {"add": 0, "subtract": 0}
+        neutral |= {"add": 0}
+    if op.function == "subtract" and operands[1].op == ops.constant(0, value.dtype).op:
+        neutral |= {"subtract": 0}
     if value.dtype == BOOL:
         neutral |= {"and": True, "or": False}
     if op.function not in neutral:
@@ -95,8 +153,11 @@ RULES = (
     keep_last_shape,
     compose_transposes,
     transpose_as_reshape,
+    cancel_transposes,
     view_of_uniform,
+    view_before_broadcast,
     broadcast_last,
+    squeeze_last,
     fold_scalars,
     drop_neutral_operand,
     drop_double_not,

@@ -20,7 +20,7 @@ from tilecast.ir.graph import Graph, Value
 from tilecast.ir.sizes import from_atom, symbols_in
 from tilecast.runtime.model import ImportedModel
 from tilecast.runtime.signature import Signature
-from tilecast.runtime.tensors import is_tensor, to_numpy
+from tilecast.runtime.tensors import is_tensor, is_torch, to_numpy
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +57,7 @@ class _Tracer:
         self.bound = bound_weights(weights, [*self.positional, *keywords])
         left = tuple(name for name in self.positional if name not in self.bound)
         self.parameters = replace(own, positional=left)
+        self.is_torch = any(map(is_torch, jax.tree.leaves((args, kwargs))))
         self.example = jax.tree.map(_hole_for, (tuple(args), dict(kwargs)))
         leaves = self.parameters.leaves(*self.example)
         self.inputs = {name: it for name, it in leaves.items() if isinstance(it, _Hole)}
@@ -104,7 +105,9 @@ class _Tracer:
         except Error:
             raise
         except Exception as error:  # whatever the user's code raises
-            raise ModelError(f"JAX cannot trace the function: {first_line(error)}") from error
+            fix = "for PyTorch code, pass a torch.nn.Module" if self.is_torch else ""
+            problem = f"JAX cannot trace the function: {first_line(error)}"
+            raise ModelError(problem, fix=fix) from error
         module = lowered.compiler_ir("stablehlo")
         slots = [self._slot(name, spec) for name, spec in specs.items()]
         arguments = Graph(tuple(slots[: len(self.inputs)]), _arguments(module, slots))
