@@ -32,10 +32,11 @@ def assert_matches_xla(function, example, *others, tolerance=None, **options):
 def exported(function, inputs, folder, form="artifact"):
     """The path of a file that holds the function."""
     path = folder / ("model.mlir" if form == "text" else "model.mlirbc")
+    jitted = jax.jit(function, keep_unused=True)
     if form == "artifact":
-        path.write_bytes(jax.export.export(jax.jit(function))(*inputs).mlir_module_serialized)
+        path.write_bytes(jax.export.export(jitted)(*inputs).mlir_module_serialized)
         return path
-    lowered = jax.jit(function).lower(*inputs)
+    lowered = jitted.lower(*inputs)
     if form == "text":
         path.write_text(lowered.as_text(debug_info=True))
     else:

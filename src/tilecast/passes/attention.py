@@ -8,12 +8,12 @@ from tilecast.ir.dtypes import BOOL
 from tilecast.ir.graph import Op, Value
 from tilecast.ir.sizes import Shape, Size, product
 from tilecast.passes.pattern import scalar_of
-from tilecast.passes.rows import Rearrangement
 from tilecast.passes.rewrite import rule
+from tilecast.passes.rows import Rearrangement
 
 # Adding a float32 score to a number this negative leaves the number as it is.
 ABSORBS_SCORES = -1e30
-_MOST_STEPS = 10  # between the product and the softmax
+_MOST_STEPS = 12  # between the product and the softmax
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,13 @@ class _Scores:
 def recognise_attention(value: Value, op: Op, weights: Value, values: Value) -> Value | None:
     if value.shape[:-1] != weights.shape[:-1]:
         return None
-    views = []
-    while view := Rearrangement.made_by(weights):
-        views.append(view)
-        (weights,) = weights.operands
-    if not isinstance(weights.op, ops.Softmax):
+    views, keys = [], -1
+    while found := Rearrangement.made_by(weights, keys):
+        views.append(found[0])
+        weights, keys = weights.operands[0], found[1]
+    if not isinstance(weights.op, ops.Softmax) or keys != -1:
         return None
-    if (scores := _read_scores(weights.operands[0], _MOST_STEPS)) is None:
+    if (scores := _read_scores(weights.operands[0], -1, _MOST_STEPS)) is None:
         return None
     values = _for_every_row(values)
     for view in views:
@@ -145,26 +145,32 @@ def _read_mask(value: Value) -> tuple[Value, Value, float] | None:
     return None if fill_a is None else (~condition, b, fill_a)
 
 
-def _read_scores(value: Value, steps: int) -> _Scores | None:
-    if isinstance(value.op, ops.MatMul):
-        query, key = value.operands
-        return _Scores(query, _for_every_row(ops.swap_axes(key, -1, -2)))
-    if steps == 0:
+def _read_scores(value: Value, keys: int, steps: int) -> _Scores | None:
+    """`keys` is the axis along which the keys lie, from the end."""
+    if steps == 0 or value.rank < -keys:
         return None
-    if view := Rearrangement.made_by(value):
-        inner = _read_scores(value.operands[0], steps - 1)
-        return inner and inner.rearranged(view)
+    if isinstance(value.op, ops.MatMul) and keys >= -2:
+        sides = value.operands[0], ops.swap_axes(value.operands[1], -1, -2)
+        query, key = sides if keys == -1 else sides[::-1]
+        return _Scores(query, _for_every_row(key))
+    if view := Rearrangement.made_by(value, keys):
+        inner = _read_scores(value.operands[0], view[1], steps - 1)
+        return inner and inner.rearranged(view[0])
+
+    def keys_last(x: Value) -> Value:
+        return ops.moved(ops.with_rank(x, value.rank), keys, -1) if x.rank and keys != -1 else x
+
     if masked := _read_mask(value):
-        shown, x, fill = masked
-        inner = _read_scores(x, steps - 1)
+        shown, x, fill = keys_last(masked[0]), *masked[1:]
+        inner = _read_scores(x, keys, steps - 1)
         if inner is None or (inner.keep and inner.fill != fill):
             return None
         return replace(inner, keep=inner.keep & shown if inner.keep else shown, fill=fill)
     if isinstance(value.op, ops.Elementwise) and len(value.operands) == 2:
         a, b = value.operands
         for x, other in [(a, b)] if value.op.function == "divide" else [(a, b), (b, a)]:
-            inner = _read_scores(x, steps - 1)
-            if inner and (scores := _extend(inner, value.op.function, other)):
+            inner = _read_scores(x, keys, steps - 1)
+            if inner and (scores := _extend(inner, value.op.function, keys_last(other))):
                 return scores
     return None
 

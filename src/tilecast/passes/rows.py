@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from tilecast.ir import ops
 from tilecast.ir.graph import Value
-from tilecast.ir.sizes import Shape
-from tilecast.passes.simplify import reshaped_alike
+from tilecast.ir.ops.views import reshaped_alike
+from tilecast.ir.sizes import Shape, product
 
 
 @dataclass(frozen=True)
 class Rearrangement:
-    """Of leading axes: a transpose if it has an `order`, and otherwise a reshape."""
+    """Of the axes that number the rows: a transpose if it has an `order`, or else a reshape."""
 
     old: Shape
     new: Shape
@@ -24,11 +24,21 @@ class Rearrangement:
         return cls(old, tuple(old[axis] for axis in order), tuple(order))
 
     @classmethod
-    def made_by(cls, view: Value) -> Rearrangement | None:
-        if isinstance(view.op, ops.Transpose) and view.op.order[-1:] == (view.rank - 1,):
-            return cls.ordering(view.operands[0].shape[:-1], view.op.order[:-1])
-        if isinstance(view.op, ops.Reshape) and view.shape[-1:] == view.operands[0].shape[-1:] != ():
-            return cls(view.operands[0].shape[:-1], view.shape[:-1])
+    def made_by(cls, view: Value, along: int) -> tuple[Rearrangement, int] | None:
+        """If the view keeps the rows along one axis whole. Also gives that axis of its operand.
+
+        Both axes count from the end.
+        """
+        if not isinstance(view.op, ops.Transpose | ops.Reshape):
+            return None
+        source, shape = view.operands[0].shape, view.shape
+        if isinstance(view.op, ops.Transpose):
+            own = view.op.order[along]
+            order = [axis - (axis > own) for axis in view.op.order if axis != own]
+            return cls.ordering(_without(source, own), order), own - len(source)
+        for own in reversed(range(len(source))):
+            if source[own] == shape[along] and product(source[:own]) == product(shape[:along]):
+                return cls(_without(source, own), _without(shape, along)), own - len(source)
         return None
 
     def undone(self) -> Rearrangement:
@@ -43,6 +53,9 @@ class Rearrangement:
         rows, own = x.shape[: len(self.old)], x.shape[len(self.old) :]
         if self.order is not None:
             return ops.transpose(x, (*self.order, *range(len(rows), x.rank)))
-        if (small := reshaped_alike(rows, self.old, self.new)) is not None:
-            return ops.reshape(x, (*small, *own))
-        return ops.reshape(ops.broadcast(x, (*self.old, *own)), (*self.new, *own))
+        grown, reshaped = reshaped_alike(rows, self.old, self.new)
+        return ops.reshape(ops.broadcast(x, (*grown, *own)), (*reshaped, *own))
+
+
+def _without(shape: Shape, axis: int) -> Shape:
+    return (*shape[:axis], *shape[axis:][1:])

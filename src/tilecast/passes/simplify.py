@@ -1,10 +1,13 @@
 """Exact identities that bring a graph to its plainest form."""
 
+from itertools import accumulate
+
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, INTEGERS, extremes
-from tilecast.ir.graph import Graph, Op, Pointwise, TensorType, Value
+from tilecast.ir.graph import Graph, Op, Pointwise, Value
 from tilecast.ir.interpreter import interpret
-from tilecast.ir.sizes import Shape, flatten, product, symbol
+from tilecast.ir.ops.views import reshaped_alike
+from tilecast.ir.sizes import Shape, flatten, symbol
 from tilecast.passes.pattern import scalar_of
 from tilecast.passes.rewrite import rule
 
@@ -31,6 +34,16 @@ def transpose_as_reshape(value: Value, op: ops.Transpose, x: Value) -> Value | N
     """Moving axes of size 1 moves no data."""
     moved = [axis for axis in op.order if x.shape[axis] != 1]
     return ops.reshape(x, value.shape) if moved == sorted(moved) else None
+
+
+@rule(ops.Slice)
+def take_part_back(value: Value, op: ops.Slice, x: Value) -> Value | None:
+    """As of a vector of indices that was put together only to be taken apart."""
+    if x.op != ops.Concat(op.axis) or op.step != 1:
+        return None
+    starts = accumulate((part.shape[op.axis] for part in x.operands), initial=0)
+    places = zip(starts, x.operands, strict=False)
+    return next((it for start, it in places if (start, it.type) == (op.start, value.type)), None)
 
 
 @rule(ops.View)
@@ -63,20 +76,8 @@ def view_before_broadcast(value: Value, op: Op, x: Value) -> Value | None:
     small = ops.with_rank(x.operands[0], x.rank)
     if isinstance(op, ops.Transpose):
         return ops.broadcast(op(small), value.shape)
-    shape = reshaped_alike(small.shape, x.shape, value.shape)
-    return None if shape is None else ops.broadcast(ops.reshape(small, shape), value.shape)
-
-
-def reshaped_alike(small: Shape, old: Shape, new: Shape) -> Shape | None:
-    """`small` broadcasts to `old`. What it is once that is reshaped, if it can still broadcast."""
-    axes = ops.Reshape(new).axes(TensorType(BOOL, new), TensorType(BOOL, old))
-    own = {it for size, axis in zip(small, axes.operands[0], strict=True) if size != 1 for it in axis}
-    shape = []
-    for size, factors in zip(new, axes.result, strict=True):
-        if product(it.size for it in factors) != size or len({it in own for it in factors}) > 1:
-            return None
-        shape.append(size if own.issuperset(factors) else 1)
-    return tuple(shape)
+    grown, shape = reshaped_alike(small.shape, x.shape, value.shape)
+    return ops.broadcast(ops.reshape(small, shape), value.shape) if grown == small.shape else None
 
 
 @rule(Pointwise)
@@ -154,6 +155,7 @@ RULES = (
     compose_transposes,
     transpose_as_reshape,
     cancel_transposes,
+    take_part_back,
     view_of_uniform,
     view_before_broadcast,
     broadcast_last,

@@ -207,6 +207,17 @@ def reshape_index(index: Shape, shape: Shape, target: Shape) -> Shape:
     return tuple(result)
 
 
+def reshaped_alike(small: Shape, old: Shape, new: Shape) -> tuple[Shape, Shape]:
+    """`small` broadcasts to `old`. The least it must grow to, and that as a part of `new`."""
+    grown: list[Size] = []
+    reshaped: list[Size] = []
+    for left, right in _matching_runs(old, new):
+        is_spread = all(size == 1 for size in small[left])
+        grown += small[left] if is_spread else old[left]
+        reshaped += (1 if is_spread else size for size in new[right])
+    return tuple(grown), tuple(reshaped)
+
+
 def _matching_runs(a: Shape, b: Shape) -> Iterator[tuple[slice, slice]]:
     """Cut two shapes into the shortest runs of axes that hold equally many elements."""
     ends_in_b = {product(b[:end]): end for end in range(len(b), 0, -1)}

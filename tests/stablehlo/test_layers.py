@@ -1,0 +1,177 @@
+"""JAX's spellings of layers get the kernels that PyTorch's get."""
+
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax_support import (
+    arrays,
+    assert_file_matches_xla,
+    assert_matches_xla,
+    assert_same_trees,
+    count_steps,
+    exported,
+    steps_of,
+)
+
+import tilecast as tc
+
+
+def variables_of(module, *inputs):
+    """Random throughout, since biases of zero and gains of one would hide mistakes."""
+    shapes, structure = jax.tree.flatten(jax.eval_shape(module.init, jax.random.key(0), *inputs))
+    random = arrays(*(it.shape for it in shapes))
+    return structure.unflatten([abs(it) + 0.5 if it.ndim == 1 else it / 8 for it in random])
+
+
+def centred(x):
+    return x - x.mean(-1, keepdims=True)
+
+
+def variance(x):
+    return (centred(x) ** 2).mean(-1, keepdims=True)
+
+
+SPELLINGS = [
+    ("layer_norm", lambda x, g: centred(x) / jnp.sqrt(x.var(-1, keepdims=True) + 1e-5) * g),
+    ("layer_norm", lambda x, g: g * centred(x) / jnp.sqrt(variance(x) + 1e-5)),
+    ("layer_norm", lambda x, g: g * lax.rsqrt(variance(x) + 1e-5) * centred(x)),
+    ("layer_norm", lambda x, g: jax.nn.standardize(x)),
+    ("layer_norm", lambda x, g: nn.LayerNorm().apply({"params": {"scale": g, "bias": g}}, x)),
+    ("rms_norm", lambda x, g: nn.RMSNorm().apply({"params": {"scale": g}}, x)),
+    ("rms_norm", lambda x, g: x * (1 / jnp.sqrt((x**2.0).mean(-1)[..., None] + 1e-6))),
+    ("softmax", lambda x, g: jax.nn.softmax(x * g)),
+    ("gelu", lambda x, g: jax.nn.gelu(x * g, approximate=False)),
+    ("gelu", lambda x, g: x * (lax.erf(x / np.sqrt(2)) + 1) / 2),
+    ("gelu_tanh", lambda x, g: jax.nn.gelu(x * g)),
+    ("gelu_tanh", lambda x, g: 0.5 * x * (1 + jnp.tanh(x * 0.7978845608 * (1 + 0.044715 * x * x)))),
+]
+NEAR_MISSES = [
+    ("layer_norm", lambda x, g: centred(x) * lax.rsqrt(x.var(-1, keepdims=True, ddof=1) + 1e-5)),
+    ("layer_norm", lambda x, g: centred(x) * lax.rsqrt(x.var(1, keepdims=True) + 1e-5)),
+    ("rms_norm", lambda x, g: x * lax.rsqrt((x * x).mean(-1)[:, None] + 1e-6)),
+    ("gelu", lambda x, g: 0.5 * x * (1 + lax.erf(x * 0.7))),
+    ("gelu", lambda x, g: 0.5 * (x + g) * (1 + lax.erf(x / np.sqrt(2)))),
+]
+
+
+@pytest.mark.parametrize(("name", "layer"), SPELLINGS)
+def test_a_layer_is_one_step(name, layer, tmp_path):
+    program = assert_file_matches_xla(layer, arrays((2, 5, 24), (24,)), tmp_path)
+    assert count_steps(program, name) == len(steps_of(program)) == 1
+
+
+@pytest.mark.parametrize(("name", "layer"), NEAR_MISSES)
+def test_a_near_miss_keeps_its_meaning(name, layer, tmp_path):
+    program = assert_file_matches_xla(layer, arrays((6, 6, 6), (6,)), tmp_path, "bytecode")
+    assert count_steps(program, name) == 0
+
+
+def test_flax_layer_norm_survives_a_large_mean():
+    x = np.array([[40000, 40001, 40002, 40003]], "float32")
+    program = tc.compile(partial(nn.LayerNorm(use_bias=False, use_scale=False).apply, {}), (x,))
+    np.testing.assert_allclose(program(x), [[-1.342, -0.447, 0.447, 1.342]], atol=1e-3)
+
+
+def grouped_by_hand(q, k, v, keep):
+    batch, length, heads, size = q.shape
+    q = q.reshape(batch, length, k.shape[2], -1, size)
+    scores = jnp.einsum("btkgh,bskh->btkgs", q, k).reshape(batch, length, heads, -1)
+    weights = jax.nn.softmax(jnp.where(keep.swapaxes(1, 2), scores * 0.3, -1e30))
+    return jnp.einsum("btkgs,bskh->btkgh", weights.reshape(*q.shape[:4], -1), v)
+
+
+ATTENTIONS = {
+    "jax": lambda q, k, v, keep: jax.nn.dot_product_attention(q, k, v, mask=keep, is_causal=True),
+    "by_hand": grouped_by_hand,
+}
+
+
+@pytest.mark.parametrize(("batch", "key_heads"), [(4, 4), (2, 2), (1, 4), (1, 2), (3, 1)])
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_attention_is_one_kernel(name, batch, key_heads, tmp_path):
+    keys = (batch, 4, key_heads, 4)  # equal sizes, so that shapes cannot tell the axes apart
+    inputs = arrays((batch, 4, 4, 4), keys, keys, ((batch, 1, 4, 4), "bool"))
+    program = assert_file_matches_xla(ATTENTIONS[name], inputs, tmp_path, "bytecode")
+    assert count_steps(program, "packed_attention") == 1
+    assert count_steps(program, "packed_matmul") == count_steps(program, "softmax") == 0
+
+
+class Block(nn.Module):
+    attention: object = nn.dot_product_attention
+
+    @nn.compact
+    def __call__(self, ids, attention_mask):
+        x = nn.Embed(30, 64)(ids)
+        keep = nn.make_attention_mask(attention_mask, attention_mask)
+        attend = nn.MultiHeadDotProductAttention(4, attention_fn=self.attention)
+        x = nn.LayerNorm()(x + attend(x, mask=keep))
+        return nn.LayerNorm()(x + nn.Dense(64)(nn.gelu(nn.Dense(96)(x))))
+
+
+def jax_attention(query, key, value, mask):
+    return jax.nn.dot_product_attention(query, key, value, mask=mask > 0)
+
+
+def tokens(*lengths):
+    mask = (np.arange(max(lengths)) < np.array(lengths)[:, None]).astype("int32")
+    return abs(arrays((mask.shape, "int32"))[0]), mask
+
+
+@pytest.mark.parametrize("attention", [nn.dot_product_attention, jax_attention])
+def test_a_flax_block_gets_kernels_precisions_and_padding_removal(attention, tmp_path):
+    block, example, (ids, mask) = Block(attention), tokens(7, 4), tokens(3, 9, 5)
+    apply = partial(block.apply, variables_of(block, *example))
+
+    def model(ids, attention_mask):
+        return apply(ids, attention_mask)
+
+    program = assert_matches_xla(model, example, (ids, mask))
+    counts = {"packed_matmul": 6, "packed_attention": 1, "layer_norm": 2, "gelu_tanh": 1}
+    assert {name: count_steps(program, name) for name in counts} == counts
+    assert len(steps_of(program)) <= 16, program.explain()
+    assert "Block.MultiHeadDotProductAttention_0.query" in program.explain()
+
+    coarse = tc.compile(model, example, precision={"Block.Dense_*": "16bit"})
+    assert count_steps(coarse, "packed_matmul") == 4
+    expected = model(ids, mask)
+    assert_same_trees(coarse(ids, mask), expected, 1e-3)
+
+    for source in model, exported(model, (ids, mask), tmp_path):
+        packed = tc.compile(source, example, skip_padding=True)
+        assert "float32[1, tokens, 96]" in packed.explain()
+        assert_same_trees(*jax.tree.leaves([packed(ids, mask), expected * mask[..., None]]))
+
+
+class Residual(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        y = nn.BatchNorm(use_running_average=True)(nn.Conv(32, (3, 3), use_bias=False)(x))
+        y = nn.BatchNorm(use_running_average=True)(nn.Conv(32, (1, 1))(nn.relu(y)))
+        return nn.relu(x + y)
+
+
+def test_flax_batch_norm_folds_into_convolutions():
+    x, other = arrays((2, 16, 16, 32), (3, 16, 16, 32))
+    program = assert_matches_xla(
+        partial(Residual().apply, variables_of(Residual(), x)), (x,), (other,)
+    )
+    assert count_steps(program, "winograd_image") == 1
+    assert count_steps(program, "multiply") == count_steps(program, "subtract") == 0
+    assert len(steps_of(program)) == 4
+
+
+def test_channels_first_images_are_turned_only_at_the_ends(tmp_path):
+    first, second, gain = arrays((8, 3, 3, 3), (8, 8, 1, 1), (8,))
+
+    def model(x):
+        x = jax.nn.relu(lax.conv(x, first, (1, 1), "SAME") * gain[:, None, None])
+        x = lax.reduce_window(x, -jnp.inf, lax.max, (1, 1, 2, 2), (1, 1, 2, 2), "VALID")
+        return lax.conv(x, second, (1, 1), "SAME") + x
+
+    program = assert_file_matches_xla(model, arrays((2, 3, 8, 8)), tmp_path)
+    assert (count_steps(program, "transpose"), count_steps(program, "multiply")) == (2, 0)
