@@ -37,7 +37,21 @@ def _sort(axis, count):
     return build(ops.Sort(precedes, axis, count), ((R, C), I8), ((R, C), I32))
 
 
+def _loop(x, step):
+    shapes = ((), I32), (R, C), (C,)
+    condition = build(lambda count, x, step: count < 3, *shapes)
+    body = build(lambda count, x, step: (count + 1, ops.Softmax()(x) + step), *shapes)
+    return ops.While(condition, body).apply(ops.constant(0, I32), x, step)[1]
+
+
+def _case(number, x):
+    branches = tuple(build(it, (R, C)) for it in (lambda x: x, ops.exp, ops.Softmax()))
+    return ops.Case(branches)(number / 4, x)
+
+
 CASES = {
+    "while": build(_loop, (R, C), (C,)),
+    "case": build(_case, ((), I32), (R, C)),
     "bitcast": build(ops.Bitcast(F32, I32), (R, C)),
     "bitcast_of_halves": build(ops.Bitcast(F16, I16), (R, C), dtype=F16),
     "fold": _fold((0, 1), 0),

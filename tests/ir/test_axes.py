@@ -26,7 +26,7 @@ def reversed_along(array, layout, factor):
 def test_positions_along_a_factor_are_interchangeable(case):
     graph = CASES[case]
     arguments = random_arguments(graph, SIZES)
-    for node in (node for node in graph.nodes if node.operands):
+    for node in (node for node in graph.nodes if node.operands and len(node.results) == 1):
         operands = interpret(Graph(graph.inputs, node.operands), arguments, sizes=SIZES)
         alone = build(node.op, *((it.shape, it.dtype) for it in node.operands))
         (result,), axes = interpret(alone, operands, sizes=SIZES), node.axes()

@@ -278,13 +278,24 @@ def readers_in(graph: Graph) -> dict[Value, list[Node | None]]:
     return readers
 
 
-def ancestors(values: Iterable[Value]) -> tuple[Node, ...]:
-    """The nodes that compute `values`, each after its operands."""
+def inlined(graph: Graph, arguments: Sequence[Value]) -> tuple[Value, ...]:
+    """The outputs of a copy of the graph that reads `arguments` in place of its inputs."""
+    copies = dict(zip(graph.inputs, arguments, strict=True))
+    for node in ancestors(graph.outputs, until=copies.__contains__):
+        copy = node.with_operands([copies[operand] for operand in node.operands])
+        copies.update(zip(node.results, copy.results, strict=True))
+    return tuple(copies[output] for output in graph.outputs)
+
+
+def ancestors(
+    values: Iterable[Value], until: Callable[[Value], bool] | None = None
+) -> tuple[Node, ...]:
+    """The nodes that compute `values`, each after its operands. Those `until` picks are given."""
     seen: set[Node] = set()
-    pending = [value.node for value in values]
+    pending = list(values)
     while pending:
-        node = pending.pop()
-        if node not in seen:
-            seen.add(node)
-            pending.extend(operand.node for operand in node.operands)
+        value = pending.pop()
+        if value.node not in seen and not (until and until(value)):
+            seen.add(value.node)
+            pending += value.operands
     return tuple(sorted(seen, key=lambda node: node.serial))

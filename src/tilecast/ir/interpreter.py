@@ -1,13 +1,14 @@
 """Runs a graph in NumPy. It defines what kernels must compute, and evaluates weight recipes."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from tilecast.errors import InputError
 from tilecast.ir.dtypes import Array, working_type
 from tilecast.ir.graph import Composite, Graph, Node, Op, Value
-from tilecast.ir.ops import Fused, Input, View, Weight
+from tilecast.ir.ops import Control, Fused, Input, View, Weight
 from tilecast.ir.sizes import Symbol, as_symbol, evaluate
 
 
@@ -28,6 +29,10 @@ def interpret(
         if isinstance(node.op, Weight):
             assert weight is not None
             values[node.result] = weight(node.op.label)
+        elif isinstance(node.op, Control):
+            run_region = partial(interpret, weight=weight, sizes=sizes)
+            results = node.op.run(run_region, *(values[operand] for operand in node.operands))
+            values.update(zip(node.results, results, strict=True))
         elif not isinstance(node.op, Input):
             results = run_node(node, [values[operand] for operand in node.operands], sizes)
             for result, array in zip(node.results, results, strict=True):

@@ -14,7 +14,7 @@ from typing import TypeAlias
 
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Op, Pointwise, Value, originating_from
-from tilecast.ir.ops.host import HostOp
+from tilecast.ir.ops.host import Unfused
 from tilecast.ir.storage import unshaped
 from tilecast.passes.writes import protect_tables
 
@@ -64,7 +64,7 @@ def fuse(graph: Graph, access: AccessRule, apart: Set[Value] = frozenset()) -> G
     for node in graph.nodes:
         if isinstance(node.op, ops.Slot):
             rebuilt[node.result] = node.result
-        elif isinstance(node.op, HostOp):
+        elif isinstance(node.op, Unfused):
             with originating_from(node.origin):
                 results = ops.Fused(_alone(node)).apply(*(rebuilt[it] for it in node.operands))
             rebuilt.update(zip(node.results, results, strict=True))
@@ -108,7 +108,7 @@ def _choose_stored(graph: Graph, access: AccessRule, apart: Set[Value]) -> set[V
         return True
 
     for node in reversed(graph.nodes):
-        if isinstance(node.op, HostOp):
+        if isinstance(node.op, Unfused):
             stored.update(node.operands, node.results)
             continue
         value = node.result
@@ -170,7 +170,7 @@ def _trailing_values(graph: Graph, apart: Set[Value]) -> set[Value]:
         for operand in set(node.operands):
             readers[operand] += 1
     trailing: set[Value] = set()
-    for node in (it for it in graph.nodes if not isinstance(it.op, HostOp)):
+    for node in (it for it in graph.nodes if not isinstance(it.op, Unfused)):
         if node.result in apart:
             continue
         continues = (

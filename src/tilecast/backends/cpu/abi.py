@@ -10,7 +10,8 @@ A negative `task` only asks for the count. Tasks are independent, and may run in
 
 # The header. A status other than RUNNING stops the call after the current command.
 # The caller may set CANCELLED at any time, and then no further task starts.
-STATUS, FAILED_CHECK, FAILED_VALUE, CANCELLED = range(4)
+# A kernel that sets SKIPPED has so many of the commands after it passed over, or goes back.
+STATUS, FAILED_CHECK, FAILED_VALUE, CANCELLED, SKIPPED = range(5)
 HEADER_WORDS = 8
 RUNNING, CHECK_FAILED, HOST_FAILED = range(3)
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from tilecast.backends.cpu import abi
 from tilecast.backends.cpu.ceilings import measure_ceilings
+from tilecast.backends.cpu.control import jumps_back
 from tilecast.backends.cpu.kernels.host import host_failure, host_kernel
 from tilecast.backends.cpu.kernels.library import CompiledKernel, compile_kernel
 from tilecast.backends.cpu.lowering import lower
@@ -132,17 +133,19 @@ class CpuExecutable:
 
     def time_steps(self, arguments: Sequence[Array], sizes: Sizes) -> StepTimes:
         """Run the call one command at a time."""
-        clock, known = [], dict(sizes)
+        seconds, known = [0.0] * len(self.steps), dict(sizes)
 
         def run_each(table: Array, _: _Layout) -> None:
-            clock.append(time.perf_counter())
-            for number in range(len(self.steps)):
+            number = 0
+            while number < len(self.steps):
+                began = time.perf_counter()
                 self._run_steps(number, 1, table)
-                clock.append(time.perf_counter())
+                seconds[number] += time.perf_counter() - began
+                number += 1 + int(table[abi.SKIPPED])
             known.update(self._sizes_in(table))
 
         self.weights.lock.while_reading(self._call, arguments, sizes, run_each)
-        return StepTimes(self.steps, np.diff(clock).tolist(), known)
+        return StepTimes(self.steps, seconds, known)
 
     def _call(
         self, arguments: Sequence[Array], sizes: Sizes, work: Callable[[Array, _Layout], None]
@@ -211,6 +214,8 @@ class CpuExecutable:
 def _work_in(body: Graph) -> Size:
     """Roughly: enough to tell a long call from a short one."""
     if runs_on_host(body):  # it must not run on the main thread
+        return int(_LONG_CALL) + 1
+    if jumps_back(body):  # a loop may go on for any time
         return int(_LONG_CALL) + 1
     return sum(
         node.op.multiplications(node.results[0].type, *(it.type for it in node.operands))

@@ -2,6 +2,7 @@
 
 from tilecast.backends.cpu.block_float import block_matmul
 from tilecast.backends.cpu.byte_blocks import byte_matmul
+from tilecast.backends.cpu.control import flatten_control
 from tilecast.backends.cpu.histories import is_appended, packed_keys, packed_values
 from tilecast.backends.cpu.ops import PackedAttention, PackedMatMul, pack
 from tilecast.backends.cpu.quantisers import absorb_quantisers
@@ -28,7 +29,7 @@ def lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[s
     graph = write_histories(rewrite(graph, (*TIDY, *_packing_rules(target, options))))
     graph, recipes = extract_recipes(graph)
     fused = fuse(graph, _access)
-    return absorb_quantisers(fused), recipes
+    return flatten_control(absorb_quantisers(fused), recipes, lambda it: lower(it, target, options))
 
 
 @rule(ops.Convolution)

@@ -29,11 +29,16 @@ _SPINS = 10_000  # a fraction of a millisecond
 
 
 def leader_routine() -> Code:
-    """lead(pool, commands, count, table, width) gives the number of commands that succeeded."""
+    """lead(pool, commands, count, table, width) gives the command that stopped it, or `count`."""
     k = Code(PORTABLE, "lead", 5)
     pool, commands, table = (Ptr.at(k.parameters[at], I64) for at in (0, 1, 3))
     count, width = k.parameters[2], k.parameters[4]
-    with k.loop(0, count) as number:
+    upcoming = k.variable(0)
+    with k.repeat() as leave_if:
+        number = upcoming.value
+        leave_if((number < 0) | (number >= count))
+        with k.when(table[abi.SKIPPED].differs(0), likely=False):  # workers share this line
+            table[abi.SKIPPED] = 0
         kernel, slots = commands[2 * number], commands[2 * number + 1]
         tasks = k.call(kernel, table, slots, -1, 0)
         is_shared = (tasks > 1) & (width > 1)
@@ -50,6 +55,7 @@ def leader_routine() -> Code:
         has_failed = (table + abi.STATUS).atomic_load().differs(abi.RUNNING)
         with k.when(has_failed | ~_is_wanted(table)):
             k.give(number)
+        upcoming.value = number + 1 + table[abi.SKIPPED]
     k.give(count)
     return k
 

@@ -21,7 +21,7 @@ Trace: TypeAlias = Callable[[Shapes], ImportedModel]
 
 _MOST_GUESSES = 6
 _LINEAR = re.compile(r"(?:(\d+)\*)?([A-Za-z_]\w*)(?: ([+-] \d+))?")  # as JAX prints 2*n + 1
-_CLAMPED = re.compile(r"min\((\w+), (\d+)\)")  # the length of table[:n]
+_CLAMPED = re.compile(r"min\((\d+), (\w+)\)")  # the length of table[:n]
 _watching = Mutex()
 
 
@@ -108,7 +108,7 @@ def _attempt(
             return trace(symbolic)
     except Error as error:
         examples = {guess.name: guess.size for guess in guesses if guess.name not in limits}
-        for name, limit in _CLAMPED.findall(str(error)):
+        for limit, name in _CLAMPED.findall(str(error)):
             if name in examples and examples[name] <= int(limit):
                 return _attempt(trace, shapes, guesses, {**limits, name: limit})
         return None

@@ -4,6 +4,7 @@ from tilecast.ir.ops.activations import Activation
 from tilecast.ir.ops.assembly import Concat, Gather, concat, pad, take_along
 from tilecast.ir.ops.attention import Attention, attend
 from tilecast.ir.ops.checks import Check, CheckDivisor, CheckIndex
+from tilecast.ir.ops.control import Case, Control, While
 from tilecast.ir.ops.fused import Fused
 from tilecast.ir.ops.norms import LayerNorm, RmsNorm, RowOp, Softmax
 from tilecast.ir.ops.pointwise import (
@@ -53,12 +54,14 @@ __all__ = [
     "Attention",
     "Bitcast",
     "Broadcast",
+    "Case",
     "Cast",
     "Check",
     "CheckDivisor",
     "CheckIndex",
     "Concat",
     "Constant",
+    "Control",
     "Convolution",
     "Elementwise",
     "Fold",
@@ -86,6 +89,7 @@ __all__ = [
     "TruePositions",
     "View",
     "Weight",
+    "While",
     "Windows",
     "arange",
     "as_value",

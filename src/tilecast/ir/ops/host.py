@@ -6,8 +6,13 @@ from tilecast.ir.graph import Graph, Op
 
 
 @dataclass(frozen=True)
-class HostOp(Op):
-    """A step of its own, which runs `reference` on the host. It may have several results.
+class Unfused(Op):
+    """An op that is a step of its own. It may have several results."""
+
+
+@dataclass(frozen=True)
+class HostOp(Unfused):
+    """A step that runs `reference` on the host.
 
     `reference` must leave its operands as they are, and must not call a compiled program.
     """

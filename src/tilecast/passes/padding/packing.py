@@ -8,10 +8,12 @@ again, and its kernel passes over the keys and queries that are hidden.
 import math
 from dataclasses import replace
 
+from tilecast.errors import UnsupportedError
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, I64, Number
 from tilecast.ir.graph import Graph, Node, Pointwise, Value, originating_from, with_sizes
 from tilecast.ir.sizes import Shape, symbol
+from tilecast.passes.control import control_in
 from tilecast.passes.padding.mask import find_mask, mask_ties
 from tilecast.passes.padding.places import Place, Places, follow_one, split_at
 from tilecast.passes.padding.proof import Proof
@@ -19,6 +21,9 @@ from tilecast.passes.padding.proof import Proof
 
 def remove_padding(graph: Graph, mask_name: str) -> Graph:
     """Results at real positions are unchanged, and those at hidden ones are zero."""
+    if node := control_in(graph):
+        problem = "cannot skip padding in a model with a loop or a branch"
+        raise UnsupportedError(problem, at=node.origin, fix="turn skip_padding off")
     if ties := mask_ties(graph, mask_name):
         graph = with_sizes(graph, ties)
     packer = _Packer(Proof(graph, find_mask(graph, mask_name)))

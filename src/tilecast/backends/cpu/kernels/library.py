@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from tilecast.backends.cpu import jit
 from tilecast.backends.cpu.block_float import BlockMatMul, Quantise
 from tilecast.backends.cpu.byte_blocks import ByteMatMul
+from tilecast.backends.cpu.control import Jump
 from tilecast.backends.cpu.kernels.attention import attention_kernel
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.frame import size_parameters
 from tilecast.backends.cpu.kernels.loops import (
+    jump_kernel,
     map_kernel,
     positions_kernel,
     quantise_kernel,
@@ -47,6 +49,7 @@ _GENERATORS = {
     ops.Scatter: put_kernel,
     ops.Fold: fold_kernel,
     ops.Sort: sort_kernel,
+    Jump: jump_kernel,
 }
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tilecast.backends.cpu import abi
+from tilecast.backends.cpu.control import Jump
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.frame import SCALAR
 from tilecast.backends.cpu.kernels.order import longest_rows, reads_in_order
@@ -10,7 +12,7 @@ from tilecast.backends.cpu.kernels.quantise import quantise_row, staging_size
 from tilecast.backends.cpu.kernels.transposing import transpose_strip
 from tilecast.backends.cpu.lang.vec import Vec, select
 from tilecast.ir import ops
-from tilecast.ir.dtypes import F32, F64, working_type
+from tilecast.ir.dtypes import F32, F64, I64, working_type
 from tilecast.ir.graph import Node
 from tilecast.ir.ops.reductions import identity
 from tilecast.ir.ops.views import with_axis
@@ -117,6 +119,16 @@ def positions_kernel(k: Kernel, anchor: Node) -> None:
                 )
                 found.value += 1
         k.size_slots[count].store(found.value)
+
+
+def jump_kernel(k: Kernel, anchor: Node) -> None:
+    assert isinstance(anchor.op, Jump)
+    *chosen, otherwise = anchor.op.distances
+    with k.tasks(1):
+        number, distance = k.element(anchor.operands[0], (), SCALAR).to(I64), k.constant(otherwise)
+        for at, own in enumerate(chosen):
+            distance = select(number.equals(at), own, distance)
+        k.table[abi.SKIPPED] = distance - 1
 
 
 @contextmanager

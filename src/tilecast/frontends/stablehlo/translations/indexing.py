@@ -6,7 +6,7 @@ from typing import Any
 from jaxlib.mlir.dialects import stablehlo
 
 from tilecast.errors import UnsupportedError
-from tilecast.frontends.stablehlo.translations.movement import placed
+from tilecast.frontends.stablehlo.translations.movement import placed, sliced
 from tilecast.frontends.stablehlo.translations.registry import Operation, translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I64, U64
@@ -19,6 +19,16 @@ _FAR_OUTSIDE = 2**62
 @translates("dynamic_slice")
 def dynamic_slice(op: Operation, x: Value, *starts: Value) -> Value:
     return _window(x, dict(enumerate(map(_as_index, starts))), op["slice_sizes"])
+
+
+@translates("real_dynamic_slice")
+def real_dynamic_slice(op: Operation, x: Value, starts: Value, stops: Value, steps: Value) -> Value:
+    """Starts may come from data if the stops are those plus sizes, which is how JAX writes it."""
+    is_window = stops.op.name == "add" and stops.operands[0] is starts
+    if not is_window or {*op.shapes.sizes(steps)} != {1}:
+        return sliced(x, *map(op.shapes.sizes, (starts, stops, steps)))
+    _, by_axis = _starts(starts, 0, range(x.rank), ())
+    return _window(x, by_axis, op.shapes.sizes(stops.operands[1]))
 
 
 @translates("dynamic_update_slice")

@@ -68,13 +68,9 @@ def concatenate(op: Operation, *parts: Value) -> Value:
     return ops.concat([op.shapes.conformed(part, shape) for part in parts], axis)
 
 
-@translates("slice", "real_dynamic_slice")
-def cut(op: Operation, x: Value, *dynamic: Value) -> Value:
-    static = (op[name] for name in ("start_indices", "limit_indices", "strides"))
-    settings = map(op.shapes.sizes, dynamic) if dynamic else static
-    for axis, (start, stop, step) in enumerate(zip(*settings, strict=True)):
-        x = strided(x, axis, start, stop, *fixed([step], "a stride"))
-    return x
+@translates("slice")
+def cut(op: Operation, x: Value) -> Value:
+    return sliced(x, op["start_indices"], op["limit_indices"], op["strides"])
 
 
 @translates("reverse")
@@ -125,6 +121,12 @@ def spread(x: Value, axes: Sequence[int], rank: int) -> Value:
 def placed(x: Value, places: Sequence[int]) -> Value:
     """x with its axes in the order of their `places`."""
     return ops.transpose(x, sorted(range(x.rank), key=places.__getitem__))
+
+
+def sliced(x: Value, starts: Sequence[Size], stops: Sequence[Size], steps: Sequence[Size]) -> Value:
+    for axis, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
+        x = strided(x, axis, start, stop, *fixed([step], "a stride"))
+    return x
 
 
 def strided(x: Value, axis: int, start: Size, stop: Size, step: int) -> Value:
