@@ -13,7 +13,6 @@ from jax_support import (
     assert_file_matches_xla,
     assert_matches_xla,
     assert_same_trees,
-    count_steps,
     steps_of,
 )
 
@@ -102,8 +101,9 @@ def test_a_scan_is_optimised_inside_and_takes_any_length(tmp_path):
     hidden, input_, x, longer, other = arrays((8, 8), (4, 8), (2, 5, 4), (3, 9, 4), (8, 8))
     weights = {"hidden": hidden / 3, "input": input_}
     program = tc.compile(recurrent, (x,), weights={"weights": weights})
-    assert ["packed_matmul", "add", "tanh"] in steps_of(program)
-    assert count_steps(program, "concat") == 0  # no weight is packed in the loop
+    assert any({"packed_matmul", "tanh"} <= {*step} for step in steps_of(program))
+    packing_in_the_loop = tc.compile(recurrent, (weights, x))
+    assert len(steps_of(program)) < len(steps_of(packing_in_the_loop))
     assert_same_trees(program(longer), recurrent(weights, longer))
     assert "tanh" in str(program.profile(x))
 

@@ -12,6 +12,7 @@ from tilecast.backends.cuda.ops import (
     LibraryOp,
 )
 from tilecast.backends.cuda.products import lower_products
+from tilecast.errors import UnsupportedError
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F64, FLOATS, I32, I64
 from tilecast.ir.graph import Graph, Node, Op, Value
@@ -22,6 +23,7 @@ from tilecast.ir.sizes import product
 from tilecast.ir.storage import body_of, unshaped
 from tilecast.options import Options
 from tilecast.passes.absorption import absorb
+from tilecast.passes.control import control_in
 from tilecast.passes.fusion import Access, anchor_of, fuse
 from tilecast.passes.histories import write_histories
 from tilecast.passes.pipeline import TIDY
@@ -33,6 +35,9 @@ _LARGEST_HEAD = 256  # a tile of queries holds its whole result in registers
 
 def lower(graph: Graph, options: Options) -> tuple[Graph, dict[str, Graph]]:
     """The graph as steps, and the recipes of the weights that they read."""
+    if node := control_in(graph):
+        problem = "loops and branches do not run on a GPU"
+        raise UnsupportedError(problem, at=node.origin, fix="compile with device='cpu'")
     graph = lower_products(
         rewrite(graph, (*TIDY, _convolve_simply, _attend_by_products, _sort_by_counting)), options
     )
