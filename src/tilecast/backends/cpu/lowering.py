@@ -16,6 +16,7 @@ from tilecast.ir.sizes import Size, at_most
 from tilecast.options import Options
 from tilecast.passes.fusion import Access, fuse
 from tilecast.passes.histories import write_histories
+from tilecast.passes.horizon import stop_at_horizons
 from tilecast.passes.pipeline import TIDY
 from tilecast.passes.recipes import extract_recipes, is_static
 from tilecast.passes.rewrite import Rule, rewrite, rule
@@ -26,6 +27,7 @@ _ROUNDED_PRODUCTS = {"16bit": block_matmul, "8bit": byte_matmul}
 
 def lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[str, Graph]]:
     """The graph as kernels, and the recipes of the weights that they read."""
+    graph = stop_at_horizons(graph)
     graph = write_histories(rewrite(graph, (*TIDY, *_packing_rules(target, options))))
     graph, recipes = extract_recipes(graph)
     fused = fuse(graph, _access)

@@ -3,14 +3,16 @@
 import math
 
 from tilecast.backends.cpu.kernels.elements import Kernel
+from tilecast.backends.cpu.kernels.frame import SCALAR
 from tilecast.backends.cpu.kernels.matmul import finish_columns
 from tilecast.backends.cpu.kernels.tile import multiply_tile
 from tilecast.backends.cpu.lang.maths import exp_of_negative
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec, select
 from tilecast.backends.cpu.ops import PackedAttention
+from tilecast.ir import ops
 from tilecast.ir.dtypes import F32
-from tilecast.ir.graph import Node
+from tilecast.ir.graph import Node, Value
 from tilecast.ir.sizes import Shape, Size, ceildiv
 from tilecast.passes.attention import ABSORBS_SCORES
 from tilecast.passes.pattern import scalar_of
@@ -27,6 +29,18 @@ def attention_kernel(k: Kernel, anchor: Node) -> None:
         last = k.size(queries).minimum(first + task_rows)
         with k.loop(first, last, k.target.rows) as row:
             task.attend(row, (last - row).minimum(k.target.rows))
+
+
+def _key_bounds(keep: Value) -> tuple[Value, Value] | None:
+    """(start, stop) of a mask that is start <= key < stop, which then needs no look at each key."""
+    if [it.op.name for it in (keep, *keep.operands)] != ["and", "less_equal", "less"]:
+        return None
+    (start, keys), (same, stop) = (it.operands for it in keep.operands)
+    is_range = isinstance(keys.op, ops.Iota) and keys.op.formula == ops.position(keys.rank - 1)
+    are_bounds = all(it.shape[-1:] in ((), (1,)) for it in (start, stop))
+    return (
+        (start, stop) if is_range and same is keys and keys.shape[-1] != 1 and are_bounds else None
+    )
 
 
 class _Head:
@@ -91,7 +105,12 @@ class _Head:
         rows_differ = self.keep.rank > 1 and self.keep.shape[-2] != 1
         with k.loop(0, height if rows_differ else 1) as line:
             index = self._score_index(row + line)
-            for key, lanes in k.sweep(self.length):
+            if bounds := _key_bounds(self.keep):
+                first, last = (k.element(it, (*index, 0), SCALAR) for it in bounds)
+                is_empty = last <= first
+                start.value = select(is_empty, start.value, start.value.minimum(first.maximum(0)))
+                stop.value = select(is_empty, stop.value, stop.value.maximum(last))
+            for key, lanes in () if bounds else k.sweep(self.length):
                 kept = lanes.fill(k.element(self.keep, (*index, key), lanes), False).any()
                 start.value = select(kept, start.value.minimum(k.size(key)), start.value)
                 stop.value = select(kept, stop.value.maximum(k.size(key) + lanes.count), stop.value)

@@ -1,0 +1,81 @@
+"""Stops attention to a cache at the last key that any query sees, however large the cache is."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+from tilecast.ir import ops
+from tilecast.ir.graph import Graph, Node, Pointwise, Value, rebuild
+from tilecast.ir.sizes import Size, at_most, symbol
+
+_SHORTEST = 256  # below this, finding the horizon costs about what it saves
+_DEEPEST = 24  # more steps than decoding any format takes
+_LIGHT = Pointwise | ops.View | ops.Concat
+
+
+def stop_at_horizons(graph: Graph) -> Graph:
+    """The number of keys becomes a size that a kernel finds in the mask."""
+    chosen = {node for node in graph.nodes if _reads_cache(node)}
+    horizons: dict[Value, Value] = {}  # layers share their mask
+
+    def shorten(node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:
+        if node not in chosen:
+            return None
+        query, key, value, bias, keep = operands
+        if keep not in horizons:
+            unknown = symbol(f"keys.{len(horizons)}", 1, key.shape[1])
+            horizons[keep] = _keys_up_to_last(keep, unknown)
+        (length,) = horizons[keep].shape
+        # Built first, and reading the positions, so that their kernel runs before all that follow.
+        keep = _cut(keep, keep.rank - 1, length) & (horizons[keep] >= 0)
+        bias = bias if bias.shape[-1:] in ((), (1,)) else _cut(bias, bias.rank - 1, length)
+        return node.op.apply(query, _cut(key, 1, length), _cut(value, 1, length), bias, keep)
+
+    return rebuild(graph, shorten) if chosen else graph
+
+
+def _reads_cache(node: Node) -> bool:
+    if not isinstance(node.op, ops.Attention) or node.op != ops.Attention(node.op.scale):
+        return False  # with another fill, hidden keys may count
+    _, key, _, _, keep = node.operands
+    keys = key.shape[1]
+    if keep.shape[-1:] != (keys,) or at_most(keys, _SHORTEST) or not at_most(1, keys):
+        return False
+    pending, seen = [key], {key}
+    while pending:
+        value = pending.pop()
+        if isinstance(value.op, ops.Gather):
+            return isinstance(value.operands[0].op, ops.Input | ops.Put)
+        if isinstance(value.op, _LIGHT):
+            pending += (it for it in value.operands if it not in seen)
+            seen.update(value.operands)
+    return False
+
+
+def _keys_up_to_last(keep: Value, length: Size) -> Value:
+    keys = ops.arange(keep.shape[-1])
+    last = ops.reduce("maximum", ops.select(keep, keys, 0), range(keep.rank))
+    return ops.TruePositions(length)(keys <= ops.reshape(last, ()))
+
+
+def _cut(x: Value, axis: int, length: Size) -> Value:
+    """The start of x along an axis, computed from no more of its operands than that needs."""
+
+    @cache
+    def cut(value: Value, axis: int, depth: int) -> Value:
+        op = value.op
+        if not depth or not isinstance(op, _LIGHT | ops.Gather) or isinstance(op, ops.Check):
+            return ops.narrow(value, axis, 0, length)
+        axes = value.node.axes()
+        factors = axes.result[axis]
+        holders = [it for layout in axes.operands for it in layout if set(it) & set(factors)]
+        if len(factors) != 1 or set(holders) != {factors}:
+            return ops.narrow(value, axis, 0, length)
+        if isinstance(op, ops.Reshape | ops.Broadcast):
+            op = replace(op, shape=ops.with_axis(op.shape, axis, length))
+        pairs = zip(value.operands, axes.operands, strict=True)
+        return op(
+            *(cut(it, own.index(factors), depth - 1) if factors in own else it for it, own in pairs)
+        )
+
+    return cut(x, axis, _DEEPEST)
