@@ -116,6 +116,26 @@ def test_prefill_and_decode_on_a_cache(paged, heads_first, window):
         assert_close(actual, laid_out(new[3]).torch())
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat8_b"])
+def test_a_large_cache_is_read_only_up_to_the_last_position(dtype):
+    query, key, value = heads(2, 600)
+    caches, mask = [tc.tensor(it, dtype) for it in (key, value)], torch.randn(600)
+    key, value = (it.torch() for it in caches)
+
+    def attend(positions):
+        return ops.cached_attention(
+            tc.tensor(query[:, :2]), *caches, positions, mask=tc.tensor(mask)
+        )
+
+    step = tc.trace(attend, tc.tensor([0, 0]))
+    assert "keys.0" in step.explain()
+    for starts in ([0, 70], [598, 3], [-1, -1]):
+        wanted = torch.zeros(2, 2, HEADS, SIZE)
+        for at, end in ((at, start + 2) for at, start in enumerate(starts) if start >= 0):
+            wanted[at] = expected(query[at, :2], key[at, :end], value[at, :end], mask[:end], True)
+        assert_close(step(starts), wanted)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat8_b"])
 def test_slots_are_written_in_the_format_of_the_cache(dtype):
     cache, values = tc.tensor(np.zeros((3, 4, GROUPS, SIZE)), dtype), heads(3)[1]

@@ -75,6 +75,20 @@ def test_a_program_writes_its_input_in_place(tmp_path):
     assert held[0, :, 0, 0].tolist() == [1, 1, 5, 1]
 
 
+def test_a_result_outlives_the_next_write():
+    graph = tc.Graph()
+    count = graph.input("count", [1])
+    graph.output("now", ops.reshape(ops.assign(count, count + 1), [1, 1]))
+    program, held = tc.compile(graph), np.zeros(1, np.float32)
+    assert [it.item() for it in [program(held), program(held)]] == [1, 2]
+
+
+def test_a_graph_compiles_onto_a_mesh():
+    first, second, x = torch.randn(8, 8), torch.randn(5, 8), torch.randn(3, 8)
+    program = tc.compile(stacked(first, second, ["batch", 8]), mesh=tc.Mesh((2, 2)))
+    assert_close(program(x), expected(x, first, second))
+
+
 def test_a_fused_function_sees_the_types_of_untyped_inputs():
     def halves(x):
         return ops.split(x * x.shape[0], 2) if x.dtype == "float32" else (x, -x)

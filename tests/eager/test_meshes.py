@@ -101,6 +101,7 @@ def on_pair(shard, array=X[:4, :4]):
         (lambda: on_pair(0) + on_pair(1), "not split alike"),
         (lambda: on_pair(0) + on_pair(None), "not split alike"),
         (lambda: on_pair(None).copy_(on_pair(0)), "not split alike"),
+        (lambda: on_pair(None).copy_(on_pair(None).per_device()), "to a replicated tensor"),
         (lambda: on_pair(0) + tc.tensor(X[:4, :4]), "not on the same mesh"),
         (lambda: on_pair(0) + tc.tensor(X[:4, :4], mesh=GRID), "not on the same mesh"),
         (lambda: ops.softmax(on_pair(1)), "needs the whole of an axis"),

@@ -67,7 +67,8 @@ def test_equal_numbers_of_other_types_are_other_calls():
 
 def decode_step(cache, row, length):
     cache = ops.concat([cache, row])
-    return cache, ops.mean(ops.softmax(cache @ row[0])[: length - 1]) * (1 / length)
+    scores = cache @ ops.gather(cache, tc.tensor(-1))
+    return cache, ops.mean(ops.softmax(scores)[: length - 1]) * (1 / length)
 
 
 def test_growing_lengths_and_new_scalars_compile_nothing(monkeypatch):

@@ -48,6 +48,11 @@ def test_a_traced_function_overwrites_its_results():
     assert results["sum"].address == address != results["same"].address
 
 
+def test_arguments_can_change_places():
+    a, b = tc.tensor([1.0]), tc.tensor([3.0])
+    assert tc.trace(ops.subtract, a, b)(b, a).numpy() == 2
+
+
 def test_recording_runs_nothing_and_writes_keep_their_order():
     position, cache = tc.tensor([0]), tc.tensor(np.zeros((1, 4, 1, 1)))
     step = tc.trace()

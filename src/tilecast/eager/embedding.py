@@ -11,7 +11,7 @@ from tilecast.eager.placement import PARTIAL, Placement
 from tilecast.eager.tensor import Tensor, tensor
 from tilecast.errors import InputError, OptionError, ShapeError
 from tilecast.frontends.builder.cells import Cell
-from tilecast.frontends.builder.vocabulary.definition import checked, integers, lifted
+from tilecast.frontends.builder.vocabulary.definition import checked, floats, integers, lifted
 from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Value
@@ -110,7 +110,7 @@ def _rows_of(
         rows = ops.select(
             ops.reshape((own >= 0) & (own < table.shape[0]), (*own.shape, 1)), rows, 0
         )
-    return rows if scale is None else rows * scale
+    return rows if scale is None else ops.elementwise("multiply", *floats(rows, scale))
 
 
 _look_up = lifted(_rows_of, "Embedding")

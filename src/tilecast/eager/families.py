@@ -27,6 +27,7 @@ from tilecast.runtime.signature import Sizes
 Number: TypeAlias = int | ops.Constant
 
 _FAMILIES_KEPT, _MEMBERS_KEPT = 1024, 32
+_FEW = 4  # from this many members on, a new one covers them all, so that compiling comes to an end
 _SHORT = 8192  # kernels sum rows up to this long in float32, if they know that they are
 
 
@@ -64,10 +65,11 @@ def executable_for(graph: Graph) -> Bound:
     for member in tuple(family):
         if bound := member.bound_to(numbers):
             return bound
-    candidates = [_pattern(it.example, numbers) for it in family]
-    pattern = min(candidates, key=_count_symbols, default=numbers)
-    with suppress(ShapeError):  # the type rules need a relation between sizes that symbols lack
-        return _joined(family, numbers, pattern, _generalised(graph, pattern))
+    nearest = sorted((_pattern([it.example], numbers) for it in family), key=_count_symbols)[:1]
+    widest = [_pattern([it.example for it in family], numbers)] if len(family) >= _FEW else []
+    for pattern in (*widest, *nearest):
+        with suppress(ShapeError):  # the type rules need a relation that the symbols lack
+            return _joined(family, numbers, pattern, _generalised(graph, pattern))
     return _joined(family, numbers, numbers, graph)
 
 
@@ -90,9 +92,9 @@ def _outline(graph: Graph) -> tuple[Hashable, list[Number]]:
     """The graph without its numbers, and those."""
     numbers: list[Number] = []
 
-    def blank(size: int) -> Any:
+    def blank(size: int) -> Size:
         numbers.append(size)
-        return _range_of(size)
+        return _range_of(size)[0]
 
     places = {node: at for at, node in enumerate(graph.nodes)}
     rows: list[Any] = []
@@ -105,14 +107,15 @@ def _outline(graph: Graph) -> tuple[Hashable, list[Number]]:
     return (*rows, *ends), numbers
 
 
-def _pattern(older: Sequence[Number], numbers: Sequence[Number]) -> list[Number | Symbol]:
-    """Numbers that changed alike get one symbol."""
-    symbols: dict[tuple[Number, Number], Symbol] = {}
-    for old, new in zip(older, numbers, strict=True):
-        if old != new and (old, new) not in symbols:
-            bounds = _range_of(new) if isinstance(new, int) else (0, None)
-            symbols[old, new] = Symbol(f"n{len(symbols)}", *bounds)
-    return [symbols.get(pair, pair[1]) for pair in zip(older, numbers, strict=True)]
+def _pattern(older: Sequence[Sequence[Number]], numbers: Sequence[Number]) -> list[Number | Symbol]:
+    """Numbers that always changed alike get one symbol."""
+    histories = [*zip(numbers, *older, strict=True)]
+    changing = dict.fromkeys(it for it in histories if len(set(it)) > 1)
+    symbols = {
+        it: Symbol(f"n{at}", *(_range_of(it[0]) if isinstance(it[0], int) else (0, None)))
+        for at, it in enumerate(changing)
+    }
+    return [symbols.get(history, history[0]) for history in histories]
 
 
 def _count_symbols(pattern: Sequence[Number | Symbol]) -> int:
@@ -141,13 +144,15 @@ def _range_of(size: int) -> tuple[int, int | None]:
     return (2, _SHORT) if size <= _SHORT else (_SHORT + 1, None)
 
 
-def _with_sizes(op: Op, change: Callable[[int], Any]) -> Op:
+def _with_sizes(op: Op, change: Callable[[int], Size]) -> Op:
     """Sizes of 0 and 1 stay, since they decide what broadcasts."""
 
     def changed(size: Any) -> Any:
         if isinstance(size, tuple):
             return tuple(map(changed, size))
-        return change(size) if isinstance(size, int) and size > 1 else size
+        if not isinstance(size, int) or abs(size) < 2:
+            return size
+        return change(size) if size > 0 else -change(-size)
 
     kind: Any = type(op)
     return replace(op, **{name: changed(getattr(op, name)) for name in _size_fields(kind)})

@@ -10,6 +10,7 @@ from tilecast.eager import memory
 from tilecast.eager.buffers import Buffer, recorder, unrecorded
 from tilecast.eager.placement import Shard
 from tilecast.errors import InputError, ShapeError, first_line
+from tilecast.extras import require_extra
 from tilecast.frontends.builder.formats import BLOCK_BITS, Kind
 from tilecast.frontends.builder.operation import VOCABULARY
 from tilecast.ir.dtypes import ALL, F32, F64, Array
@@ -17,7 +18,7 @@ from tilecast.runtime.cache import Entry
 from tilecast.runtime.files import bytes_of
 from tilecast.runtime.mesh import Mesh
 from tilecast.runtime.sources import digest_of
-from tilecast.runtime.tensors import is_tensor, to_numpy
+from tilecast.runtime.tensors import is_tensor, to_numpy, to_torch
 
 
 def as_array(data: Any) -> Array:
@@ -35,6 +36,13 @@ def as_array(data: Any) -> Array:
         problem = f"cannot make a tensor of {type(data).__name__} with elements of {array.dtype}"
         raise InputError(problem, fix="pass an array of bools, integers or floats")
     return array.astype(F32) if array.dtype == F64 and type(data) in (float, list, tuple) else array
+
+
+def as_torch(array: Array) -> Any:
+    require_extra("torch", "torch")
+    import torch  # noqa: F401
+
+    return to_torch(array)
 
 
 def upload(array: Array, dtype: str, parts: Sequence[Any], cache: bool) -> list[Buffer]:

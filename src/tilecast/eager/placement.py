@@ -36,6 +36,10 @@ class Placement(NamedTuple):
     shard: Shard
     shape: tuple[int, ...]  # of the whole
 
+    @property
+    def has_replicas(self) -> bool:
+        return any(it is None and n > 1 for it, n in zip(self.shard, self.mesh.shape, strict=True))
+
     def part(self, device: int) -> tuple[slice, ...]:
         """Where the device's shard lies in the whole."""
         return tuple(

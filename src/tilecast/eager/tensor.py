@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from tilecast.eager import memory
-from tilecast.eager.buffers import NO_ARRAY, PENDING, Buffer, Sketch, recorder
-from tilecast.eager.host import as_array, compose, download, upload
+from tilecast.eager.buffers import NO_ARRAY, Buffer, recorder
+from tilecast.eager.devices import on_each_device, written_by
+from tilecast.eager.host import as_array, as_torch, compose, download, upload
 from tilecast.eager.placement import (
     PARTIAL,
     Placement,
@@ -21,7 +21,6 @@ from tilecast.eager.placement import (
     require_shapes,
 )
 from tilecast.errors import InputError, OptionError, ShapeError
-from tilecast.extras import require_extra
 from tilecast.frontends.builder.formats import BLOCK_BITS, Kind, dtype_name
 from tilecast.frontends.builder.operation import (
     VOCABULARY,
@@ -33,7 +32,6 @@ from tilecast.frontends.builder.operation import (
 )
 from tilecast.ir.dtypes import BF16, Array
 from tilecast.runtime.mesh import Mesh
-from tilecast.runtime.tensors import to_torch
 
 TILE = 32
 _LAYOUTS = ("row_major", "tile")
@@ -160,10 +158,7 @@ class Tensor(Operand):
 
     def torch(self, shard: Any = None) -> Any:
         """As `numpy`, but gives a torch tensor."""
-        require_extra("torch", "torch")
-        import torch  # noqa: F401
-
-        return to_torch(self.numpy(shard))
+        return as_torch(self.numpy(shard))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.numpy(), dtype)
@@ -174,12 +169,8 @@ class Tensor(Operand):
             array = self.numpy()
         else:
             array, self._buffers[0].is_exposed = self._buffers[0].data(), True
-        if array.dtype != BF16:
-            return array.__dlpack__(**options)
-        require_extra("torch", "torch")
-        import torch  # noqa: F401
-
-        return to_torch(array).__dlpack__(**options)  # NumPy cannot describe bfloat16
+        # NumPy cannot describe bfloat16.
+        return (as_torch(array) if array.dtype == BF16 else array).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_CPU
@@ -207,9 +198,15 @@ class Tensor(Operand):
                 return Tensor([result], first.layout)
             return _wrapped([result], operands, None)
         wholes: Any = tuple(it._placement for it in operands)
-        dtypes = tuple(it.dtype for it in operands)
-        placements = None if None in wholes else placements_after(call, dtypes, wholes)
-        return _wrapped(on_each_device(call, operands), operands, placements, call)
+        kinds = tuple(it._buffers[0].kind for it in operands)
+        placements = None
+        if None not in wholes:
+            placements = placements_after(call, tuple(it.dtype for it in kinds), wholes)
+        elif any(wholes[at] and wholes[at].has_replicas for at in written_by(call, kinds)):
+            problem = "per-device values cannot be written to a replicated tensor"
+            raise InputError(problem, at=call.operation.name, fix="write to its `per_device()`")
+        results = on_each_device(call, [it._buffers for it in operands])
+        return _wrapped(results, operands, placements, call)
 
 
 def tensor(
@@ -239,35 +236,6 @@ def tensor(
     placement = Placement(mesh, checked_shard(shard, _checked_mesh(mesh), array.ndim), array.shape)
     buffers = upload(array, name, [*map(placement.part, mesh.local_devices)], cache)
     return Tensor(buffers, layout, mesh, placement)
-
-
-def on_each_device(call: Call, operands: Sequence[Tensor]) -> list[Any]:
-    """The op's results in buffers. Devices whose operands are the same share the work."""
-    shards = [*zip(*(it._buffers for it in operands), strict=True)]
-    for at in _written(call, tuple(it.kind for it in shards[0])):
-        _unshare(operands[at]._buffers, shards)
-        shards = [*zip(*(it._buffers for it in operands), strict=True)]
-    results = {buffers: Buffer._apply(call, buffers) for buffers in dict.fromkeys(shards)}
-    return [results[buffers] for buffers in shards]
-
-
-@lru_cache(4096)
-def _written(call: Call, kinds: tuple[Kind, ...]) -> list[int]:
-    return Sketch(call, kinds).written
-
-
-def _unshare(buffers: list[Buffer], shards: Sequence[tuple[Buffer, ...]]) -> None:
-    """Replicas that are about to be written differently each get storage of their own."""
-    owned: dict[tuple[Buffer, ...], Buffer] = {}
-    for device, (buffer, operands) in enumerate(zip(buffers, shards, strict=True)):
-        if operands not in owned and buffer not in owned.values():
-            owned[operands] = buffer
-        elif operands not in owned and buffer.fault == PENDING:
-            owned[operands] = VOCABULARY["copy"](buffer)
-        elif operands not in owned:
-            owned[operands] = Buffer(buffer.kind, memory.duplicate(buffer.data()))
-            buffer.unsharings += 1
-        buffers[device] = owned[operands]
 
 
 def _wrapped(

@@ -71,9 +71,14 @@ class Trace:
             raise InputError(problem, fix="give all of them, or none")
         with self._turn.held:
             recording.require_operands()
-            for own, given in zip(self._arguments, arguments, strict=False):
-                if given is not own:
-                    own.copy_(given)
+            pairs = zip(self._arguments, arguments, strict=False)
+            # A recorded argument that comes in another place is about to be overwritten.
+            held = {id(it) for it in self._arguments}
+            copies = [
+                (own, it.to() if id(it) in held else it) for own, it in pairs if it is not own
+            ]
+            for own, given in copies:
+                own.copy_(given)
             recording.replay()
         return self._result
 
@@ -162,6 +167,7 @@ class _Recording:
         for step in self.steps:
             step()
         for buffer in self._results:
+            buffer.version += 1
             if buffer.fault == PENDING:
                 buffer.fault = ""
 

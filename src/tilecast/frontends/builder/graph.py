@@ -1,17 +1,16 @@
-"""`tc.Graph`: a model as a list of calls, which are built into IR once the inputs have types."""
+"""`tc.Graph`: records the ops that are applied to its nodes."""
 
 from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from tilecast.errors import InputError, ModelError, OptionError, ShapeError
-from tilecast.frontends.builder.cells import Cell, located, place
+from tilecast.errors import InputError, ModelError, OptionError
+from tilecast.frontends.builder.cells import Cell, located
 from tilecast.frontends.builder.formats import Kind, dtype_name
 from tilecast.frontends.builder.operation import (
     HOLE,
@@ -22,9 +21,8 @@ from tilecast.frontends.builder.operation import (
     filled,
     template_of,
 )
-from tilecast.ir.sizes import Shape, Size, as_symbol, at_most, symbol
-from tilecast.runtime.signature import Parameters
-from tilecast.runtime.tcast.results import NamedTuple
+from tilecast.frontends.builder.steps import Definition, Step
+from tilecast.ir.sizes import Shape, Size, symbol
 from tilecast.runtime.tensors import is_tensor, to_numpy
 
 DEEPEST_GRAPHS = 64
@@ -60,69 +58,6 @@ class Node(Operand):
         return f"<node of {self._graph.name!r}: {kind}>"
 
 
-@dataclass(frozen=True)
-class _Step:
-    call: Call
-    operands: Sequence[Node]
-    results: Sequence[Node]
-    line: str
-
-
-@dataclass(frozen=True, eq=False)
-class Definition:
-    """A graph as it stood when it was called or compiled."""
-
-    name: str
-    inputs: Mapping[str, Node]
-    dtypes: Mapping[str, str]  # of the inputs that have one
-    weights: Mapping[str, Stored]
-    weight_nodes: Mapping[Stored, Node]
-    steps: Sequence[_Step]
-    outputs: Mapping[str, Node]
-    depth: int
-
-    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        """The arguments in the order of the inputs."""
-        given = Parameters(tuple(self.inputs)).leaves(args, kwargs)
-        if given.keys() != self.inputs.keys():
-            fix = f"it takes the tensors {', '.join(self.inputs) or 'none'}"
-            raise InputError(f"{self.name!r} was given {', '.join(given) or 'nothing'}", fix=fix)
-        return [given[name] for name in self.inputs]
-
-    def build(self, arguments: Sequence[Cell]) -> tuple[Cell, ...]:
-        """The outputs, for the inputs followed by the weights."""
-        self._check([cell.kind for cell in arguments])
-        parameters = (*self.inputs.values(), *self.weight_nodes.values())
-        cells = dict(zip(parameters, arguments, strict=True))
-        for step in self.steps:
-            results: list[Cell] = []
-            with located(line=step.line):
-                template_of(step.call.on([cells[it] for it in step.operands]), results)
-            if len(results) != len(step.results):
-                problem = f"{step.call.operation.name} gives {len(results)} tensors"
-                raise ShapeError(problem, at=step.line, fix="say so with `tc.fuse(..., results=)`")
-            cells.update(zip(step.results, results, strict=True))
-        return tuple(cells[node] for node in self.outputs.values())
-
-    def assemble(self, outputs: Sequence[Any]) -> Any:
-        names = self.outputs
-        return outputs[0] if len(names) == 1 else NamedTuple.of(names, outputs[: len(names)])
-
-    def _check(self, kinds: Iterable[Kind]) -> None:
-        sizes: dict[Size, Size] = {}
-        for (name, node), kind in zip(self.inputs.items(), kinds, strict=False):
-            wanted = kind.shape if node.shape is None else node.shape
-            for size, actual in zip(node.shape or (), kind.shape, strict=False):
-                if as_symbol(size) and at_most(1, actual):
-                    sizes.setdefault(size, actual)
-            expected = Kind(self.dtypes.get(name, kind.dtype), wanted)
-            if node.shape is not None:
-                expected = Kind(expected.dtype, tuple(sizes.get(it, it) for it in wanted))
-            if kind != expected:
-                problem = f"input {name!r} of {self.name!r} is {kind}"
-                raise ShapeError(problem, at=place(), fix=f"it takes {expected}")
-
-
 class Graph:
     """A model built by hand: declare inputs and weights, apply `tc.ops`, and name the outputs.
 
@@ -136,7 +71,7 @@ class Graph:
         self._dtypes: dict[str, str] = {}
         self._weights: dict[str, Stored] = {}
         self._weight_nodes: dict[Stored, Node] = {}
-        self._steps: list[_Step] = []
+        self._steps: list[Step] = []
         self._outputs: dict[str, Node] = {}
         self._depth = 1
         self._latest: tuple[Definition, Operation] | None = None
@@ -192,6 +127,7 @@ class Graph:
             definition = Definition(
                 self.name,
                 dict(self._inputs),
+                {name: it.shape for name, it in self._inputs.items() if it.shape is not None},
                 dict(self._dtypes),
                 dict(self._weights),
                 dict(self._weight_nodes),
@@ -220,7 +156,7 @@ class Graph:
             found = [None] * (1 if count is None else count)
             template = HOLE if count is None else (tuple, (HOLE,) * count)
         results = [Node(self, cell) for cell in found]
-        self._steps.append(_Step(call, operands, results, line))
+        self._steps.append(Step(call, operands, results, line))
         self._latest = None
         return filled(template, iter(results))
 
@@ -253,7 +189,7 @@ def _fresh(name: str, taken: Iterable[str], what: str) -> str:
     if not isinstance(name, str) or not name or not name.isprintable():
         raise OptionError(f"{name!r} cannot be the name of a graph's part", fix="give a short text")
     if name in taken:
-        raise OptionError(f"there is already a {what} named {name!r}", fix="choose another name")
+        raise OptionError(f"the {what} name {name!r} is already taken", fix="choose another name")
     return name
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from tilecast.errors import UnsupportedError
 from tilecast.frontends.builder.cells import Cell, graph_of
 from tilecast.frontends.builder.formats import BLOCK_BITS, Kind
-from tilecast.frontends.builder.graph import Definition
+from tilecast.frontends.builder.steps import Definition
 from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
 from tilecast.runtime.model import ImportedModel
@@ -28,7 +28,11 @@ def import_graph(
         slots.append(Cell(Kind(dtype.name, shape), ops.Weight(label, dtype, shape)()))
 
     results = definition.build([*inputs, *slots])
-    graph = graph_of(inputs, [it.read() if it.dtype in BLOCK_BITS else it.stored for it in results])
+    outputs = [it.read() if it.dtype in BLOCK_BITS else it.stored for it in results]
+    if any(cell.is_written for cell in inputs):  # the passes may find a result to be that state
+        pairs = zip(results, outputs, strict=True)
+        outputs = [it if cell in inputs else ops.elementwise("copy", it) for cell, it in pairs]
+    graph = graph_of(inputs, outputs)
     tensors = dict(zip(definition.inputs, (it.type for it in graph.inputs), strict=True))
     signature = Signature(Parameters(tuple(tensors)), tensors, {}, ())
     return ImportedModel(graph, weights, signature, definition.assemble)

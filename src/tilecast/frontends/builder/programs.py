@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 
 from tilecast.errors import Error, InputError, ModelError
 from tilecast.frontends.builder.formats import Kind, dtype_name
-from tilecast.frontends.builder.graph import Definition, Graph
+from tilecast.frontends.builder.graph import Graph
 from tilecast.frontends.builder.importer import import_graph
+from tilecast.frontends.builder.steps import Definition
 from tilecast.ir.dtypes import Array
 from tilecast.runtime.concurrency import Mutex
 from tilecast.runtime.files import PathLike
@@ -31,9 +32,8 @@ def compile_graph(graph: Graph, example: Any, compiler: Compiler) -> Program:
         name: it.array.astype(it.array.dtype.newbyteorder("="), copy=False)
         for name, it in definition.weights.items()
     }
-    nodes = definition.inputs.values()
-    kinds = [Kind(it.dtype, it.shape) for it in nodes if it.dtype and it.shape is not None]
-    if len(kinds) == len(nodes):
+    kinds = [Kind(definition.dtypes[name], shape) for name, shape in definition.shapes.items()]
+    if len(kinds) == len(definition.inputs):
         return compiler(partial(import_graph, definition, kinds, weights))
     program = UntypedProgram(definition, weights, compiler)
     if isinstance(example, Mapping):

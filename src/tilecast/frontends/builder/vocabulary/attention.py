@@ -2,7 +2,7 @@
 
 from tilecast.frontends.builder.vocabulary.definition import checked, floats, integers, operation
 from tilecast.ir import ops
-from tilecast.ir.dtypes import BOOL, FLOATS, I32
+from tilecast.ir.dtypes import BOOL, FLOATS
 from tilecast.ir.graph import Value, require
 from tilecast.ir.sizes import evaluate, minimum
 
@@ -64,11 +64,10 @@ def packed_attention(
     start = ops.reduce("maximum", ops.select(is_past, ends, 0), [1])
     stop = ops.reduce("maximum", ops.select(is_past | (token < ends - counts), 0, ends), [1])
     if mask is None:
-        # The kernel looks at the mask of every key to find those that it can skip: keep that cheap.
         start = start if window is None else start.maximum(token - _reach(window) + 1)
         stop = stop.minimum(token + (1 if causal else _reach(window)))
-        keys = ops.cast(ops.arange(tokens, 1, 2), I32)
-        keep = (ops.cast(start, I32) <= keys) & (keys < ops.cast(stop, I32))
+        keys = ops.arange(tokens, 1, 2)
+        keep = (start <= keys) & (keys < stop)  # in this form, the kernel never visits other keys
         result = attended([ops.with_rank(it, 4) for it in (query, key, value)], None, keep, scale)
         return ops.reshape(result, result.shape[1:])
 

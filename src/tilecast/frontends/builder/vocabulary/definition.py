@@ -1,6 +1,7 @@
 """What all ops share: the check of their arguments, and the type and rounding of their results."""
 
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce, wraps
 from types import UnionType
@@ -84,7 +85,7 @@ def _read(argument: Any, working: DType) -> Any:
         value = argument.read()
         return ops.cast(value, working) if argument.dtype in FLOAT_NAMES else value
     if isinstance(argument, tuple | list):
-        return tuple(_read(it, working) for it in argument)
+        return type(argument)(_read(it, working) for it in argument)
     return argument
 
 
@@ -109,7 +110,8 @@ def unify(*terms: Term, least: DType = BOOL) -> list[Value]:
         dtype = I64 if dtype in FLOATS or (dtype == BOOL and is_counted) else dtype
     low, high = extremes(dtype)
     for number in (it for it in terms if isinstance(it, int)):
-        require(low <= number <= high and abs(number) < 2**64, f"{number} does not fit {dtype}")
+        require(abs(number) <= sys.float_info.max, "an integer is too large for any type")
+        require(low <= number <= high, f"{number} does not fit {dtype}")
     numbers = (float(it) if isinstance(it, int) and dtype in FLOATS else it for it in terms)
     return [ops.cast(ops.as_value(it, dtype), dtype) for it in numbers]
 

@@ -18,7 +18,7 @@ from tilecast.ir import ops
 from tilecast.ir.graph import Value, require
 from tilecast.ir.sizes import Size, at_most, ceildiv, exact_quotient, maximum, minimum, product
 
-MOST_PARTS = 4096
+MOST_AXES, MOST_PARTS = 32, 4096
 
 
 @operation
@@ -46,7 +46,7 @@ def reshape(x: Value, shape: Sequence[Size] | Callable[..., Sequence[Size]]) -> 
         known = product(size for size in sizes if size != -1)
         require(sizes.count(-1) == 1 and known != 0, f"the -1 in {sizes} could be any size")
         sizes[sizes.index(-1)] = x.type.elements // known
-    return ops.reshape(x, sizes)
+    return ops.reshape(x, _shape(sizes))
 
 
 @operation
@@ -66,7 +66,7 @@ def swap_axes(x: Value, first: int, second: int) -> Value:
 @operation
 def broadcast_to(x: Value, shape: Sequence[Size]) -> Value:
     """x repeated along its axes of size 1, and along new leading ones."""
-    return ops.broadcast(x, _sizes(shape))
+    return ops.broadcast(x, _shape(shape))
 
 
 @operation
@@ -139,7 +139,7 @@ def index(x: Value, key: Any) -> Value:
             require(type(part) is int, f"{part!r} is no integer or slice; `gather` takes tensors")
             x = ops.Slice(axis, part + x.shape[axis] if part < 0 else part, 1)(x)
         axis += 1
-    return ops.reshape(x, _sizes(shape))
+    return ops.reshape(x, _shape(shape))
 
 
 @operation
@@ -165,6 +165,14 @@ def _sizes(sizes: Any, least: int = 0) -> list[Size]:
     )
     require(are_sizes, f"{sizes!r} is not a list of sizes")
     return list(sizes)
+
+
+def _shape(given: Sequence[Size]) -> list[Size]:
+    require(len(given) <= MOST_AXES, f"a tensor has at most {MOST_AXES} axes")
+    sizes = _sizes(given)
+    is_vast = at_most(2**60, product(maximum(it, 1) for it in sizes))
+    require(not is_vast, f"{sizes} is larger than any memory")
+    return sizes
 
 
 def _sliced(x: Value, axis: int, span: slice) -> Value:

@@ -1,0 +1,76 @@
+"""A finished graph: a list of calls, which is built into IR once the inputs have types."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tilecast.errors import InputError, ShapeError
+from tilecast.frontends.builder.cells import Cell, located, place
+from tilecast.frontends.builder.formats import Kind
+from tilecast.frontends.builder.operation import Call, Operand, Stored, template_of
+from tilecast.ir.sizes import Shape, Size, as_symbol, at_most
+from tilecast.runtime.signature import Parameters
+from tilecast.runtime.tcast.results import NamedTuple
+
+
+@dataclass(frozen=True)
+class Step:
+    call: Call
+    operands: Sequence[Operand]
+    results: Sequence[Operand]
+    line: str
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """A graph as it stood when it was called or compiled."""
+
+    name: str
+    inputs: Mapping[str, Operand]
+    shapes: Mapping[str, Shape]  # of the inputs that have one
+    dtypes: Mapping[str, str]
+    weights: Mapping[str, Stored]
+    weight_nodes: Mapping[Stored, Operand]
+    steps: Sequence[Step]
+    outputs: Mapping[str, Operand]
+    depth: int
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """The arguments in the order of the inputs."""
+        given = Parameters(tuple(self.inputs)).leaves(args, kwargs)
+        if given.keys() != self.inputs.keys():
+            fix = f"it takes the tensors {', '.join(self.inputs) or 'none'}"
+            raise InputError(f"{self.name!r} was given {', '.join(given) or 'nothing'}", fix=fix)
+        return [given[name] for name in self.inputs]
+
+    def build(self, arguments: Sequence[Cell]) -> tuple[Cell, ...]:
+        """The outputs, for the inputs followed by the weights."""
+        self._check([cell.kind for cell in arguments])
+        parameters = (*self.inputs.values(), *self.weight_nodes.values())
+        cells = dict(zip(parameters, arguments, strict=True))
+        for step in self.steps:
+            results: list[Cell] = []
+            with located(line=step.line):
+                template_of(step.call.on([cells[it] for it in step.operands]), results)
+            if len(results) != len(step.results):
+                problem = f"{step.call.operation.name} gives {len(results)} tensors"
+                raise ShapeError(problem, at=step.line, fix="say so with `tc.fuse(..., results=)`")
+            cells.update(zip(step.results, results, strict=True))
+        return tuple(cells[node] for node in self.outputs.values())
+
+    def assemble(self, outputs: Sequence[Any]) -> Any:
+        names = self.outputs
+        return outputs[0] if len(names) == 1 else NamedTuple.of(names, outputs[: len(names)])
+
+    def _check(self, kinds: Iterable[Kind]) -> None:
+        sizes: dict[Size, Size] = {}
+        for name, kind in zip(self.inputs, kinds, strict=False):
+            shape = kind.shape
+            if (declared := self.shapes.get(name)) is not None:
+                for size, actual in zip(declared, kind.shape, strict=False):
+                    if as_symbol(size) and at_most(1, actual):
+                        sizes.setdefault(size, actual)
+                shape = tuple(sizes.get(it, it) for it in declared)
+            if kind != (expected := Kind(self.dtypes.get(name, kind.dtype), shape)):
+                problem = f"input {name!r} of {self.name!r} is {kind}"
+                raise ShapeError(problem, at=place(), fix=f"it takes {expected}")
