@@ -21,8 +21,11 @@ from tilecast.checking.comparison import (
     tolerance_for,
 )
 from tilecast.checking.taps import Tap, choose_taps
+from tilecast.checking.xla import result_of_xla
 from tilecast.compiler import build
 from tilecast.errors import InputError, ModelError, UnsupportedError, first_line
+from tilecast.frontends.stablehlo.arguments import split_example
+from tilecast.frontends.stablehlo.sources import is_stablehlo
 from tilecast.ir.dtypes import BF16, FLOATS, Array
 from tilecast.ir.graph import Graph
 from tilecast.runtime.model import Model
@@ -53,6 +56,8 @@ class Verification:
     def verdict(self) -> str:
         if self.passed:
             return f"passed: {len(self.outputs.tensors)} outputs and {len(self.modules)} modules"
+        if not self.modules:
+            return "FAILED: the outputs differ"
         if self.first_divergence is None:
             return "FAILED: the outputs differ, and no module before them does"
         return f"FAILED: the first module that diverges is {self.first_divergence}"
@@ -78,30 +83,45 @@ def verify(
     inputs: Sequence[Any] | Mapping[str, Any],
     *,
     tolerance: float | None = None,
+    function: str | None = None,
+    weights: Any = None,
 ) -> Verification:
-    """Run the program and the `torch.nn.Module` on `inputs`, and compare them as `compare` does.
+    """Run the program and its model on `inputs`, and compare them as `compare` does.
 
     Modules are compared on the program's own kernels and converted weights. `tolerance` defaults by
     the coarsest type or precision in the program. With `skip_padding`, only real positions count.
+
+    A StableHLO file or a JAX function runs on XLA, with `function` and `weights` as in `compile`,
+    and only its outputs are compared.
     """
     if not isinstance(program, Program):
         raise InputError(f"cannot verify a {type(program).__name__}", fix="pass a program first")
+    check_limit("tolerance", tolerance)
+    source = program._model
+    limit = _default_tolerance(source) if tolerance is None else tolerance
+
+    def compared(expected: Any, actual: Any, call: Call) -> Comparison:
+        real = partial(_real_part, _mask_of(source, call))
+        theirs, ours = ({k: real(v) for k, v in leaves_of(it).items()} for it in (expected, actual))
+        return compare_leaves(theirs, ours, lambda it: limit if it in FLOATS else tolerance)
+
+    if is_stablehlo(model):
+        args, kwargs = split_example(inputs)
+        call = source.signature.bind(args, kwargs)
+        expected = result_of_xla(model, inputs, function, weights, source, call)
+        return Verification(compared(expected, program(*args, **kwargs), call), ())
     if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
         problem = f"cannot verify against a {type(model).__name__}"
-        raise ModelError(problem, fix="pass a torch.nn.Module")
+        raise ModelError(problem, fix="pass a torch.nn.Module, a JAX function or a StableHLO file")
     from tilecast.frontends.pytorch.example import Example  # torch is an extra
 
-    check_limit("tolerance", tolerance)
-    source, example = program._model, Example.of(model, inputs)
+    example = Example.of(model, inputs)
     call = source.signature.bind(example.args, example.kwargs)
     real = partial(_real_part, _mask_of(source, call))
-    limit = _default_tolerance(source) if tolerance is None else tolerance
     expected, returned = _run_model(model, example.transformed(lambda tensor: tensor))
 
     with program._sources_in_use.held:
-        actual = program(*example.args, **example.kwargs)
-        theirs, ours = ({k: real(v) for k, v in leaves_of(it).items()} for it in (expected, actual))
-        outputs = compare_leaves(theirs, ours, lambda it: limit if it in FLOATS else tolerance)
+        outputs = compared(expected, program(*example.args, **example.kwargs), call)
         taps = choose_taps(source.graph, program._executable.graph, returned)
         try:
             tapped = _run_with_taps(program, taps, call)

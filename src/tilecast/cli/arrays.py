@@ -1,28 +1,21 @@
-"""Tensors on the command line: `--input NAME=@x.npy` and `--output NAME=@y.npy`."""
+"""Tensors on the command line: in files, as in `NAME=@x.npy`, or spelled out as IREE does."""
 
 import argparse
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
-from tilecast.errors import FileError, InputError, first_line
-from tilecast.ir.dtypes import BF16, F32, Array
-from tilecast.runtime.files import replacing
+from tilecast.cli.spelling import is_type, parse_tensor
+from tilecast.errors import FileError, InputError, ResourceError, first_line
+from tilecast.ir.dtypes import BF16, F32, Array, DType, mlir_name
+from tilecast.ir.graph import TensorType
+from tilecast.runtime.files import bytes_of, replacing
 
-
-@dataclass(frozen=True)
-class Reference:
-    name: str  # empty to take the next by position
-    path: Path
-
-
-def reference(text: str) -> Reference:
-    name, at, path = text.partition("@")
-    if not (at and path and (name == "" or name.endswith("="))):
-        raise argparse.ArgumentTypeError(f"{text!r} is neither NAME=@FILE.npy nor @FILE.npy")
-    return Reference(name.removesuffix("="), Path(path).expanduser())
+_SCALAR = re.compile(r"[-+]?([\d.]+(e[-+]?\d+)?|inf|nan)|true|false", re.IGNORECASE)
+_LONGEST_QUOTE = 60
 
 
 def add_inputs(parser: argparse.ArgumentParser, purpose: str) -> None:
@@ -30,48 +23,100 @@ def add_inputs(parser: argparse.ArgumentParser, purpose: str) -> None:
         "--input",
         action="append",
         default=[],
-        type=reference,
-        metavar="NAME=@X.npy",
-        help=f"{purpose}; may be repeated",
+        metavar="[NAME=]@X.npy",
+        help=f"{purpose}; or spelled out, as in 1x384xi32=0; may be repeated",
     )
 
 
-def by_name(references: Sequence[Reference], names: Iterable[str], kind: str) -> dict[str, Path]:
-    """Those with no name take the `names` that are left, in order."""
-    named = [it.name for it in references if it.name]
+def split_name(text: str) -> tuple[str, str]:
+    """An empty name takes the next by position."""
+    name, equals, rest = text.partition("=")
+    is_named = equals and "@" not in name and not is_type(name) and not name[:1].isdigit()
+    return (name, rest) if is_named else ("", text)
+
+
+def names_for(given: Sequence[tuple[str, str]], names: Iterable[str], kind: str) -> list[str]:
+    """Those that `split_name` found no name in take the `names` that are left, in order."""
+    named = [name for name, _ in given if name]
     if twice := [name for name in named if named.count(name) > 1]:
         raise InputError(f"{kind} {twice[0]!r} is given twice")
     left = (name for name in names if name not in named)
-    paths = {}
-    for it in references:
-        if not (name := it.name or next(left, "")):
-            raise InputError(f"no {kind} is left for {it.path}", fix=f"write NAME=@{it.path}")
-        paths[name] = it.path
-    return paths
+    chosen = [name or next(left, "") for name, _ in given]
+    if "" in chosen:
+        text = _quoted(given[chosen.index("")][1])
+        fix = f"there are {', '.join(names)}" if names else f"write NAME={text}"
+        raise InputError(f"no {kind} is left for {text.removeprefix('@')}", fix=fix)
+    return chosen
 
 
-def read_inputs(references: Sequence[Reference], names: Iterable[str]) -> dict[str, Array]:
-    return {name: _read(path) for name, path in by_name(references, names, "input").items()}
+def read_inputs(texts: Sequence[str], types: Mapping[str, TensorType]) -> dict[str, Array]:
+    parts = [(*split_name(it), array) for it in texts for array in tensors_in(it, "--input")]
+    names = names_for([part[:2] for part in parts], types, "input")
+    return {
+        name: scalar_in(text, types[name].dtype if name in types else F32, "--input")
+        if array is None
+        else array
+        for name, (_, text, array) in zip(names, parts, strict=True)
+    }
 
 
-def write_array(path: Path, array: Array) -> None:
-    """The format has no bfloat16, so that is widened."""
+def tensors_in(text: str, flag: str) -> list[Array | None]:
+    """A .npy file may hold several. None stands for a bare number, whose type is not known yet."""
+    _, value = split_name(text)
+    if value.startswith("@") and value != "@":
+        return list(_read(Path(value[1:]).expanduser()))
+    return [None if _SCALAR.fullmatch(value) else _parsed(value, f"{flag}={_quoted(text)}")]
+
+
+def scalar_in(text: str, dtype: DType, flag: str) -> Array:
+    return _parsed(f"{mlir_name(dtype)}={text}", f"{flag}={_quoted(text)}")
+
+
+def write_array(path: Path, array: Array, append: bool = False) -> None:
+    """A .bin file gets the bare elements. The .npy format has no bfloat16, so that is widened."""
+
+    def write(file: IO[bytes]) -> None:
+        if path.suffix == ".bin":
+            file.write(bytes_of(array))
+        else:
+            np.save(file, array.astype(F32) if array.dtype == BF16 else array, allow_pickle=False)
+
     try:
         target = path.resolve()
         if target.exists() and not target.is_file():
             raise FileError("this is not a file", at=path, fix="give the name of a file")
-        with replacing(target) as draft, draft.open("wb") as file:
-            np.save(file, array.astype(F32) if array.dtype == BF16 else array, allow_pickle=False)
+        if append:
+            with target.open("ab") as file:
+                write(file)
+        else:
+            with replacing(target) as draft, draft.open("wb") as file:
+                write(file)
     except OSError as error:
         raise FileError(f"cannot write the file: {error.strerror}", at=path) from None
 
 
-def _read(path: Path) -> Array:
+def _parsed(text: str, place: str) -> Array:
     try:
-        array = np.lib.format.open_memmap(path, "r")
+        return parse_tensor(text)
+    except (InputError, ResourceError) as error:
+        raise type(error)(error.problem, at=place, fix=error.fix) from None
+
+
+def _quoted(text: str) -> str:
+    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
+
+
+def _read(path: Path) -> Iterator[Array]:
+    try:
+        first = np.lib.format.open_memmap(path, "r")
+        arrays: list[Array] = [first]
+        with path.open("rb") as file:
+            file.seek(first.offset + first.nbytes)
+            while file.peek(1):
+                arrays.append(np.lib.format.read_array(file))
     except OSError as error:
         raise FileError(f"cannot read the file: {error.strerror}", at=path) from None
     except Exception as error:  # the header is a Python literal, and fails in as many ways
         problem = f"this is not a .npy file of numbers ({first_line(error)})"
         raise FileError(problem, at=path, fix="write it with `numpy.save`") from None
-    return array.view(BF16) if array.dtype == "V2" else array  # how NumPy saves bfloat16
+    return (it.view(BF16) if it.dtype == "V2" else it for it in arrays)  # how NumPy saves bfloat16

@@ -7,6 +7,7 @@ import numpy as np
 
 from tilecast.cli.arrays import add_inputs, read_inputs
 from tilecast.cli.common import stage
+from tilecast.cli.stablehlo import add_module_arguments
 from tilecast.errors import InputError
 from tilecast.hub.loading import is_model_class, load, load_model, saved_class, silence_transformers
 from tilecast.ir.dtypes import F32, I64
@@ -16,14 +17,15 @@ _IMAGE_SIZE = 224
 
 
 def add_source(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="a Hugging Face model's name, or a folder")
+    parser.add_argument("model", help="a Hugging Face model's name, a folder, or a StableHLO file")
     add_inputs(parser, "an example input; default: two short texts, or two random images")
+    add_module_arguments(parser)
 
 
 def load_source(options: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
     """The model in the class that it was saved from."""
     with stage(f"Loading {options.model}", "Loaded"):
-        inputs = read_inputs(options.input, names=())
+        inputs = read_inputs(options.input, {})
         silence_transformers()
         saved = saved_class(options.model)
         model = load_model(saved if is_model_class(saved) else "AutoModel", options.model)

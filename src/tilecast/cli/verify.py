@@ -5,6 +5,7 @@ import argparse
 import tilecast
 from tilecast.cli.common import add_options, options_of, stage
 from tilecast.cli.source import add_source, load_source
+from tilecast.cli.stablehlo import compile_module, entry_of, example_for, is_module
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,12 +17,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     program = options.program and tilecast.load(options.program, **options_of(options))
-    model, inputs = load_source(options)
+    if is_module(options):
+        program = program or compile_module(options)
+        model, inputs = options.model, example_for(program, options)
+    else:
+        model, inputs = load_source(options)
     if not program:
         with stage("Compiling", "Compiled"):
             program = tilecast.compile(model, inputs, **options_of(options))
     with stage("Verifying", "Compared"):
-        report = tilecast.verify(program, model, inputs, tolerance=options.tolerance)
+        report = tilecast.verify(
+            program, model, inputs, tolerance=options.tolerance, **entry_of(options)
+        )
     print(report)
     if not report.passed:
         raise tilecast.Error("the program does not match the model")

@@ -29,6 +29,17 @@ NUMBERS = INTEGERS | FLOATS
 BITS = INTEGERS | {BOOL}
 ALL = NUMBERS | {BOOL}
 BY_NAME = {dtype.name: dtype for dtype in ALL}
+BY_MLIR_NAME: dict[str, DType] = {
+    "i1": BOOL,
+    **{f"{sign}i{bits}": np.dtype(f"int{bits}") for sign in ("", "s") for bits in (8, 16, 32, 64)},
+    **{f"ui{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
+    **{f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+    "bf16": BF16,
+}
+
+
+def mlir_name(dtype: DType) -> str:
+    return next(name for name, it in BY_MLIR_NAME.items() if it == dtype)
 
 
 def working_type(dtype: DType) -> DType:

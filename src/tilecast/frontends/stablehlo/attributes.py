@@ -7,25 +7,17 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from tilecast.errors import UnsupportedError
-from tilecast.ir import dtypes
-from tilecast.ir.dtypes import BF16, U16, Array, DType
+from tilecast.ir.dtypes import BF16, BY_MLIR_NAME, U16, Array, DType
 
-ELEMENT_TYPES: dict[str, DType] = {
-    "i1": dtypes.BOOL,
-    **{f"{sign}i{bits}": np.dtype(f"int{bits}") for sign in ("", "s") for bits in (8, 16, 32, 64)},
-    **{f"ui{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
-    **{f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
-    "bf16": BF16,
-}
 _ALIGNMENT_BYTES = 4  # what a resource's data starts with
 
 
 def dtype_of(type_: Any) -> DType:
     element = type_.element_type if isinstance(type_, ir.RankedTensorType) else type_
-    if element is type_ or str(element) not in ELEMENT_TYPES:
+    if element is type_ or str(element) not in BY_MLIR_NAME:
         fix = "use tensors of bools, of 8 to 64-bit integers, or of 16 to 64-bit floats"
         raise UnsupportedError(f"the type {element} is not supported", fix=fix)
-    return ELEMENT_TYPES[str(element)]
+    return BY_MLIR_NAME[str(element)]
 
 
 def shape_of(type_: Any) -> tuple[int | None, ...]:

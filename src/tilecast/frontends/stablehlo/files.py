@@ -28,7 +28,7 @@ def import_file(path: PathLike, function: str | None, weights: Any) -> ImportedM
     module = read_module(path)
     function = entry_of(module, function, path)
     try:
-        types = _argument_types(body_of(functions_of(module)[function]))
+        types = argument_types(body_of(functions_of(module)[function]))
         bound = bound_weights(weights, [*types])
         arrays = {name: _as_array(name, tensor) for name, tensor in bound.items()}
         slots = tuple(_slot(name, type_, arrays) for name, type_ in types.items())
@@ -63,7 +63,7 @@ def _is_public(function: Any) -> bool:
     return "sym_visibility" not in attributes or attributes["sym_visibility"].value == "public"
 
 
-def _argument_types(block: Any) -> dict[str, Any]:
+def argument_types(block: Any) -> dict[str, Any]:
     """By the names that the exporter left, if each has its own, and otherwise arg0, arg1..."""
     types = [it for argument in block.arguments for it in tensor_types(argument.type)]
     names = [name_of(argument.location) for argument in block.arguments]

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from tilecast.errors import Error, InputError, ModelError, UnsupportedError, first_line
-from tilecast.frontends.stablehlo.arguments import bound_weights
+from tilecast.frontends.stablehlo.arguments import bound_weights, split_example
 from tilecast.frontends.stablehlo.attributes import dtype_of, plain
 from tilecast.frontends.stablehlo.importer import body_of, functions_of, translate
 from tilecast.frontends.stablehlo.polymorphism import size_of, with_free_sizes
@@ -35,13 +35,24 @@ def import_function(function: Any, inputs: Any, weights: Any) -> ImportedModel:
     if isinstance(function, jax.export.Exported):
         specs = [jax.ShapeDtypeStruct(it.shape, it.dtype) for it in function.in_avals]
         function, (args, kwargs) = function.call, function.in_tree.unflatten(specs)
-    elif isinstance(inputs, tuple | list | Mapping):
-        args, kwargs = ((), dict(inputs)) if isinstance(inputs, Mapping) else (tuple(inputs), {})
     else:
-        problem = f"a function needs an example of its inputs, and got {type(inputs).__name__}"
-        raise InputError(problem, fix="pass a tuple by position, or a mapping by keyword")
+        args, kwargs = split_example(inputs)
     tracer = _Tracer(function, args, kwargs, weights)
     return with_free_sizes(tracer.trace, tracer.shapes, tracer.data)
+
+
+def run_function(function: Any, inputs: Any, weights: Any) -> Any:
+    """On XLA's CPU back end."""
+    args, kwargs = split_example(inputs)
+    function = function.call if isinstance(function, jax.export.Exported) else function
+    tracer = _Tracer(function, args, kwargs, weights)
+    leaves = tracer.parameters.leaves(args, kwargs)
+    tensors = [to_numpy(leaves[name], name) for name in tracer.inputs]
+    try:
+        with jax.default_device(jax.devices("cpu")[0]):
+            return jax.jit(tracer.call)(*tensors, *tracer.weights.values())
+    except Exception as error:  # whatever the user's code raises
+        raise ModelError(f"the function fails on these inputs: {first_line(error)}") from error
 
 
 class _Tracer:
@@ -82,7 +93,8 @@ class _Tracer:
         self.holes[name], self.weights[name] = _hole_for(leaf), to_numpy(leaf, name)
         return self.holes[name]
 
-    def _call(self, *tensors: Any) -> Any:
+    def call(self, *tensors: Any) -> Any:
+        """The function, on a tensor for each input and then each weight."""
         filled = dict(zip(self.holes.values(), tensors, strict=True))
         (args, kwargs), bound = jax.tree.map(
             lambda it: filled[it] if isinstance(it, _Hole) else it, (self.example, self.bound)
@@ -100,7 +112,7 @@ class _Tracer:
             for name, hole in self.holes.items()
         }
         try:
-            traced = jax.jit(lambda *it: self._call(*it), keep_unused=True).trace(*specs.values())
+            traced = jax.jit(lambda *it: self.call(*it), keep_unused=True).trace(*specs.values())
             lowered = traced.lower(lowering_platforms=("cpu",))
         except Error:
             raise

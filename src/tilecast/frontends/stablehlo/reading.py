@@ -12,10 +12,9 @@ from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import stablehlo
 
 from tilecast.errors import FileError
-from tilecast.frontends.stablehlo.origins import line_of
+from tilecast.frontends.stablehlo.sources import BYTECODE
 from tilecast.runtime.files import PathLike
 
-_BYTECODE = b"ML\xefR"
 _PRODUCER = re.compile(rb"StableHLO_v(\d+\.\d+\.\d+)")
 _HEADER_BYTES = 64
 _LONGEST_COMPLAINT = 300  # MLIR may quote an op with all of its constants
@@ -42,7 +41,7 @@ def read_module(path: PathLike) -> Any:
             current = stablehlo.get_current_version()
             run_passes(module, f"vhlo-to-version{{target={current}}},vhlo-legalize-to-stablehlo")
     except ir.MLIRError as error:
-        raise _refusal(error, path, header.startswith(_BYTECODE)) from None
+        raise _refusal(error, path, header.startswith(BYTECODE)) from None
     return module
 
 
@@ -62,7 +61,7 @@ def _check_header(header: bytes, path: PathLike) -> None:
         raise FileError("the file is empty", at=path)
     if header.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise FileError("the text is in UTF-16", at=path, fix="save it as UTF-8")
-    if header.startswith(_BYTECODE) and (producer := _PRODUCER.search(header)):
+    if header.startswith(BYTECODE) and (producer := _PRODUCER.search(header)):
         theirs, ours = producer[1].decode(), stablehlo.get_current_version()
         if [*map(int, theirs.split("."))] > [*map(int, ours.split("."))]:
             problem = f"the file is for StableHLO {theirs}, which is newer than jaxlib's {ours}"
@@ -79,7 +78,7 @@ def _refusal(error: Any, path: PathLike, is_bytecode: bool) -> FileError:
         return FileError(complaint, at=path, fix=_UPGRADE)
     if is_bytecode:
         return FileError(f"the MLIR bytecode is damaged or cut short ({complaint})", at=path)
-    line = line_of(first.location).rpartition(":")[2] if first else ""
+    line = re.search(r":(\d+):\d+\)$", str(first.location)) if first else None
     return FileError(
-        f"this is not valid StableHLO ({complaint})", at=f"{path}:{line}" if line else path
+        f"this is not valid StableHLO ({complaint})", at=f"{path}:{line[1]}" if line else path
     )

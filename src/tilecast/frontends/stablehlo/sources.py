@@ -8,13 +8,16 @@ from tilecast.errors import OptionError
 from tilecast.extras import require_extra
 from tilecast.runtime.model import ImportedModel
 
+BYTECODE = b"ML\xefR"  # how a file of MLIR bytecode starts
+
 
 def is_stablehlo(model: Any) -> bool:
     """A path, an export, or a plain function in a process that uses JAX."""
     if isinstance(model, str | os.PathLike):
         return True
     is_module = "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
-    if is_module or isinstance(model, type) or "jax" not in sys.modules:
+    is_ours = type(model).__module__.startswith("tilecast.")
+    if is_module or is_ours or isinstance(model, type) or "jax" not in sys.modules:
         return False
     return callable(model) or isinstance(model, sys.modules["jax"].export.Exported)
 

@@ -17,27 +17,28 @@ def survey(functions: Mapping[str, Any], entry: Any) -> None:
     unsupported: dict[str, Origin] = {}
     inlined_counts: dict[str, int] = {}
 
-    def count(operation: Any, depth: int) -> int:
+    def count(operation: Any, caller: Origin, depth: int) -> int:
         """Of the ops in its regions, once every call is inlined."""
+        origin = origin_of(operation.location, caller)
         if depth > DEEPEST_CALLS:
             problem = f"calls and regions are recursive, or nested over {DEEPEST_CALLS} deep"
-            raise UnsupportedError(problem, at=origin_of(operation.location, Origin()))
+            raise UnsupportedError(problem, at=origin)
         total = 0
         for region in operation.regions:
             if len(region.blocks) != 1:
                 problem = f"{operation.name} does not have a body of one block"
-                raise UnsupportedError(problem, at=origin_of(operation.location, Origin()))
+                raise UnsupportedError(problem, at=origin)
             for inner in list(region.blocks[0].operations)[:-1]:
-                total += 1 + count(inner.operation, depth + 1)
+                total += 1 + count(inner.operation, caller, depth + 1)
         if (callee := callee_of(operation)) is not None:
             if callee not in inlined_counts:
-                inlined_counts[callee] = count(functions[callee], depth + 1)
+                inlined_counts[callee] = count(functions[callee], origin, depth)
             return total + inlined_counts[callee]
         if operation.name != "func.func" and translation_of(name_of(operation)) is None:
-            unsupported.setdefault(name_of(operation), origin_of(operation.location, Origin()))
+            unsupported.setdefault(name_of(operation), origin)
         return total
 
-    if count(entry, 0) > MOST_NODES:
+    if count(entry, Origin(), 0) > MOST_NODES:
         raise UnsupportedError(f"the function has over {MOST_NODES:,} ops once calls are inlined")
     if unsupported:
         problem = f"cannot compile {', '.join(unsupported)}"

@@ -5,11 +5,10 @@ from functools import cache
 from jax.interpreters.mlir import make_ir_context
 from jaxlib.mlir import ir
 
-from tilecast.frontends.stablehlo.attributes import ELEMENT_TYPES
 from tilecast.frontends.stablehlo.reading import run_passes
 from tilecast.frontends.stablehlo.translations.registry import Operation, translates
 from tilecast.ir import ops
-from tilecast.ir.dtypes import F32, DType
+from tilecast.ir.dtypes import F32, DType, mlir_name
 from tilecast.ir.graph import Graph, TensorType, Value
 from tilecast.ir.ops.scalars import lifted
 from tilecast.ir.ops.sources import parameters
@@ -40,7 +39,7 @@ def folded_back(select: Value) -> Value:
 def _expansion(name: str, dtype: DType, arity: int) -> Graph:
     from tilecast.frontends.stablehlo.importer import translate  # which imports this family
 
-    scalar = next(f"tensor<{text}>" for text, it in ELEMENT_TYPES.items() if it == dtype)
+    scalar = f"tensor<{mlir_name(dtype)}>"
     names, types = [f"%x{at}" for at in range(arity)], [scalar] * arity
     text = f"""func.func @main({", ".join(f"{it}: {scalar}" for it in names)}) -> {scalar} {{
         %y = "{name}"({", ".join(names)}) : ({", ".join(types)}) -> {scalar}

@@ -1,0 +1,219 @@
+"""Files and functions as users bring them."""
+
+import codecs
+from collections import namedtuple
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax_support import (
+    arrays,
+    assert_file_matches_xla,
+    assert_matches_xla,
+    assert_same_trees,
+    exported,
+    steps_of,
+)
+from safetensors.numpy import save_file
+
+import tilecast as tc
+
+W, B, X, OTHER_W, MORE_X = arrays((4, 3), (3,), (2, 4), (4, 3), (5, 4))
+TWO_FUNCTIONS = """
+func.func @double(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %y = stablehlo.add %x, %x : tensor<?xf32>
+  return %y : tensor<?xf32>
+}
+func.func @product(%x: tensor<?xf32>, %y: tensor<?xf32>) -> tensor<?xf32> {
+  %z = stablehlo.multiply %x, %y : tensor<?xf32>
+  return %z : tensor<?xf32>
+}
+"""
+
+
+def dense(w, b, x):
+    return jnp.tanh(x @ w + b)
+
+
+@pytest.fixture
+def two_functions(tmp_path):
+    (path := tmp_path / "two.mlir").write_text(TWO_FUNCTIONS)
+    return path
+
+
+@pytest.mark.parametrize("form", ["text", "bytecode", "artifact"])
+def test_constants_in_a_file_are_weights_that_are_saved(form, tmp_path):
+    program = assert_file_matches_xla(lambda x: dense(W, B, x), (X,), tmp_path, form)
+    assert steps_of(program) == [["packed_matmul", "add", "tanh"]]
+    program.update_weights({"constant0": OTHER_W})
+    program.save(tmp_path / "dense.tcast")
+    assert_same_trees(tc.load(tmp_path / "dense.tcast")(x=X), (dense(OTHER_W, B, X),))
+    with pytest.raises(tc.InputError, match="'x' has size 5 on axis 0; the program takes 2"):
+        program(MORE_X)
+
+
+def test_weights_bind_a_files_arguments_by_name_or_position(tmp_path):
+    path = exported(dense, (W, B, X), tmp_path)
+    save_file({"w": W, "arg1": B}, tmp_path / "weights.safetensors")
+    for weights in {0: W, "b": jnp.asarray(B)}, tmp_path / "weights.safetensors":
+        program = tc.compile(path, weights=weights)
+        assert_same_trees(program(jnp.asarray(X)), (dense(W, B, X),))
+    assert tc.verify(program, path, (X,)).passed
+    assert not tc.verify(program, path, (X,), weights={"w": OTHER_W}).passed
+    for weights, message in [
+        ({"ww": W}, "unknown argument 'ww'; did you mean 'w'"),
+        ({3: W}, "position below 3"),
+        ({"w": W, 0: W}, "'w' twice"),
+        ({"w": B}, r"'w' is float32\[3\]; the function takes tensor<4x3xf32>"),
+        ({"w": None}, "pass an array"),
+        ([W], "weights is list"),
+    ]:
+        with pytest.raises(tc.Error, match=message):
+            tc.compile(path, weights=weights)
+
+
+def test_function_picks_the_entry_and_dynamic_sizes_are_tied(two_functions):
+    assert_same_trees(tc.compile(two_functions, function="double")(B), (B + B,))
+    product = tc.compile(str(two_functions), function="product")
+    assert tc.verify(product, two_functions, (X[0], X[1]), function="product").passed
+    with pytest.raises(tc.InputError, match="'arg1' has size 3 on axis 0; the program takes 4"):
+        product(X[0], B)
+    for function in None, "triple":
+        with pytest.raises(tc.Error, match=r"two.mlir: there is no function.*double, product"):
+            tc.compile(two_functions, function=function)
+
+
+def test_a_polymorphic_export_takes_the_sizes_that_it_declares(tmp_path):
+    def model(x, y):
+        pooled = x.reshape(x.shape[0], -1, 2).mean(-1) + y[:, ::-1] + jnp.arange(y.shape[1])
+        return jnp.cumsum(jnp.pad(pooled, ((0, 0), (1, y.shape[0]))), 1)[:, 1:], lax.top_k(x, 2)[1]
+
+    b, n = jax.export.symbolic_shape("b, n", constraints=["n <= 6"])
+    specs = [jax.ShapeDtypeStruct(it, "float32") for it in [(b, 2 * n), (b, n)]]
+    path = exported(model, specs, tmp_path)
+    tc.compile(path).save(tmp_path / "model.tcast")
+    export = jax.export.export(jax.jit(model))(*specs)
+    for program in tc.load(tmp_path / "model.tcast"), tc.compile(model, specs), tc.compile(export):
+        for inputs in arrays((1, 2), (1, 1)), arrays((3, 10), (3, 5)):
+            assert_same_trees(program(*inputs), jax.jit(model)(*inputs))
+        for shapes in [(3, 7), (3, 3)], [(3, 6), (2, 3)], [(3, 14), (3, 7)]:
+            with pytest.raises(tc.InputError):
+                program(*arrays(*shapes))
+    assert tc.verify(tc.compile(path), path, inputs).passed
+
+
+@flax.struct.dataclass
+class Layer:
+    w: np.ndarray
+    b: np.ndarray
+    gain: int = flax.struct.field(pytree_node=False, default=2)
+
+
+Result = namedtuple("Result", "y extras")
+
+
+def nested(layer, batch, *, scale=1.0):
+    y = dense(layer.w, layer.b, batch["x"][0]) * scale * layer.gain
+    return Result(y, {"sum": y.sum(0), "nothing": None})
+
+
+def test_a_function_takes_and_gives_pytrees():
+    example, other = (Layer(W, B), {"x": [X]}), (Layer(OTHER_W, B), {"x": [MORE_X]})
+    program = assert_matches_xla(nested, example, other)
+    with pytest.raises(tc.InputError, match="cannot change"):
+        program(Layer(W, B, 3), {"x": [X]})
+
+
+def test_weights_bind_a_functions_pytrees(tmp_path):
+    inputs, weights = {"batch": {"x": [X]}, "scale": 0.5}, {"layer": Layer(W, B)}
+    program = tc.compile(nested, inputs, weights=weights)
+    assert tc.verify(program, nested, inputs, weights=weights).passed
+    program.update_weights({"layer.w": OTHER_W})
+    assert not tc.verify(program, nested, inputs, weights=weights).passed
+    program.save(tmp_path / "nested.tcast")
+    result = tc.load(tmp_path / "nested.tcast")({"x": [MORE_X]}, scale=0.5)
+    assert_same_trees(result.extras, nested(Layer(OTHER_W, B), {"x": [MORE_X]}, scale=0.5).extras)
+
+
+def test_a_jitted_function_takes_doubles_as_jax_does():
+    assert_matches_xla(jax.jit(lambda x, at: x[at] * 2), (X.astype(float), np.array([1, 0, 1])))
+
+
+def test_a_length_is_free_up_to_its_table():
+    (table,) = arrays((6, 4))
+    program = assert_matches_xla(
+        lambda x: x + jnp.asarray(table)[: x.shape[1]], arrays((1, 3, 4)), arrays((2, 6, 4))
+    )
+    with pytest.raises(tc.InputError, match="takes 1 to 6"):
+        program(*arrays((2, 7, 4)))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x if x.shape[0] == 1 else -x,
+        lambda x: x if len(x) != 1 else -x,
+        lambda x: x if x.shape == (5, 4) else -x,
+    ],
+)
+def test_a_size_that_the_function_asks_about_is_fixed(function):
+    program = assert_matches_xla(function, (X[:1],))
+    with pytest.raises(tc.InputError, match="the program takes 1"):
+        program(MORE_X)
+
+
+def test_text_with_a_bom_and_crlf_is_read(two_functions):
+    two_functions.write_bytes(codecs.BOM_UTF8 + TWO_FUNCTIONS.replace("\n", "\r\n").encode())
+    assert_same_trees(tc.compile(two_functions, function="double")(B), (B + B,))
+
+
+def calls(count, callees):
+    bodies = ("".join(f"call @f{it}() : () -> () " for it in callees(at)) for at in range(count))
+    lines = [f"func.func @f{at}() {{ {body} return }}" for at, body in enumerate(bodies)]
+    return "\n".join([*lines, "func.func @main() { call @f0() : () -> () return }"]).encode()
+
+
+DAMAGE = {
+    "is empty": lambda good: b"",
+    "holds no function": lambda good: b"\n// nothing\n",
+    "damaged or cut short": lambda good: good[: len(good) // 2],
+    r"model.mlirbc:1: this is not valid StableHLO": lambda good: b"\x93NUMPY\xff\x00",
+    r"model.mlirbc:3: this is not valid": lambda good: TWO_FUNCTIONS[:80].encode(),
+    "UTF-16": lambda good: TWO_FUNCTIONS.encode("utf-16"),
+    "is newer than jaxlib's": lambda good: good.replace(b"StableHLO_v1", b"StableHLO_v9"),
+    "bytecode version 20 is newer": lambda good: good[:4] + b"\x29" + good[5:],
+    "recursive": lambda good: calls(1, lambda at: [0]),
+    "over 1,000,000 ops": lambda good: calls(40, lambda at: [at + 1] * 2 * (at < 39)),
+}
+
+
+@pytest.mark.parametrize("message", DAMAGE)
+def test_a_bad_file_is_refused_with_its_cause(message, tmp_path):
+    path = exported(dense, (W, B, X), tmp_path)
+    path.write_bytes(DAMAGE[message](path.read_bytes()))
+    with pytest.raises(tc.Error, match=message):
+        tc.compile(path)
+
+
+def test_a_path_that_is_no_file_is_refused(tmp_path):
+    for path, message in (tmp_path, "not a file"), (tmp_path / "gone.mlir", "No such file"):
+        with pytest.raises(tc.FileError, match=message):
+            tc.compile(path)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: jnp.fft.rfft(x).real, r"test_sources.py:\d+.*stablehlo.fft"),
+        (lambda x: jnp.linalg.cholesky(x @ x.T), "lapack"),
+        (lambda x: x.astype(jnp.float8_e5m2).astype(x.dtype), "the type f8E5M2"),
+        (lambda x: jax.debug.print("{}", x), "callback"),
+        (lambda x: x @ x, "JAX cannot trace the function: dot_general"),
+    ],
+)
+def test_what_cannot_be_compiled_is_named(function, message):
+    with pytest.raises(tc.Error, match=message):
+        tc.compile(function, (X,))
