@@ -47,7 +47,8 @@ seen["different weights"] = complaint(lambda: tc.load(either, mesh=columns))
 
 hasty, began = tc.Mesh(2, timeout=3), time.monotonic()
 if rank == 0:  # the other never comes
-    seen["silence"] = complaint(lambda: hasty.exchange({0: shard}, 0)), time.monotonic() - began
+    message = complaint(lambda: hasty.ranks.sum(np.ones(4, np.float32), (0, 1)))
+    seen["silence"] = message, time.monotonic() - began
     seen["after silence"] = complaint(lambda: hasty.exchange({0: shard}, 0))
 
 

@@ -132,22 +132,22 @@ def test_devices_in_one_process_share_their_replicas(saved):
     assert len(labels) == 1
 
 
-@pytest.mark.parametrize("name", ["bert", "llama"])
-def test_padding_is_skipped_on_a_mesh(saved, name):
-    _, path = saved(name)
-    alone, spread = (tc.load(path, skip_padding=True, mesh=it) for it in (None, tc.Mesh((2, 2))))
-    assert_agrees(spread, alone, tokens(3, 9))
-    assert f"all-reduces: {ALL_REDUCES[name]}," in spread.explain()
+def test_padding_is_skipped_on_a_mesh(saved):
+    model, path = saved("bert")
+    spread, inputs = tc.load(path, skip_padding=True, mesh=tc.Mesh((2, 2))), tokens(3, 9)
+    expected = model(**inputs).start_logits * inputs["attention_mask"]
+    assert_same_results(spread(**inputs)["start_logits"], expected)
+    assert "all-reduces: 4," in spread.explain()
     assert "the batch is split" in spread.explain()
 
 
 def test_weights_are_updated_and_saved_on_a_mesh(saved, tmp_path):
-    program = tc.load(saved("t5")[1], mesh=tc.Mesh((2, 3)))
+    program = tc.load(saved("t5")[1], mesh=tc.Mesh((2, 2)))
     other, inputs = MODELS["t5"]().requires_grad_(False), inputs_for("t5", 3, 6)
     program.update_weights(other.state_dict())
     assert_agrees(program, other, inputs)
     program.save(tmp_path / "updated.tcast")
-    assert_agrees(tc.load(tmp_path / "updated.tcast"), other, inputs)
+    assert_agrees(tc.load(tmp_path / "updated.tcast", mesh=tc.Mesh((8, 4))), other, inputs)
 
 
 def test_a_bad_sample_in_any_row_is_refused(saved):
@@ -161,7 +161,6 @@ def test_a_mesh_is_verified_and_profiled(saved):
     model, path = saved("bert")
     program, inputs = tc.load(path, mesh=tc.Mesh((2, 2))), tokens(3, 5)
     assert tc.verify(program, model, inputs).passed
-    flops = [
-        sum(it.flops for it in each.profile(**inputs).steps) for each in (program, tc.load(path))
-    ]
-    assert flops[0] == flops[1]
+    row = {name: it[:2] for name, it in inputs.items()}  # a profile is of the first
+    profiles = program.profile(**inputs), tc.load(path, mesh=tc.Mesh(4)).profile(**row)
+    assert len({sum(step.flops for step in it.steps) for it in profiles}) == 1

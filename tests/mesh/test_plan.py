@@ -20,6 +20,7 @@ from support import (
 )
 
 import tilecast as tc
+from tilecast.backends.cpu.targets import chosen_target
 from tilecast.backends.mesh.exchanges import BATON, rank_graph
 from tilecast.ir import dtypes, ops
 from tilecast.ir.graph import rebuild
@@ -204,14 +205,12 @@ def test_a_linear_split_by_rows_adds_its_bias_once(dtype):
     assert "all_reduce -> float32[s0, 3], from shares of 4 + 3" in program.explain()
 
 
-def test_shards_are_quantised():
+@pytest.mark.parametrize(("precision", "tolerance"), [("16bit", 1e-3), ("8bit", 3e-2)])
+def test_shards_are_quantised(precision, tolerance):
     model = torch.nn.Sequential(torch.nn.Linear(64, 200), torch.nn.GELU(), torch.nn.Linear(200, 64))
-    options = {"mesh": tc.Mesh((2, 2)), "precision": "16bit", "tolerance": 1e-3}
+    options = {"mesh": tc.Mesh((2, 2)), "precision": precision, "tolerance": tolerance}
     program = assert_matches_torch(model, (torch.randn(5, 64),), **options)
-    has_blocks = (
-        "block_matmul" in tc.compile(model, (torch.ones(5, 64),), precision="16bit").explain()
-    )
-    assert program.explain().count("block_matmul") == 4 * has_blocks
+    assert ("packed_matmul" in program.explain()) == (not chosen_target().pair_product)
 
 
 def test_the_manuals_example_prints_what_it_says(capsys):

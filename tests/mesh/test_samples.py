@@ -15,6 +15,7 @@ INDEPENDENT = {
     "merged": lambda x, y: ops.exp(ops.reshape(x, (x.shape[0] * 4,))),
     "moved": lambda x, y: (ops.swap_axes(x, 0, 1), y * 2),
     "padded": lambda x, y: ops.pad(x, 1, 2, 0),
+    "picked": lambda x, y: ops.Gather()(x, ops.arange(x.shape[0], 0, 2), ops.cast(x, dtypes.I64)),
     "counted along": lambda x, y: x + ops.cast(ops.Iota(x.shape, ops.position(1))(), x.dtype),
 }
 MIXED = {
@@ -23,6 +24,7 @@ MIXED = {
     "paired": lambda x, y: ops.matmul(x, ops.swap_axes(x, 0, 1)),
     "running": lambda x, y: ops.Scan("add", 0)(x),
     "first": lambda x, y: (x * 2, ops.narrow(x, 0, 0, 1)),
+    "reversed": lambda x, y: ops.Gather()(x, x.shape[0] - 1 - ops.arange(x.shape[0])),
     "doubled": lambda x, y: ops.concat([x, x], 0),
 }
 

@@ -32,7 +32,7 @@ _LONG_AXIS = 1024  # stands in for an unknown size, to judge whether a fixed bat
 
 
 @dataclass(frozen=True)
-class _Slices:
+class Slices:
     samples: Samples
     spans: list[tuple[range, Sizes]]  # the samples of each slice, and the sizes that it runs at
 
@@ -99,7 +99,7 @@ class SlicedExecutable:
         note = f"a batch that needs over {format_bytes(ARENA_LIMIT)} of arena runs in slices"
         return f"{summary}; {note}\n{steps}"
 
-    def _plan_slices(self, sizes: Sizes) -> _Slices | None:
+    def _plan_slices(self, sizes: Sizes) -> Slices | None:
         """None leaves the call as it is."""
         is_small = self._is_whole and self._inner.arena_bytes(sizes) <= ARENA_LIMIT
         if is_small or (samples := self._prove()) is None:
@@ -114,12 +114,15 @@ class SlicedExecutable:
         batch = range(evaluate(samples.batch, dict(sizes)))
         if not batch:
             return None
+        return Slices(samples, [(span, sizes_for(len(span))) for span in self._cut(batch, arena)])
+
+    def _cut(self, batch: range, arena: Callable[[int], int]) -> list[range]:
+        """`arena` gives the bytes that so many samples need."""
         most = bisect_right(range(1, len(batch) + 1), arena(1) + ARENA_LIMIT, key=arena)
         even = math.ceil(len(batch) / math.ceil(len(batch) / most))
-        spans = (batch[start : start + even] for start in batch[::even])
-        return _Slices(samples, [(span, sizes_for(len(span))) for span in spans])
+        return [batch[start : start + even] for start in range(0, len(batch), even)]
 
-    def _run_slices(self, arguments: Sequence[Array], slices: _Slices) -> list[Array]:
+    def _run_slices(self, arguments: Sequence[Array], slices: Slices) -> list[Array]:
         """Each result goes straight to its place, so that the outputs are never held twice."""
         samples, batch = slices.samples, slices.spans[-1][0].stop
         outputs: list[Array] = []

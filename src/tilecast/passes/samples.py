@@ -2,15 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import dataclass
 
 from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
-from tilecast.ir.graph import Graph, Node, Op, Value, originating_from
+from tilecast.ir.graph import Graph, Node, Value, originating_from
 from tilecast.ir.sizes import Shape, Size, Symbol, as_symbol, exact_quotient, from_atom
 from tilecast.passes.padding.places import Place, follow_one
+from tilecast.passes.slices import axes_of, slice_of
 
 _Wanted = dict[Value, dict[Place | None, Sequence[Place | None]]]
 
@@ -31,13 +30,6 @@ class Samples:
         return [
             x if axis is None else x[(*[slice(None)] * axis, slice(span.start, span.stop))]
             for x, axis in zip(arguments, axes, strict=False)
-        ]
-
-    def joined(self, slices: Sequence[Sequence[Array]]) -> list[Array]:
-        """The outputs of the whole batch, from those of each slice."""
-        return [
-            parts[0] if axis is None or len(parts) == 1 else np.concatenate(parts, axis)
-            for parts, axis in zip(zip(*slices, strict=True), self.output_axes, strict=True)
         ]
 
 
@@ -62,12 +54,6 @@ def find_samples(graph: Graph) -> Samples | None:
         sliced, count = graph, unknown
     inputs, outputs = (tuple(it.axis if it else None for it in side) for side in (sources, places))
     return Samples(sliced, count, batch, inputs, outputs)
-
-
-def with_shape(op: Op, shape: Shape) -> Op:
-    """The op that makes a slice of another's result, of this shape, from slices of its operands."""
-    has_shape = isinstance(op, ops.Reshape | ops.Broadcast | ops.Iota | ops.Slot)
-    return replace(op, shape=shape) if has_shape else op  # type: ignore[call-arg]
 
 
 def _batch_in(shape: Shape, batch: Size) -> Place | None:
@@ -102,7 +88,7 @@ def _operand_places(node: Node, place: Place | None) -> Sequence[Place | None] |
         return [None] * len(node.operands)
     if isinstance(node.op, ops.Input):
         return () if node.result.shape[place.axis] == place.size else None
-    axes = node.axes()
+    axes = axes_of(node)
     if len(node.results) > 1 or follow_one(place, axes.result, axes.result) is None:
         return None
     return [follow_one(place, axes.result, layout) for layout in axes.operands]
@@ -113,12 +99,14 @@ def _resized(graph: Graph, wanted: _Wanted, places: Sequence[Place | None], coun
     for node in graph.nodes:
         ways = {place: before for it in node.results for place, before in wanted[it].items()}
         for place, before in ways.items():
-            op, shape = node.op, node.results[0].shape
-            if place:
-                size = shape[place.axis] // place.size * count
-                op = with_shape(op, ops.with_axis(shape, place.axis, size))
+            operands = [rebuilt[it] for it in zip(node.operands, before, strict=True)]
             with originating_from(node.origin):
-                results = op.apply(*(rebuilt[it] for it in zip(node.operands, before, strict=True)))
+                if place:
+                    shape = node.result.shape
+                    size = shape[place.axis] // place.size * count
+                    results = [slice_of(node, ops.with_axis(shape, place.axis, size), operands)]
+                else:
+                    results = [*node.op.apply(*operands)]
             rebuilt.update(
                 ((old, place), new) for old, new in zip(node.results, results, strict=True)
             )

@@ -46,6 +46,7 @@ class Ranks:
 
         self._torch, self._timeout = torch, timeout
         self._failure: str | None = None
+        self._scratch = np.empty(0, U8)
         self._turn = threading.Lock()
         distributed, patience = torch.distributed, timedelta(seconds=timeout)
         with self._talking():
@@ -73,14 +74,23 @@ class Ranks:
                 raise
 
     def sum(self, array: Array, group: Group) -> Array:
-        """The sum of the group's arrays, which have one shape. Every member gets the same bits."""
-        total = np.array(array, order="C")
-        if len(group) > 1 and total.size:
-            # Gloo has no unsigned types, whose sums wrap to the same bits as signed ones.
-            tensor = self._torch.from_numpy(total.view(total.dtype.str.replace("u", "i")))
-            with self._talking():
-                self._torch.distributed.all_reduce(tensor, group=self._handles[group])
-        return total
+        """The sum of the group's floats, the same bits for all. It lasts until the next sum."""
+        if self._scratch.size < 2 * array.nbytes:  # fresh pages would cost a third of the time
+            self._scratch = np.empty(2 * array.nbytes, U8)
+        both: Array = np.ndarray((2, array.size), array.dtype, self._scratch)
+        both[0] = array.reshape(-1)
+        total, received = map(self._torch.from_numpy, both)
+        distributed, handle = self._torch.distributed, self._handles[group]
+        with self._talking():
+            if len(group) > 2:
+                distributed.all_reduce(total, group=handle)
+            else:  # a swap takes one round, where Gloo's ring takes two
+                (peer,) = set(group) - {self.own}
+                receiving = distributed.irecv(received, peer, handle)
+                distributed.isend(total, peer, handle).wait()
+                receiving.wait()
+                both[0] += both[1]
+        return both[0].reshape(array.shape)
 
     def gather(
         self, array: Array, group: Group, shapes: Sequence[Sequence[int]] | None = None

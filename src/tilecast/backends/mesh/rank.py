@@ -1,21 +1,22 @@
 """One rank's part of a graph on a mesh. Every rank gets all the inputs, and all the outputs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import xxhash
 
 from tilecast.backends.mesh.exchanges import BATON, rank_graph
-from tilecast.backends.mesh.executable import BackEnd, MeshExecutable
+from tilecast.backends.mesh.executable import BackEnd, MeshExecutable, on_host
+from tilecast.backends.slicing import Slices
 from tilecast.errors import InputError, ModelError, UnsupportedError
 from tilecast.ir import ops
 from tilecast.ir.dtypes import U8, Array
-from tilecast.ir.graph import Graph
+from tilecast.ir.graph import Graph, TensorType
 from tilecast.ir.ops.sources import weight_names
+from tilecast.ir.pieces import pieces
 from tilecast.ir.sizes import evaluate
 from tilecast.options import Options
-from tilecast.passes.samples import Samples
 from tilecast.passes.sharding.report import describe_collectives
 from tilecast.runtime.files import bytes_of
 from tilecast.runtime.mesh import Mesh
@@ -32,7 +33,7 @@ class RankExecutable(MeshExecutable):
         assert mesh.ranks is not None
         self._ranks, own = mesh.ranks, mesh.ranks.own
         self._everyone, self._row = mesh.group_of(own, None), mesh.group_of(own, -1)
-        self._column = mesh.group_of(own, 0) if len(mesh.shape) == 2 else (own,)
+        self._column = mesh.group_of(own, 0)  # used only where there are rows
         super().__init__(
             graph, mesh, replace(options, threads=options.threads or core_share()), back_end
         )
@@ -48,53 +49,51 @@ class RankExecutable(MeshExecutable):
     def time_steps(self, arguments: Sequence[Array], sizes: Sizes) -> StepTimes:
         raise UnsupportedError("ranks cannot be profiled", fix="profile the mesh in one process")
 
-    def _find_samples(self, graph: Graph, options: Options) -> Samples | None:
-        """Beam search moves state from one sample to another, so every row needs all of it."""
-        has_state = any(isinstance(it.op, ops.State) for it in graph.inputs)
-        return None if has_state else super()._find_samples(graph, options)
+    def _cut(self, batch: range, arena: Callable[[int], int]) -> list[range]:
+        """One slice for each row that has a sample."""
+        return [row for row in pieces(len(batch), self.rows) if row]
 
     def _local_graph(self) -> Graph:
         return rank_graph(self.partition, self._ranks, self._row)
 
     def _run(self, arguments: Sequence[Array], sizes: Sizes) -> list[Array]:
         pairs = zip(arguments, self.graph.inputs[1:], strict=True)
-        shared = (x for x, it in pairs if not isinstance(it.op, ops.History))
+        shared = (on_host(x) for x, it in pairs if not isinstance(it.op, ops.History))
         with self._ranks.in_step():
             if not self._all_have(shared):
                 fix = "make the same calls in each, and seed them alike"
                 raise InputError("the ranks were given different inputs", fix=fix)
-            if self.samples is None:
-                return self._run_row(arguments, sizes)
-            return self._run_slices(self.samples, arguments, sizes)
+            if slices := self._slices(sizes):
+                return self._run_slices(arguments, slices)
+            return self._run_row(arguments, sizes)
 
     def _run_row(self, arguments: Sequence[Array], sizes: Sizes) -> list[Array]:
         return self._inner.run([BATON, *arguments], sizes)[: len(self.partition.graph.outputs)]
 
-    def _run_slices(
-        self, samples: Samples, arguments: Sequence[Array], sizes: Sizes
-    ) -> list[Array]:
-        spans, row = self._spans(sizes, self.rows), self._column.index(self._ranks.own)
+    def _run_slices(self, arguments: Sequence[Array], slices: Slices) -> list[Array]:
+        """This row runs its own, and gets the results of the others."""
         types = [it.type for it in self.partition.graph.outputs]
+        row = self._column.index(self._ranks.own)
         outputs, complaint = [np.empty(0, it.dtype) for it in types], ""
-        try:
-            if row < len(spans):
-                span = spans[row]
-                outputs = self._run_row(
-                    samples.sliced(arguments, span), self._sizes_of(span, sizes)
-                )
-        except InputError as error:  # only this row has seen the bad sample
-            complaint = str(error)
+        if row < len(slices.spans):
+            span, sizes = slices.spans[row]
+            try:
+                outputs = self._run_row(slices.samples.sliced(arguments, span), sizes)
+            except InputError as error:  # only this row has seen the bad sample
+                complaint = str(error)
         for text in self._ranks.gather(np.frombuffer(complaint.encode(), U8), self._column):
             if text.size:
                 raise InputError(text.tobytes().decode())
 
-        known = [dict(self._sizes_of(span, sizes)) for span in spans]
-        idle = [[0]] * (self.rows - len(spans))
-        gathered = []
-        for output, type_ in zip(outputs, types, strict=True):
-            shapes = [[evaluate(size, it) for size in type_.shape] for it in known]
-            gathered.append(self._ranks.gather(output, self._column, shapes + idle)[: len(spans)])
-        return samples.joined(list(zip(*gathered, strict=True)))
+        def joined(own: Array, type_: TensorType, axis: int | None) -> Array:
+            shapes = [
+                [evaluate(it, dict(sizes)) for it in type_.shape] for _, sizes in slices.spans
+            ]
+            idle = [[0]] * (self.rows - len(shapes))
+            parts = self._ranks.gather(own, self._column, shapes + idle)[: len(shapes)]
+            return parts[0] if axis is None else np.concatenate(parts, axis)
+
+        return [*map(joined, outputs, types, slices.samples.output_axes)]
 
     def _all_have(self, arrays: Iterable[Array]) -> bool:
         """Other values would give a wrong answer in silence, and other sizes make Gloo abort."""
