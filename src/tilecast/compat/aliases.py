@@ -26,7 +26,12 @@ class VendorFinder(MetaPathFinder, Loader):
         return ModuleSpec(name, self, origin=ours.origin, is_package=is_package)
 
     def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = import_module(_HOME + module.__name__)
+        name = module.__name__
+        import_module(_HOME + name)
+        # Submodules too: importing one anew would overwrite a function of its name in the parent.
+        for ours, loaded in [*sys.modules.items()]:
+            if f"{ours}.".startswith(f"{_HOME}{name}."):
+                sys.modules[ours.removeprefix(_HOME)] = loaded
 
 
 def require_no_other_vendor() -> None:

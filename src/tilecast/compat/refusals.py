@@ -6,10 +6,18 @@ from enum import Enum
 from functools import cache
 from typing import NoReturn
 
-from tilecast.errors import UnsupportedError
+from tilecast.errors import InputError, UnsupportedError
 
-_LOG = logging.getLogger("tilecast.compat")
+LOG = logging.getLogger("tilecast.compat")
 _FIX = "docs/compat.md lists what is"
+
+
+class Misuse(InputError, RuntimeError):
+    """What the vendor refuses too, and as a RuntimeError, which a program may expect."""
+
+
+class UnsupportedOption(UnsupportedError, RuntimeError):
+    """A RuntimeError too, as when one of the vendor's chips lacks something."""
 
 
 class UnsupportedName(UnsupportedError, AttributeError):
@@ -25,7 +33,7 @@ class UnsupportedModule(UnsupportedError, ModuleNotFoundError):
 
 
 def refuse(what: str, fix: str = _FIX) -> NoReturn:
-    raise UnsupportedError(f"{what} is not supported", fix=fix)
+    raise UnsupportedOption(f"{what} is not supported", fix=fix)
 
 
 def refuse_options(at: str, /, **options: object) -> None:
@@ -47,7 +55,7 @@ def refusing(owner: str) -> Callable[..., NoReturn]:
 def log_ignored(at: str, hints: Mapping[str, object]) -> None:
     """One line for all the hints, if there are any."""
     if hints:
-        _LOG.warning("%s: no effect in tilecast: %s", at, _listed(hints))
+        LOG.warning("%s: no effect in tilecast: %s", at, _listed(hints))
 
 
 def log_ignored_once(at: str, hints: Mapping[str, object]) -> None:
@@ -58,7 +66,7 @@ def log_ignored_once(at: str, hints: Mapping[str, object]) -> None:
 
 @cache
 def _log_once(at: str, listed: str) -> None:
-    _LOG.warning("%s: no effect in tilecast: %s", at, listed)
+    LOG.warning("%s: no effect in tilecast: %s", at, listed)
 
 
 def _listed(hints: Mapping[str, object]) -> str:

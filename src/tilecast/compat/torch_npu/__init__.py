@@ -17,4 +17,5 @@ def extend_torch() -> None:
 
 
 def _to_npu(tensor: Any, device: object = None, non_blocking: bool = False) -> Any:
-    return tensor.clone()
+    """A copy, so that a write to either one is not seen in the other."""
+    return tensor.clone(memory_format=torch.contiguous_format)

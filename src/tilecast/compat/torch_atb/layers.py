@@ -1,0 +1,88 @@
+"""`LinearParam`, `SoftmaxParam` and `RopeParam`."""
+
+from collections.abc import Sequence
+from enum import Enum
+
+from tilecast import ops
+from tilecast.compat.refusals import Misuse, refuse
+from tilecast.compat.torch_atb.param import (
+    AclDataType,
+    Operand,
+    Param,
+    Translation,
+    choices,
+    dtype_of,
+)
+
+
+class LinearParam(Param):
+    MatmulType = choices("MatmulType", "UNDEFINED EIN_SUM", "MATMUL_")
+    QuantMode = choices("QuantMode", "QUANT_UNDEFINED PER_CHANNEL PER_TOKEN")
+
+    transpose_a: bool = False
+    transpose_b: bool = True
+    has_bias: bool = True
+    out_data_type: Enum = AclDataType.ACL_DT_UNDEFINED
+    en_accum: bool = False
+    matmul_type: Enum = MatmulType.MATMUL_UNDEFINED
+    quant_mode: Enum = QuantMode.QUANT_UNDEFINED
+
+    def _translated(self) -> Translation:
+        self._require_defaults("en_accum", "matmul_type", "quant_mode")
+        return Translation(self._linear, 2 + self.has_bias)
+
+    def _linear(self, x: Operand, weight: Operand, bias: Operand | None = None) -> Operand:
+        if "int8" in (x.dtype, weight.dtype):
+            refuse("LinearParam on int8 tensors")
+        dtype = dtype_of(self.out_data_type) or x.dtype
+        a = ops.swap_axes(x, -1, -2) if self.transpose_a else x
+        b = ops.swap_axes(weight, -1, -2) if self.transpose_b else weight
+        if bias is None:
+            return ops.matmul(a, b, dtype=dtype)
+        rows = weight.shape[:-2] if len(bias.shape) > 1 and bias.shape[0] > 1 else ()
+        bias = ops.reshape(bias, [*rows, 1, b.shape[-1]] if rows else b.shape[-1:])
+        return ops.add(ops.matmul(a, b, dtype="float32"), bias, dtype=dtype)
+
+
+class SoftmaxParam(Param):
+    axes: Sequence[int] = ()
+
+    def _translated(self) -> Translation:
+        self._require(bool(self.axes), "axes", "name at least one")
+        return Translation(self._softmax)
+
+    def _softmax(self, x: Operand) -> Operand:
+        first, *rest = (it + len(x.shape) if it < 0 else it for it in self.axes)
+        are_adjacent = all(axis == at for at, axis in enumerate(rest, first + 1))
+        self._require(are_adjacent, "axes", "they must be adjacent and ascending")
+        return ops.softmax(x, self.axes)
+
+
+class RopeParam(Param):
+    rotary_coeff: int = 4
+    cos_format: int = 0
+
+    def _translated(self) -> Translation:
+        self._require_defaults("cos_format")
+        self._require(self.rotary_coeff > 1, "rotary_coeff", "use 2, 4 or the size of a head")
+        return Translation(self._rope, inputs=5, outputs=2)
+
+    def _rope(
+        self, query: Operand, key: Operand, cos: Operand, sin: Operand, lengths: Operand
+    ) -> tuple[Operand, ...]:
+        """Each token has its own row of angles, so the lengths do not matter."""
+        if len(cos.shape) != 2:
+            raise Misuse(f"cos has the shape {list(cos.shape)}", fix="give [tokens, head size]")
+        tokens, size = cos.shape
+        self._require(self.rotary_coeff in (2, 4, size), "rotary_coeff", f"use 2, 4 or {size}")
+        span = 2 * size // self.rotary_coeff
+
+        def turned(x: Operand) -> Operand:
+            is_batched = len(x.shape) == 4
+            if not x.shape or x.shape[0] * (x.shape[1] if is_batched else 1) != tokens:
+                raise Misuse(f"cos has {tokens} rows, for tokens of shape {list(x.shape)}")
+            heads = ops.reshape(x, [tokens, -1, size])
+            result = ops.rotary(heads, cos[:, None], sin[:, None], span, dtype=x.dtype)
+            return ops.reshape(result, x.shape)
+
+        return turned(query), turned(key)

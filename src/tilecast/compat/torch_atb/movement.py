@@ -1,0 +1,73 @@
+"""The operations that only move elements."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from tilecast import ops
+from tilecast.compat.refusals import Misuse
+from tilecast.compat.torch_atb.param import Operand, Param, Translation
+
+
+class GatherParam(Param):
+    axis: int = 0
+    batch_dims: int = 0
+
+    def _translated(self) -> Translation:
+        self._require(0 <= self.batch_dims <= self.axis, "batch_dims", "keep it from 0 to axis")
+        return Translation(partial(_gather, self.axis, self.batch_dims), 2)
+
+
+def _gather(axis: int, batch_axes: int, x: Operand, indices: Operand) -> Operand:
+    if not batch_axes:
+        return ops.gather(x, indices, axis)
+    if not x.shape or x.shape[:1] != indices.shape[:1]:
+        raise Misuse("the tensor and the indices differ in a batch axis")
+    rows = range(x.shape[0])
+    return ops.concat([_gather(axis - 1, batch_axes - 1, x[at], indices[at])[None] for at in rows])
+
+
+class ConcatParam(Param):
+    concat_dim: int = 0
+
+    def _translated(self) -> Translation:
+        return Translation(lambda *parts: ops.concat(parts, self.concat_dim), 2)
+
+
+class TransposeParam(Param):
+    perm: Sequence[int] = ()
+
+    def _translated(self) -> Translation:
+        return Translation(partial(ops.transpose, order=self.perm))
+
+
+class SplitParam(Param):
+    split_dim: int = 0
+    split_num: int = 2
+    split_sizes: Sequence[int] = ()
+
+    def _translated(self) -> Translation:
+        self._require(self.split_num in (2, 3), "split_num", "use 2 or 3")
+        fits = len(self.split_sizes) in (0, self.split_num)
+        self._require(fits, "split_sizes", f"give none, or split_num={self.split_num} of them")
+        split = partial(ops.split, parts=self.split_sizes or self.split_num, axis=self.split_dim)
+        return Translation(split, outputs=self.split_num)
+
+
+class SliceParam(Param):
+    offsets: Sequence[int] = ()
+    size: Sequence[int] = ()
+
+    def _translated(self) -> Translation:
+        self._require(len(self.size) == len(self.offsets), "size", "give one for each offset")
+        return Translation(self._slice)
+
+    def _slice(self, x: Operand) -> Operand:
+        self._require(len(self.offsets) == len(x.shape), "offsets", "give one for each axis")
+        spans = []
+        for offset, size, extent in zip(self.offsets, self.size, x.shape, strict=True):
+            start = offset + extent if offset < 0 else offset
+            stop = extent if size == -1 else start + size
+            if not 0 <= start <= stop <= extent:
+                raise Misuse(f"{self} reaches outside the shape {list(x.shape)}")
+            spans.append(slice(start, stop))
+        return x[tuple(spans)]

@@ -1,0 +1,88 @@
+"""`Operation`: a parameter object or a whole graph, as one compiled program."""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from copy import deepcopy
+from functools import partial
+from typing import Any, ClassVar
+
+import torch
+
+import tilecast as tc
+from tilecast.compat import settings
+from tilecast.compat.refusals import Misuse, refusing
+from tilecast.compat.torch_atb.param import Param, Translation
+from tilecast.errors import InputError, ShapeError
+
+_TIMES_KEPT = 1000
+
+
+class Prof:
+    _times: ClassVar[dict[str, deque[int]]] = defaultdict(partial(deque, maxlen=_TIMES_KEPT))
+
+    @staticmethod
+    def get_prof_stats() -> "Prof":
+        return Prof()
+
+    def get_run_time_stats(self, name: str) -> list[int]:
+        """The microseconds of the latest calls of operations with this name."""
+        return list(self._times.get(name, ()))
+
+
+class Operation:
+    """It is compiled for each new set of input shapes and types."""
+
+    __getattr__ = refusing("torch_atb.Operation")
+
+    def __init__(self, param: Param | Translation, name: str = "") -> None:
+        if not isinstance(param, Param | Translation):
+            fix = "pass a parameter object, such as a LinearParam"
+            raise Misuse(f"cannot make an operation of {type(param).__name__}", fix=fix)
+        self.name = name or type(param).__name__.replace("Param", "Operation")
+        self._translation = deepcopy(param)._translated() if isinstance(param, Param) else param
+        self.input_num, self.output_num = self._translation.inputs, self._translation.outputs
+        self._program: tc.Program | None = None
+        self._is_consumed = False
+
+    def forward(self, inTensors: Sequence[Any]) -> list[Any]:
+        began = time.perf_counter_ns()
+        self._require_unconsumed()
+        is_list = isinstance(inTensors, list | tuple)
+        if not is_list or not all(isinstance(it, torch.Tensor) for it in inTensors):
+            raise Misuse("forward takes a list of torch tensors", at=self.name)
+        self._require_count("inputs", len(inTensors), self.input_num)
+        self._program = self._program or self._compiled()
+        try:
+            results = self._program(*inTensors)
+        except (InputError, ShapeError) as error:
+            raise Misuse(str(error), at=self.name) from None
+        Prof._times[self.name].append((time.perf_counter_ns() - began) // 1000)
+        return [results] if self.output_num == 1 else list(results)
+
+    def __repr__(self) -> str:
+        return f"op name: {self.name}, input_num: {self.input_num}, output_num: {self.output_num}"
+
+    def _compiled(self) -> tc.Program:
+        graph = tc.Graph(self.name)
+        inputs = [graph.input(f"input {at}") for at in range(self.input_num)]
+        results = tc.fuse(self._translation.__call__, results=self.output_num)(*inputs)
+        for at, result in enumerate(results):
+            graph.output(f"output {at}", result)
+        return tc.compile(graph, device=settings.options.device)
+
+    def _consume(self, inputs: int, outputs: int) -> Translation:
+        """Hand it over to a graph, which names so many tensors for it."""
+        self._require_unconsumed()
+        self._require_count("inputs", inputs, self.input_num)
+        self._require_count("outputs", outputs, self.output_num)
+        self._is_consumed = True
+        return self._translation
+
+    def _require_unconsumed(self) -> None:
+        if self._is_consumed:
+            raise Misuse("it is part of a graph now", at=self.name, fix="make another Operation")
+
+    def _require_count(self, what: str, given: int, wanted: int) -> None:
+        if given != wanted:
+            raise Misuse(f"{given} {what} were given, but it has {wanted}", at=self.name)

@@ -1,0 +1,118 @@
+"""What the parameter classes share: checked fields, and their translation into `tc.ops`."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from enum import Enum
+from numbers import Integral, Real
+from typing import Any, NoReturn, TypeAlias
+
+from tilecast.compat.refusals import Misuse, UnsupportedName, refuse
+
+Operand: TypeAlias = Any  # of a fused function: it has a `shape` and a `dtype`, and ops take it
+
+
+def choices(name: str, members: str, prefix: str = "", start: int = 0) -> Any:
+    """An enumeration, numbered in order."""
+    return Enum(name, [prefix + it for it in members.split()], start=start)
+
+
+AclDataType = choices(
+    "AclDataType",
+    "DT_UNDEFINED FLOAT FLOAT16 INT8 INT32 UINT8 INT16 UINT16 UINT32 INT64 UINT64 DOUBLE BOOL BF16",
+    "ACL_",
+    start=-1,
+)
+QuantType = choices("QuantType", "UNQUANT INT4 INT8 INT16 FLOAT8 FLOAT16", "QUANT_")
+DynamicQuantType = choices("DynamicQuantType", "UNDEFINED SYMMETRIC ASYMMETRIC", "DYNAMIC_QUANT_")
+InputLayout = choices("InputLayout", "BSND BNSD", "TYPE_")
+
+_SPELT_AS = {"dt_undefined": None, "float": "float32", "double": "float64", "bf16": "bfloat16"}
+
+
+def dtype_of(kind: Enum) -> str | None:
+    name = kind.name.removeprefix("ACL_").lower()
+    return _SPELT_AS.get(name, name)
+
+
+@dataclass(frozen=True)
+class Translation:
+    """`function` takes so many operands, and gives one result or a tuple of them."""
+
+    function: Callable[..., Any]
+    inputs: int = 1
+    outputs: int = 1
+
+    def __call__(self, *operands: Operand) -> tuple[Operand, ...]:
+        results = self.function(*operands)
+        return results if isinstance(results, tuple) else (results,)
+
+
+class Fields:
+    """Its annotated attributes are its fields, in order. Each keeps the type of its default."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        defaults = self._defaults()
+        if len(args) > len(defaults):
+            raise Misuse(f"there are only {len(defaults)} fields", at=self._title)
+        for name, value in (defaults | dict(zip(defaults, args, strict=False)) | kwargs).items():
+            setattr(self, name, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        defaults = self._defaults()
+        if name not in defaults:
+            problem = f"{self._title}.{name} is not supported"
+            raise UnsupportedName(problem, fix=f"its fields are {', '.join(defaults)}")
+        if (converted := _like(defaults[name], value)) is None:
+            fix = f"give one like its default, {defaults[name]!r}"
+            raise Misuse(f"{name} cannot be {value!r}", at=self._title, fix=fix)
+        vars(self)[name] = converted
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __repr__(self) -> str:
+        return f"{self._title}({', '.join(map(self._shown, vars(self)))})"
+
+    def _require_defaults(self, *names: str) -> None:
+        """For fields that would change the values, and that have no translation."""
+        for name in names:
+            if getattr(self, name) != getattr(type(self), name):
+                self._refuse(name)
+
+    def _refuse(self, name: str) -> NoReturn:
+        refuse(f"{self._title} with {self._shown(name)}")
+
+    def _require(self, condition: bool, name: str, fix: str) -> None:
+        if not condition:
+            raise Misuse(self._shown(name), at=self._title, fix=fix)
+
+    def _shown(self, name: str) -> str:
+        value = getattr(self, name)
+        return f"{name}={value.name if isinstance(value, Enum) else value}"
+
+    @property
+    def _title(self) -> str:
+        return type(self).__qualname__
+
+    @classmethod
+    def _defaults(cls) -> dict[str, Any]:
+        return {name: getattr(cls, name) for name in cls.__annotations__}
+
+
+class Param(Fields):
+    """The fields of an operation."""
+
+    def _translated(self) -> Translation:
+        raise NotImplementedError
+
+
+def _like(default: Any, value: Any) -> Any:
+    """The value in the type of the default, or None. A default tuple stands for a list of ints."""
+    if isinstance(default, tuple):
+        items = [_like(0, it) for it in value] if isinstance(value, tuple | list) else [None]
+        return None if None in items else items
+    if isinstance(default, int | float):
+        fits = isinstance(value, Real if isinstance(default, float) else Integral)
+        return type(default)(value) if fits else None
+    return deepcopy(value) if type(value) is type(default) else None

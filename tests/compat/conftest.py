@@ -1,0 +1,3 @@
+import tilecast.compat
+
+tilecast.compat.install()
