@@ -1,0 +1,74 @@
+"""PyBuda's interface for inference, on `tc.compile`, `tc.load` and `tc.verify`."""
+
+from tilecast.compat.pybuda import _C, config, op, transformers, verify
+from tilecast.compat.pybuda._C import DataFormat, MathFidelity, k_dim
+from tilecast.compat.pybuda._C.backend_api import BackendDevice, BackendType
+from tilecast.compat.pybuda.config import (
+    CompilerConfig,
+    configure_mixed_precision,
+    insert_buffering_nop,
+    override_dram_queue_placement,
+    override_op_size,
+    set_chip_break,
+    set_configuration_options,
+    set_epoch_break,
+)
+from tilecast.compat.pybuda.cpudevice import CPUDevice
+from tilecast.compat.pybuda.device import Device
+from tilecast.compat.pybuda.module import Module, PyBudaModule, PyTorchModule
+from tilecast.compat.pybuda.pybudaglobal import pybuda_reset, shutdown
+from tilecast.compat.pybuda.run import (
+    detect_available_devices,
+    error_raised,
+    initialize_pipeline,
+    run_forward,
+    run_generate,
+    run_inference,
+    sync,
+)
+from tilecast.compat.pybuda.tensor import Parameter, Tensor
+from tilecast.compat.pybuda.ttdevice import TTDevice
+from tilecast.compat.pybuda.tti import TTDeviceImage
+from tilecast.compat.pybuda.verify import VerifyConfig
+from tilecast.compat.refusals import refusing
+
+__all__ = [
+    "_C",
+    "BackendDevice",
+    "BackendType",
+    "CPUDevice",
+    "CompilerConfig",
+    "DataFormat",
+    "Device",
+    "MathFidelity",
+    "Module",
+    "Parameter",
+    "PyBudaModule",
+    "PyTorchModule",
+    "TTDevice",
+    "TTDeviceImage",
+    "Tensor",
+    "VerifyConfig",
+    "config",
+    "configure_mixed_precision",
+    "detect_available_devices",
+    "error_raised",
+    "initialize_pipeline",
+    "insert_buffering_nop",
+    "k_dim",
+    "op",
+    "override_dram_queue_placement",
+    "override_op_size",
+    "pybuda_reset",
+    "run_forward",
+    "run_generate",
+    "run_inference",
+    "set_chip_break",
+    "set_configuration_options",
+    "set_epoch_break",
+    "shutdown",
+    "sync",
+    "transformers",
+    "verify",
+]
+__getattr__ = refusing("pybuda")

@@ -1,0 +1,159 @@
+"""What is placed on a device: a PyTorch module, or one written in `pybuda.op`."""
+
+import copy
+import inspect
+from collections.abc import Iterator, Mapping
+from itertools import chain, count
+from typing import Any
+
+import torch
+
+import tilecast as tc
+from tilecast.compat import settings
+from tilecast.compat.pybuda.tensor import (
+    Inputs,
+    Parameter,
+    Tensor,
+    called,
+    flattened,
+    input_set,
+    mapped,
+)
+from tilecast.compat.pybuda.tracing import building
+from tilecast.compat.refusals import Misuse, log_ignored, refusing
+
+__getattr__ = refusing("pybuda.module")
+
+
+class Module:
+    __getattr__ = refusing("pybuda.Module")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.input_names: list[str] = []
+
+    def get_name(self) -> str:
+        return self.name
+
+    def run(self, *args: Any) -> list[Tensor]:
+        from tilecast.compat.pybuda.run import run_inference  # which places modules on devices
+
+        return run_inference(self, inputs=[args]).get()
+
+    def cpu_eval_forward(self, *args: Any, **kwargs: Any) -> list[Any]:
+        return list(self._uncompiled(self._named(input_set(kwargs or args))))
+
+    def __repr__(self) -> str:
+        return f"Module {self.name}"
+
+    def _named(self, inputs: Inputs) -> Inputs:
+        """The keys of a mapping also name the inputs that later come by position."""
+        if isinstance(inputs, dict):
+            self.input_names = list(inputs)
+        elif self.input_names:
+            if len(inputs) != len(self.input_names):
+                fix = f"it takes {', '.join(self.input_names)}"
+                raise Misuse(f"{len(inputs)} inputs were given", at=self, fix=fix)
+            return dict(zip(self.input_names, inputs, strict=True))
+        return inputs
+
+    def _converted(self, inputs: Inputs) -> Inputs:
+        """Floats take the module's type, if it has just one, as a chip's queue converts them."""
+        has_floats = any(it.is_floating_point() for it in flattened(inputs))
+        if not has_floats or len(dtypes := self._float_types()) != 1:
+            return inputs
+        return mapped(lambda it: it.to(*dtypes) if it.is_floating_point() else it, inputs)
+
+    def _float_types(self) -> set[Any]:
+        return set()
+
+    def _uncompiled(self, inputs: Inputs) -> tuple[Any, ...]:
+        raise Misuse("it has nothing to run", at=self, fix="use PyTorchModule or PyBudaModule")
+
+    def _compiled(self, inputs: Inputs, precision: str, notes: Mapping[str, Any]) -> tc.Program:
+        """`notes` are tensors for the program to keep among its weights."""
+        raise Misuse("it has nothing to compile", at=self, fix="use PyTorchModule or PyBudaModule")
+
+
+class PyTorchModule(Module):
+    def __init__(self, name: str, module: Any, redirect_forward: bool = True) -> None:
+        super().__init__(name)
+        if not isinstance(module, torch.nn.Module):
+            raise Misuse(f"{type(module).__name__} is no torch.nn.Module", at=self)
+        self.module, self.original_forward = module, module.forward
+        if redirect_forward:
+            module.original_forward = module.forward
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module(*args, **kwargs) if kwargs else called(self.module, self._named(args))
+
+    def _float_types(self) -> set[Any]:
+        return {it.dtype for it in self.module.parameters() if it.is_floating_point()}
+
+    def _uncompiled(self, inputs: Inputs) -> tuple[Any, ...]:
+        with torch.no_grad():
+            return tuple(flattened(called(self.module.eval(), inputs)))
+
+    def _compiled(self, inputs: Inputs, precision: str, notes: Mapping[str, Any]) -> tc.Program:
+        model, options = self.module.eval(), settings.options
+        if notes:
+            model = copy.copy(model)
+            model._buffers = {**model._buffers, **notes}
+        positional = [*inspect.signature(model.forward).parameters][: len(inputs)]
+        has_mask = options.mask in (inputs if isinstance(inputs, dict) else positional)
+        if options.skip_padding and not has_mask:
+            log_ignored(f"{self}, which is given no {options.mask}", {"skip_padding": True})
+        return tc.compile(
+            model, inputs, options.device, precision, options.skip_padding and has_mask
+        )
+
+
+class PyBudaModule(Module):
+    """A subclass writes `forward` in `pybuda.op`, and keeps its `Parameter`s as attributes."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise Misuse("it has no forward method", at=self)
+
+    def get_parameters(self) -> list[Parameter]:
+        return list(_parameters_in([*vars(self).values()]))
+
+    def get_parameter(self, name: str) -> Parameter:
+        if not isinstance(parameter := vars(self).get(name), Parameter):
+            raise Misuse(f"it has no parameter {name!r}", at=self)
+        return parameter
+
+    def set_parameter(self, name: str, data: Any) -> None:
+        self.get_parameter(name).set_value(data)
+
+    def _uncompiled(self, inputs: Inputs) -> tuple[Any, ...]:
+        return tuple(it.value() for it in flattened(called(self, mapped(Tensor, inputs))))
+
+    def _compiled(self, inputs: Inputs, precision: str, notes: Mapping[str, Any]) -> tc.Program:
+        graph, signature = tc.Graph(self.name), inspect.signature(self.forward)
+        try:
+            arguments = called(signature.bind, inputs).args
+        except TypeError as error:
+            raise Misuse(f"the inputs do not fit forward: {error}", at=self) from None
+        if not all(isinstance(it, torch.Tensor) for it in arguments):
+            raise Misuse("each input must be one tensor", at=self)
+        names = chain(signature.parameters, (f"input {at}" for at in count()))
+        nodes = [graph.input(next(names), it.shape, it.dtype) for it in arguments]
+        with building(graph):
+            for at, result in enumerate(flattened(self(*map(Tensor, nodes)))):
+                graph.output(f"output {at}", result._content)
+        for name, note in notes.items():
+            graph.weight(name, note)
+        return tc.compile(graph, device=settings.options.device, precision=precision)
+
+
+def _parameters_in(items: Any) -> Iterator[Parameter]:
+    for item in items:
+        if isinstance(item, Parameter):
+            yield item
+        elif isinstance(item, PyBudaModule):
+            yield from item.get_parameters()
+        elif isinstance(item, list | tuple | dict):
+            yield from _parameters_in(item.values() if isinstance(item, dict) else item)

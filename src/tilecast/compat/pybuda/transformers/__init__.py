@@ -1,0 +1,7 @@
+"""Hugging Face pipelines."""
+
+from tilecast.compat.pybuda.transformers.pipeline import pipeline
+from tilecast.compat.refusals import refusing
+
+__all__ = ["pipeline"]
+__getattr__ = refusing("pybuda.transformers")

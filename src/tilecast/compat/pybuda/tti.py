@@ -1,0 +1,90 @@
+"""Device images, which are .tcast files that also keep the shapes of their sample inputs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import tilecast as tc
+from tilecast.compat import settings
+from tilecast.compat.pybuda.module import Module
+from tilecast.compat.pybuda.tensor import Inputs, flattened
+from tilecast.compat.refusals import Misuse, refuse, refusing
+from tilecast.errors import FileError
+from tilecast.ir.dtypes import FLOATS
+
+__getattr__ = refusing("pybuda.tti")
+
+_SHAPE_NOTE = "shape_of_sample_input_{}"
+
+
+def shape_notes(inputs: Inputs) -> dict[str, Any]:
+    shapes = (torch.tensor(it.shape, dtype=torch.int64) for it in flattened(inputs))
+    return {_SHAPE_NOTE.format(at): shape for at, shape in enumerate(shapes)}
+
+
+class TTDeviceImage:
+    __getattr__ = refusing("pybuda.TTDeviceImage")
+
+    def __init__(self, program: tc.Program, path: str | os.PathLike[str]) -> None:
+        self._program, self._path = program, Path(path)
+
+    @staticmethod
+    def load_from_disk(
+        tti_file_path: str | os.PathLike[str], device_id_overrides: object = None
+    ) -> TTDeviceImage:
+        skip_padding = settings.options.skip_padding or None
+        return TTDeviceImage(tc.load(tti_file_path, skip_padding=skip_padding), tti_file_path)
+
+    def get_input_shapes(self) -> list[list[int]]:
+        weights = self._program._model.weights
+        notes = [*takewhile(weights.by_name.__contains__, map(_SHAPE_NOTE.format, count()))]
+        if not notes:
+            raise Misuse("it keeps no shapes, as compile_to_image did not write it", at=self._path)
+        return [weights[name].tolist() for name in notes]
+
+    def info(self) -> None:
+        print(f"{self._path}: {self._program}")
+
+    @staticmethod
+    def _saved(program: tc.Program, path: str | os.PathLike[str]) -> TTDeviceImage:
+        try:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise FileError(f"its folder cannot be made: {error.strerror}", at=path) from None
+        program.save(path)
+        return TTDeviceImage(program, path)
+
+    def _module(self) -> Module:
+        return _LoadedModule(self._path.stem, self._program)
+
+
+class _LoadedModule(Module):
+    def __init__(self, name: str, program: tc.Program) -> None:
+        super().__init__(name)
+        self._program = program
+
+    def _named(self, inputs: Inputs) -> Inputs:
+        """Tensors by position come in the order of the samples, even if those had keys."""
+        if isinstance(inputs, dict):
+            return super()._named(inputs)
+        signature, tensors = self._program._signature, [*flattened(inputs)]
+        names = self.input_names or [*signature.tensors]
+        if len(tensors) != len(names):
+            return inputs
+        return {**signature.fixed, **dict(zip(names, tensors, strict=True))}
+
+    def _float_types(self) -> set[Any]:
+        types = self._program._signature.tensors.values()
+        return {getattr(torch, it.dtype.name) for it in types if it.dtype in FLOATS}
+
+    def _uncompiled(self, inputs: Inputs) -> tuple[Any, ...]:
+        refuse("verifying a loaded image", fix="give verify_cfg to compile_to_image")
+
+    def _compiled(self, inputs: Inputs, precision: str, notes: Mapping[str, Any]) -> tc.Program:
+        return self._program
