@@ -35,9 +35,9 @@ func.func @forward(%x: tensor<Nx8xf32>, %w: tensor<8x8xf32>) -> tensor<Nx8xf32> 
 }
 """
 SQUARE = b"""\
-func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
-  %y = stablehlo.multiply %x, %x : tensor<2xf32>
-  return %y : tensor<2xf32>
+func.func @main(%x: tensor<2xbf16>) -> tensor<2xbf16> {
+  %y = stablehlo.multiply %x, %x : tensor<2xbf16>
+  return %y : tensor<2xbf16>
 }
 """
 SCRIPT = """\
@@ -120,6 +120,13 @@ def test_a_model_in_jax_is_checked_against_transformers(bench, suite, quick):
     assert all(run.error < 1e-5 for run in entry.runs)
 
 
+def test_xla_is_a_peer_for_a_pytorch_model_that_exists_in_jax(bench, quick):
+    config = bert_config(num_hidden_layers=1, architectures=["BertForQuestionAnswering"])
+    Path("config.json").write_text(json.dumps(config.to_dict()))
+    status, printed = bench("config.json", "--length", "9", "--peer", "xla", "--rounds", "1")
+    assert status == 0 and "times as fast as xla float32" in printed
+
+
 def test_batch_sizes_share_one_copy_of_the_weights():
     def export(batch, weight):
         return store.export(lambda w, x: x @ w, weight, [np.ones((batch, 2), "f4")])
@@ -139,7 +146,7 @@ def test_failed_downloads_are_reported_and_the_rest_go_on(bench, quick, server):
         id = "served"
         name = "URL${{batch_size}}"
         source.url = "{root}/${{batch_size}}.mlir"
-        inputs = ["2xf32"]
+        inputs = ["2xbf16"]
         batch_sizes = [4, 3, 2, 1]"""
     )
     for _ in range(2):

@@ -6,6 +6,7 @@ import pytest
 
 import tilecast as tc
 from tilecast.bench.case import Download, ModuleFile, Script, select
+from tilecast.bench.engines import PEERS
 from tilecast.bench.inputs import Input, draw_all
 from tilecast.bench.suite import BUILT_IN, read_suite
 from tilecast.bench.workload import HubModel
@@ -148,3 +149,12 @@ def test_inputs_are_seeded_and_keep_to_their_spans():
     assert set(small) == {-3, -2, -1} and 0.5 <= halves.min() < halves.max() <= 1
     assert 0.8 < normal.std() < 1.2
     assert (draw_all([Input.parse(spelt[0])])[0] == mask).all()
+
+
+def test_the_manuals_suites_are_read_and_its_peers_are_all_there(tmp_path):
+    root = Path(__file__).parents[2]
+    assert len(read_suite(root / "benchmarks" / "from_configs.toml")) == 6
+    page = (root / "docs" / "benchmarks.md").read_text()
+    (tmp_path / "suite.toml").write_text(page.split("```toml")[1].split("```")[0])
+    assert [case.batch for case in read_suite(tmp_path / "suite.toml")] == [1, 8, 64]
+    assert all(f"`{peer}`" in page for peer in PEERS)

@@ -2,6 +2,7 @@
 
 import gc
 import math
+import pickle
 import resource
 import statistics
 import sys
@@ -32,7 +33,7 @@ _SHORTEST_TURN = 0.3  # seconds; a quick model is called several times in one tu
 class Materials:
     """What all engines of an entry are given."""
 
-    inputs: dict[str, Path]
+    inputs: Path
     file: ModuleFile | None = None
     digest: str = ""  # of the PyTorch model
     expected: list[Array] | None = None  # of the checked samples
@@ -97,9 +98,11 @@ class Player:
             materials.file if reads_stablehlo else self._load(materials),
         )
         assert source
+        with materials.inputs.open("rb") as file:
+            arrays = pickle.load(file)
         return Job(
             source,
-            {name: np.load(path) for name, path in materials.inputs.items()},
+            arrays,
             self.folder,
             settings.threads,
             settings.device,

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
@@ -88,7 +89,16 @@ def _start(held: Any, environment: Mapping[str, str], log: Path) -> None:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(file.fileno(), stream.fileno())
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
+    threading.Thread(target=_end_with_the_parent, daemon=True).start()
     _held.append(held)
+
+
+def _end_with_the_parent() -> None:
+    """If that is killed, nothing else would free this process's memory."""
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os._exit(1)
 
 
 def _apply(method: Callable[..., Any], args: Any, kwargs: Any) -> Any:

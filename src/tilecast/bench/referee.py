@@ -1,5 +1,6 @@
 """Makes an entry's inputs, its StableHLO and the results to expect, in a process of its own."""
 
+import pickle
 import runpy
 import sys
 from dataclasses import dataclass
@@ -28,11 +29,12 @@ class Referee:
     folder: Path
     threads: int
 
-    def write_inputs(self) -> dict[str, Path]:
-        paths = {name: self.folder / f"{name}.npy" for name in self._arrays}
-        for name, path in paths.items():
-            np.save(path, self._arrays[name])
-        return paths
+    def write_inputs(self) -> Path:
+        """Pickled, since NumPy's own format forgets bfloat16."""
+        path = self.folder / "inputs"
+        with path.open("wb") as file:
+            pickle.dump(self._arrays, file, pickle.HIGHEST_PROTOCOL)
+        return path
 
     def digest(self) -> str:
         """Of the PyTorch model."""
