@@ -39,3 +39,11 @@ def assert_kernels_compile(launched):
             _compiled.add(variant)
 
     return check
+
+
+@pytest.fixture
+def recordings(device, monkeypatch):
+    """The work that the test has had recorded so far."""
+    recorded, record = [], device.record
+    monkeypatch.setattr(device, "record", lambda work: recorded.append(work) or record(work))
+    return recorded

@@ -15,8 +15,8 @@ from tilecast.ir import dtypes, ops
 from tilecast.ir.interpreter import interpret
 from tilecast.ir.ops.pointwise import FUNCTIONS
 
-# One element, less than a tile, and several tiles with a ragged last one.
-SIZES = [(1, 1), (3, 7), (19, 130)]
+# One element, and several tiles along each axis with a ragged last one.
+SIZES = [(1, 1), (35, 7), (5, 70)]
 CONTROL = ["while", "case"]
 
 

@@ -1,7 +1,7 @@
 """Users' tensors to and from arrays, without needless copies and without importing torch."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,7 +15,9 @@ Adopter: TypeAlias = Callable[[Any, str], Array]  # takes an argument and its na
 class TorchArray:
     """A torch tensor that stays where it is, with what the runtime asks of an array."""
 
-    def __init__(self, tensor: Any) -> None:
+    def __init__(self, tensor: Any, never_moves: bool = False) -> None:
+        """One that `never_moves` is passed to every call, which may keep its address."""
+        self.never_moves = never_moves
         self.tensor, self.shape = tensor, tuple(tensor.shape)
         self.dtype = BY_NAME[str(tensor.dtype).removeprefix("torch.")]
         self.size, self.nbytes = tensor.numel(), tensor.nbytes
@@ -25,11 +27,31 @@ class TorchArray:
         """Typed so that it may stand in for an `Array`."""
         return TorchArray(tensor)
 
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        return TorchArray(self.tensor[index])
+
+    def __setitem__(self, index: Any, source: Any) -> None:
+        self.tensor[index] = as_torch(source, self.dtype)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """On the host."""
+        return np.array(to_numpy(self.tensor, "a tensor"), dtype, copy=copy or None)
+
+    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
+        """Joining stays on the device. NumPy's other functions are refused."""
+        if function is not np.concatenate or kwargs:
+            return NotImplemented
+        parts, axis = args
+        return TorchArray(sys.modules["torch"].cat([*map(to_torch, parts)], axis))
+
     def min(self) -> Any:
-        return to_numpy(self.tensor, "a tensor").min()  # torch has none for most unsigned types
+        return np.asarray(self).min()  # torch has none for most unsigned types
 
     def max(self) -> Any:
-        return to_numpy(self.tensor, "a tensor").max()
+        return np.asarray(self).max()
 
     def reshape(self, shape: tuple[int, ...]) -> Any:
         return TorchArray(self.tensor.reshape(shape))
@@ -61,7 +83,7 @@ def is_tensor(candidate: object) -> bool:
 
 def adopter_for(device: str) -> Adopter:
     """How a program on that device takes its arguments."""
-    return _on_host if device == "cpu" else _in_place
+    return _on_host if device == "cpu" else in_place
 
 
 def to_numpy(tensor: Any, name: str) -> Array:
@@ -92,6 +114,13 @@ def as_torch(array: Array | TorchArray, dtype: DType) -> Any:
     return to_torch(array if is_usable else np.array(array, dtype, order="C"))
 
 
+def beside(arguments: Iterable[Array], result: Array) -> Array:
+    """A result on the GPU, if an argument is on one."""
+    places = (to_torch(it).device for it in arguments if isinstance(it, TorchArray))
+    place = next((it for it in places if it.type != "cpu"), None)
+    return TorchArray.of(as_torch(result, result.dtype).to(place)) if place else result
+
+
 def _on_host(tensor: Any, name: str) -> Array:
     if is_torch(tensor) and tensor.is_cuda:
         fix = "move it to the CPU, or compile with device='cuda'"
@@ -99,7 +128,8 @@ def _on_host(tensor: Any, name: str) -> Array:
     return to_numpy(tensor, name)
 
 
-def _in_place(tensor: Any, name: str) -> Array:
+def in_place(tensor: Any, name: str) -> Array:
+    """A torch tensor stays on its device."""
     if not is_torch(tensor):
         return np.asarray(tensor)
     _check(tensor, name)

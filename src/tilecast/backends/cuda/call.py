@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 
+from tilecast.backends.cuda.device import Device
 from tilecast.backends.cuda.kernels.library import ALIGNED
-from tilecast.backends.cuda.layout import Layout, view_of
+from tilecast.backends.cuda.layout import view_of
 from tilecast.errors import InputError
 from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
@@ -18,56 +19,76 @@ from tilecast.runtime.weights import PreparedWeights
 
 
 class Call:
-    """State is changed where it lies. Other arguments are copied into the arena."""
+    """A recording has fixed addresses, so most arguments and results pass through the arena.
+
+    `held` has those that do not: state, tensors that never move, and all of a call that is never
+    recorded.
+    """
 
     def __init__(
         self,
         graph: Graph,
         weights: PreparedWeights,
-        block: torch.Tensor,
-        layout: Layout,
+        arguments: Sequence[Array],
         sizes: Mapping[Symbol, int],
+        device: Device,
+        is_recorded: bool,
     ) -> None:
-        self._graph, self._weights, self._block, self._layout = graph, weights, block, layout
+        self._graph, self._weights, self._place = graph, weights, device.place
+        self._arguments = dict(zip(graph.inputs, arguments, strict=True))
         self.sizes = dict(sizes)
-        self.states: dict[Value, torch.Tensor] = {}
-        self._arguments: dict[Value, Array] = {}
-
-    def take(self, arguments: Sequence[Array]) -> None:
-        self._arguments = dict(zip(self._graph.inputs, arguments, strict=True))
+        self.held: dict[Value, torch.Tensor] = {}
+        self._borrowed: list[tuple[torch.Tensor, torch.Tensor]] = []
         for parameter, argument in self._arguments.items():
             if isinstance(parameter.op, ops.State):
-                self.states[parameter] = self._state(parameter.op, argument)
-            else:
+                self.held[parameter] = self._state(parameter.op, argument)
+            elif isinstance(argument, TorchArray) and argument.dtype == parameter.dtype:
+                may_stay = argument.never_moves or not is_recorded
+                if may_stay and self._is_usable(argument.tensor):
+                    self.held[parameter] = argument.tensor
+        for storage in () if is_recorded else map(storage_of, graph.outputs):
+            if storage not in self.held:
+                self.held[storage] = device.empty(self._shape(storage), storage.dtype)
+
+    def move_in(self, block: torch.Tensor, offsets: Mapping[Value, int]) -> None:
+        self._block, self._offsets = block, offsets
+        for parameter, argument in self._arguments.items():
+            if parameter not in self.held:
                 self.tensor(parameter).copy_(as_torch(argument, parameter.dtype))
 
     def tensor(self, value: Value) -> torch.Tensor:
-        storage, shape = storage_of(value), [evaluate(size, self.sizes) for size in value.shape]
+        storage, shape = storage_of(value), self._shape(value)
         if isinstance(storage.op, ops.Weight):
             return to_torch(self._weights[storage.op.label]).view(shape)
-        if storage in self.states:
-            return self.states[storage].view(shape)
-        return view_of(self._block, self._layout.offsets[storage], value.dtype, shape)
+        if storage in self.held:
+            return self.held[storage].view(shape)
+        return view_of(self._block, self._offsets[storage], value.dtype, shape)
 
     def results(self) -> list[Array]:
-        """The caller's own copies: on the GPU if an argument was, and otherwise on the host."""
-        for parameter, state in self.states.items():
-            if (given := to_torch(self._arguments[parameter])).data_ptr() != state.data_ptr():
-                given.copy_(state)
-        tensors = (it for at, it in self._arguments.items() if not isinstance(at.op, ops.History))
-        is_on_device = any(isinstance(it, TorchArray) and self._is_here(it) for it in tensors)
+        """The caller's own: on the GPU if an argument was, and otherwise on the host."""
+        for given, state in self._borrowed:
+            given.copy_(state)
+        is_on_device = any(
+            isinstance(argument, TorchArray) and argument.tensor.device.type == self._place.type
+            for parameter, argument in self._arguments.items()
+            if not isinstance(parameter.op, ops.History)
+        )
         return [self._result(output, is_on_device) for output in self._graph.outputs]
 
     def _result(self, output: Value, is_on_device: bool) -> Array:
-        tensor = self.tensor(output)
-        if (storage := storage_of(output)) in self.states:
-            return self._arguments[storage].reshape(tuple(tensor.shape))
-        if is_on_device:
-            return TorchArray.of(tensor.clone())
-        return to_numpy(tensor.to("cpu", copy=True), "a result")
+        storage = storage_of(output)
+        if storage in self._arguments:
+            return self._arguments[storage].reshape(self._shape(output))
+        tensor, place = self.tensor(output), self._place if is_on_device else "cpu"
+        own = tensor.to(place, copy=storage not in self.held)
+        return TorchArray.of(own) if is_on_device else to_numpy(own, "a result")
 
-    def _is_here(self, argument: TorchArray) -> bool:
-        return argument.tensor.device.type == self._block.device.type
+    def _shape(self, value: Value) -> tuple[int, ...]:
+        return tuple(evaluate(size, self.sizes) for size in value.shape)
+
+    def _is_usable(self, tensor: torch.Tensor) -> bool:
+        is_here = tensor.device == self._place and tensor.data_ptr() % ALIGNED == 0
+        return is_here and tensor.is_contiguous() and not tensor.is_neg()
 
     def _state(self, op: ops.State, argument: Array) -> torch.Tensor:
         """State from elsewhere is fetched for the call, and written back after it."""
@@ -75,6 +96,7 @@ class Call:
         if argument.dtype != op.dtype or not is_writable or not to_torch(argument).is_contiguous():
             fix = f"pass a contiguous, writable tensor of {op.dtype.name}"
             raise InputError(f"input {op.label!r} cannot be changed in place", fix=fix)
-        tensor, place = to_torch(argument), self._block.device
-        is_usable = tensor.device == place and tensor.data_ptr() % ALIGNED == 0
-        return tensor if is_usable else tensor.to(place, copy=True)
+        if self._is_usable(given := to_torch(argument)):
+            return given
+        self._borrowed.append((given, given.to(self._place, copy=True)))
+        return self._borrowed[-1][1]

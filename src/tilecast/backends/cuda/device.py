@@ -1,5 +1,6 @@
 """What runs a call's steps: a GPU, or Triton's interpreter in its place."""
 
+import math
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
@@ -11,7 +12,9 @@ import torch
 from tilecast.backends.cuda.kernels.library import Variant
 from tilecast.errors import ResourceError, first_line
 from tilecast.ir import ops
+from tilecast.ir.dtypes import Array, DType
 from tilecast.runtime.concurrency import Mutex
+from tilecast.runtime.tensors import TorchArray
 
 Work: TypeAlias = Callable[[], object]  # queues something on the device
 Launcher: TypeAlias = Callable[[int, Sequence[Any]], None]  # takes a count of programs
@@ -43,9 +46,14 @@ class Device(ABC):
         self._mutex, self._launchers = Mutex(), dict[Variant, Launcher]()
         self._arena: Callable[[], Arena | None] = lambda: None
 
+    def zeros(self, shape: Sequence[int], dtype: DType) -> Array:
+        """For state and eager tensors, which their callers keep."""
+        with self.turn():
+            return TorchArray.of(self.empty(shape, dtype).zero_())
+
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """All other methods are called inside a turn. What it queues follows the turn before."""
+        """The methods below are called inside a turn. What it queues follows the turn before."""
         # Tensors made in inference mode could not be written to outside it.
         with self._mutex.held, torch.inference_mode(False), torch.no_grad(), self._in_order():
             try:
@@ -64,9 +72,14 @@ class Device(ABC):
         self._launchers.update(zip(missing, self._load(missing), strict=True))
         return self._launchers
 
+    def empty(self, shape: Sequence[int], dtype: DType) -> torch.Tensor:
+        """A tensor for the caller."""
+        self._require(math.prod(shape) * dtype.itemsize)
+        return torch.empty(tuple(shape), dtype=getattr(torch, dtype.name), device=self.place)
+
     @abstractmethod
     def allocate(self, size: int) -> torch.Tensor:
-        """Bytes, at an address that is a multiple of 16 at least."""
+        """Bytes that we keep, for use in any later turn."""
 
     @abstractmethod
     def convolve(
@@ -89,6 +102,10 @@ class Device(ABC):
     @abstractmethod
     def drain(self) -> None:
         """Wait for all that was queued."""
+
+    @abstractmethod
+    def _require(self, size: int) -> None:
+        """Refuse a size that is hopeless, and that torch might not even take as a number."""
 
     @abstractmethod
     def _load(self, variants: Sequence[Variant]) -> list[Launcher]: ...

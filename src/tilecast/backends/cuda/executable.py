@@ -10,8 +10,9 @@ import torch
 from tilecast.backends.cuda.call import Call
 from tilecast.backends.cuda.ceilings import measure_ceilings
 from tilecast.backends.cuda.device import Device, Work
+from tilecast.backends.cuda.exchanges import exchange
 from tilecast.backends.cuda.kernels.library import template_of
-from tilecast.backends.cuda.layout import Layout
+from tilecast.backends.cuda.layout import lay_out
 from tilecast.backends.cuda.libraries import float32_sums, library_call
 from tilecast.backends.cuda.lowering import lower
 from tilecast.backends.cuda.report import Report
@@ -25,8 +26,9 @@ from tilecast.backends.cuda.schedule import (
     segments_of,
 )
 from tilecast.backends.cuda.weights import DeviceWeights
+from tilecast.backends.mesh.exchanges import Exchange
 from tilecast.ir import ops
-from tilecast.ir.dtypes import Array
+from tilecast.ir.dtypes import Array, DType
 from tilecast.ir.graph import Graph
 from tilecast.ir.interpreter import interpret
 from tilecast.ir.ops.host import runs_on_host
@@ -43,6 +45,7 @@ from tilecast.runtime.tensors import as_torch, to_numpy
 from tilecast.runtime.weights import PreparedWeights, Preparer, Reader, computed
 
 _REMEMBERED = 256  # layouts, and recordings
+_FEWEST_RECORDED = 4  # steps. Fewer are launched in less time than their arguments take to copy
 
 
 class CudaExecutable:
@@ -66,9 +69,10 @@ class CudaExecutable:
             if not is_library_call(body) and not runs_on_host(body)
         }
         self._segments = list(segments_of(self.steps))
+        self._is_recorded = len(self.steps) >= _FEWEST_RECORDED
         self._counts = [*filter(None, map(count_of, bodies))]
         plan = plan_memory(self.graph, ())
-        self._layout = lru_cache(_REMEMBERED)(partial(Layout.of, self.graph, plan))
+        self._layout = lru_cache(_REMEMBERED)(partial(lay_out, self.graph, plan))
         self.weights: PreparedWeights = DeviceWeights(
             device, prepare(recipes, source, self.threads)
         )
@@ -76,7 +80,10 @@ class CudaExecutable:
             self._arena, self._report = device.arena(), Report(device, self.steps, self._loose)
 
     def arena_bytes(self, sizes: Sizes) -> int:
-        return self._layout(self._planned(self._bounded(sizes))).nbytes
+        return self._layout(self._planned(self._bounded(sizes)), ()).nbytes
+
+    def zeros(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        return self.device.zeros(shape, dtype)
 
     def ceilings(self) -> Ceilings:
         return measure_ceilings(self.device)
@@ -91,7 +98,7 @@ class CudaExecutable:
 
     def run(self, arguments: Sequence[Array], sizes: Sizes) -> list[Array]:
         """Results that stay on the GPU may still be on their way, as with torch's own ops."""
-        return self._call(arguments, sizes, self._replay)
+        return self._call(arguments, sizes, self._replay if self._is_recorded else self._launch)
 
     def time_steps(self, arguments: Sequence[Array], sizes: Sizes) -> StepTimes:
         """Run the call one step at a time."""
@@ -107,14 +114,14 @@ class CudaExecutable:
         return StepTimes(self.steps, seconds, known)
 
     def _call(
-        self, arguments: Sequence[Array], sizes: Sizes, queue: Callable[[Segment, Call], None]
+        self, arguments: Sequence[Array], sizes: Sizes, queue: Callable[[Segment, Call], object]
     ) -> list[Array]:
-        known = self._bounded(sizes)
-        layout, pending = self._layout(self._planned(known)), None
+        known, pending = self._bounded(sizes), None
         with self.device.turn():
+            call = Call(self.graph, self.weights, arguments, known, self.device, self._is_recorded)
+            layout = self._layout(self._planned(known), tuple(call.held))
             self._arena.reserve(layout.nbytes)
-            call = Call(self.graph, self.weights, self._arena.block, layout, known)
-            call.take(arguments)
+            call.move_in(self._arena.block, layout.offsets)
             self._report.reset(known)
             for segment in self._segments:
                 queue(segment, call)
@@ -129,20 +136,24 @@ class CudaExecutable:
             pending()
         return results
 
+    def _launch(self, segment: Segment, call: Call) -> Work:
+        """Queue the steps one by one. The result does so again."""
+        work = partial(_do_all, self._bind(segment, call))
+        work()
+        return work
+
     def _replay(self, segment: Segment, call: Call) -> None:
         """Steps are recorded when they come a second time: many shapes come only once."""
         recordings = self._arena.recordings.setdefault(self, {})
-        addresses = (state.data_ptr() for state in call.states.values())
+        addresses = ((it, tensor.data_ptr()) for it, tensor in call.held.items())
         key: Hashable = segment, self._planned(call.sizes), *addresses
         is_known, replay = key in recordings, recordings.pop(key, None)
         if replay:
             replay()
         else:
-            work = partial(_do_all, self._bind(segment, call))
-            with float32_sums():
-                work()
-                if is_known and not segment.is_on_host:
-                    replay = self.device.record(work)
+            work = self._launch(segment, call)
+            if is_known and not segment.is_on_host:
+                replay = self.device.record(work)
         recordings[key] = replay  # last, as the most recently used
         if len(recordings) > _REMEMBERED:
             del recordings[next(iter(recordings))]
@@ -191,11 +202,16 @@ class CudaExecutable:
 
 
 def _do_all(steps: Sequence[Work]) -> None:
-    for step in steps:
-        step()
+    with float32_sums():
+        for step in steps:
+            step()
 
 
 def _run_on_host(body: Graph, tensors: Sequence[torch.Tensor], sizes: dict[Symbol, int]) -> None:
+    if isinstance(op := body.outputs[0].op, Exchange):
+        _, *own, out, _ = tensors  # the batons only keep the order
+        exchange(op.with_sizes(sizes), out, own[0] if own else None)
+        return
     operands = [to_numpy(it, "an operand") for it in tensors[: len(body.inputs)]]
     results = interpret(body, operands, sizes=sizes)
     for tensor, result in zip(tensors[len(operands) :], results, strict=True):

@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+import triton
 
 from tilecast.backends.cuda.device import Device, Launcher, Work, out_of_memory
 from tilecast.backends.cuda.jit import compile_variant, constants_of
 from tilecast.backends.cuda.kernels.library import Variant
 from tilecast.errors import ResourceError, first_line
 from tilecast.ir import ops
+from tilecast.ir.dtypes import U8
 from tilecast.runtime.concurrency import collector_paused
 from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.memory import format_bytes
@@ -34,6 +36,8 @@ class Gpu(Device):
         if self._architecture < _OLDEST:
             problem = f"{facts.name} has compute capability {facts.major}.{facts.minor}"
             raise ResourceError(problem, fix="use a GPU of 8.0 or later, or device='cpu'")
+        with _needing_tools():
+            triton.runtime.driver.active.get_current_device()  # builds its own helpers, once
         self._stream = torch.cuda.default_stream(self.place)  # of the latest turn
         # Nothing ever runs on this one. So the workspace that torch keeps for cuBLAS on it comes
         # from our graphs' own pool, and stays theirs even when torch lets go of it.
@@ -41,11 +45,8 @@ class Gpu(Device):
         self._first_graph: Any = None  # keeps that pool alive
 
     def allocate(self, size: int) -> torch.Tensor:
-        if size > self._capacity:
-            has = format_bytes(self._capacity)
-            raise out_of_memory(f"{format_bytes(size)} are needed, and the GPU has {has}")
         with torch.cuda.stream(torch.cuda.default_stream()):
-            block = torch.empty(size, dtype=torch.uint8, device=self.place)
+            block = self.empty([size], U8)
         self._stream.wait_stream(torch.cuda.default_stream())
         return block
 
@@ -73,8 +74,9 @@ class Gpu(Device):
         return graph.replay
 
     def fetch(self, words: torch.Tensor) -> Callable[[], list[list[int]]]:
-        copy, copied = torch.empty_like(words, device="cpu", pin_memory=True), torch.cuda.Event()
+        copy = torch.empty(words.shape, dtype=words.dtype, device="cpu", pin_memory=True)
         copy.copy_(words, non_blocking=True)
+        copied = torch.cuda.Event()
         copied.record()
 
         def wait() -> list[list[int]]:
@@ -95,12 +97,27 @@ class Gpu(Device):
     def drain(self) -> None:
         self._stream.synchronize()
 
+    def _require(self, size: int) -> None:
+        if size > self._capacity:
+            has = format_bytes(self._capacity)
+            raise out_of_memory(f"{format_bytes(size)} are needed, and the GPU has {has}")
+
     def _load(self, variants: Sequence[Variant]) -> list[Launcher]:
-        with ThreadPoolExecutor(usable_cores()) as helpers:  # ptxas is a process of its own
-            kernels = list(
-                helpers.map(lambda it: compile_variant(it, self._architecture), variants)
-            )
-        return [*map(_launcher, kernels, variants)]
+        """In threads, since ptxas and the C compiler are processes of their own.
+
+        Python 3.11 can fail if it collects garbage while two threads parse.
+        """
+        if not variants:
+            return []
+        with collector_paused(), ThreadPoolExecutor(usable_cores()) as helpers:
+            return list(helpers.map(self._launcher, variants))
+
+    def _launcher(self, variant: Variant) -> Launcher:
+        kernel = compile_variant(variant, self._architecture)
+        with _needing_tools(), torch.cuda.device(self.place):
+            kernel[1, 1, 1]  # loads it, which may not happen while a graph is captured
+        constants = constants_of(variant).values()
+        return lambda programs, arguments: kernel[programs, 1, 1](*arguments, *constants)
 
     @contextmanager
     def _in_order(self) -> Iterator[None]:
@@ -119,11 +136,10 @@ class Gpu(Device):
                     default.wait_stream(stream)
 
 
-def _launcher(kernel: Any, variant: Variant) -> Launcher:
-    constants = constants_of(variant).values()
+@contextmanager
+def _needing_tools() -> Iterator[None]:
     try:
-        kernel[1, 1, 1]  # loads it, which may not happen while a graph is captured
+        yield
     except Exception as error:
-        fix = "Triton needs a C compiler, Python's headers and a driver that suits it"
-        raise ResourceError(f"cannot load a kernel: {first_line(error)}", fix=fix) from error
-    return lambda programs, arguments: kernel[programs, 1, 1](*arguments, *constants)
+        fix = "it needs a C compiler, Python's headers and a driver that suits it"
+        raise ResourceError(f"Triton cannot use the GPU: {first_line(error)}", fix=fix) from error

@@ -24,7 +24,7 @@ from tilecast.backends.cuda.jit import constants_of, define
 from tilecast.backends.cuda.kernels.library import ALIGNED, Variant
 from tilecast.backends.cuda.kernels.maths import COMBINERS, LIBDEVICE_NAMES
 from tilecast.ir import ops
-from tilecast.ir.dtypes import BF16, F32, U16, Array
+from tilecast.ir.dtypes import BF16, F32, U8, U16, Array
 from tilecast.ir.ops.pointwise import FUNCTIONS
 from tilecast.runtime.memory import require_memory
 
@@ -35,8 +35,7 @@ class Interpreter(Device):
     probe_size = 64
 
     def allocate(self, size: int) -> torch.Tensor:
-        require_memory(size)
-        return torch.full((size,), 0xFF, dtype=torch.uint8)  # NaN, to show reads of the unwritten
+        return self.empty([size], U8).fill_(0xFF)  # NaN, to show reads of the unwritten
 
     def convolve(
         self, op: ops.Convolution, x: torch.Tensor, filters: torch.Tensor, out: torch.Tensor
@@ -59,6 +58,9 @@ class Interpreter(Device):
 
     def drain(self) -> None:
         """Nothing is ever queued."""
+
+    def _require(self, size: int) -> None:
+        require_memory(size)
 
     def _load(self, variants: Sequence[Variant]) -> list[Launcher]:
         return [partial(_launch, it, _interpreted(it)) for it in variants]

@@ -1,13 +1,12 @@
 """Where each value of a call lies in the arena."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
 from itertools import accumulate, pairwise
 from math import prod
+from typing import NamedTuple
 
 import torch
 
-from tilecast.ir import ops
 from tilecast.ir.dtypes import DType
 from tilecast.ir.graph import Graph, Value
 from tilecast.ir.sizes import evaluate
@@ -18,23 +17,20 @@ from tilecast.runtime.signature import Sizes
 _ALIGNMENT = 256  # as CUDA's own allocations, which cuBLAS and cuDNN are tuned for
 
 
-@dataclass(frozen=True)
-class Layout:
-    """A recorded call has fixed addresses, so arguments and results pass through the arena too."""
-
+class Layout(NamedTuple):
     offsets: Mapping[Value, int]
     nbytes: int
 
-    @staticmethod
-    def of(graph: Graph, plan: MemoryPlan, given: Sizes) -> "Layout":
-        sizes = dict(given)
-        ends = dict.fromkeys([*graph.inputs, *map(storage_of, graph.outputs)])
-        staged = [it for it in ends if not isinstance(it.op, ops.State)]
-        needs = [end - start for start, end in pairwise(plan.offsets(sizes))]
-        needs += [evaluate(it.type.nbytes, sizes) for it in staged]
-        starts = [0, *accumulate(map(aligned, needs))]
-        regions = {**plan.region_of, **{it: at for at, it in enumerate(staged, len(plan.regions))}}
-        return Layout({value: starts[region] for value, region in regions.items()}, starts[-1])
+
+def lay_out(graph: Graph, plan: MemoryPlan, given: Sizes, held: Collection[Value]) -> Layout:
+    """After the plan's regions come the arguments and results that are not `held` elsewhere."""
+    sizes, ends = dict(given), dict.fromkeys([*graph.inputs, *map(storage_of, graph.outputs)])
+    staged = [it for it in ends if it not in held]
+    needs = [end - start for start, end in pairwise(plan.offsets(sizes))]
+    needs += [evaluate(it.type.nbytes, sizes) for it in staged]
+    starts = [0, *accumulate(map(aligned, needs))]
+    regions = {**plan.region_of, **{it: at for at, it in enumerate(staged, len(plan.regions))}}
+    return Layout({value: starts[region] for value, region in regions.items()}, starts[-1])
 
 
 def aligned(size: int) -> int:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from tilecast.errors import OptionError, ResourceError
 from tilecast.extras import require_extra
+from tilecast.runtime.mesh import Mesh
 
 if TYPE_CHECKING:
     from tilecast.backends.cuda.device import Device
@@ -13,7 +14,8 @@ if TYPE_CHECKING:
 INTERPRET = "TILECAST_CUDA_INTERPRET"
 
 
-def open_device(name: str) -> "Device":
+def open_device(name: str, mesh: Mesh | None = None) -> "Device":
+    """Plain "cuda" is torch's current GPU, or for a rank of a mesh the one of its local number."""
     require_extra("cuda", "torch", "triton")
     import torch  # torch and Triton are an extra
 
@@ -28,9 +30,13 @@ def open_device(name: str) -> "Device":
         fix = "check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or compile with device='cpu'"
         raise ResourceError("torch finds no NVIDIA GPU", fix=fix)
     number, count = name.partition(":")[2], torch.cuda.device_count()
-    if number and int(number) >= count:
-        raise ResourceError(f"there is no {name}", fix=f"use cuda:0 to cuda:{count - 1}")
-    return _device(int(number) if number else torch.cuda.current_device())
+    if not number and mesh and mesh.ranks:
+        number = os.environ.get("LOCAL_RANK", "")
+    index = int(number) if number.isdecimal() else torch.cuda.current_device()
+    if index >= count:
+        fix = f"use cuda:0 to cuda:{count - 1}, and start no more ranks than there are GPUs"
+        raise ResourceError(f"there is no cuda:{index}", fix=fix)
+    return _device(index)
 
 
 @cache

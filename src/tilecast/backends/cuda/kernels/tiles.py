@@ -9,7 +9,7 @@ from tilecast.ir.sizes import Size, Symbol, evaluate
 _ELEMENTS = 1024  # eight for each thread of four warps: one 16-byte access of 16-bit floats
 _PER_WARP = 256
 _LINE = 32  # with fewer columns, a row of 16-bit floats fills under half a cache line
-_CLASSES = 16, 128, 1024
+_CLASSES = 16, 64, 256, 1024
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,41 @@
+"""Collectives between ranks, straight from one GPU's memory to another's."""
+
+from math import prod
+from typing import Any
+
+import torch
+
+from tilecast.backends.mesh.exchanges import Exchange
+from tilecast.ir.ops.collectives import AllGather
+
+
+def exchange(op: Exchange, out: torch.Tensor, own: torch.Tensor | None) -> None:
+    """NCCL queues behind the work so far, and the work after it waits on the GPU, not the host."""
+    if not out.numel():
+        return
+    if isinstance(op.collective, AllGather):
+        _gather(op, out, own, op.collective.axis)
+        return
+    # Half types are added in float32, as on the CPU. Unsigned ones wrap as signed ones do.
+    signed = getattr(torch, op.dtype.name.removeprefix("u"))
+    total = torch.zeros_like(out, dtype=signed) if own is None else own.view(signed)
+    if out.is_floating_point() and out.itemsize < 4:
+        total = total.float()
+    else:
+        total = out.view(signed).copy_(total)
+    with op.ranks.connection(op.group, out.is_cuda) as group:
+        torch.distributed.all_reduce(total, group=group)
+    out.view(signed).copy_(total)
+
+
+def _gather(op: Exchange, out: torch.Tensor, own: torch.Tensor | None, axis: int) -> None:
+    """All send as many bytes as the largest shard has."""
+    shapes: Any = op.shapes
+    rows = out.new_empty(len(shapes) + 1, max(map(prod, shapes)))
+    if own is not None:
+        rows[-1, : own.numel()] = own.flatten()
+    *received, sent = rows.view(torch.uint8)
+    with op.ranks.connection(op.group, out.is_cuda) as group:
+        torch.distributed.all_gather(received, sent, group)
+    shards = [row[: prod(shape)].view(shape) for row, shape in zip(rows, shapes, strict=False)]
+    torch.cat(shards, axis, out=out)

@@ -1,0 +1,230 @@
+"""What surrounds the kernels: replays, arguments, results, updates and errors."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from support import ROWS, assert_close, assert_same_results, build, native, sizes_of
+from torch import nn
+
+import tilecast as tc
+from tilecast.backends.cuda.opening import INTERPRET
+from tilecast.backends.cuda.schedule import bucket_of_count
+from tilecast.ir import ops
+from tilecast.ir.dtypes import F32, I64
+from tilecast.ir.graph import Graph, Op
+from tilecast.ir.sizes import symbol
+
+
+def network():
+    layers = nn.Embedding(50, 32), nn.Linear(32, 48), nn.LayerNorm(48), nn.Linear(48, 17)
+    return nn.Sequential(*layers).eval().requires_grad_(False)
+
+
+def ids(*shape):
+    return torch.randint(50, shape)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    model, path = network(), tmp_path_factory.mktemp("cuda") / "network.tcast"
+    tc.compile(model, (ids(2, 3),)).save(path)
+    return model, path
+
+
+@pytest.fixture
+def model(saved):
+    return saved[0]
+
+
+@pytest.fixture
+def program(saved):
+    return tc.load(saved[1], device="cuda")
+
+
+def test_a_shape_is_recorded_at_its_second_call(model, program, recordings):
+    counts, results, examples = [], [], [ids(2, 5) for _ in range(4)]
+    for x in examples:
+        results.append(program(x))
+        counts.append(len(recordings))
+    assert counts == [0, 2, 2, 2]  # the check of the ids, and the rest
+    assert_same_results(results, [model(x) for x in examples])
+
+
+def test_replays_survive_a_larger_arena_and_another_program(model, program, saved):
+    other = tc.load(saved[1], device="cuda")
+    for each, shape in [(program, (1, 2))] * 3 + [(other, (9, 40)), (program, (1, 2))] * 3:
+        assert_same_results(each(x := ids(*shape)), model(x))
+
+
+def test_an_update_needs_no_new_recording(model, program, recordings, tmp_path):
+    x, new = ids(2, 3), network()
+    before = [program(x) for _ in range(3)][-1]
+    program.update_weights(
+        {name: it.to(program._executable.device.place) for name, it in new.state_dict().items()}
+    )
+    assert_same_results(program(x), new(x))
+    program.save(tmp_path / "new.tcast")
+    assert_same_results(tc.load(tmp_path / "new.tcast")(x), new(x))
+    program.update_weights(model.state_dict())
+    assert torch.equal(program(x), before) and len(recordings) == 2
+
+
+def test_results_go_where_the_arguments_are(model, program, device):
+    x = ids(3, 4)
+    on_device, as_array = program(x.to(device.place)), program(x.numpy())
+    assert on_device.device == device.place and program(x).is_cpu
+    assert_same_results(on_device, model(x))
+    assert_close(as_array, model(x).numpy())
+
+
+def test_arguments_of_any_layout(model, program, device):
+    x = ids(4, 6)
+    read_only = x.numpy().copy()
+    read_only.flags.writeable = False
+    arrays = read_only, x.numpy().astype(">i8"), x.flip(0).numpy()[::-1], x.numpy().astype("u2")
+    tensors = x.T.contiguous().to(device.place).T, x.to(device.place, torch.int32)
+    for given in (*arrays, *tensors):
+        assert_same_results(torch.as_tensor(program(given)), model(x))
+
+
+def test_in_and_out_of_inference_mode(model, saved):
+    with torch.inference_mode():
+        program = tc.load(saved[1], device="cuda")
+        first = program(x := ids(2, 3))
+    program.update_weights(model.state_dict())
+    assert_same_results([first, program(x), program(x)], [model(x)] * 3)
+
+
+def test_threads_and_queued_calls_get_their_own_results(model, program, device):
+    examples = [ids(2, 3).to(device.place) for _ in range(8)]
+    expected = [model(x.cpu()) for x in examples]
+    with ThreadPoolExecutor(4) as threads:
+        assert_same_results(list(threads.map(program, examples)), expected)
+    futures = [program.submit(x) for x in examples]
+    examples[-1].zero_()
+    assert_same_results([it.result() for it in futures], expected)
+
+
+def test_a_bad_index_is_reported_as_on_the_cpu(model, program, saved):
+    good, bad = ids(2, 3), torch.tensor([[1, 2, 3], [4, 50, 6]])
+    with pytest.raises(tc.InputError) as on_cpu:
+        tc.load(saved[1])(bad)
+    for _ in range(3):  # launched, recorded and replayed
+        with pytest.raises(tc.InputError) as ours:
+            program(bad)
+        assert str(ours.value) == str(on_cpu.value)
+    assert_same_results(program(good), model(good))
+
+
+def test_state_changes_in_place_unless_a_check_fails(device):
+    table, row = ops.State("table", F32, (4, 3))(), ops.Input("row", I64, (1,))()
+    checked = ops.Scan("add", 0)(ops.CheckIndex(0, 4)(row))
+    written = ops.Put()(table, ops.constant(1, F32), checked)
+    run = native(Graph((table, row), (ops.reduce("add", written, [0, 1]),)), device="cuda")
+    state = np.zeros((4, 3), F32)
+    assert [run([state, np.array([at])])[0].item() for at in (0, 2)] == [3, 6]
+    with pytest.raises(tc.InputError, match="index 7 is outside"):
+        run([state, np.array([7])])
+    assert state[:, 0].tolist() == [1, 0, 1, 0]
+    with pytest.raises(tc.InputError, match="cannot be changed in place"):
+        run([np.zeros((3, 4), F32).T, np.array([0])])
+
+
+def test_a_call_that_cannot_fit_says_so():
+    run = native(
+        build(lambda x: ops.Softmax()(ops.broadcast(x, (ROWS, 2**20))), (1,)), device="cuda"
+    )
+    for rows in (2**24, 2**60):
+        with pytest.raises(tc.ResourceError, match="needed"):
+            run([np.ones(1, F32)], sizes_of(rows, 1))
+
+
+def test_torchs_out_of_memory_becomes_ours(model, program, device, monkeypatch):
+    def refuse(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has")
+
+    x = ids(2, 3)
+    with monkeypatch.context() as patch, pytest.raises(tc.ResourceError) as caught:
+        patch.setattr(device, "launchers", refuse)
+        program(x)
+    assert "[2, 3]: CUDA out of memory. Tried to allocate 2.00 GiB; use a smaller" in str(
+        caught.value
+    )
+    assert_same_results(program(x), model(x))
+
+
+def test_float32_stays_exact_where_torch_may_round(model, program, monkeypatch, request):
+    matmul, seen, addmm = torch.backends.cuda.matmul, [], torch.addmm
+
+    def spy(*args, **kwargs):
+        seen.append((matmul.fp32_precision, matmul.allow_bf16_reduced_precision_reduction))
+        return addmm(*args, **kwargs)
+
+    request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
+    matmul.fp32_precision = "tf32"
+    monkeypatch.setattr(torch, "addmm", spy)
+    x = ids(8, 16)
+    for _ in range(3):
+        assert_same_results(program(x), model(x))
+    assert set(seen) == {("ieee", False)}
+    assert matmul.fp32_precision == "tf32" and matmul.allow_bf16_reduced_precision_reduction
+
+
+def test_8bit_is_served_by_16(saved):
+    x = ids(2, 3)
+    results = (tc.load(saved[1], device="cuda", precision=it)(x) for it in ("8bit", "16bit"))
+    assert torch.equal(*results)
+
+
+def test_profile_and_explain(program):
+    profile, steps = program.profile(ids(2, 3)), program.explain()
+    assert "2 library calls" in steps and steps.count("cublas_matmul") == 2
+    assert sum(step.flops for step in profile.steps) == 2 * 6 * (32 * 48 + 48 * 17)
+    assert all(step.seconds > 0 for step in profile.steps) and "layer_norm" in repr(profile)
+
+
+def test_buckets_waste_little_and_are_few():
+    buckets = {count: bucket_of_count(count, 24576) for count in range(24577)}
+    assert all(count <= it <= max(count * 17 / 16, count + 16) for count, it in buckets.items())
+    assert max(buckets.values()) == 24576 and len(set(buckets.values())) < 128
+
+
+def test_users_names_stay_out_of_kernels(launched):
+    name = 'evil"):\n    import os'
+    weight = ops.Weight(name, F32, (3,))()
+    x = ops.Input(name, F32, (symbol(name, 1), 3))()
+    run = native(Graph((x,), (x * weight,)), weights={name: np.ones(3, F32)}, device="cuda")
+    (result,) = run([np.ones((2, 3), F32)], dict.fromkeys(x.shape[0].symbols, 2))
+    assert result.sum() == 6 and launched and not any("evil" in it.source for it in launched)
+
+
+def test_an_op_with_no_kernel_is_refused_by_name():
+    class Mystery(Op):
+        def infer(self, x):
+            return x
+
+    with pytest.raises(tc.UnsupportedError, match="mystery does not run on a GPU"):
+        native(build(Mystery(), (3,)), device="cuda")
+
+
+def test_no_gpu_is_an_error(saved):
+    environment = {name: it for name, it in os.environ.items() if name != INTERPRET}
+    code = "import sys, tilecast; tilecast.load(sys.argv[1], device='cuda')"
+    command, hidden = [sys.executable, "-c", code, saved[1]], {"CUDA_VISIBLE_DEVICES": ""}
+    ended = subprocess.run(command, env=environment | hidden, capture_output=True, text=True)
+    last = ended.stderr.splitlines()[-1]
+    assert "ResourceError" in last and "NVIDIA GPU" in last and "device='cpu'" in last
+
+
+def test_a_missing_extra_and_a_bad_name(saved, monkeypatch):
+    with pytest.raises(tc.OptionError, match="use 'cpu' or 'cuda'"):
+        tc.load(saved[1], device="gpu")
+    monkeypatch.setitem(sys.modules, "triton", None)
+    with pytest.raises(tc.ResourceError, match=r"triton cannot be imported; .* `cuda` extra"):
+        tc.load(saved[1], device="cuda")
