@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from tilecast.ir import ops
-from tilecast.ir.dtypes import Array
+from tilecast.ir.dtypes import Array, DType
 from tilecast.ir.graph import Graph
 from tilecast.ir.sizes import as_symbol, evaluate
 from tilecast.options import Options
@@ -84,6 +84,9 @@ class SlicedExecutable:
             span, sizes = slices.spans[0]
             arguments = slices.samples.sliced(arguments, span)
         return self._inner.time_steps(arguments, sizes)
+
+    def zeros(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        return self._inner.zeros(shape, dtype)
 
     def ceilings(self) -> Ceilings:
         return self._inner.ceilings()

@@ -41,6 +41,7 @@ def add_threads(parser: argparse.ArgumentParser) -> None:
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     """The flags that stand for options of `tilecast.compile`, `--threads` among them."""
+    parser.add_argument("--device", help="cpu, cuda or one GPU such as cuda:1; default: cpu")
     parser.add_argument("--precision", choices=PRECISIONS, help="default: float32")
     parser.add_argument(
         "--skip-padding",
@@ -52,5 +53,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def options_of(namespace: argparse.Namespace) -> dict[str, Any]:
     """Keyword arguments for `tilecast.compile` or `tilecast.load`: only the flags given."""
-    flags = {name: getattr(namespace, name) for name in ("precision", "skip_padding", "threads")}
+    flags = {
+        name: getattr(namespace, name)
+        for name in ("device", "precision", "skip_padding", "threads")
+    }
     return {name: value for name, value in flags.items() if value is not None}

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from tilecast.compiler import program_of
+from tilecast.compiler import check_device, program_of
 from tilecast.errors import InputError, ModelError, OptionError, UnsupportedError
 from tilecast.frontends.keywords import checked_options
 from tilecast.hub.loading import is_model_class, load_model, saved_class
@@ -27,6 +27,7 @@ def from_pretrained(
     arguments compiles a program, which `.programs` then lists.
     """
     chosen = Options(**checked_options(options))
+    check_device(chosen)
     name = str(name_or_folder)
     saved = saved_class(name)
     if head is not None and not is_model_class(head):
@@ -43,7 +44,7 @@ def compiled(model: Any, options: Options) -> Any:
     stand_in, programs = copy.copy(model), Programs()
     stand_in.programs = programs.compiled
     stand_in.forward = _forward(model, stand_in, options, programs)
-    stand_in._apply = functools.partial(_refuse_to_convert, stand_in)
+    stand_in._apply = functools.partial(_refuse_to_convert, stand_in, options)
     if model.config.is_encoder_decoder:
         encoder = _encoder(model, options, programs)
         stand_in.get_encoder = lambda *_, **__: encoder
@@ -115,12 +116,15 @@ def _by_name(
     return {name: it for name, it in (positional | kwargs).items() if it is not None}
 
 
-def _refuse_to_convert(model: Any, convert: Callable[[Any], Any], recurse: bool = True) -> Any:
+def _refuse_to_convert(
+    model: Any, options: Options, convert: Callable[[Any], Any], recurse: bool = True
+) -> Any:
     """`.to`, `.half` and the like come here. Compiled programs would not follow them."""
     import torch
 
     converted = convert(torch.empty(0, dtype=torch.float32))
-    if converted.dtype != torch.float32 or not converted.is_cpu:
+    is_taken = converted.is_cpu or (converted.is_cuda and options.device != "cpu")
+    if converted.dtype != torch.float32 or not is_taken:
         problem = f"a compiled model cannot move to {converted.dtype} on {converted.device}"
         raise OptionError(problem, fix="give device= or precision= to from_pretrained")
     return model

@@ -10,7 +10,6 @@ from tilecast.errors import InputError, UnsupportedError
 from tilecast.ir import ops
 from tilecast.ir.dtypes import Array, DType
 from tilecast.ir.sizes import evaluate
-from tilecast.runtime.memory import require_memory
 from tilecast.runtime.model import Model
 from tilecast.runtime.program import Executable, Program
 from tilecast.runtime.signature import Call, Signature
@@ -24,7 +23,7 @@ class Histories:
     def __init__(self) -> None:
         self._buffers: dict[str, Array] = {}
 
-    def fitted(self, label: str, kind: _Kind) -> Array:
+    def fitted(self, label: str, kind: _Kind, executable: Executable) -> Array:
         """The buffer, made or resized if need be."""
         dtype, shape = kind
         old = self._buffers.get(label)
@@ -32,8 +31,7 @@ class Histories:
             return old
         if old is not None and len(old) != shape[0]:
             raise InputError(f"the cache has {len(old)} sequences, and the input has {shape[0]}")
-        require_memory(int(np.prod(shape)) * dtype.itemsize)
-        new = self._buffers[label] = np.zeros(shape, dtype)
+        new = self._buffers[label] = executable.zeros(shape, dtype)
         if old is not None:
             shared = tuple(map(slice, np.minimum(old.shape, shape)))
             new[shared] = old[shared]
@@ -61,7 +59,9 @@ class Decoder(Program):
         call = super()._bind(args, inputs)
         sizes = dict(call.sizes)
         kinds = [(it.dtype, tuple(evaluate(n, sizes) for n in it.shape)) for it in self._types]
-        buffers = (histories.fitted(label, kinds[at]) for label, at in self._kinds)
+        buffers = (
+            histories.fitted(label, kinds[at], self._executable) for label, at in self._kinds
+        )
         return replace(call, arrays=[*call.arrays, *buffers])
 
     def submit(self, /, *args: Any, **kwargs: Any) -> NoReturn:

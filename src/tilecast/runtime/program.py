@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from tilecast.errors import Error, ResourceError
-from tilecast.ir.dtypes import Array
+from tilecast.ir.dtypes import Array, DType
 from tilecast.ir.graph import Graph
 from tilecast.runtime.concurrency import Mutex
 from tilecast.runtime.files import PathLike
@@ -35,6 +35,9 @@ class Executable(Protocol):
     def ceilings(self) -> Ceilings: ...
 
     def arena_bytes(self, sizes: Sizes) -> int: ...
+
+    def zeros(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        """Memory on its device, for state."""
 
     def explain(self) -> str: ...
 

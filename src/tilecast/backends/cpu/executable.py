@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections import Counter
@@ -22,7 +23,7 @@ from tilecast.backends.cpu.pool import shared_pool
 from tilecast.backends.cpu.targets import Target
 from tilecast.errors import InputError
 from tilecast.ir import ops
-from tilecast.ir.dtypes import I64, Array
+from tilecast.ir.dtypes import I64, Array, DType
 from tilecast.ir.graph import Graph, Value
 from tilecast.ir.ops.checks import checks_in
 from tilecast.ir.ops.host import runs_on_host
@@ -116,6 +117,10 @@ class CpuExecutable:
 
     def arena_bytes(self, sizes: Sizes) -> int:
         return self._layout(sizes).arena_bytes
+
+    def zeros(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        require_memory(math.prod(shape) * dtype.itemsize)
+        return np.zeros(shape, dtype)
 
     def ceilings(self) -> Ceilings:
         return measure_ceilings(self.target, self.threads)

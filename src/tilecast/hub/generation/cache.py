@@ -3,6 +3,7 @@
 from typing import Any, NoReturn
 
 import numpy as np
+import torch
 from transformers import DynamicCache, EncoderDecoderCache
 from transformers.cache_utils import DynamicLayer
 
@@ -29,7 +30,7 @@ class CompiledLayers(DynamicLayer):  # type: ignore[misc]
 
     def batch_select_indices(self, indices: Any) -> None:
         if self.length:
-            sequences = np.arange(self.batch)[np.asarray(indices)]
+            sequences = np.arange(self.batch)[torch.as_tensor(indices).numpy(force=True)]
             self.histories.select(sequences)
             self.batch = len(sequences)
 
