@@ -142,7 +142,7 @@ def build(
         if options.device == "cpu":
             target = chosen_target()
             return CpuExecutable(optimised, source, target, options, prepare, recall_kernel)
-        device = open_device(options.device)
+        device = open_device(options.device, options.mesh)
         from tilecast.backends.cuda.executable import CudaExecutable  # Triton is an extra
 
         return CudaExecutable(optimised, source, device, options, prepare)
@@ -161,7 +161,7 @@ def check_device(options: Options) -> None:
     if options.device == "cpu":
         chosen_target()
     else:
-        open_device(options.device)
+        open_device(options.device, options.mesh)
 
 
 def _program(model: Model, executable: Executable) -> Program:

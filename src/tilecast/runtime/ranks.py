@@ -48,6 +48,7 @@ class Ranks:
         self._failure: str | None = None
         self._scratch = np.empty(0, U8)
         self._turn = threading.Lock()
+        self._gpu_handles: dict[Group, Any] = {}
         distributed, patience = torch.distributed, timedelta(seconds=timeout)
         with self._talking():
             if not distributed.is_initialized():
@@ -59,6 +60,22 @@ class Ranks:
                 for group in dict.fromkeys(groups)
                 if len(group) > 1
             }
+
+    def connect_gpus(self) -> None:
+        """Every rank must ask. Each group gets a second connection, through NCCL."""
+        distributed, patience = self._torch.distributed, timedelta(seconds=self._timeout)
+        if self._torch.cuda.is_available() and not self._gpu_handles:
+            with self._talking():
+                self._gpu_handles = {
+                    group: distributed.new_group(list(group), patience, "nccl")
+                    for group in self._handles
+                }
+
+    @contextmanager
+    def connection(self, group: Group, is_for_gpus: bool) -> Iterator[Any]:
+        """The group as `torch.distributed` knows it."""
+        with self._talking():
+            yield (self._gpu_handles if is_for_gpus else self._handles)[group]
 
     @contextmanager
     def in_step(self) -> Iterator[None]:

@@ -38,6 +38,8 @@ class RankExecutable(MeshExecutable):
             graph, mesh, replace(options, threads=options.threads or core_share()), back_end
         )
 
+        if options.device != "cpu":
+            self._ranks.connect_gpus()
         self._plan_text = "".join(describe_collectives(self.partition))
         weights = (source(name) for name in sorted(weight_names(graph)))
         with self._ranks.in_step():
