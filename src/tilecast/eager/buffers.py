@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, Protocol
 
 import numpy as np
@@ -55,10 +56,19 @@ def unrecorded() -> Iterator[None]:
 class Buffer(Operand):
     """Elements in row-major order, at an address that never changes."""
 
-    __slots__ = ("__weakref__", "array", "fault", "is_exposed", "kind", "unsharings", "version")
+    __slots__ = (
+        "__weakref__",
+        "array",
+        "device",
+        "fault",
+        "is_exposed",
+        "kind",
+        "unsharings",
+        "version",
+    )
 
-    def __init__(self, kind: Kind, array: Array, fault: str = "") -> None:
-        self.kind, self.array = kind, array
+    def __init__(self, kind: Kind, array: Array, device: str, fault: str = "") -> None:
+        self.kind, self.array, self.device = kind, array, device
         self.fault = fault  # why it cannot be read
         self.version = 0  # counts writes
         self.is_exposed = False  # another library may write to it unseen
@@ -74,21 +84,26 @@ class Buffer(Operand):
 
     @classmethod
     def _apply(cls, call: Call, operands: Sequence[Buffer]) -> Any:
+        device = operands[0].device
+        for operand in operands:
+            if operand.device != device:
+                problem = f"the operands are on {device} and on {operand.device}"
+                raise InputError(problem, at=call.operation.name, fix="make all with one `device=`")
         if recording := recorder.get():
             return recording.record(call, operands)
         kinds = tuple([it.kind for it in operands])
-        plan = _plan(call, kinds)
+        plan = _plan(call, device, kinds)
         if plan.written and len({*operands}) < len(operands):
-            plan = _plan(call, kinds, tuple(map(operands.index, operands)))
+            plan = _plan(call, device, kinds, tuple(map(operands.index, operands)))
         bound = plan.bound
         for at in plan.written:
             operands[at].version += 1
         arrays = bound.executable.run([it.data() for it in operands] + bound.scalars, bound.sizes)
         if plan.only_result:
-            return Buffer(plan.only_result, arrays[0])
+            return Buffer(plan.only_result, arrays[0], device)
         for at in plan.aliases:
-            arrays[at] = memory.duplicate(arrays[at])
-        buffers = [*operands, *map(Buffer, plan.kinds, arrays)]
+            arrays[at] = memory.duplicate(arrays[at], device)
+        buffers = [*operands, *map(Buffer, plan.kinds, arrays, repeat(device))]
         return filled(plan.template, map(buffers.__getitem__, plan.returned))
 
 
@@ -129,13 +144,13 @@ class _Plan:
 
 
 @lru_cache(_PLANS_KEPT)
-def _plan(call: Call, kinds: tuple[Kind, ...], sharing: tuple[int, ...] = ()) -> _Plan:
+def _plan(call: Call, device: str, kinds: tuple[Kind, ...], sharing: tuple[int, ...] = ()) -> _Plan:
     sketch = Sketch(call, kinds, sharing)
     cells = list(dict.fromkeys([*sketch.inputs, *sketch.results]))
     new = cells[len(kinds) :]
     graph = graph_of(sketch.inputs, [cell.stored for cell in new])
     require_sizes(graph)
-    bound = executable_for(graph)
+    bound = executable_for(graph, device)
 
     steps = bound.executable.graph
     storages = [*steps.inputs, *map(storage_of, steps.outputs)]

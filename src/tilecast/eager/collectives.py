@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
+from itertools import repeat
 from operator import add
 from typing import Any
 
@@ -146,8 +147,8 @@ class _Along:
             arrays = mesh.exchange({own: memory.to_host(array)}, mesh_axis)[own]
             if [it.shape for it in arrays] != [kind.stored.shape for kind in kinds]:
                 raise ShapeError("the ranks hold shards of different shapes", at=name)
-            return [*map(memory.from_host, arrays)]
+            return [memory.duplicate(it, buffer.device) for it in arrays]
 
         if recording := recorder.get():
             return tuple(recording.on_host(exchange, buffer, kinds))
-        return tuple(map(Buffer, kinds, exchange(buffer.data())))
+        return tuple(map(Buffer, kinds, exchange(buffer.data()), repeat(buffer.device)))

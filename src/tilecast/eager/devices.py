@@ -33,6 +33,7 @@ def _unshare(buffers: list[Buffer], shards: Sequence[tuple[Buffer, ...]]) -> Non
         elif operands not in owned and buffer.fault == PENDING:
             owned[operands] = VOCABULARY["copy"](buffer)
         elif operands not in owned:
-            owned[operands] = Buffer(buffer.kind, memory.duplicate(buffer.data()))
+            copy = memory.duplicate(buffer.data(), buffer.device)
+            owned[operands] = Buffer(buffer.kind, copy, buffer.device)
             buffer.unsharings += 1
         buffers[device] = owned[operands]

@@ -34,6 +34,7 @@ class Embedding:
         dtype: Any = None,
         *,
         scale: float | None = None,
+        device: str = "cpu",
         mesh: Mesh | None = None,
         shard: str | None = None,
         padded_vocabulary: int | None = None,
@@ -53,16 +54,18 @@ class Embedding:
         if isinstance(mesh, Mesh):
             axes = (*[None] * (len(mesh.shape) - 1), axes)
         self.scale = None if scale is None else float(scale)
-        self.weight = tensor(self._padded(table), dtype, mesh=mesh, shard=axes, cache=cache)
+        place: dict[str, Any] = {"device": device, "mesh": mesh, "shard": axes}
+        self.weight = tensor(self._padded(table), dtype, **place, cache=cache)
 
         self._first_rows: list[Tensor] = []  # if the vocabulary is split
         if (whole := self.weight._placement) and whole.shard[-1] == 0:
             starts = [whole.part(device)[0].start for device in range(whole.mesh.shape[-1])]
-            self._first_rows.append(tensor(np.array(starts), mesh=mesh, shard=axes).per_device())
+            self._first_rows.append(tensor(np.array(starts), **place).per_device())
 
     def __call__(self, ids: Any) -> Tensor:
         """`ids` may be split along the first axis of a grid."""
-        ids = ids if isinstance(ids, Tensor) else tensor(ids, mesh=self.weight.mesh)
+        if not isinstance(ids, Tensor):
+            ids = tensor(ids, device=self.weight.device, mesh=self.weight.mesh)
         if not self._first_rows:
             return _look_up(self.weight, ids, self.vocabulary, self.scale)
         if ids.shard is not None and (ids.shard[-1] is not None or PARTIAL in ids.shard):

@@ -58,10 +58,10 @@ class _Member:
         return Bound(self.executable, scalars, sizes)
 
 
-def executable_for(graph: Graph) -> Bound:
+def executable_for(graph: Graph, device: str) -> Bound:
     """For a graph with no symbols and no weights."""
     skeleton, numbers = _outline(graph)
-    family = _family(skeleton)
+    family = _family(skeleton, device)
     for member in tuple(family):
         if bound := member.bound_to(numbers):
             return bound
@@ -69,19 +69,25 @@ def executable_for(graph: Graph) -> Bound:
     widest = [_pattern([it.example for it in family], numbers)] if len(family) >= _FEW else []
     for pattern in (*widest, *nearest):
         with suppress(ShapeError):  # the type rules need a relation that the symbols lack
-            return _joined(family, numbers, pattern, _generalised(graph, pattern))
-    return _joined(family, numbers, numbers, graph)
+            return _joined(family, numbers, pattern, _generalised(graph, pattern), device)
+    return _joined(family, numbers, numbers, graph, device)
 
 
 @lru_cache(_FAMILIES_KEPT)
-def _family(skeleton: Hashable) -> list[_Member]:
+def _family(skeleton: Hashable, device: str) -> list[_Member]:
     return []
 
 
 def _joined(
-    family: list[_Member], numbers: Sequence[Number], pattern: Sequence[Any], graph: Graph
+    family: list[_Member],
+    numbers: Sequence[Number],
+    pattern: Sequence[Any],
+    graph: Graph,
+    device: str,
 ) -> Bound:
-    member = _Member(numbers, pattern, build(graph, dict[str, Array]().__getitem__, Options()))
+    member = _Member(
+        numbers, pattern, build(graph, dict[str, Array]().__getitem__, Options(device))
+    )
     family[:] = [*family[1 - _MEMBERS_KEPT :], member]
     bound = member.bound_to(numbers)
     assert bound is not None

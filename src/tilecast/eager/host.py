@@ -45,12 +45,12 @@ def as_torch(array: Array) -> Any:
     return to_torch(array)
 
 
-def upload(array: Array, dtype: str, parts: Sequence[Any], cache: bool) -> list[Buffer]:
+def upload(array: Array, dtype: str, parts: Sequence[Any], cache: bool, device: str) -> list[Buffer]:
     """A buffer for each part of the array, given as slices. Equal parts share one."""
     digest = once(lambda: digest_of(array))
 
     def converted(part: Array) -> Buffer:
-        buffer = Buffer(Kind(part.dtype.name, part.shape), memory.from_host(part))
+        buffer = Buffer(Kind(part.dtype.name, part.shape), memory.duplicate(part, device), device)
         with unrecorded():
             return buffer if buffer.kind.dtype == dtype else VOCABULARY["copy"](buffer, dtype=dtype)
 
@@ -62,7 +62,8 @@ def upload(array: Array, dtype: str, parts: Sequence[Any], cache: bool) -> list[
                 return buffer
         kind = Kind(dtype, part.shape)
         stored: Any = kind.stored
-        return Buffer(kind, np.ndarray(stored.shape, stored.dtype, np.asarray(block)))
+        mapped: Array = np.ndarray(stored.shape, stored.dtype, np.asarray(block))
+        return Buffer(kind, mapped if device == "cpu" else memory.duplicate(mapped, device), device)
 
     distinct = {repr(part): array[(*part, ...)] for part in parts}
     buffers = {at: cached(it, at) if cache else converted(it) for at, it in distinct.items()}

@@ -4,24 +4,48 @@ from typing import Any
 
 import numpy as np
 
+from tilecast.backends.cuda.opening import open_device
 from tilecast.frontends.builder.formats import Kind
 from tilecast.ir.dtypes import Array
+from tilecast.options import Options
 from tilecast.runtime.memory import require_memory
+from tilecast.runtime.mesh import Mesh
+from tilecast.runtime.tensors import TorchArray, to_torch
 
 
-def allocate(kind: Kind) -> Array:
+def named(device: object, mesh: Mesh | None) -> str:
+    """The one name of a device, by which tensors are seen to be on the same."""
+    name = Options(str(device)).device
+    return name if name == "cpu" else f"cuda:{open_device(name, mesh).place.index or 0}"
+
+
+def allocate(kind: Kind, device: str) -> Array:
     stored: Any = kind.stored
+    if device != "cpu":
+        return open_device(device).zeros(stored.shape, stored.dtype)
     require_memory(stored.nbytes)
     return np.empty(stored.shape, stored.dtype)
 
 
-def duplicate(array: Array) -> Array:
+def duplicate(array: Array, device: str) -> Array:
+    """A copy on `device`, from wherever the array is."""
+    dtype = array.dtype.newbyteorder("=")
+    if device != "cpu":
+        copy = open_device(device).zeros(array.shape, dtype)
+        copy[...] = array
+        return copy
     require_memory(array.nbytes)
-    return np.array(array, array.dtype.newbyteorder("="), order="C")
+    return np.array(array, dtype, order="C")
 
 
-from_host = to_host = duplicate
+def to_host(array: Array) -> Array:
+    return duplicate(array, "cpu")
+
+
+def settled(array: Array) -> Any:
+    """For a trace, whose recording then reads the tensor where it is."""
+    return TorchArray(array.tensor, never_moves=True) if isinstance(array, TorchArray) else array
 
 
 def address_of(array: Array) -> int:
-    return array.ctypes.data
+    return array.ctypes.data if isinstance(array, np.ndarray) else to_torch(array).data_ptr()

@@ -1,9 +1,14 @@
 """The part of a trace that is one compiled program: all of it, unless ranks must talk."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from tilecast.compiler import build
 from tilecast.eager.buffers import Buffer, require_sizes
+from tilecast.eager.memory import settled
+from tilecast.errors import InputError
 from tilecast.frontends.builder.cells import Cell, graph_of
 from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
@@ -24,6 +29,10 @@ class Stage:
         changing: Collection[Buffer],
         options: Options,
     ) -> None:
+        device, *others = sorted({buffer.device for buffer in cells})
+        if others:
+            problem = f"a trace has tensors on {device} and on {others[0]}"
+            raise InputError(problem, fix="record one trace for each device")
         graph = graph_of([*cells.values()], ())
         require_sizes(graph)
         pairs = zip(graph.inputs, cells, strict=True)
@@ -35,9 +44,9 @@ class Stage:
         }
         self._versions = {name: buffer.version for name, buffer in self._packed.items()}
         self._sources = _Lent({name: Source(arrays[it]) for name, it in self._packed.items()})
-        self._arguments = [arrays[buffer] for buffer in cells]
+        self._arguments = [settled(arrays[buffer]) for buffer in cells]
         self._written = [buffer for buffer, cell in cells.items() if cell.is_written]
-        self.executable = build(graph, self._sources.__getitem__, options)
+        self.executable = build(graph, self._sources.__getitem__, replace(options, device=device))
 
     def __call__(self) -> None:
         stale = {
@@ -56,6 +65,9 @@ class Stage:
 
 class _Lent(SourceWeights):
     """The tensors' own storage, which already holds any new values."""
+
+    def __getitem__(self, name: str) -> Array:
+        return np.asarray(super().__getitem__(name))
 
     def replace(self, tensors: Mapping[Source, Array]) -> None:
         pass

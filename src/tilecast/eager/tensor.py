@@ -76,6 +76,10 @@ class Tensor(Operand):
         return "tile" if self.dtype in BLOCK_BITS else self._layout
 
     @property
+    def device(self) -> str:
+        return self._buffers[0].device
+
+    @property
     def mesh(self) -> Mesh | None:
         return self._mesh
 
@@ -128,7 +132,7 @@ class Tensor(Operand):
             array = as_array(source)
             if array.shape != self.shape:
                 raise ShapeError(f"cannot copy an array of shape {list(array.shape)} to {self!r}")
-            source = tensor(array, mesh=self._mesh, shard=self.shard)
+            source = tensor(array, device=self.device, mesh=self._mesh, shard=self.shard)
         return VOCABULARY["assign"](self, source)
 
     def free(self) -> None:
@@ -165,15 +169,20 @@ class Tensor(Operand):
 
     def __dlpack__(self, **options: Any) -> Any:
         """Shares the storage of a plain tensor. Block formats and tensors on a mesh give a copy."""
-        if self._mesh is not None or self.dtype in BLOCK_BITS or recorder.get():
+        if not self._is_shareable():
             array = self.numpy()
         else:
             array, self._buffers[0].is_exposed = self._buffers[0].data(), True
-        # NumPy cannot describe bfloat16.
-        return (as_torch(array) if array.dtype == BF16 else array).__dlpack__(**options)
+        suits_numpy = isinstance(array, np.ndarray) and array.dtype != BF16
+        return (array if suits_numpy else as_torch(array)).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
+        if self._is_shareable() and not isinstance(array := self._buffers[0].data(), np.ndarray):
+            return as_torch(array).__dlpack_device__()
         return _DLPACK_CPU
+
+    def _is_shareable(self) -> bool:
+        return self._mesh is None and self.dtype not in BLOCK_BITS and not recorder.get()
 
     def __repr__(self) -> str:
         place = f", shard={self.shard}" if self._placement else ", per device"
@@ -181,9 +190,9 @@ class Tensor(Operand):
         return f"<Tensor {Kind(self.dtype, self.shape)}{where}>"
 
     def _sibling(self, weight: Stored) -> Tensor:
-        if self._mesh not in weight.copies:
-            weight.copies[self._mesh] = tensor(weight.array, mesh=self._mesh)
-        return weight.copies[self._mesh]
+        if (place := (self.device, self._mesh)) not in weight.copies:
+            weight.copies[place] = tensor(weight.array, device=self.device, mesh=self._mesh)
+        return weight.copies[place]
 
     @classmethod
     def _apply(cls, call: Call, operands: Sequence[Tensor]) -> Any:
@@ -213,6 +222,7 @@ def tensor(
     data: Any,
     dtype: Any = None,
     *,
+    device: str = "cpu",
     layout: str | None = None,
     mesh: Mesh | None = None,
     shard: int | Sequence[State] | None = None,
@@ -232,9 +242,10 @@ def tensor(
     layout = "row_major" if layout is None else _checked_layout(layout, name)
     if mesh is None:
         _require_no_shard(shard)
-        return Tensor(upload(array, name, [()], cache), layout)
+        return Tensor(upload(array, name, [()], cache, memory.named(device, None)), layout)
     placement = Placement(mesh, checked_shard(shard, _checked_mesh(mesh), array.ndim), array.shape)
-    buffers = upload(array, name, [*map(placement.part, mesh.local_devices)], cache)
+    parts = [*map(placement.part, mesh.local_devices)]
+    buffers = upload(array, name, parts, cache, memory.named(device, mesh))
     return Tensor(buffers, layout, mesh, placement)
 
 

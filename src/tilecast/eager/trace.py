@@ -132,7 +132,7 @@ class _Recording:
         template = cells_in(call.on([*map(self._cell, operands)]), results)
         for cell in results:
             if cell not in buffers:
-                buffers[cell] = Buffer(cell.kind, NO_ARRAY, PENDING)
+                buffers[cell] = Buffer(cell.kind, NO_ARRAY, operands[0].device, PENDING)
                 self._made[buffers[cell]] = cell
         return filled(template, map(buffers.__getitem__, results))
 
@@ -141,7 +141,7 @@ class _Recording:
     ) -> list[Buffer]:
         self._cell(operand)
         self._close_stage()
-        buffers = [self._stored(Buffer(kind, NO_ARRAY, PENDING)) for kind in kinds]
+        buffers = [self._stored(Buffer(kind, NO_ARRAY, operand.device, PENDING)) for kind in kinds]
         source, targets = self._arrays[operand], [it.array for it in buffers]
 
         def run() -> None:
@@ -183,7 +183,7 @@ class _Recording:
         return self._read[buffer]
 
     def _stored(self, buffer: Buffer) -> Buffer:
-        buffer.array = self._arrays[buffer] = memory.allocate(buffer.kind)
+        buffer.array = self._arrays[buffer] = memory.allocate(buffer.kind, buffer.device)
         self._results.append(buffer)
         self._changing.add(buffer)
         return buffer

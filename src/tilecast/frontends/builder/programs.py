@@ -17,7 +17,7 @@ from tilecast.runtime.model import ImportedModel
 from tilecast.runtime.profile import Profile
 from tilecast.runtime.program import Program
 from tilecast.runtime.sources import SourceWeights
-from tilecast.runtime.tensors import is_tensor, to_numpy
+from tilecast.runtime.tensors import in_place, is_tensor
 from tilecast.runtime.updates import update
 from tilecast.runtime.weights import PreparedWeights
 
@@ -110,5 +110,5 @@ class UntypedProgram(Program):
         if not is_tensor(argument):
             problem = f"input {name!r} is {type(argument).__name__}"
             raise InputError(problem, fix="pass a torch tensor or a NumPy array")
-        array = to_numpy(argument, name)
+        array = in_place(argument, name)
         return Kind(self._definition.dtypes.get(name) or dtype_name(array.dtype), array.shape)
