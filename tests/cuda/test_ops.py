@@ -10,23 +10,15 @@ from op_cases import CASES
 from support import COLUMNS, ROWS, assert_matches_interpreter, build, native
 
 from tilecast.backends.cuda.kernels import library
-from tilecast.errors import UnsupportedError
 from tilecast.ir import dtypes, ops
 from tilecast.ir.interpreter import interpret
 from tilecast.ir.ops.pointwise import FUNCTIONS
 
 # One element, and several tiles along each axis with a ragged last one.
 SIZES = [(1, 1), (35, 7), (5, 70)]
-CONTROL = ["while", "case"]
 
 
-@pytest.mark.parametrize("case", CONTROL)
-def test_loops_and_branches_are_refused(case):
-    with pytest.raises(UnsupportedError, match="do not run on a GPU"):
-        native(CASES[case], device="cuda")
-
-
-@pytest.mark.parametrize("case", [it for it in CASES if it not in CONTROL])
+@pytest.mark.parametrize("case", CASES)
 def test_op_matches_reference(case, assert_kernels_compile):
     assert_matches_interpreter(CASES[case], sizes=SIZES, device="cuda")
     assert_kernels_compile()

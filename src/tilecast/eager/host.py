@@ -45,7 +45,9 @@ def as_torch(array: Array) -> Any:
     return to_torch(array)
 
 
-def upload(array: Array, dtype: str, parts: Sequence[Any], cache: bool, device: str) -> list[Buffer]:
+def upload(
+    array: Array, dtype: str, parts: Sequence[Any], cache: bool, device: str
+) -> list[Buffer]:
     """A buffer for each part of the array, given as slices. Equal parts share one."""
     digest = once(lambda: digest_of(array))
 

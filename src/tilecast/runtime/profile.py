@@ -85,7 +85,7 @@ class Profile:
 
     def _table(self, heading: str, group_of: Callable[[Step], str]) -> Iterable[str]:
         groups = defaultdict(list)
-        for step in self.steps:
+        for step in (it for it in self.steps if it.seconds):  # a branch may never be taken
             groups[group_of(step) or "(model)"].append(step)
         totals = sorted(
             (_total(name, steps) for name, steps in groups.items()), key=lambda it: -it.seconds

@@ -1,7 +1,7 @@
 """Users' tensors to and from arrays, without needless copies and without importing torch."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -39,13 +39,6 @@ class TorchArray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         """On the host."""
         return np.array(to_numpy(self.tensor, "a tensor"), dtype, copy=copy or None)
-
-    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
-        """Joining stays on the device. NumPy's other functions are refused."""
-        if function is not np.concatenate or kwargs:
-            return NotImplemented
-        parts, axis = args
-        return TorchArray(sys.modules["torch"].cat([*map(to_torch, parts)], axis))
 
     def min(self) -> Any:
         return np.asarray(self).min()  # torch has none for most unsigned types
@@ -112,13 +105,6 @@ def as_torch(array: Array | TorchArray, dtype: DType) -> Any:
         return array.tensor
     is_usable = array.dtype == dtype and array.flags.carray and min(array.strides, default=0) >= 0
     return to_torch(array if is_usable else np.array(array, dtype, order="C"))
-
-
-def beside(arguments: Iterable[Array], result: Array) -> Array:
-    """A result on the GPU, if an argument is on one."""
-    places = (to_torch(it).device for it in arguments if isinstance(it, TorchArray))
-    place = next((it for it in places if it.type != "cpu"), None)
-    return TorchArray.of(as_torch(result, result.dtype).to(place)) if place else result
 
 
 def _on_host(tensor: Any, name: str) -> Array:

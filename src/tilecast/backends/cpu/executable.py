@@ -15,7 +15,6 @@ import numpy as np
 
 from tilecast.backends.cpu import abi
 from tilecast.backends.cpu.ceilings import measure_ceilings
-from tilecast.backends.cpu.control import jumps_back
 from tilecast.backends.cpu.kernels.host import host_failure, host_kernel
 from tilecast.backends.cpu.kernels.library import CompiledKernel, compile_kernel
 from tilecast.backends.cpu.lowering import lower
@@ -31,6 +30,7 @@ from tilecast.ir.printer import describe
 from tilecast.ir.sizes import Size, Symbol, evaluate
 from tilecast.ir.storage import body_of, storage_of
 from tilecast.options import Options
+from tilecast.passes.jumps import jumps_back
 from tilecast.runtime.concurrency import run_to_the_end
 from tilecast.runtime.failures import failed_check
 from tilecast.runtime.machine import usable_cores

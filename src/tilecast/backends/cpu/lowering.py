@@ -2,7 +2,6 @@
 
 from tilecast.backends.cpu.block_float import block_matmul
 from tilecast.backends.cpu.byte_blocks import byte_matmul
-from tilecast.backends.cpu.control import flatten_control
 from tilecast.backends.cpu.histories import is_appended, packed_keys, packed_values
 from tilecast.backends.cpu.ops import PackedAttention, PackedMatMul, pack
 from tilecast.backends.cpu.quantisers import absorb_quantisers
@@ -17,6 +16,7 @@ from tilecast.options import Options
 from tilecast.passes.fusion import Access, fuse
 from tilecast.passes.histories import write_histories
 from tilecast.passes.horizon import stop_at_horizons
+from tilecast.passes.jumps import flatten_control
 from tilecast.passes.pipeline import TIDY
 from tilecast.passes.recipes import extract_recipes, is_static
 from tilecast.passes.rewrite import Rule, rewrite, rule

@@ -22,6 +22,7 @@ from tilecast.backends.cuda.schedule import (
     bucket_of_loose,
     count_of,
     is_library_call,
+    jump_of,
     loose_sizes,
     segments_of,
 )
@@ -66,9 +67,9 @@ class CudaExecutable:
         self._templates = {
             at: template_of(body, self._loose)
             for at, body in enumerate(bodies)
-            if not is_library_call(body) and not runs_on_host(body)
+            if not is_library_call(body) and not runs_on_host(body) and not jump_of(body)
         }
-        self._segments = list(segments_of(self.steps))
+        self._segments = {it.steps.start: it for it in segments_of(self.steps)}
         self._is_recorded = len(self.steps) >= _FEWEST_RECORDED
         self._counts = [*filter(None, map(count_of, bodies))]
         plan = plan_memory(self.graph, ())
@@ -102,12 +103,12 @@ class CudaExecutable:
 
     def time_steps(self, arguments: Sequence[Array], sizes: Sizes) -> StepTimes:
         """Run the call one step at a time."""
-        seconds: list[float] = []
-        known: dict[Symbol, int] = dict(sizes)
+        seconds, known = [0.0] * len(self.steps), dict(sizes)
 
         def time_each(segment: Segment, call: Call) -> None:
             with float32_sums():
-                seconds.extend(map(self.device.seconds, self._bind(segment, call)))
+                for at, work in zip(segment.steps, self._bind(segment, call), strict=True):
+                    seconds[at] += self.device.seconds(work)
             known.update(call.sizes)
 
         self._call(arguments, sizes, time_each)
@@ -123,8 +124,15 @@ class CudaExecutable:
             self._arena.reserve(layout.nbytes)
             call.move_in(self._arena.block, layout.offsets)
             self._report.reset(known)
-            for segment in self._segments:
+            at = 0
+            while segment := self._segments.get(at):
+                if jump := jump_of(self._bodies[at]):
+                    *chosen, otherwise = jump.distances
+                    number = int(call.tensor(self.steps[at].operands[0]))
+                    at += chosen[number] if 0 <= number < len(chosen) else otherwise
+                    continue
                 queue(segment, call)
+                at = segment.steps.stop
                 if segment.is_reported:
                     fetched = self.device.fetch(self._report.pairs)
                     pending = partial(self._heed, fetched, segment, call)

@@ -12,20 +12,19 @@ from tilecast.backends.cuda.ops import (
     LibraryOp,
 )
 from tilecast.backends.cuda.products import lower_products
-from tilecast.errors import UnsupportedError
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F64, FLOATS, I32, I64
 from tilecast.ir.graph import Graph, Node, Op, Value
-from tilecast.ir.ops.host import HostOp
+from tilecast.ir.ops.host import Unfused
 from tilecast.ir.ops.scalars import lifted
 from tilecast.ir.ops.windows import pad_image
 from tilecast.ir.sizes import product
 from tilecast.ir.storage import body_of, unshaped
 from tilecast.options import Options
 from tilecast.passes.absorption import absorb
-from tilecast.passes.control import control_in
 from tilecast.passes.fusion import Access, anchor_of, fuse
 from tilecast.passes.histories import write_histories
+from tilecast.passes.jumps import flatten_control
 from tilecast.passes.pipeline import TIDY
 from tilecast.passes.recipes import extract_recipes, is_static
 from tilecast.passes.rewrite import Rule, rewrite, rule
@@ -35,16 +34,13 @@ _LARGEST_HEAD = 256  # a tile of queries holds its whole result in registers
 
 def lower(graph: Graph, options: Options) -> tuple[Graph, dict[str, Graph]]:
     """The graph as steps, and the recipes of the weights that they read."""
-    if node := control_in(graph):
-        problem = "loops and branches do not run on a GPU"
-        raise UnsupportedError(problem, at=node.origin, fix="compile with device='cpu'")
     graph = lower_products(
         rewrite(graph, (*TIDY, _convolve_simply, _attend_by_products, _sort_by_counting)), options
     )
     graph = write_histories(rewrite(graph, (*TIDY, widen_last, *_kernel_rules(options))))
     graph, recipes = extract_recipes(graph)
     fused = fuse(graph, _access, apart={*_stored_apart(graph)})
-    return absorb(fused, _can_absorb), recipes
+    return flatten_control(absorb(fused, _can_absorb), recipes, lambda it: lower(it, options))
 
 
 @rule(ops.Convolution)
@@ -135,5 +131,7 @@ def _can_absorb(producer: Node, step: Node) -> bool:
         return source in body.inputs and source.type.elements == producer.result.type.elements
     (result,) = body.outputs
     is_cast = isinstance(result.op, ops.Cast) and unshaped(result.operands[0]) in body.inputs
-    is_sealed = earlier and isinstance(earlier.op, LibraryOp | HostOp | ops.TruePositions | ops.Put)
+    is_sealed = earlier and isinstance(
+        earlier.op, LibraryOp | Unfused | ops.TruePositions | ops.Put
+    )
     return is_cast and not is_sealed

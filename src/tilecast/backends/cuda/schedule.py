@@ -10,6 +10,7 @@ from tilecast.ir.ops.checks import checks_in
 from tilecast.ir.ops.host import runs_on_host
 from tilecast.ir.sizes import Size, Symbol, as_symbol, symbols_in, terms_of
 from tilecast.ir.storage import body_of, written_operand
+from tilecast.passes.jumps import Jump
 
 _BUCKETS_PER_DOUBLING = 16  # so that at most one row in 16 is spare
 _LEAST_COUNT, _LEAST_LOOSE = 16, 256
@@ -28,17 +29,25 @@ class Segment:
 def segments_of(steps: Sequence[Node]) -> Iterator[Segment]:
     """A call that waits only for its last check lets the next one start while it still runs."""
     bodies = [body_of(step) for step in steps]
-    hosted = {at for at, body in enumerate(bodies) if runs_on_host(body)}
+    jumps = {at: it for at, body in enumerate(bodies) if (it := jump_of(body))}
+    hosted = {at for at, body in enumerate(bodies) if runs_on_host(body)} | jumps.keys()
+    starts = hosted | {at + distance for at, it in jumps.items() for distance in it.distances}
     counting = {at for at, body in enumerate(bodies) if count_of(body)}
-    last_check = [at for at, body in enumerate(bodies) if checks_in(body)][-1:]
+    checking = [at for at, body in enumerate(bodies) if checks_in(body)]
+    reported = counting.union(checking if jumps else checking[-1:])
+    # What a failed call must not go on to: a write, another rank, or the next turn of a loop.
     lasting = hosted | {at for at, step in enumerate(steps) if written_operand(step) is not None}
     start = 0
     for at in range(len(steps)):
-        is_reported = at in counting or at in last_check
-        if is_reported or at + 1 == len(steps) or not hosted.isdisjoint((at, at + 1)):
+        if at in reported or at in hosted or at + 1 in starts or at + 1 == len(steps):
             is_awaited = at in counting or at < max(lasting, default=0)
-            yield Segment(range(start, at + 1), at in hosted, is_reported, is_awaited)
+            yield Segment(range(start, at + 1), at in hosted, at in reported, is_awaited)
             start = at + 1
+
+
+def jump_of(body: Graph) -> Jump | None:
+    op = body.outputs[0].op
+    return op if isinstance(op, Jump) else None
 
 
 def count_of(body: Graph) -> Symbol | None:

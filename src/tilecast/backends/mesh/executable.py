@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from tilecast.backends.slicing import SlicedExecutable
 from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
@@ -18,7 +20,7 @@ from tilecast.runtime.memory import format_bytes
 from tilecast.runtime.mesh import Mesh
 from tilecast.runtime.program import Executable
 from tilecast.runtime.signature import Sizes
-from tilecast.runtime.tensors import TorchArray, to_numpy, to_torch
+from tilecast.runtime.tensors import TorchArray, to_torch
 
 BackEnd: TypeAlias = Callable[[Graph, Options], Executable]  # takes an optimised graph
 
@@ -43,7 +45,7 @@ class MeshExecutable(SlicedExecutable):
         tensors = [to_torch(x) for x in arguments if isinstance(x, TorchArray)]
         if not (tensors and self.samples):
             return self._run(arguments, sizes)
-        outputs = self._run([*map(on_host, arguments)], sizes)
+        outputs = self._run([*map(np.asarray, arguments)], sizes)
         device = next((it.device for it in tensors if it.is_cuda), "cpu")
         return [TorchArray.of(to_torch(it).to(device)) for it in outputs]
 
@@ -73,7 +75,3 @@ class MeshExecutable(SlicedExecutable):
         held = (column_bytes(self.partition, column) for column in range(self.columns))
         yield f"weights of each column, before packing: {', '.join(map(format_bytes, held))}"
         yield from describe_collectives(self.partition)
-
-
-def on_host(argument: Array) -> Array:
-    return to_numpy(argument.tensor, "an input") if isinstance(argument, TorchArray) else argument

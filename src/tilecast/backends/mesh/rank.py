@@ -7,7 +7,7 @@ import numpy as np
 import xxhash
 
 from tilecast.backends.mesh.exchanges import BATON, rank_graph
-from tilecast.backends.mesh.executable import BackEnd, MeshExecutable, on_host
+from tilecast.backends.mesh.executable import BackEnd, MeshExecutable
 from tilecast.backends.slicing import Slices
 from tilecast.errors import InputError, ModelError, UnsupportedError
 from tilecast.ir import ops
@@ -60,7 +60,7 @@ class RankExecutable(MeshExecutable):
 
     def _run(self, arguments: Sequence[Array], sizes: Sizes) -> list[Array]:
         pairs = zip(arguments, self.graph.inputs[1:], strict=True)
-        shared = (on_host(x) for x, it in pairs if not isinstance(it.op, ops.History))
+        shared = (x for x, it in pairs if not isinstance(it.op, ops.History))
         with self._ranks.in_step():
             if not self._all_have(shared):
                 fix = "make the same calls in each, and seed them alike"

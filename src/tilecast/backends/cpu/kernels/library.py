@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from tilecast.backends.cpu import jit
 from tilecast.backends.cpu.block_float import BlockMatMul, Quantise
 from tilecast.backends.cpu.byte_blocks import ByteMatMul
-from tilecast.backends.cpu.control import Jump
 from tilecast.backends.cpu.kernels.attention import attention_kernel
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.frame import size_parameters
@@ -32,6 +31,7 @@ from tilecast.ir.graph import Composite, Graph, Value
 from tilecast.ir.printer import format_graph
 from tilecast.ir.sizes import Size, Symbol
 from tilecast.passes.fusion import anchor_of
+from tilecast.passes.jumps import Jump
 from tilecast.passes.rewrite import rewrite, rule
 
 _GENERATORS = {

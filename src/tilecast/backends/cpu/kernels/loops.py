@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tilecast.backends.cpu import abi
-from tilecast.backends.cpu.control import Jump
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.frame import SCALAR
 from tilecast.backends.cpu.kernels.order import longest_rows, reads_in_order
@@ -27,6 +26,7 @@ from tilecast.ir.sizes import (
     symbols_in,
 )
 from tilecast.ir.storage import storage_of
+from tilecast.passes.jumps import Jump
 
 _TASK_ELEMENTS = 16384  # a few microseconds of work, far more than claiming a task costs
 
