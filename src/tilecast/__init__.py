@@ -1,6 +1,6 @@
 """An inference compiler and runtime in pure Python."""
 
-from tilecast import nn, ops
+from tilecast import compat, nn, ops
 from tilecast.checking.comparison import compare
 from tilecast.checking.verification import verify
 from tilecast.compiler import compile, load
@@ -38,6 +38,7 @@ __all__ = [
     "Trace",
     "UnsupportedError",
     "compare",
+    "compat",
     "compile",
     "from_pretrained",
     "fuse",

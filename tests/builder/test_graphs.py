@@ -148,3 +148,28 @@ def test_mistakes_are_named(mistake, message):
     graph = tc.Graph()
     with pytest.raises(tc.Error, match=message):
         mistake(graph, graph.input("x", [4]))
+
+
+def test_equality_is_elementwise_in_graphs_fused_functions_and_tensors():
+    graph, x = tc.Graph("same"), np.array([1, 2, 1], np.int32)
+    node = graph.input("x")
+    graph.output("ones", node == 1)
+    graph.output("twos", tc.fuse(lambda it: it != it * it)(node))
+    for results in tc.compile(graph)(x), (tc.tensor(x) == 1, tc.tensor(x) != 1):
+        assert [np.asarray(it).tolist() for it in results] == [[1, 0, 1], [0, 1, 0]]
+
+
+def test_equal_outputs_share_no_memory():
+    graph = tc.Graph("twice")
+    x = graph.input("x", [4])
+    graph.output("a", x * 2)
+    graph.output("b", ops.reshape(x * 2, [2, 2]))
+    assert not np.shares_memory(*tc.compile(graph)(np.ones(4, np.float32)))
+
+
+def test_a_call_that_writes_to_its_input_is_not_queued_on_a_copy():
+    graph = tc.Graph("count")
+    x = graph.input("x", [4])
+    graph.output("y", ops.assign(x, x + 1))
+    with pytest.raises(tc.UnsupportedError, match="writes to its inputs"):
+        tc.compile(graph).submit(np.ones(4, np.float32)).result()

@@ -67,6 +67,9 @@ class Buffer(Operand):
         "version",
     )
 
+    # Users never see a buffer, and the lists that hold them are searched by identity.
+    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
+
     def __init__(self, kind: Kind, array: Array, device: str, fault: str = "") -> None:
         self.kind, self.array, self.device = kind, array, device
         self.fault = fault  # why it cannot be read
@@ -136,7 +139,7 @@ def require_sizes(graph: Graph) -> None:
 class _Plan:
     bound: Bound
     kinds: Sequence[Kind]  # of the outputs that are new
-    aliases: Sequence[int]  # the outputs that the passes found to be an operand or another output
+    aliases: Sequence[int]  # the outputs that the passes found to be an operand
     written: Sequence[int]
     template: Hashable
     returned: Sequence[int]  # for each hole, its place among the operands and then the outputs
@@ -146,8 +149,8 @@ class _Plan:
 @lru_cache(_PLANS_KEPT)
 def _plan(call: Call, device: str, kinds: tuple[Kind, ...], sharing: tuple[int, ...] = ()) -> _Plan:
     sketch = Sketch(call, kinds, sharing)
-    cells = list(dict.fromkeys([*sketch.inputs, *sketch.results]))
-    new = cells[len(kinds) :]
+    places = {it: at for at, it in enumerate(dict.fromkeys([*sketch.inputs, *sketch.results]))}
+    new = [*places][len(kinds) :]
     graph = graph_of(sketch.inputs, [cell.stored for cell in new])
     require_sizes(graph)
     bound = executable_for(graph, device)
@@ -163,6 +166,6 @@ def _plan(call: Call, device: str, kinds: tuple[Kind, ...], sharing: tuple[int, 
         aliases,
         sketch.written,
         sketch.template,
-        [*map(cells.index, sketch.results)],
+        [places[cell] for cell in sketch.results],
         new[0].kind if is_plain else None,
     )

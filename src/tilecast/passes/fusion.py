@@ -7,7 +7,7 @@ values are stored; a reshape of a stored value stays outside the kernels, as ano
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Set
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TypeAlias
@@ -58,7 +58,7 @@ def fuse(graph: Graph, access: AccessRule, apart: Set[Value] = frozenset()) -> G
 
     The values in `apart` are stored as they are: what follows them is left to their readers.
     """
-    graph = Graph(graph.inputs, tuple(map(_owned, graph.outputs)))
+    graph = Graph(graph.inputs, tuple(_owned(graph.outputs)))
     stored = _choose_stored(graph, access, apart)
     rebuilt: dict[Value, Value] = {}
     for node in graph.nodes:
@@ -77,10 +77,14 @@ def fuse(graph: Graph, access: AccessRule, apart: Set[Value] = frozenset()) -> G
     return protect_tables(Graph(graph.inputs, tuple(rebuilt[it] for it in graph.outputs)))
 
 
-def _owned(output: Value) -> Value:
-    """The caller owns each result, so none may be an input or a weight under another name."""
-    is_borrowed = isinstance(unshaped(output).op, ops.Slot)
-    return ops.elementwise("copy", output) if is_borrowed else output
+def _owned(outputs: Iterable[Value]) -> Iterator[Value]:
+    """The caller owns each result, so none may be an input, a weight or another result."""
+    taken: set[Value] = set()
+    for output in outputs:
+        source = unshaped(output)
+        is_borrowed = source in taken or isinstance(source.op, ops.Slot)
+        yield ops.elementwise("copy", output) if is_borrowed else output
+        taken.add(source)
 
 
 def _choose_stored(graph: Graph, access: AccessRule, apart: Set[Value]) -> set[Value]:

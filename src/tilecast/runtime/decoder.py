@@ -64,9 +64,6 @@ class Decoder(Program):
         )
         return replace(call, arrays=[*call.arrays, *buffers])
 
-    def submit(self, /, *args: Any, **kwargs: Any) -> NoReturn:
-        raise UnsupportedError("a step of generation cannot be queued", fix="call `generate`")
-
     def save(self, path: Any) -> NoReturn:
         fix = "keep the model's folder, and use `from_pretrained`"
         raise UnsupportedError("a file cannot hold a program that generates text", fix=fix)

@@ -5,7 +5,8 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any, Protocol
 
-from tilecast.errors import Error, ResourceError
+from tilecast.errors import Error, ResourceError, UnsupportedError
+from tilecast.ir import ops
 from tilecast.ir.dtypes import Array, DType
 from tilecast.ir.graph import Graph
 from tilecast.runtime.concurrency import Mutex
@@ -57,6 +58,9 @@ class Program:
     def submit(self, /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Queue a call on a copy of the inputs. Calls run in order; a full queue blocks."""
         try:
+            if any(isinstance(it.op, ops.State) for it in self._model.graph.inputs):
+                problem = "a call that writes to its inputs cannot be queued"
+                raise UnsupportedError(problem, fix="call the program directly")
             call = self._bind(args, kwargs)
             require_memory(sum(array.nbytes for array in call.arrays))
         except Error as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -39,6 +40,14 @@ class Operand(Arithmetic):
     @classmethod
     def combine(cls, function: str, *operands: Any) -> Any:
         return VOCABULARY[_SPELT_AS.get(function, function)](*operands)
+
+    def __eq__(self, other: Any) -> Any:
+        return self.equals(other) if isinstance(other, Operand | Real) else NotImplemented
+
+    def __ne__(self, other: Any) -> Any:
+        return self.differs(other) if isinstance(other, Operand | Real) else NotImplemented
+
+    __hash__ = object.__hash__
 
     def __matmul__(self, other: Any) -> Self:
         return self.combine("matmul", self, other)
