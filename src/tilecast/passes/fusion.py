@@ -15,6 +15,7 @@ from typing import TypeAlias
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Op, Pointwise, Value, originating_from
 from tilecast.ir.ops.host import Unfused
+from tilecast.ir.ops.sources import parameters
 from tilecast.ir.storage import unshaped
 from tilecast.passes.writes import protect_tables
 
@@ -183,8 +184,8 @@ def _trailing_values(graph: Graph, apart: Set[Value]) -> set[Value]:
 
 def _alone(node: Node) -> Graph:
     """The body of a step that is one node and no more."""
-    inputs = [ops.Input(f"in{at}", it.dtype, it.shape)() for at, it in enumerate(node.operands)]
-    return Graph(tuple(inputs), node.with_operands(inputs).results)
+    inputs = parameters(it.type for it in node.operands)
+    return Graph(inputs, node.with_operands(inputs).results)
 
 
 def _outline(root: Value, stored: set[Value]) -> tuple[Graph, list[Value]]:

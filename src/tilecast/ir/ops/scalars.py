@@ -1,6 +1,6 @@
 """Ops that carry a function of scalars: how to combine two elements, or how to order them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cmp_to_key
 from typing import Any
@@ -11,7 +11,7 @@ from tilecast.ir.axes import AxisMap, aligned_axes
 from tilecast.ir.dtypes import BOOL, I64, Array, DType, working_type
 from tilecast.ir.graph import Graph, Op, Pointwise, TensorType, Value, require
 from tilecast.ir.ops.checks import Check
-from tilecast.ir.ops.sources import Constant
+from tilecast.ir.ops.sources import Constant, parameters
 from tilecast.ir.ops.state import Put
 from tilecast.ir.ops.views import with_axis
 from tilecast.ir.sizes import Size
@@ -108,6 +108,12 @@ class Scatter(Put):
             if all(0 <= at < extent for at, extent in zip(row, table.shape, strict=False)):
                 (result[row],) = _evaluated(self.body, result[row], values[pick])
         return result
+
+
+def scalar_function(function: Callable[[Value, Value], Value], dtype: DType) -> Graph:
+    """A body over two elements."""
+    pair = parameters([TensorType(dtype, ())] * 2)
+    return Graph(pair, (function(*pair),))
 
 
 def is_scalar_function(body: Graph) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from tilecast.frontends.stablehlo.translations.bits import in_total_order
 from tilecast.frontends.stablehlo.translations.registry import Operation, translates
 from tilecast.ir import ops
-from tilecast.ir.graph import Graph, TensorType, Value
-from tilecast.ir.ops.sources import parameters
+from tilecast.ir.graph import Graph, Value
+from tilecast.ir.ops.scalars import scalar_function
 from tilecast.ir.sizes import Size
 
 
@@ -18,8 +18,7 @@ def sort(op: Operation, *operands: Value) -> list[Value]:
 
 @translates("chlo.top_k", "@mhlo.topk", "@stablehlo.dynamic_top_k")
 def top_k(op: Operation, x: Value, dynamic: Value | None = None) -> list[Value]:
-    a, b = parameters([TensorType(x.dtype, ())] * 2)
-    is_greater = Graph((a, b), (in_total_order(a) > in_total_order(b),))
+    is_greater = scalar_function(lambda a, b: in_total_order(a) > in_total_order(b), x.dtype)
     count = op["k"] if dynamic is None else op.shapes.sizes(dynamic)
     places = ops.Sort(is_greater, x.rank - 1, count)(x)
     return [ops.take_along(x, x.rank - 1, places), places]
