@@ -113,6 +113,16 @@ def test_a_scan_is_optimised_inside_and_takes_any_length(tmp_path):
     assert_same_trees(tc.load(tmp_path / "scan.tcast")(longer), expected)
 
 
+def test_precision_reaches_into_a_loop():
+    w, x = arrays((64, 64), (2, 64))
+
+    def model(x):
+        return lax.fori_loop(0, 3, lambda at, x: jax.nn.softmax(x) @ w, x)
+
+    program = assert_matches_xla(model, (x,), tolerance=1e-3, precision="16bit")
+    assert not any("packed_matmul" in step for step in steps_of(program))
+
+
 def test_a_scan_over_layers_is_unrolled():
     def stack(layers, x):
         return lax.scan(lambda x, it: (jax.nn.gelu(x @ it[0] + it[1]), None), x, layers)[0]

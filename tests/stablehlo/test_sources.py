@@ -1,7 +1,9 @@
 """Files and functions as users bring them."""
 
 import codecs
+import re
 from collections import namedtuple
+from pathlib import Path
 
 import flax.struct
 import jax
@@ -180,7 +182,9 @@ DAMAGE = {
     "is empty": lambda good: b"",
     "holds no function": lambda good: b"\n// nothing\n",
     "damaged or cut short": lambda good: good[: len(good) // 2],
-    r"model.mlirbc:1: this is not valid StableHLO": lambda good: b"\x93NUMPY\xff\x00",
+    "neither MLIR bytecode nor text": lambda good: b"\x93NUMPY\xff\x00",
+    "model.mlirbc:1: this is not valid StableHLO": lambda good: b"<html>Not found</html>",
+    "brackets nest over 500": lambda good: b"func.func @main(%x: " + b"tuple<" * 100_000,
     r"model.mlirbc:3: this is not valid": lambda good: TWO_FUNCTIONS[:80].encode(),
     "UTF-16": lambda good: TWO_FUNCTIONS.encode("utf-16"),
     "is newer than jaxlib's": lambda good: good.replace(b"StableHLO_v1", b"StableHLO_v9"),
@@ -217,3 +221,10 @@ def test_a_path_that_is_no_file_is_refused(tmp_path):
 def test_what_cannot_be_compiled_is_named(function, message):
     with pytest.raises(tc.Error, match=message):
         tc.compile(function, (X,))
+
+
+def test_the_example_in_the_manual_runs(capsys):
+    page = (Path(__file__).parents[2] / "docs" / "stablehlo.md").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(example, {})
+    assert capsys.readouterr().out == "(5, 4)\nFalse\n"

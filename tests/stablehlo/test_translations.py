@@ -190,6 +190,30 @@ def test_division_truncates_and_survives_zero():
     assert remainder.tolist() == [-1, 1, -1, 1, 5, 0]
 
 
+def test_a_scatter_whose_tables_depend_on_each_other(tmp_path):
+    path = tmp_path / "scatter.mlir"
+    path.write_text("""
+      !f = tensor<f32>
+      !i = tensor<i32>
+      func.func @main(%best: tensor<3xf32>, %who: tensor<3xi32>, %at: tensor<5xi32>,
+          %bids: tensor<5xf32>, %names: tensor<5xi32>) -> (tensor<3xf32>, tensor<3xi32>) {
+        %r:2 = "stablehlo.scatter"(%best, %who, %at, %bids, %names) ({
+        ^bb(%a: !f, %m: !i, %b: !f, %n: !i):
+          %wins = stablehlo.compare GT, %b, %a : (!f, !f) -> tensor<i1>
+          %c = stablehlo.maximum %a, %b : !f
+          %o = stablehlo.select %wins, %n, %m : tensor<i1>, !i
+          stablehlo.return %c, %o : !f, !i
+        }) {scatter_dimension_numbers = #stablehlo.scatter<inserted_window_dims = [0],
+            scatter_dims_to_operand_dims = [0], index_vector_dim = 1>}
+          : (tensor<3xf32>, tensor<3xi32>, tensor<5xi32>, tensor<5xf32>, tensor<5xi32>)
+          -> (tensor<3xf32>, tensor<3xi32>)
+        return %r#0, %r#1 : tensor<3xf32>, tensor<3xi32>
+      }""")
+    at, bids = np.array([0, 2, 0, 3, 0]), np.array([2, 1, 5, 9, 3], "f")
+    best, who = tc.compile(path)(np.ones(3, "f"), np.full(3, -1), at, bids, np.arange(5))
+    assert (best.tolist(), who.tolist()) == ([5, 1, 1], [2, -1, -1])
+
+
 def test_integer_power(tmp_path):
     path = tmp_path / "power.mlir"
     path.write_text("""

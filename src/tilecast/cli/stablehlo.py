@@ -45,7 +45,7 @@ def is_module(options: argparse.Namespace) -> bool:
     return False
 
 
-def entry_of(options: argparse.Namespace) -> dict[str, Any]:
+def binding_of(options: argparse.Namespace) -> dict[str, Any]:
     return {"function": options.function, "weights": options.weights}
 
 
@@ -54,7 +54,7 @@ def compile_module(options: argparse.Namespace) -> tilecast.Program:
         tensors_in(text, "--input")
     mask = {"mask": options.mask} if options.mask else {}
     with stage("Compiling", "Compiled"):
-        return tilecast.compile(options.model, **entry_of(options), **mask, **options_of(options))
+        return tilecast.compile(options.model, **binding_of(options), **mask, **options_of(options))
 
 
 def example_for(program: tilecast.Program, options: argparse.Namespace) -> dict[str, Array]:

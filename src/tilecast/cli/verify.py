@@ -5,7 +5,7 @@ import argparse
 import tilecast
 from tilecast.cli.common import add_options, options_of, stage
 from tilecast.cli.source import add_source, load_source
-from tilecast.cli.stablehlo import compile_module, entry_of, example_for, is_module
+from tilecast.cli.stablehlo import binding_of, compile_module, example_for, is_module
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def run(options: argparse.Namespace) -> None:
             program = tilecast.compile(model, inputs, **options_of(options))
     with stage("Verifying", "Compared"):
         report = tilecast.verify(
-            program, model, inputs, tolerance=options.tolerance, **entry_of(options)
+            program, model, inputs, tolerance=options.tolerance, **binding_of(options)
         )
     print(report)
     if not report.passed:

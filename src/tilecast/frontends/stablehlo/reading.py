@@ -16,7 +16,9 @@ from tilecast.frontends.stablehlo.sources import BYTECODE
 from tilecast.runtime.files import PathLike
 
 _PRODUCER = re.compile(rb"StableHLO_v(\d+\.\d+\.\d+)")
-_HEADER_BYTES = 64
+_HEADER_BYTES, _CHUNK = 64, 1 << 24
+_OPENING, _DEEPEST_BRACKETS = b"([{<", 500
+_NOT_BRACKETS = bytes(it for it in range(256) if it not in _OPENING + b")]}>")
 _LONGEST_COMPLAINT = 300  # MLIR may quote an op with all of its constants
 _UPGRADE = "upgrade jaxlib, or export for an older version"
 
@@ -27,10 +29,12 @@ def read_module(path: PathLike) -> Any:
             raise FileError("this is not a file", at=path)
         with open(path, "rb") as file:
             header = file.read(_HEADER_BYTES)
+            _check_header(header, path)
+            if not header.startswith(BYTECODE):
+                _check_text(path)
             marked = header + file.read() if header.startswith(codecs.BOM_UTF8) else None
     except OSError as error:
         raise FileError(f"cannot read the file: {error.strerror}", at=path) from None
-    _check_header(header, path)
     context = make_ir_context()
     try:
         if marked:
@@ -40,7 +44,7 @@ def read_module(path: PathLike) -> Any:
         if any(it.operation.name.startswith("vhlo.") for it in module.body.operations):
             current = stablehlo.get_current_version()
             run_passes(module, f"vhlo-to-version{{target={current}}},vhlo-legalize-to-stablehlo")
-    except ir.MLIRError as error:
+    except (ir.MLIRError, ValueError, RuntimeError) as error:
         raise _refusal(error, path, header.startswith(BYTECODE)) from None
     return module
 
@@ -68,12 +72,23 @@ def _check_header(header: bytes, path: PathLike) -> None:
             raise FileError(problem, at=path, fix=_UPGRADE)
 
 
-def _refusal(error: Any, path: PathLike, is_bytecode: bool) -> FileError:
-    first = next(iter(error.error_diagnostics), None)
+def _check_text(path: PathLike) -> None:
+    """For what would end the process: MLIR's parser recurses, and its errors must be UTF-8."""
+    depth = 0
     try:
-        complaint = (first.message if first else str(error)).splitlines()[0][:_LONGEST_COMPLAINT]
+        with open(path, encoding="utf-8") as file:
+            while chunk := file.read(_CHUNK).encode():
+                for bracket in chunk.replace(b"->", b"").translate(None, _NOT_BRACKETS):
+                    depth = depth + 1 if bracket in _OPENING else max(depth - 1, 0)
+                    if depth > _DEEPEST_BRACKETS:
+                        raise FileError(f"brackets nest over {_DEEPEST_BRACKETS} deep", at=path)
     except UnicodeDecodeError:
-        complaint = "it holds bytes that are not text"
+        raise FileError("this is neither MLIR bytecode nor text in UTF-8", at=path) from None
+
+
+def _refusal(error: Any, path: PathLike, is_bytecode: bool) -> FileError:
+    first = next(iter(getattr(error, "error_diagnostics", ())), None)
+    complaint = (first.message if first else str(error)).partition("\n")[0][:_LONGEST_COMPLAINT]
     if is_bytecode and "newer than" in complaint:
         return FileError(complaint, at=path, fix=_UPGRADE)
     if is_bytecode:

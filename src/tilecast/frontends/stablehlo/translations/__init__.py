@@ -10,6 +10,7 @@ from tilecast.frontends.stablehlo.translations import (
     reductions,
     sorting,
     special,
+    writing,
 )
 
 __all__ = [
@@ -22,4 +23,5 @@ __all__ = [
     "reductions",
     "sorting",
     "special",
+    "writing",
 ]

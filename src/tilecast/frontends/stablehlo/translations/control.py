@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tilecast.errors import UnsupportedError
 from tilecast.frontends.stablehlo.translations.registry import Operation, translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I32
@@ -14,7 +13,6 @@ from tilecast.ir.ops.sources import parameters
 @translates("while")
 def loop(op: Operation, *operands: Value) -> list[Value]:
     """JAX also carries what never changes, such as weights, which would hide them."""
-    _require_tensors(operands)
     condition, body = _blocks(op)
     returned = list(body.operations)[-1].operands
     changing = [at for at, own in enumerate(body.arguments) if returned[at] != own]
@@ -32,7 +30,6 @@ def loop(op: Operation, *operands: Value) -> list[Value]:
 def branch(op: Operation, selector: Value) -> list[Value]:
     boundary = _boundary()
     branches = [op.importer.run(block, ()) for block in _blocks(op)]
-    _require_tensors(branches[0])
     if not branches[0]:
         return []
     shapes = [it.shape for it in branches[0]]
@@ -76,8 +73,3 @@ def _closed(
 def _replaced(values: Sequence[Value], places: Sequence[int], new: Sequence[Value]) -> list[Value]:
     by_place = dict(zip(places, new, strict=True))
     return [by_place.get(at, value) for at, value in enumerate(values)]
-
-
-def _require_tensors(values: Sequence[Any]) -> None:
-    if not all(isinstance(it, Value) for it in values):
-        raise UnsupportedError("a loop or a branch holds a tuple", fix="flatten it")

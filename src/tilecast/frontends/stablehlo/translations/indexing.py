@@ -1,16 +1,14 @@
-"""Ops that read or write at indices. Starts are clamped, but a scatter drops what is outside."""
+"""Ops that read at indices, which they clamp."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from jaxlib.mlir.dialects import stablehlo
 
-from tilecast.errors import UnsupportedError
 from tilecast.frontends.stablehlo.translations.movement import placed, sliced
 from tilecast.frontends.stablehlo.translations.registry import Operation, translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I64, U64
-from tilecast.ir.graph import Graph, Value, ancestors
+from tilecast.ir.graph import Value
 from tilecast.ir.sizes import Shape, Size
 
 _FAR_OUTSIDE = 2**62
@@ -18,7 +16,7 @@ _FAR_OUTSIDE = 2**62
 
 @translates("dynamic_slice")
 def dynamic_slice(op: Operation, x: Value, *starts: Value) -> Value:
-    return _window(x, dict(enumerate(map(_as_index, starts))), op["slice_sizes"])
+    return _window(x, dict(enumerate(map(as_index, starts))), op["slice_sizes"])
 
 
 @translates("real_dynamic_slice")
@@ -27,18 +25,8 @@ def real_dynamic_slice(op: Operation, x: Value, starts: Value, stops: Value, ste
     is_window = stops.op.name == "add" and stops.operands[0] is starts
     if not is_window or {*op.shapes.sizes(steps)} != {1}:
         return sliced(x, *map(op.shapes.sizes, (starts, stops, steps)))
-    _, by_axis = _starts(starts, 0, range(x.rank), ())
+    _, by_axis = starts_in(starts, 0, range(x.rank), ())
     return _window(x, by_axis, op.shapes.sizes(stops.operands[1]))
-
-
-@translates("dynamic_update_slice")
-def dynamic_update_slice(op: Operation, x: Value, update: Value, *starts: Value) -> Value:
-    count = _leading_count([at for at in range(x.rank) if update.shape[at] != x.shape[at]])
-    indices = (
-        _clamped(_as_index(start), x.shape[axis] - size) + ops.arange(size, axis, count)
-        for axis, (start, size) in enumerate(zip(starts[:count], update.shape, strict=False))
-    )
-    return ops.Put()(x, update, *indices) if count else update
 
 
 @translates("gather", "dynamic_gather")
@@ -46,7 +34,7 @@ def gather(op: Operation, x: Value, indices: Value, dynamic: Value | None = None
     numbers = stablehlo.GatherDimensionNumbers(op["dimension_numbers"])
     sizes = op["slice_sizes"] if dynamic is None else op.shapes.sizes(dynamic)
     paired = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
-    batch, starts = _starts(indices, numbers.index_vector_dim, numbers.start_index_map, [*paired])
+    batch, starts = starts_in(indices, numbers.index_vector_dim, numbers.start_index_map, [*paired])
     dropped = {*numbers.collapsed_slice_dims, *numbers.operand_batching_dims}
     starts = {at: starts[at] for at in sorted(starts) if sizes[at] != x.shape[at] or at in dropped}
     rest = [axis for axis in range(x.rank) if axis not in starts]
@@ -74,58 +62,10 @@ def index_select(op: Operation, x: Value, index: Value) -> Value:
     rank = axis + index.rank - shared
     spread = (*index.shape[:shared], *(1,) * (axis - shared), *index.shape[shared:])
     leading = (ops.arange(size, at, rank) for at, size in enumerate(x.shape[:axis]))
-    return ops.Gather()(x, *leading, ops.reshape(_as_index(index), spread))
+    return ops.Gather()(x, *leading, ops.reshape(as_index(index), spread))
 
 
-@translates("scatter")
-def scatter(op: Operation, *operands: Value) -> list[Value]:
-    count = len(operands) // 2
-    tables, indices, updates = operands[:count], operands[count], operands[count + 1 :]
-    numbers = stablehlo.ScatterDimensionNumbers(op["scatter_dimension_numbers"])
-    body, results = op.scalar_function(), []
-    for at, (table, update) in enumerate(zip(tables, updates, strict=True)):
-        combine = _part_of(body, at)
-        table, update = (ops.cast(it, combine.outputs[0].dtype) for it in (table, update))
-        write = ops.Put() if combine.outputs[0] is combine.inputs[1] else ops.Scatter(combine)
-        results.append(write(table, *_rows(table, indices, update, numbers)))
-    return results
-
-
-def _part_of(body: Graph, at: int) -> Graph:
-    """What a body over several tables does to one of them."""
-    part = Graph(body.inputs[at :: len(body.outputs)], (body.outputs[at],))
-    if any(it.node in ancestors(part.outputs) for it in {*body.inputs} - {*part.inputs}):
-        raise UnsupportedError("a scatter's result depends on another of its tables")
-    return part
-
-
-def _rows(table: Value, indices: Value, update: Value, numbers: Any) -> list[Value]:
-    """The values and the indices of a `Put`. As in XLA, a window partly outside is all dropped."""
-    paired = zip(numbers.input_batching_dims, numbers.scatter_indices_batching_dims, strict=True)
-    targets = numbers.scattered_dims_to_operand_dims
-    batch, starts = _starts(indices, numbers.index_vector_dim, targets, [*paired])
-    dropped = {*numbers.inserted_window_dims, *numbers.input_batching_dims}
-    spans = iter(update.shape[axis] for axis in numbers.update_window_dims)
-    sizes = [1 if axis in dropped else next(spans) for axis in range(table.rank)]
-    others = [axis for axis in range(update.rank) if axis not in numbers.update_window_dims]
-    update = ops.transpose(update, [*others, *numbers.update_window_dims])
-
-    count = _leading_count([*starts, *(at for at, it in enumerate(sizes) if it != table.shape[at])])
-    rows = []
-    for axis, size in enumerate(sizes[:count]):
-        start = starts.get(axis, ops.constant(0, I64))
-        start = ops.reshape(start, (*start.shape, *(1,) * count))
-        if size != 1:
-            fits = (start >= 0) & (start <= table.shape[axis] - size)
-            start = ops.select(fits, start + ops.arange(size, axis, count), -1)
-        rows.append(start)
-    if not rows:
-        raise UnsupportedError("a scatter has no index")
-    rows[0] = ops.broadcast(rows[0], (*batch, *sizes[:count]))
-    return [ops.reshape(update, (*batch, *sizes)), *rows]
-
-
-def _starts(
+def starts_in(
     indices: Value, vector_axis: int, targets: Sequence[int], paired: Sequence[tuple[int, int]]
 ) -> tuple[Shape, dict[int, Value]]:
     """The shape of the batch of windows, and where they start on the axes that have an index."""
@@ -133,7 +73,7 @@ def _starts(
     starts = {}
     for at, axis in enumerate(targets):
         component = ops.narrow(indices, vector_axis, at, 1) if len(targets) > 1 else indices
-        starts[axis] = _as_index(ops.reshape(component, batch))
+        starts[axis] = as_index(ops.reshape(component, batch))
     for axis, theirs in paired:
         own = theirs - (theirs > vector_axis)
         starts[axis] = ops.arange(batch[own], own, len(batch))
@@ -145,7 +85,7 @@ def _window(x: Value, starts: Mapping[int, Value], sizes: Sequence[Size]) -> Val
         if axis not in starts or size == x.shape[axis]:
             x = ops.narrow(x, axis, 0, size)
         else:
-            rows = _clamped(starts[axis], x.shape[axis] - size) + ops.arange(size)
+            rows = clamped(starts[axis], x.shape[axis] - size) + ops.arange(size)
             x = ops.moved(ops.Gather()(ops.moved(x, axis, 0), rows), 0, axis)
     return x
 
@@ -160,19 +100,15 @@ def _windows(
         start = ops.reshape(start, (*start.shape, *(1,) * len(spans)))
         if axis in spans:
             steps = ops.arange(sizes[axis], spans.index(axis), len(spans))
-            start = _clamped(start, x.shape[axis] - sizes[axis]) + steps
+            start = clamped(start, x.shape[axis] - sizes[axis]) + steps
         rows.append(start)
     table = ops.transpose(x, [*starts, *(axis for axis in range(x.rank) if axis not in starts)])
     return ops.Gather()(table, *rows) if rows else table
 
 
-def _as_index(x: Value) -> Value:
+def as_index(x: Value) -> Value:
     return ops.cast(x.minimum(_FAR_OUTSIDE) if x.dtype == U64 else x, I64)
 
 
-def _clamped(start: Value, last: Size) -> Value:
+def clamped(start: Value, last: Size) -> Value:
     return ops.constant(0, I64) if last == 0 else start.minimum(last).maximum(0)
-
-
-def _leading_count(axes: Sequence[int]) -> int:
-    return max(axes, default=-1) + 1

@@ -99,9 +99,7 @@ class Operation:
         """The op's region, or the function that a custom call names in its place."""
         called = self.get("called_computations", ())
         holder = self.importer.functions[called[0]] if called else self.mlir
-        return self.traced(holder.regions[0].blocks[0])
-
-    def traced(self, block: Any) -> Graph:
+        block = holder.regions[0].blocks[0]
         inputs = parameters([TensorType(dtype_of(it.type), ()) for it in block.arguments])
         function = Graph(inputs, tuple(self.importer.run(block, inputs)))
         if not is_scalar_function(function):
