@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tilecast as tc
 from tilecast import ops
-from tilecast.eager import memory
+from tilecast.runtime.cache import Entry
 
 GRID, PAIR = tc.Mesh((2, 3)), tc.Mesh(2)
 X = np.arange(35, dtype=np.float32).reshape(5, 7)
@@ -141,7 +141,7 @@ def test_the_cache_tells_tables_meshes_and_formats_apart(monkeypatch, tmp_path):
     check()
     next((tmp_path / "weights").iterdir()).write_bytes(b"damaged")
     check()
-    monkeypatch.setattr(memory, "from_host", None)
+    monkeypatch.setattr(Entry, "write", None)
     check()
 
 

@@ -30,8 +30,8 @@ def import_graph(
     results = definition.build([*inputs, *slots])
     outputs = [it.read() if it.dtype in BLOCK_BITS else it.stored for it in results]
     if any(cell.is_written for cell in inputs):  # the passes may find a result to be that state
-        pairs = zip(results, outputs, strict=True)
-        outputs = [it if cell in inputs else ops.elementwise("copy", it) for cell, it in pairs]
+        pairs, given = zip(results, outputs, strict=True), set(inputs)
+        outputs = [it if cell in given else ops.elementwise("copy", it) for cell, it in pairs]
     graph = graph_of(inputs, outputs)
     tensors = dict(zip(definition.inputs, (it.type for it in graph.inputs), strict=True))
     signature = Signature(Parameters(tuple(tensors)), tensors, {}, ())

@@ -159,6 +159,17 @@ def gather(table: Cell, indices: Value, axis: int = 0) -> Value:
     return table.read(pick, keeps_rows=axis < len(table.shape) - 1)
 
 
+@operation
+def take_along_axis(x: Value, indices: Value, axis: int = -1) -> Value:
+    """Each element from its own place along `axis`, as `torch.gather`."""
+    axis = axis_of(x, axis)
+    others = (it for it in range(x.rank) if it != axis)
+    fits = indices.rank == x.rank and all(at_most(indices.shape[it], x.shape[it]) for it in others)
+    require(fits, "the indices must fit inside the tensor on the other axes")
+    places = checked(integers(indices, "the indices"), 0, x.shape[axis], "take_along_axis")
+    return ops.take_along(x, axis, places)
+
+
 def _sizes(sizes: Any, least: int = 0) -> list[Size]:
     are_sizes = isinstance(sizes, Sequence) and all(
         isinstance(it, Size) and not at_most(it, least - 1) for it in sizes

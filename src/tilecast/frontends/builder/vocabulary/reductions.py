@@ -1,5 +1,6 @@
 """Ops along axes. `axis` is one, several, or None for all."""
 
+from tilecast.frontends.builder.cells import Cell
 from tilecast.frontends.builder.vocabulary.definition import (
     Axes,
     axes_of,
@@ -11,7 +12,8 @@ from tilecast.frontends.builder.vocabulary.definition import (
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I64, extremes
 from tilecast.ir.graph import Value, require
-from tilecast.ir.sizes import maximum, product
+from tilecast.ir.ops.scalars import leading
+from tilecast.ir.sizes import at_most, maximum, product
 
 
 @operation
@@ -87,6 +89,17 @@ def log_softmax(x: Value, axis: Axes = -1) -> Value:
     (x,) = floats(x)
     shifted = x - max_(x, axis, True)
     return shifted - ops.log(sum_(ops.exp(shifted), axis, True))
+
+
+def top_k(x: Value, k: int, axis: int = -1, largest: bool = True) -> tuple[Value, Cell]:
+    """The `k` largest or smallest in order, and their positions. Of equals, the first leads."""
+    axis = axis_of(x, axis)
+    require(k >= 0 and not at_most(x.shape[axis], k - 1), f"axis {axis} has no {k} elements")
+    values, positions = leading(x, k, axis, largest)
+    return values, Cell.rounded(positions, "int64")  # `dtype=` is for the values alone
+
+
+operation(top_k, results=lambda *_, **__: 2)
 
 
 def _reduced(function: str, x: Value, axis: Axes, keepdims: bool) -> Value:

@@ -1,4 +1,4 @@
-"""Sorting, and the largest few. Equal elements keep their order, and NaN is the largest."""
+"""Sorting, and the largest few."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from tilecast.frontends.pytorch.aten.operands import axis_of
 from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import ops
 from tilecast.ir.graph import TensorType, Value
-from tilecast.ir.ops.scalars import scalar_function
+from tilecast.ir.ops.scalars import leading
 from tilecast.ir.sizes import Size
 
 
@@ -29,16 +29,4 @@ def sorted_places(out: Any, x: Value, dim: int, descending: bool, stable: Any = 
 
 
 def _leading(x: Value, count: Size, dim: int, descending: bool) -> list[Value]:
-    """The first `count` elements in sorted order, and where they came from."""
-    x, axis = ops.with_rank(x, max(x.rank, 1)), axis_of(x, dim)
-    precedes = scalar_function(_follows if descending else _precedes, x.dtype)
-    places = ops.Sort(precedes, axis, count)(x)
-    return [ops.take_along(x, axis, places), places]
-
-
-def _precedes(a: Value, b: Value) -> Value:
-    return (a < b) | (a.equals(a) & b.differs(b))
-
-
-def _follows(a: Value, b: Value) -> Value:
-    return _precedes(b, a)
+    return leading(ops.with_rank(x, max(x.rank, 1)), count, axis_of(x, dim), descending)
