@@ -20,13 +20,17 @@ def gated_layer():
     return builder.build()
 
 
+def steps_of(operation, *inputs):
+    return operation._program_for(tuple((it.shape, it.dtype) for it in inputs)).explain()
+
+
 def test_a_graph_is_one_fused_program_at_any_shape():
     graph, weight = gated_layer(), torch.randn(6, 4)
     for rows in (3, 5):
         x = torch.randn(rows, 4)
         (result,) = graph.forward([x.npu(), weight.npu()])
         torch.testing.assert_close(result, (x @ weight.T).tanh() * (x @ weight.T))
-    assert "packed_matmul tanh multiply" in graph._program.explain()
+    assert "packed_matmul tanh multiply" in steps_of(graph, x, weight)
     assert (graph.name, graph.input_num, graph.output_num) == ("layer", 2, 1)
     assert atb.Prof.get_prof_stats().get_run_time_stats("layer")[-1] > 0
 

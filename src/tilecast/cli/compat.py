@@ -9,17 +9,17 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
+from typing import NoReturn
 
 from tilecast.compat import install
 from tilecast.errors import OptionError
 
 _USAGE = "%(prog)s [--device D] [--skip-padding] (script.py | -m module | -c code) [args ...]"
-_NO_SUCH_SCRIPT = 2  # the status of `python`
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = _USAGE
-    parser.add_argument("--device", default="cpu", help="default: cpu")
+    parser.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
     parser.add_argument(
         "--skip-padding", action="store_true", help="do no work at masked positions"
     )
@@ -48,7 +48,7 @@ def run(options: argparse.Namespace) -> None:
 def _run_module(name: str) -> None:
     _search_first(os.getcwd())
     if find_spec(name.partition(".")[0]) is None:
-        raise SystemExit(f"tilecast: no module named {name}")
+        _give_up(f"no module named {name}", status=1)
     runpy.run_module(name, run_name="__main__", alter_sys=True)
 
 
@@ -67,8 +67,7 @@ def _run_script(name: str) -> None:
     try:
         source = sys.stdin.buffer.read() if name == "-" else path.read_bytes()
     except OSError as error:
-        print(f"tilecast: {name}: {error.strerror}", file=sys.stderr)
-        raise SystemExit(_NO_SUCH_SCRIPT) from None
+        _give_up(f"{name}: {error.strerror}", status=2)
     _search_first(str(path.resolve().parent))
     _run_as_main(source, str(path), __file__=str(path))
 
@@ -83,6 +82,12 @@ def _run_as_main(source: str | bytes, filename: str, **names: str) -> None:
 def _search_first(folder: str) -> None:
     if not sys.flags.safe_path:
         sys.path[0] = folder
+
+
+def _give_up(problem: str, status: int) -> NoReturn:
+    """With the status that `python` has for it."""
+    print(f"tilecast: {problem}", file=sys.stderr)
+    raise SystemExit(status)
 
 
 def _report(error: Exception) -> None:

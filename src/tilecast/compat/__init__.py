@@ -5,6 +5,7 @@ from importlib import import_module
 
 from tilecast.compat import settings
 from tilecast.compat.aliases import VendorFinder, require_no_other_vendor
+from tilecast.compiler import check_device
 from tilecast.extras import require_extra
 from tilecast.options import Options
 
@@ -18,6 +19,7 @@ def install(*, device: str = "cpu", skip_padding: bool = False) -> None:
     """
     options = Options(device=device, skip_padding=skip_padding)
     require_extra("torch", "torch")
+    check_device(options)
     require_no_other_vendor()
     settings.options = options
     if not any(isinstance(finder, VendorFinder) for finder in sys.meta_path):

@@ -38,8 +38,9 @@ class TTDeviceImage:
     def load_from_disk(
         tti_file_path: str | os.PathLike[str], device_id_overrides: object = None
     ) -> TTDeviceImage:
-        skip_padding = settings.options.skip_padding or None
-        return TTDeviceImage(tc.load(tti_file_path, skip_padding=skip_padding), tti_file_path)
+        device, skip_padding = settings.options.device, settings.options.skip_padding or None
+        program = tc.load(tti_file_path, device=device, skip_padding=skip_padding)
+        return TTDeviceImage(program, tti_file_path)
 
     def get_input_shapes(self) -> list[list[int]]:
         weights = self._program._model.weights

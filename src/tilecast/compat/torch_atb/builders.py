@@ -82,7 +82,8 @@ class _Steps:
                 step.apply(tensors)
             return tuple(view.of(tensors[view.source]) for view in outputs)
 
-        return Operation(Translation(whole, len(inputs), len(outputs)), self._name)
+        nodes = sum(step.translation.nodes for step in steps)
+        return Operation(Translation(whole, len(inputs), len(outputs), nodes), self._name)
 
     def _add(self, operation: Operation, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         if not isinstance(operation, Operation):

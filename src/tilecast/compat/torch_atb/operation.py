@@ -4,8 +4,8 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from copy import deepcopy
-from functools import partial
-from typing import Any, ClassVar
+from functools import lru_cache, partial
+from typing import Any, ClassVar, TypeAlias
 
 import torch
 
@@ -15,6 +15,9 @@ from tilecast.compat.refusals import Misuse, refusing
 from tilecast.compat.torch_atb.param import Param, Translation
 from tilecast.errors import InputError, ShapeError
 
+Types: TypeAlias = tuple[tuple[Sequence[int], Any], ...]  # each input's shape and dtype
+
+_PROGRAMS_KEPT = 64
 _TIMES_KEPT = 1000
 
 
@@ -42,7 +45,9 @@ class Operation:
         self.name = name or type(param).__name__.replace("Param", "Operation")
         self._translation = deepcopy(param)._translated() if isinstance(param, Param) else param
         self.input_num, self.output_num = self._translation.inputs, self._translation.outputs
-        self._program: tc.Program | None = None
+        self._program_for = lru_cache(_PROGRAMS_KEPT)(
+            partial(_compiled, self.name, self._translation)
+        )
         self._is_consumed = False
 
     def forward(self, inTensors: Sequence[Any]) -> list[Any]:
@@ -52,9 +57,9 @@ class Operation:
         if not is_list or not all(isinstance(it, torch.Tensor) for it in inTensors):
             raise Misuse("forward takes a list of torch tensors", at=self.name)
         self._require_count("inputs", len(inTensors), self.input_num)
-        self._program = self._program or self._compiled()
+        types = tuple((it.shape, it.dtype) for it in inTensors)
         try:
-            results = self._program(*inTensors)
+            results = self._program_for(types)(*inTensors)
         except (InputError, ShapeError) as error:
             raise Misuse(str(error), at=self.name) from None
         Prof._times[self.name].append((time.perf_counter_ns() - began) // 1000)
@@ -62,14 +67,6 @@ class Operation:
 
     def __repr__(self) -> str:
         return f"op name: {self.name}, input_num: {self.input_num}, output_num: {self.output_num}"
-
-    def _compiled(self) -> tc.Program:
-        graph = tc.Graph(self.name)
-        inputs = [graph.input(f"input {at}") for at in range(self.input_num)]
-        results = tc.fuse(self._translation.__call__, results=self.output_num)(*inputs)
-        for at, result in enumerate(results):
-            graph.output(f"output {at}", result)
-        return tc.compile(graph, device=settings.options.device)
 
     def _consume(self, inputs: int, outputs: int) -> Translation:
         """Hand it over to a graph, which names so many tensors for it."""
@@ -86,3 +83,15 @@ class Operation:
     def _require_count(self, what: str, given: int, wanted: int) -> None:
         if given != wanted:
             raise Misuse(f"{given} {what} were given, but it has {wanted}", at=self.name)
+
+
+def _compiled(name: str, translation: Translation, types: Types) -> tc.Program:
+    graph = tc.Graph(name)
+    inputs = [graph.input(f"input {at}", tuple(it), dtype) for at, (it, dtype) in enumerate(types)]
+    for at, result in enumerate(tc.fuse(translation.__call__)(*inputs)):
+        graph.output(f"output {at}", result)
+    # The chip rounds what passes between nodes to 16 bits, but a lone product reads its inputs whole.
+    floats = {dtype for _, dtype in types if dtype.is_floating_point}
+    is_coarse = translation.nodes > 1 and floats <= {torch.float16, torch.bfloat16}
+    precision = "16bit" if is_coarse else "float32"
+    return tc.compile(graph, device=settings.options.device, precision=precision)

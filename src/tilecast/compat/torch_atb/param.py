@@ -42,6 +42,7 @@ class Translation:
     function: Callable[..., Any]
     inputs: int = 1
     outputs: int = 1
+    nodes: int = 1
 
     def __call__(self, *operands: Operand) -> tuple[Operand, ...]:
         results = self.function(*operands)
