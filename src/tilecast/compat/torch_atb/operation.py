@@ -90,7 +90,7 @@ def _compiled(name: str, translation: Translation, types: Types) -> tc.Program:
     inputs = [graph.input(f"input {at}", tuple(it), dtype) for at, (it, dtype) in enumerate(types)]
     for at, result in enumerate(tc.fuse(translation.__call__)(*inputs)):
         graph.output(f"output {at}", result)
-    # The chip rounds what passes between nodes to 16 bits, but a lone product reads its inputs whole.
+    # The chip too rounds what passes between nodes, but a lone product reads exact inputs.
     floats = {dtype for _, dtype in types if dtype.is_floating_point}
     is_coarse = translation.nodes > 1 and floats <= {torch.float16, torch.bfloat16}
     precision = "16bit" if is_coarse else "float32"
