@@ -42,6 +42,7 @@ class Code:
     def __init__(self, target: Target, name: str, parameter_count: int) -> None:
         self.target, self.name = target, name
         self.module = ir.Module(name)
+        self.module.converts_halves = "f16c" in target.needs  # for `halves`, which sees only values
         function = ir.Function(self.module, ir.FunctionType(_WORD, [_WORD] * parameter_count), name)
         function.attributes.add("nounwind")
         if target.features:  # llvmlite's own `add` takes no attribute with a value

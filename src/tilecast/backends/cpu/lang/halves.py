@@ -1,12 +1,17 @@
-"""16-bit floats to and from float32, in integer instructions that every target has."""
+"""16-bit floats to and from float32, in integer instructions where the target has no better."""
 
-from tilecast.backends.cpu.lang.vec import Vec, select
+from llvmlite import ir
+
+from tilecast.backends.cpu.lang.vec import Vec, llvm_type, select
 from tilecast.ir.dtypes import BF16, F32, U16, U32, DType
 
 _REBIAS = (127 - 15) << 23
 
 
 def decode(bits: Vec, dtype: DType) -> Vec:
+    if _is_native(bits, dtype):
+        half = bits.builder.bitcast(bits.raw, ir.VectorType(ir.HalfType(), bits.lanes))
+        return bits.holding(bits.builder.fpext(half, llvm_type(F32, bits.lanes)), F32)
     wide = bits.to(U32)
     if dtype == BF16:
         return (wide << 16).bits_as(F32)
@@ -19,6 +24,9 @@ def decode(bits: Vec, dtype: DType) -> Vec:
 
 def encode(x: Vec, dtype: DType) -> Vec:
     """Rounds to nearest, ties to even."""
+    if _is_native(x, dtype):
+        half = x.builder.fptrunc(x.raw, ir.VectorType(ir.HalfType(), x.lanes))
+        return x.holding(x.builder.bitcast(half, llvm_type(U16, x.lanes)), U16)
     bits, is_nan = x.bits_as(U32), x.differs(x)
     if dtype == BF16:
         return select(is_nan, 0x7FC0, _round_off(bits, 16)).to(U16)
@@ -28,6 +36,10 @@ def encode(x: Vec, dtype: DType) -> Vec:
     subnormal = (size + 0.5).bits_as(U32) - 0x3F000000
     magnitude = select(is_nan, 0x7E00, select(size < 2.0**-14, subnormal, normal))
     return (magnitude | (bits >> 31 << 15)).to(U16)
+
+
+def _is_native(x: Vec, dtype: DType) -> bool:
+    return dtype != BF16 and x.lanes > 1 and x.builder.module.converts_halves
 
 
 def _round_off(bits: Vec, count: int) -> Vec:
