@@ -5,6 +5,7 @@ import torch_atb as atb
 import torch_npu
 
 import tilecast as tc
+from tilecast.backends.cpu.targets import chosen_target
 
 
 def elewise(kind):
@@ -33,6 +34,15 @@ def test_a_graph_is_one_fused_program_at_any_shape():
     assert "packed_matmul tanh multiply" in steps_of(graph, x, weight)
     assert (graph.name, graph.input_num, graph.output_num) == ("layer", 2, 1)
     assert atb.Prof.get_prof_stats().get_run_time_stats("layer")[-1] > 0
+
+
+def test_only_a_graph_on_16_bit_tensors_rounds_its_products():
+    x, weight, graph = torch.randn(512, 80).half(), torch.randn(70, 80).half(), gated_layer()
+    product = x.double() @ weight.double().T
+    assert tc.compare(product.tanh() * product, graph.forward([x, weight])[0], tolerance=1e-3)
+    assert ("block_matmul" in steps_of(graph, x, weight)) == bool(chosen_target().pair_product)
+    assert "block_matmul" not in steps_of(graph, x.float(), weight.float())
+    assert "block_matmul" not in steps_of(atb.Operation(atb.LinearParam(has_bias=False)), x, weight)
 
 
 def test_a_graph_is_a_node_of_another_and_is_consumed():

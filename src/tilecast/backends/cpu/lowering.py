@@ -11,7 +11,7 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, working_type
 from tilecast.ir.graph import Graph, Op, Value
 from tilecast.ir.ops.windows import pad_image
-from tilecast.ir.sizes import Size, at_most
+from tilecast.ir.sizes import Size, at_most, product
 from tilecast.options import Options
 from tilecast.passes.fusion import Access, fuse
 from tilecast.passes.histories import write_histories
@@ -22,6 +22,7 @@ from tilecast.passes.recipes import extract_recipes, is_static
 from tilecast.passes.rewrite import Rule, rewrite, rule
 
 _THINNEST_FOR_BLOCKS = 64
+_FEWEST_ROWS_FOR_A_VARYING_MATRIX = 512
 _ROUNDED_PRODUCTS = {"16bit": block_matmul, "8bit": byte_matmul}
 
 
@@ -58,11 +59,12 @@ def _packing_rules(target: Target, options: Options) -> tuple[Rule, ...]:
             b = ops.with_rank(b, value.rank)
         a = ops.with_rank(ops.widen(a), value.rank)
         rounded = _ROUNDED_PRODUCTS.get(options.precision_of(value.node.origin.module))
-        if rounded and target.pair_product and _gains_from_blocks(b):
-            product = rounded(a, ops.widen(b), _panel_width(b.shape[-1], target))
+        is_repaid = is_static(b) or (rounded is block_matmul and _has_many_rows(a, b))
+        if rounded and target.pair_product and is_repaid and _gains_from_blocks(b):
+            result = rounded(a, ops.widen(b), _panel_width(b.shape[-1], target))
         else:
-            product = PackedMatMul(b.shape[-1])(a, packed(b))
-        return ops.cast(product, value.dtype)
+            result = PackedMatMul(b.shape[-1])(a, packed(b))
+        return ops.cast(result, value.dtype)
 
     @rule(ops.Attention)
     def pack_attention(value: Value, op: ops.Attention, *operands: Value) -> Value:
@@ -82,7 +84,13 @@ def _packing_rules(target: Target, options: Options) -> tuple[Rule, ...]:
 
 def _gains_from_blocks(b: Value) -> bool:
     """Weights are quantised once, but rows at every call, which a thin product cannot repay."""
-    return is_static(b) and all(at_most(_THINNEST_FOR_BLOCKS, size) for size in b.shape[-2:])
+    return all(at_most(_THINNEST_FOR_BLOCKS, size) for size in b.shape[-2:])
+
+
+def _has_many_rows(a: Value, b: Value) -> bool:
+    """Enough to repay quantising one matrix of fixed sizes at every call, as for an input."""
+    is_fixed = b.rank == 2 and all(isinstance(size, int) for size in b.shape)
+    return is_fixed and at_most(_FEWEST_ROWS_FOR_A_VARYING_MATRIX, product(a.shape[:-1]))
 
 
 def _panel_width(columns: Size, target: Target) -> int:
