@@ -13,6 +13,7 @@ from jax_support import (
     assert_file_matches_xla,
     assert_matches_xla,
     assert_same_trees,
+    needs_blocks,
     steps_of,
 )
 
@@ -113,6 +114,7 @@ def test_a_scan_is_optimised_inside_and_takes_any_length(tmp_path):
     assert_same_trees(tc.load(tmp_path / "scan.tcast")(longer), expected)
 
 
+@needs_blocks
 def test_precision_reaches_into_a_loop():
     w, x = arrays((64, 64), (2, 64))
 

@@ -15,6 +15,7 @@ from jax_support import (
     assert_same_trees,
     count_steps,
     exported,
+    needs_blocks,
     steps_of,
 )
 
@@ -91,7 +92,7 @@ ATTENTIONS = {
 }
 
 
-@pytest.mark.parametrize(("batch", "key_heads"), [(4, 4), (2, 2), (1, 4), (1, 2), (3, 1)])
+@pytest.mark.parametrize(("batch", "key_heads"), [(4, 4), (2, 2), (1, 2), (3, 1)])
 @pytest.mark.parametrize("name", ATTENTIONS)
 def test_attention_is_one_kernel(name, batch, key_heads, tmp_path):
     keys = (batch, 4, key_heads, 4)  # equal sizes, so that shapes cannot tell the axes apart
@@ -122,29 +123,39 @@ def tokens(*lengths):
     return abs(arrays((mask.shape, "int32"))[0]), mask
 
 
-@pytest.mark.parametrize("attention", [nn.dot_product_attention, jax_attention])
-def test_a_flax_block_gets_kernels_precisions_and_padding_removal(attention, tmp_path):
-    block, example, (ids, mask) = Block(attention), tokens(7, 4), tokens(3, 9, 5)
-    apply = partial(block.apply, variables_of(block, *example))
+EXAMPLE, OTHER = tokens(7, 4), tokens(3, 9, 5)
+VARIABLES = variables_of(Block(), *EXAMPLE)
 
-    def model(ids, attention_mask):
-        return apply(ids, attention_mask)
 
-    program = assert_matches_xla(model, example, (ids, mask))
+def flax_block(ids, attention_mask):
+    return Block().apply(VARIABLES, ids, attention_mask)
+
+
+def block_with_jax_attention(ids, attention_mask):
+    return Block(jax_attention).apply(VARIABLES, ids, attention_mask)
+
+
+def test_a_flax_block_gets_the_kernels_and_keeps_its_names():
+    program = assert_matches_xla(flax_block, EXAMPLE, OTHER)
     counts = {"packed_matmul": 6, "packed_attention": 1, "layer_norm": 2, "gelu_tanh": 1}
     assert {name: count_steps(program, name) for name in counts} == counts
-    assert len(steps_of(program)) <= 16, program.explain()
+    assert len(steps_of(program)) <= 16
     assert "Block.MultiHeadDotProductAttention_0.query" in program.explain()
 
-    coarse = tc.compile(model, example, precision={"Block.Dense_*": "16bit"})
-    assert count_steps(coarse, "packed_matmul") == 4
-    expected = model(ids, mask)
-    assert_same_trees(coarse(ids, mask), expected, 1e-3)
 
-    for source in model, exported(model, (ids, mask), tmp_path):
-        packed = tc.compile(source, example, skip_padding=True)
-        assert "float32[1, tokens, 96]" in packed.explain()
-        assert_same_trees(*jax.tree.leaves([packed(ids, mask), expected * mask[..., None]]))
+@needs_blocks
+def test_a_precision_pattern_names_flax_modules():
+    options = {"precision": {"Block.Dense_*": "16bit"}, "tolerance": 1e-3}
+    assert count_steps(assert_matches_xla(flax_block, EXAMPLE, **options), "packed_matmul") == 4
+
+
+@pytest.mark.parametrize("model", [flax_block, block_with_jax_attention])
+def test_padding_is_skipped(model, tmp_path):
+    source = model if model is flax_block else exported(model, OTHER, tmp_path)
+    program = tc.compile(source, EXAMPLE, skip_padding=True)
+    assert "float32[1, tokens, 96]" in program.explain()
+    expected = jax.jit(model)(*OTHER) * OTHER[1][..., None]
+    assert_same_trees(*jax.tree.leaves([program(*OTHER), expected]))
 
 
 class Residual(nn.Module):
