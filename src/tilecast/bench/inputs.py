@@ -12,11 +12,6 @@ from tilecast.ir import dtypes
 from tilecast.ir.dtypes import Array, DType
 from tilecast.runtime.memory import require_memory
 
-_DTYPES = {
-    "i1": dtypes.BOOL,
-    **{it.name.replace("int", "i"): it for it in dtypes.INTEGERS},
-    **{it.name.replace("float", "f"): it for it in dtypes.FLOATS},
-}
 _NUMBER = r"-?\d{1,19}(?:\.\d+)?"
 _SPELLING = re.compile(
     rf"((?:\d{{1,12}}x){{0,32}})(\w+)(?:=(mask:)?({_NUMBER})(?:\.\.({_NUMBER}))?)?", re.ASCII
@@ -33,11 +28,11 @@ class Input:
     @staticmethod
     def parse(text: str) -> "Input":
         found = _SPELLING.fullmatch(text.strip())
-        if not found or found[2] not in _DTYPES:
+        if not found or found[2] not in dtypes.BY_MLIR_NAME:
             fix = "write it like 8x3x224x224xf32, 8x384xi32=1, 8x384xi32=5..99 or 8x9xi32=mask:1..9"
             raise OptionError(f"{text!r} is not an input", fix=fix)
         sizes, name, mask, low, high = found.groups()
-        shape, dtype = tuple(map(int, sizes.split("x")[:-1])), _DTYPES[name]
+        shape, dtype = tuple(map(int, sizes.split("x")[:-1])), dtypes.BY_MLIR_NAME[name]
         if low is None:
             return Input(shape, dtype)
         if mask and len(shape) != 2:

@@ -42,7 +42,8 @@ def new_results(settings: Settings) -> Results:
 
 
 def reason_to_skip(case: Case, settings: Settings, done: Sequence[Entry] = ()) -> str:
-    each = (case.gflop or 0) / (_GFLOPS_A_THREAD * settings.threads) * (settings.device == "cpu")
+    gflop = case.gflop if case.gflop and settings.device == "cpu" else 0
+    each = gflop / (_GFLOPS_A_THREAD * settings.threads)  # seconds for a sample
     for entry in done:
         if entry.family == case.family and entry.finished:
             each = entry.finished[0].median / entry.batch

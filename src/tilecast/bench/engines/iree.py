@@ -13,7 +13,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from tilecast.bench.engines.job import Call, Job
-from tilecast.bench.engines.stablehlo import Entry, read_entry
+from tilecast.bench.engines.stablehlo import EntryFunction, read_entry
 from tilecast.bench.store import digest
 from tilecast.errors import ModelError, first_line
 from tilecast.ir.dtypes import U8
@@ -60,7 +60,7 @@ def set_up(job: Job) -> Call:
     return call
 
 
-def _compiled(entry: Entry, folder: Path) -> Path:
+def _compiled(entry: EntryFunction, folder: Path) -> Path:
     import iree.compiler as compiler
 
     _make_parameters(entry.function, entry.weights)

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from tilecast.bench.case import ModuleFile
 from tilecast.ir.dtypes import Array
+from tilecast.runtime.tensors import to_torch
 
 Call: TypeAlias = Callable[[], Sequence[Any]]
 
@@ -40,6 +41,6 @@ class Job:
         return self.source
 
     def tensors(self) -> dict[str, Any]:
-        import torch
+        import torch  # noqa: F401  (`to_torch` expects it loaded)
 
-        return {name: torch.from_numpy(it).to(self.device) for name, it in self.arrays.items()}
+        return {name: to_torch(it).to(self.device) for name, it in self.arrays.items()}

@@ -9,16 +9,16 @@ from tilecast.ir.dtypes import Array
 
 
 @dataclass(frozen=True)
-class Entry:
+class EntryFunction:
     """A module's entry function, with a value for each argument."""
 
     module: Any
     function: Any
     arguments: list[Array]
-    weights: list[int]  # the positions of those that are
+    weights: list[int]  # the positions of the arguments that are weights
 
 
-def read_entry(job: Job) -> Entry:
+def read_entry(job: Job) -> EntryFunction:
     from tilecast.frontends.stablehlo.arguments import bound_weights
     from tilecast.frontends.stablehlo.attributes import dtype_of, shape_of
     from tilecast.frontends.stablehlo.files import entry_of
@@ -42,4 +42,4 @@ def read_entry(job: Job) -> Entry:
             raise InputError(problem, at=file.path)
         arguments.append(array.astype(dtype, copy=False))
     positions = [at for at, name in enumerate(names) if name in weights]
-    return Entry(module, function, arguments, positions)
+    return EntryFunction(module, function, arguments, positions)
