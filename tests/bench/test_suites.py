@@ -95,6 +95,7 @@ def test_the_built_in_suite_is_listed_with_what_would_be_skipped(bench):
     ("names", "tags", "batches", "chosen"),
     [
         (["bert_large_jax_384xi32_batch1"], [], [], [1]),
+        (["t5"], [], [1, 8], [1]),
         (["RESNET*H2"], [], [], [256, 2048]),
         (["resnet", "t5"], [], [64, 512], [64, 64, 512]),
         ([], ["fp32", "cnn"], [8, 16], [8]),

@@ -83,9 +83,10 @@ def select(
 
 
 def _named(cases: Sequence[Case], pattern: str) -> list[Case]:
-    """A whole name is only itself, so that BATCH1 need not bring BATCH128."""
+    """A whole name is only itself, and a part starts a word: so T5 does not bring RESNET50."""
+    part = f"*[!a-z0-9]{pattern.lower()}*"
     whole = [case for case in cases if case.name.lower() == pattern.lower()]
-    found = whole or [it for it in cases if fnmatchcase(it.name.lower(), f"*{pattern.lower()}*")]
+    found = whole or [it for it in cases if fnmatchcase(f" {it.name.lower()}", part)]
     if not found:
         raise OptionError(f"no entry is named {pattern!r}", fix="see the entries with --list alone")
     return found

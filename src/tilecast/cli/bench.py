@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     ).add_argument
     add("--suite", nargs="?", type=Path, const=BUILT_IN, metavar="FILE", help="default: built in")
     add("--list", action="store_true", help="show the entries, and run none")
-    add("--name", action="append", default=[], help="a name, or a part or a pattern of one")
+    add("--name", action="append", default=[], help="a name, or the start of a word in one")
     add("--tag", action="append", default=[], help="entries must have every tag given")
     add("--all", action="store_true", help=f"also those estimated above {_LONGEST_CALL} s a call")
 
