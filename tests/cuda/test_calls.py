@@ -83,6 +83,27 @@ def test_results_go_where_the_arguments_are(model, program, device):
     assert_close(as_array, model(x).numpy())
 
 
+def test_a_module_and_its_example_may_be_on_the_device(device):
+    model = nn.Sequential(nn.Embedding(50, 32), nn.Linear(32, 50, bias=False)).eval()
+    model[1].weight = model[0].weight
+    model, x = model.to(device.place).requires_grad_(False), ids(2, 3).to(device.place)
+    program = tc.compile(model, (x,), device="cuda")
+    model[1].weight *= 2
+    program.update_weights({"1.weight": model[1].weight})
+    assert tc.verify(program, model, (x,)).passed and model[0].weight.device == device.place
+
+
+def test_work_keeps_its_order_on_other_streams(model, program, device):
+    if device.place.type != "cuda":
+        pytest.skip("the interpreter has no streams")
+    examples, results = [ids(64, 64) for _ in range(8)], []
+    for x in examples:
+        with torch.cuda.stream(torch.cuda.Stream()):
+            results.append(program(x.to(device.place)))
+    torch.cuda.synchronize()
+    assert_same_results(results, [model(x) for x in examples])
+
+
 def test_arguments_of_any_layout(model, program, device):
     x = ids(4, 6)
     read_only = x.numpy().copy()

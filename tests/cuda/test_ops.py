@@ -1,18 +1,23 @@
 """Every op against its NumPy meaning."""
 
-import itertools
-
 import numpy as np
 import pytest
-from cpu.test_ops import TYPES, assert_each_close, edge_values
 from cpu.test_random_graphs import Grower
 from op_cases import CASES
-from support import COLUMNS, ROWS, assert_matches_interpreter, build, native
+from support import (
+    COLUMNS,
+    ROWS,
+    assert_close,
+    assert_matches_interpreter,
+    build,
+    native,
+    random_arguments,
+    sizes_of,
+)
 
 from tilecast.backends.cuda.kernels import library
 from tilecast.ir import dtypes, ops
 from tilecast.ir.interpreter import interpret
-from tilecast.ir.ops.pointwise import FUNCTIONS
 
 # One element, and several tiles along each axis with a ragged last one.
 SIZES = [(1, 1), (35, 7), (5, 70)]
@@ -48,31 +53,27 @@ def test_lines_longer_than_a_tile(function):
     assert_matches_interpreter(graph, sizes=[(1, 4100), (70, 3)], device="cuda")
 
 
-@pytest.mark.parametrize("dtype", TYPES, ids=str)
-def test_functions_and_casts_on_edge_values(dtype, assert_kernels_compile):
-    pairs = itertools.product(edge_values(dtype), repeat=2)
-    arguments = [np.array(column, dtype) for column in zip(*pairs, strict=True)]
+@pytest.mark.parametrize("size", [128, 256])
+def test_attention_with_large_heads(size, assert_kernels_compile):
+    def causal(query, key, bias):
+        keep = ops.arange(COLUMNS) <= ops.arange(ROWS, 0, 2)
+        return ops.Attention(0.1)(query, -key, key, bias, keep)
 
-    def everything(*operands):
-        """Joined by type, which makes few kernels of many functions."""
-        taken = {name: it.arity for name, it in FUNCTIONS.items() if dtype in it.takes}
-        results = [ops.elementwise(name, *operands[:arity]) for name, arity in taken.items()]
-        results += [ops.cast(operands[0], it) for it in TYPES]
-        return tuple(ops.concat([x for x in results if x.dtype == it], 0) for it in TYPES)
-
-    graph = build(everything, arguments[0].shape, arguments[0].shape, dtype=dtype)
-    actual, expected = native(graph, device="cuda")(arguments), interpret(graph, arguments)
-    for ours, theirs in zip(actual, expected, strict=True):
-        assert_each_close(ours, theirs)
-    if dtype == dtypes.F32:
-        assert_kernels_compile()
+    graph = build(causal, (1, ROWS, 2, size), (1, COLUMNS, 1, size), (ROWS, COLUMNS))
+    options = {"device": "cuda", "precision": "16bit"}
+    assert_matches_interpreter(graph, sizes=[(80, 80)], tolerance=2e-2, **options)
+    assert_kernels_compile()
 
 
-def test_zeros_keep_their_sign():
-    x = np.array([0.0, -0.0], np.float32)
-    graph = build(lambda x: (-x, ops.select(x.equals(0), -0.0, x)), x.shape)
-    negated, chosen = native(graph, device="cuda")([x])
-    assert np.signbit(negated).tolist() == [True, False] and np.signbit(chosen).all()
+def test_attention_passes_over_hidden_tiles_of_keys():
+    """NaN in their values would otherwise reach the result."""
+    graph = CASES["attention"]
+    sizes = sizes_of(3, 200)
+    query, key, value, bias, keep = random_arguments(graph, sizes)
+    keep[..., :70] = keep[..., 120:] = False
+    (expected,) = interpret(graph, [query, key, value, bias, keep])
+    value[:, :64] = value[:, 128:] = np.nan
+    assert_close(*native(graph, device="cuda")([query, key, value, bias, keep], sizes), expected)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -55,7 +55,7 @@ class Device(ABC):
     def turn(self) -> Iterator[None]:
         """The methods below are called inside a turn. What it queues follows the turn before."""
         # Tensors made in inference mode could not be written to outside it.
-        with self._mutex.held, torch.inference_mode(False), torch.no_grad(), self._in_order():
+        with self._mutex.held, self._in_order(), torch.inference_mode(False), torch.no_grad():
             try:
                 yield
             except torch.OutOfMemoryError as error:

@@ -43,6 +43,8 @@ class Gpu(Device):
         # from our graphs' own pool, and stays theirs even when torch lets go of it.
         self._recording_stream = torch.cuda.Stream(self.place)
         self._first_graph: Any = None  # keeps that pool alive
+        # Torch 2.11 shares tensors among all captures. Made in inference mode, they need it again.
+        self._has_seen_inference_mode = False
 
     def allocate(self, size: int) -> torch.Tensor:
         with torch.cuda.stream(torch.cuda.default_stream()):
@@ -64,7 +66,8 @@ class Gpu(Device):
         graph = torch.cuda.CUDAGraph()
         pool = self._first_graph and self._first_graph.pool()
         # A graph that is collected during a capture breaks it. Other threads may use the GPU.
-        with collector_paused(), torch.cuda.stream(self._recording_stream):
+        mode = torch.inference_mode(self._has_seen_inference_mode)
+        with collector_paused(), mode, torch.cuda.stream(self._recording_stream):
             graph.capture_begin(pool=pool, capture_error_mode="thread_local")
             try:
                 work()
@@ -121,6 +124,7 @@ class Gpu(Device):
 
     @contextmanager
     def _in_order(self) -> Iterator[None]:
+        self._has_seen_inference_mode |= torch.is_inference_mode_enabled()
         with torch.cuda.device(self.place):
             stream = torch.cuda.current_stream()
             if stream != self._stream:

@@ -44,7 +44,9 @@ def lower_products(graph: Graph, options: Options) -> Graph:
     products = [it for it in products if not is_static(it.result)]
     types = {it: operand_type(it.result, options, *it.operands[1].shape[-2:]) for it in products}
     layers = [_layer(it, types[it], readers) for it in products if _has_weights(it)]
-    fused = {it.product for it in layers if _is_better_fused(it, readers)}
+    # A kernel has one product: of two that are added, cuBLAS does the first.
+    adders = {_residual_after(it, readers): it.product for it in layers}
+    fused = {product for step, product in adders.items() if step}
     groups = {it[0].product: it for it in _groups([it for it in layers if it.product not in fused])}
     finished: dict[Node, Value] = {}
 
@@ -101,16 +103,17 @@ def _activation(step: Node, other: Value) -> str:
     return "gelu" if step.op.name in ("gelu", "gelu_tanh") else ""
 
 
-def _is_better_fused(layer: _Layer, readers: Mapping[Value, list[Node | None]]) -> bool:
-    """Whether a residual follows that no norm's kernel could add, as in a ResNet."""
+def _residual_after(layer: _Layer, readers: Mapping[Value, list[Node | None]]) -> Node | None:
+    """A sum that is best done in the product's kernel, as in a ResNet: no norm could take it."""
     x, step = layer.last.result, _only_reader(layer.last.result, readers)
     if step is None or step.op.name != "add" or layer.activation or layer.dtype == x.dtype:
-        return False
+        return None
     if any(it and isinstance(it.op, ops.RowOp) for it in readers[step.result]):
-        return False
+        return None
     is_shallow = at_most(layer.product.operands[0].shape[-1], _DEEPEST_FUSED)
     is_plain = layer.product.result.rank == layer.product.operands[0].rank
-    return is_shallow and is_plain and all(it.shape == x.shape for it in step.operands)
+    is_whole = all(it.shape == x.shape for it in step.operands)
+    return step if is_shallow and is_plain and is_whole else None
 
 
 def _groups(layers: Sequence[_Layer]) -> Iterator[list[_Layer]]:

@@ -60,7 +60,7 @@ class _Head:
         if self.dtype == F32 or side > 128:  # float32 has no tensor cores
             tile = Tile(32, 32 if side <= 128 else 16, stages=1 if side > 64 else 2)
         elif has_wide_loads or side > 64:
-            tile = Tile(64, 64 if side <= 64 else 32, stages=2)
+            tile = Tile(64, 32 if has_wide_loads and side > 64 else 64, stages=2)
         else:
             is_large = queries > 64 and batches * heads * queries >= 128 * _ENOUGH_PROGRAMS
             tile = Tile(128, 64, 8, stages=3) if is_large else Tile(64, 64, stages=3)
