@@ -75,7 +75,9 @@ def compile(
         fix = "pass a torch.nn.Module, a tc.Graph, a JAX function or the path of a StableHLO file"
         raise ModelError(f"cannot compile a {type(model).__name__}", fix=fix)
     from tilecast.frontends.pytorch.capture import import_module, state_of  # torch is an extra
+    from tilecast.frontends.pytorch.hosting import on_host
 
+    model = on_host(model)
     return program_of(lambda: import_module(model, inputs), state_of(model), options)
 
 

@@ -27,6 +27,9 @@ def backend(
     graph: GraphModule, inputs: Sequence[Any], options: Mapping[str, Any] | None = None
 ) -> Callable[..., Any]:
     """`options` are those of `tilecast.compile`. Results carry no gradients."""
+    if any(isinstance(it, torch.Tensor) and it.is_cuda for it in inputs):
+        problem = "the back end of torch.compile takes only tensors on the CPU"
+        raise UnsupportedError(problem, fix="use tilecast.compile with device='cuda'")
     return _Runner(graph, inputs, checked_options(options or {})).run
 
 

@@ -114,7 +114,9 @@ def verify(
         problem = f"cannot verify against a {type(model).__name__}"
         raise ModelError(problem, fix="pass a torch.nn.Module, a JAX function or a StableHLO file")
     from tilecast.frontends.pytorch.example import Example  # torch is an extra
+    from tilecast.frontends.pytorch.hosting import on_host
 
+    model = on_host(model)  # where nothing rounds to TF32
     example = Example.of(model, inputs)
     call = source.signature.bind(example.args, example.kwargs)
     real = partial(_real_part, _mask_of(source, call))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -46,9 +45,7 @@ class Example:
             elif not isinstance(leaf, _PLAIN):
                 fix = "pass tensors, numbers and strings, alone or in tuples, lists and dicts"
                 raise InputError(f"input {name!r} is {type(leaf).__name__}", fix=fix)
-        held = next(chain(module.parameters(), module.buffers()), None)
-        place = held.device if held is not None and held.is_cuda else "cpu"
-        return example.transformed(lambda tensor: tensor.to(place))
+        return example.transformed(lambda tensor: tensor.cpu())
 
     @property
     def leaves(self) -> dict[str, Any]:
