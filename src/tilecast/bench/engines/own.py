@@ -22,4 +22,8 @@ def from_stablehlo(job: Job) -> Call:
 
 
 def _options(job: Job) -> dict[str, Any]:
+    if job.device == "cuda":
+        import torch
+
+        torch.backends.cudnn.benchmark = True  # as for torch's own contestants
     return {name: getattr(job, name) for name in ("device", "precision", "skip_padding", "threads")}
