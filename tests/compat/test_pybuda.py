@@ -80,6 +80,7 @@ def test_a_module_runs_by_itself_and_replaces_the_last():
     first, second, x = Affine("first"), Affine("second"), torch.randn(2, 4)
     assert pybuda.run_inference() is None
     assert_gives(first.run(x), first.expected(x))
+    assert_gives(first.run({"x": -x}), first.expected(-x))
     own = queue.Queue()
     assert pybuda.run_inference(second, [{"x": x[:1]}], output_queue=own, _sequential=True) is own
     assert_gives(own.get_nowait(), second.expected(x[:1]))

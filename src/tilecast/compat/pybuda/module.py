@@ -92,7 +92,7 @@ class PyTorchModule(Module):
 
     def _uncompiled(self, inputs: Inputs) -> tuple[Any, ...]:
         with torch.no_grad():
-            return tuple(flattened(called(self.module.eval(), inputs)))
+            return tuple(it.clone() for it in flattened(called(self.module.eval(), inputs)))
 
     def _compiled(self, inputs: Inputs, precision: str, notes: Mapping[str, Any]) -> tc.Program:
         model, options = self.module.eval(), settings.options

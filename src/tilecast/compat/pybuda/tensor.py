@@ -97,8 +97,10 @@ class Parameter(Tensor):
 
 def input_set(*given: Any) -> Inputs:
     """A copy, in torch tensors, of loose tensors, of one tuple or list, or of one mapping."""
-    is_whole = len(given) == 1 and isinstance(given[0], tuple | list | Mapping)
-    return mapped(_own_copy, given[0] if is_whole else given)
+    if len(given) == 1 and isinstance(given[0], tuple | list):
+        given = tuple(given[0])
+    is_by_keyword = len(given) == 1 and isinstance(given[0], Mapping)
+    return mapped(_own_copy, given[0] if is_by_keyword else given)
 
 
 def mapped(change: Callable[[Any], Any], item: Any, depth: int = DEEPEST_NESTING) -> Any:

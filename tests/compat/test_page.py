@@ -1,0 +1,50 @@
+import re
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+
+import pybuda
+import torch_atb
+
+from tilecast.compat.pybuda.config import PRECISIONS, REFUSED_FIELDS
+
+PAGE = (Path(__file__).parents[2] / "docs" / "compat.md").read_text()
+
+
+def section(title):
+    return PAGE.split(f"\n## {title}\n")[1].split("\n## ")[0]
+
+
+def quoted(text):
+    return set(re.findall(r"`([\w.]+)`", text))
+
+
+def between(text, first, last):
+    return text.split(first)[1].split(last)[0]
+
+
+def test_the_examples_run():
+    exec("\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)), {})
+
+
+def test_the_names_of_pybuda_are_those_listed():
+    listed = quoted(between(section("PyBuda"), "| names in `pybuda` |", "\n\n"))
+    for name in listed:
+        reduce(getattr, name.split("."), pybuda)
+    public = {it for it in pybuda.__all__ if not isinstance(getattr(pybuda, it), ModuleType)}
+    assert public <= listed
+
+
+def test_the_ops_and_settings_of_pybuda_are_those_listed():
+    text = section("PyBuda")
+    ops = {name for name, it in vars(pybuda.op).items() if getattr(it, "__name__", "") == "op"}
+    assert quoted(between(text, "`pybuda.op`:", "\n\n")) == ops
+    assert quoted(between(text, "fields:", "\n\n")) == set(REFUSED_FIELDS)
+    for precision, formats in PRECISIONS.items():
+        assert quoted(between(text, f"| `{precision}` |", "\n")) == set(formats)
+
+
+def test_the_names_of_torch_atb_are_those_listed():
+    listed = quoted(section("torch_atb"))
+    assert set(torch_atb.__all__) <= listed
+    assert {it for it in listed if it.endswith("Param")} <= set(torch_atb.__all__)
