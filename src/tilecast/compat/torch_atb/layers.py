@@ -39,8 +39,13 @@ class LinearParam(Param):
         b = ops.swap_axes(weight, -1, -2) if self.transpose_b else weight
         if bias is None:
             return ops.matmul(a, b, dtype=dtype)
-        rows = weight.shape[:-2] if len(bias.shape) > 1 and bias.shape[0] > 1 else ()
-        bias = ops.reshape(bias, [*rows, 1, b.shape[-1]] if rows else b.shape[-1:])
+        columns = b.shape[-1]
+        if len(weight.shape) == 3 and bias.shape == (weight.shape[0], columns):
+            bias = bias[:, None]
+        elif bias.shape in ((columns,), (1, columns)):
+            bias = ops.reshape(bias, [columns])
+        else:
+            raise Misuse(f"the bias has the shape {list(bias.shape)}, for {columns} columns")
         return ops.add(ops.matmul(a, b, dtype="float32"), bias, dtype=dtype)
 
 
