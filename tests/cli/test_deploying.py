@@ -71,7 +71,7 @@ def test_bad_arrays_give_one_line(file, flags, message, capsys):
     [
         (["run", "absent.tcast"], "absent.tcast: cannot read"),
         (["run", "ids.npy"], "not a .tcast file"),
-        (["run", "."], "needs --question and --context"),
+        (["run", "."], "needs one input"),
         (["compile", ".", "-o", "absent/m.tcast"], "no such folder"),
     ],
 )

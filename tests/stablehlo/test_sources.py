@@ -22,6 +22,7 @@ from jax_support import (
 from safetensors.numpy import save_file
 
 import tilecast as tc
+from tilecast.frontends.stablehlo import reading
 
 W, B, X, OTHER_W, MORE_X = arrays((4, 3), (3,), (2, 4), (4, 3), (5, 4))
 TWO_FUNCTIONS = """
@@ -200,6 +201,12 @@ def test_a_bad_file_is_refused_with_its_cause(message, tmp_path):
     path.write_bytes(DAMAGE[message](path.read_bytes()))
     with pytest.raises(tc.Error, match=message):
         tc.compile(path)
+
+
+def test_a_crash_of_the_bytecode_reader_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "_TRIAL", "import os; os.kill(os.getpid(), 9)")
+    with pytest.raises(tc.FileError, match="bytecode is damaged"):
+        tc.compile(exported(dense, (W, B, X), tmp_path))
 
 
 def test_a_path_that_is_no_file_is_refused(tmp_path):

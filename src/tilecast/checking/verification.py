@@ -33,7 +33,7 @@ from tilecast.runtime.program import Program
 from tilecast.runtime.signature import Call
 from tilecast.runtime.weights import borrowed
 
-_TOLERANCE_OF_16_BITS = 1e-2
+_COARSE_TOLERANCES = {"16bit": 1e-2, "8bit": 5e-2}
 _MODULES_SHOWN = 5
 
 
@@ -146,11 +146,10 @@ def verify(
 
 def _default_tolerance(source: Model) -> float:
     by_type = tolerance_for(it.dtype for node in source.graph.nodes for it in node.results)
-    is_coarse = any(it != "float32" for it in source.options.precisions.values())
-    by_precision = (
-        _TOLERANCE_OF_16_BITS if source.options.device == "cpu" else tolerance_for([BF16])
-    )
-    return max(by_type, by_precision if is_coarse else 0)
+    precisions = set(source.options.precisions.values())
+    on_gpu = [tolerance_for([BF16])] if source.options.device != "cpu" else []
+    coarse = [_COARSE_TOLERANCES[it] for it in precisions - {"float32"}]
+    return max([by_type, *coarse, *(on_gpu if coarse else [])])
 
 
 def _mask_of(source: Model, call: Call) -> Array | None:

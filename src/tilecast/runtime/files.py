@@ -44,6 +44,11 @@ def bytes_of(array: Array) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(U8).data
 
 
+def identity_of(status: os.stat_result) -> tuple[int, ...]:
+    """What stays the same for as long as a file is neither replaced nor written to."""
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 class OpenFile:
     """A file that stays reachable if it is replaced, and is mapped only while it is being read."""
 

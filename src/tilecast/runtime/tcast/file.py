@@ -23,7 +23,7 @@ from tilecast.ir import ops
 from tilecast.ir.graph import Graph
 from tilecast.options import Options
 from tilecast.runtime.cache import Entry
-from tilecast.runtime.files import PathLike, Safetensors, open_safetensors, replacing
+from tilecast.runtime.files import PathLike, Safetensors, identity_of, open_safetensors, replacing
 from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.model import Model
 from tilecast.runtime.sources import Source, SourceWeights, digest_of
@@ -139,9 +139,7 @@ def _read_weights(data: Any, stored: Safetensors, graph: Graph) -> SourceWeights
 
 def _check_data(weights: SourceWeights, stored: Safetensors) -> None:
     """Hashing takes longer than the rest of a load, so the cache remembers a file that passed."""
-    status = stored.file.opened
-    identity = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    passed = Entry.of("checks", stored.metadata["sha256"], identity)
+    passed = Entry.of("checks", stored.metadata["sha256"], identity_of(stored.file.opened))
     if passed.read() is not None:
         return
     names = weights.names()
