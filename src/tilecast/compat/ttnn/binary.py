@@ -1,0 +1,87 @@
+"""Ops on pairs of elements, and the operators of tensors. Either side may be a number."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+from tilecast import ops
+from tilecast.compat.refusals import refuse
+from tilecast.compat.ttnn.operation import Op, Value, named
+from tilecast.compat.ttnn.tensor import Tensor
+from tilecast.compat.ttnn.unary import activated
+
+_ALIKE = """
+    add subtract multiply minimum maximum remainder atan2 logical_and logical_or logical_xor
+    bitwise_and bitwise_or bitwise_xor
+"""
+_FORMULAS: dict[str, Op] = {
+    **{name: getattr(ops, name) for name in _ALIKE.split()},
+    "sub": ops.subtract,
+    "mul": ops.multiply,
+    "pow": ops.power,
+    "floor_div": ops.floor_divide,
+    "eq": ops.equal,
+    "ne": ops.not_equal,
+    "lt": ops.less,
+    "le": ops.less_equal,
+    "gt": ops.greater,
+    "ge": ops.greater_equal,
+    "bitwise_left_shift": ops.shift_left,
+    "bitwise_right_shift": ops.shift_right,
+    "div": ops.divide,
+    "divide": ops.divide,
+    "rsub": lambda a, b: b - a,
+    "rdiv": lambda a, b: b / a,
+    "squared_difference": lambda a, b: ops.square(a - b),
+}
+_IN_PLACE = ("add", "subtract", "sub", "multiply", "mul", "divide", "div")
+_OPERATORS = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "pow": "pow"}
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+
+
+def _with_activations(formula: Op) -> Op:
+    def definition(
+        a: Value,
+        b: Value,
+        *,
+        activations: Sequence[Any] | None = None,
+        input_tensor_a_activations: Sequence[Any] | None = None,
+        input_tensor_b_activations: Sequence[Any] | None = None,
+    ) -> Value:
+        if isinstance(b, Real) and input_tensor_b_activations:
+            refuse("input_tensor_b_activations on a number")
+        a = activated(a, *input_tensor_a_activations or ())
+        b = activated(b, *input_tensor_b_activations or ())
+        return activated(formula(a, b), *activations or ())
+
+    return definition
+
+
+def _where(predicate: Value, true_value: Value, false_value: Value) -> Value:
+    return ops.where(predicate, true_value, false_value)
+
+
+def _operator(operation: Op, is_reflected: bool = False) -> Op:
+    def method(self: Tensor, other: object) -> Any:
+        if not isinstance(other, Tensor | Real):
+            return NotImplemented
+        return operation(other, self) if is_reflected else operation(self, other)
+
+    return method
+
+
+_OPS = {name: named(name, _with_activations(it)) for name, it in _FORMULAS.items()}
+_OPS |= {
+    f"{name}_": named(f"{name}_", _with_activations(_FORMULAS[name]), in_place=True)
+    for name in _IN_PLACE
+}
+_OPS["where"] = named("where", _where, like="true_value false_value")
+
+for _method, _name in _OPERATORS.items():
+    setattr(Tensor, f"__{_method}__", _operator(_OPS[_name]))
+    setattr(Tensor, f"__r{_method}__", _operator(_OPS[_name], is_reflected=True))
+for _name in _COMPARISONS:
+    setattr(Tensor, f"__{_name}__", _operator(_OPS[_name]))
+
+__all__ = [*_OPS]
+globals().update(_OPS)

@@ -1,0 +1,95 @@
+"""What every public function does with its arguments, and with its errors."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from tilecast.compat.refusals import Misuse, log_ignored_once, refuse
+from tilecast.errors import InputError, ModelError, OptionError, ShapeError
+
+# For a parameter of ours, the keywords that it has in some op or release of ttnn.
+_SPELLINGS = {
+    "x": "input_tensor input tensor input_a input_tensor_a",
+    "a": "input_tensor_a input_a input_tensor",
+    "b": "input_tensor_b input_b other value exponent weight_tensor",
+    "q": "input_tensor_q",
+    "k": "input_tensor_k",
+    "v": "input_tensor_v",
+    "bias": "bias_tensor",
+    "cache": "cache_tensor",
+    "device": "mesh_device",
+    "dim": "scatter_dim",
+    "dtype": "output_dtype data_type",
+    "memory_config": "sharded_memory_config output_mem_config mem_config",
+    "output_tensor": "optional_output_tensor optional_tensor output persistent_output_buffer",
+    "page_table": "page_table_tensor",
+    "slice_start": "starts",
+    "slice_end": "ends",
+    "slice_step": "steps",
+}
+# These trade the hardware's accuracy for speed.
+_ACCURACY = """
+    compute_kernel_config fast_and_approximate_mode math_fidelity numeric_stable use_legacy
+    accurate_mode enable_bfloat_opt use_device_tilizer
+"""
+# These say where and when the hardware does the work, or what fills the padding of a tile.
+_PLACEMENT = """
+    cq_id queue_id blocking device mesh_device core_grid sub_core_grids sub_device_id subdevice_id
+    sub_device_ids global_cb use_multicore use_pack_untilize use_2d_core_grid keep_l1_aligned
+    tile output_tile pad_value config overlap_qk_coregrid num_links topology barrier_semaphore
+    multi_device_global_semaphore intermediate_memory_config chunks_per_sync num_workers_per_link
+    num_buffers_per_channel num_workers use_optimal_ccl_for_llama l1_small_size trace_region_size
+    num_command_queues dispatch_core_config worker_l1_size
+"""
+_ACCURACY_HINTS, _PLACEMENT_HINTS = frozenset(_ACCURACY.split()), frozenset(_PLACEMENT.split())
+
+
+def require(holds: object, problem: str, fix: str = "") -> None:
+    if not holds:
+        raise Misuse(problem, fix=fix)
+
+
+def require_kind(value: Any, kind: type) -> Any:
+    if not isinstance(value, kind):
+        raise Misuse(f"{value!r} is no ttnn.{kind.__name__}")
+    return value
+
+
+def function(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """A public function. It also takes ttnn's other spellings and hints, and refuses all else."""
+    at = public_name(definition)
+    signature = inspect.signature(definition)
+    names = {it: own for own in signature.parameters for it in _SPELLINGS.get(own, "").split()}
+    names |= {own: own for own in signature.parameters}
+
+    @wraps(definition)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        for key in kwargs.keys() - names.keys():
+            _dismiss(at, key, kwargs[key])
+        known = {names[key]: value for key, value in kwargs.items() if key in names}
+        try:
+            given = signature.bind(*args, **known).arguments
+        except TypeError as error:
+            raise Misuse(
+                str(error), at=at, fix=f"it takes {', '.join(signature.parameters)}"
+            ) from None
+        try:
+            return definition(**given)
+        except (InputError, ModelError, OptionError, ShapeError) as error:
+            raise Misuse(error.problem, at=at, fix=error.fix) from None
+
+    return call
+
+
+def public_name(definition: Callable[..., Any]) -> str:
+    module = definition.__module__.rpartition(".")[2]
+    package = f"ttnn.{module}" if module in ("experimental", "transformer") else "ttnn"
+    return f"{package}.{definition.__qualname__.removesuffix('.__init__').lstrip('_')}"
+
+
+def _dismiss(at: str, key: str, value: object) -> None:
+    if key in _ACCURACY_HINTS:
+        log_ignored_once(at, {} if value is None or value is False else {key: value})
+    elif key not in _PLACEMENT_HINTS and value is not None:
+        refuse(f"{at} with {key}")

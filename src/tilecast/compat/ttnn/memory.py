@@ -1,0 +1,161 @@
+"""How a tensor would lie on the cores of one chip. It is only carried and compared."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tilecast.compat.ttnn.calls import function, require, require_kind
+from tilecast.compat.ttnn.types import Shape, choice
+
+__all__ = ["DRAM_MEMORY_CONFIG", "L1_BLOCK_SHARDED_MEMORY_CONFIG", "L1_MEMORY_CONFIG"]
+__all__ += ["L1_HEIGHT_SHARDED_MEMORY_CONFIG", "L1_WIDTH_SHARDED_MEMORY_CONFIG", "BufferType"]
+__all__ += ["CoreCoord", "CoreGrid", "CoreRange", "CoreRangeSet", "MemoryConfig", "ShardSpec"]
+__all__ += ["ShardOrientation", "ShardStrategy", "TensorMemoryLayout"]
+__all__ += ["create_sharded_memory_config", "num_cores_to_corerangeset"]
+
+BufferType = choice("BufferType", "DRAM L1 L1_SMALL TRACE")
+ShardOrientation = choice("ShardOrientation", "ROW_MAJOR COL_MAJOR")
+ShardStrategy = choice("ShardStrategy", "HEIGHT WIDTH BLOCK")
+TensorMemoryLayout = choice(
+    "TensorMemoryLayout", "INTERLEAVED HEIGHT_SHARDED WIDTH_SHARDED BLOCK_SHARDED"
+)
+
+
+@dataclass(frozen=True, order=True)
+class CoreCoord:
+    x: int
+    y: int
+
+    def __iter__(self) -> Iterator[int]:
+        return iter((self.x, self.y))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoreGrid:
+    x: int
+    y: int
+
+    @property
+    def num_cores(self) -> int:
+        return self.x * self.y
+
+
+@dataclass(frozen=True, order=True)
+class CoreRange:
+    """Both corners are inside."""
+
+    start: CoreCoord
+    end: CoreCoord
+
+    def __post_init__(self) -> None:
+        vars(self).update(start=CoreCoord(*self.start), end=CoreCoord(*self.end))
+
+    def grid_size(self) -> CoreCoord:
+        return CoreCoord(self.end.x - self.start.x + 1, self.end.y - self.start.y + 1)
+
+
+@dataclass(frozen=True)
+class CoreRangeSet:
+    core_ranges: Iterable[CoreRange]
+
+    def __post_init__(self) -> None:
+        vars(self).update(core_ranges=tuple(sorted(self.core_ranges)))
+
+    def ranges(self) -> list[CoreRange]:
+        return list(self.core_ranges)
+
+    def num_cores(self) -> int:
+        return sum(math.prod(it.grid_size()) for it in self.core_ranges)
+
+    def bounding_box(self) -> CoreRange:
+        xs, ys = zip(*(at for it in self.core_ranges for at in (it.start, it.end)), strict=True)
+        return CoreRange(CoreCoord(min(xs), min(ys)), CoreCoord(max(xs), max(ys)))
+
+
+@dataclass(frozen=True, init=False)
+class ShardSpec:
+    grid: CoreRangeSet
+    shape: Shape
+    orientation: Any
+
+    @function
+    def __init__(
+        self,
+        grid: CoreRangeSet,
+        shard_shape: Sequence[int],
+        shard_orientation: Any = ShardOrientation.ROW_MAJOR,
+    ) -> None:
+        vars(self).update(grid=grid, shape=Shape(shard_shape), orientation=shard_orientation)
+
+    def num_cores(self) -> int:
+        return self.grid.num_cores()
+
+
+@dataclass(frozen=True)
+class MemoryConfig:
+    memory_layout: Any = TensorMemoryLayout.INTERLEAVED
+    buffer_type: Any = BufferType.DRAM
+    shard_spec: ShardSpec | None = None
+
+    @property
+    def interleaved(self) -> bool:
+        return not self.is_sharded()
+
+    def is_sharded(self) -> bool:
+        return self.memory_layout is not TensorMemoryLayout.INTERLEAVED
+
+
+DRAM_MEMORY_CONFIG = MemoryConfig()
+L1_MEMORY_CONFIG = MemoryConfig(buffer_type=BufferType.L1)
+L1_BLOCK_SHARDED_MEMORY_CONFIG = MemoryConfig(TensorMemoryLayout.BLOCK_SHARDED, BufferType.L1)
+L1_HEIGHT_SHARDED_MEMORY_CONFIG = MemoryConfig(TensorMemoryLayout.HEIGHT_SHARDED, BufferType.L1)
+L1_WIDTH_SHARDED_MEMORY_CONFIG = MemoryConfig(TensorMemoryLayout.WIDTH_SHARDED, BufferType.L1)
+
+
+@function
+def create_sharded_memory_config(
+    shape: Sequence[int],
+    core_grid: CoreGrid | CoreRangeSet,
+    strategy: Any,
+    orientation: Any = None,
+    use_height_and_width_as_shard_shape: bool = False,
+) -> MemoryConfig:
+    require_kind(strategy, ShardStrategy)
+    require(len(shape) > 1, f"the shape {shape} has no height and width")
+    if isinstance(core_grid, CoreGrid):
+        core_grid = num_cores_to_corerangeset(core_grid.num_cores, core_grid)
+    require_kind(core_grid, CoreRangeSet)
+    orientation = orientation or ShardOrientation.ROW_MAJOR
+    order = 1 if orientation is ShardOrientation.ROW_MAJOR else -1
+    if use_height_and_width_as_shard_shape:
+        shard = tuple(shape)[-2:][::order]
+    else:
+        across, down = tuple(core_grid.bounding_box().grid_size())[::order]
+        cores, height, width = core_grid.num_cores(), math.prod(shape[:-1]), shape[-1]
+        rows, columns = {"HEIGHT": (cores, 1), "WIDTH": (1, cores)}.get(
+            strategy.name, (down, across)
+        )
+        is_even = height % rows == width % columns == 0
+        require(is_even, f"{height} x {width} does not divide over {rows} x {columns} cores")
+        shard = height // rows, width // columns
+    layout = TensorMemoryLayout[f"{strategy.name}_SHARDED"]
+    return MemoryConfig(layout, BufferType.L1, ShardSpec(core_grid, shard, orientation))
+
+
+@function
+def num_cores_to_corerangeset(
+    target_num_cores: int, grid_size: Any, row_wise: bool = False
+) -> CoreRangeSet:
+    """The first cores of a grid: whole columns or rows, and then a part of one."""
+    size = (grid_size.x, grid_size.y) if isinstance(grid_size, CoreGrid) else tuple(grid_size)
+    require(0 < target_num_cores <= math.prod(size), f"{grid_size} has no {target_num_cores} cores")
+    order = 1 if row_wise else -1
+    length = size[::order][0]
+    lines, rest = divmod(target_num_cores, length)
+    corners = [((0, 0), (length - 1, lines - 1)), ((0, lines), (rest - 1, lines))]
+    return CoreRangeSet(
+        CoreRange(CoreCoord(*start[::order]), CoreCoord(*end[::order]))
+        for start, end in corners
+        if min(end) >= 0
+    )

@@ -1,0 +1,191 @@
+"""Ops that move elements."""
+
+import builtins
+import math
+from collections.abc import Sequence
+
+from tilecast import ops
+from tilecast.compat.ttnn.calls import function, require
+from tilecast.compat.ttnn.memory import DRAM_MEMORY_CONFIG, MemoryConfig
+from tilecast.compat.ttnn.operation import Value, axis_of, named, op, op_with
+from tilecast.compat.ttnn.tensor import Tensor, require_tensor
+from tilecast.compat.ttnn.types import TILE_SIZE, Layout, Shape, in_whole_tiles
+
+__all__ = ["chunk", "concat", "expand", "pad", "permute", "repeat", "repeat_interleave", "reshape"]
+__all__ += ["slice", "split", "squeeze", "stack", "transpose", "unsqueeze", "unsqueeze_to_4D"]
+__all__ += ["gather", "tril", "triu", "view"]
+
+
+@function
+def reshape(
+    x: Tensor,
+    shape: Sequence[int],
+    padded_shape: Sequence[int] | None = None,
+    *,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    """A view wherever the hardware gives one: when the rows, and any tiles, stay as they are."""
+    volume, shape = require_tensor(x).logical_volume(), Shape(shape)
+    known = math.prod(size for size in shape if size != -1)
+    wanted = [volume // (known or 1) if size == -1 else size for size in shape]
+    if padded_shape is not None and math.prod(wanted) != volume:
+        return _cut_from_tiles(x, shape, padded_shape, memory_config=memory_config)
+    is_valid = math.prod(wanted) == volume and shape.count(-1) < 2 and min(shape, default=0) >= -1
+    if is_valid and memory_config in (None, x.memory_config()) and _can_view(x, wanted):
+        return x.view(wanted)
+    return _reshaped(x, shape, memory_config=memory_config)
+
+
+view = reshape
+_reshaped = named("reshape", lambda x, shape: ops.reshape(x, shape))
+
+
+def _can_view(x: Tensor, shape: Sequence[int]) -> bool:
+    (old_rows, old_width), (rows, width) = ((1, 1, *it)[-2:] for it in (x.shape, shape))
+    keeps_tiles = old_rows == rows or old_rows % TILE_SIZE == rows % TILE_SIZE == 0
+    is_even = len({it.shape for it in x.storage.shards}) == 1
+    return is_even and old_width == width and (keeps_tiles or x.layout is Layout.ROW_MAJOR)
+
+
+@op
+def _cut_from_tiles(x: Value, shape: Sequence[int], padded_shape: Sequence[int]) -> Value:
+    """The logical shape may leave out rows, or take in some of the padding, which is zeros."""
+    pairs = zip(shape, padded_shape, strict=False)
+    fits = len(shape) == len(padded_shape) and all(0 <= size <= most for size, most in pairs)
+    require(fits, f"the shape {list(shape)} does not lie within {list(padded_shape)}")
+    if math.prod(x.shape) != math.prod(padded_shape):
+        x = ops.pad(x, [(0, a - b) for a, b in zip(in_whole_tiles(x.shape), x.shape, strict=False)])
+    return ops.reshape(x, padded_shape)[tuple(map(builtins.slice, shape))]
+
+
+@function
+def unsqueeze_to_4D(x: Tensor) -> Tensor:
+    shape = require_tensor(x).shape
+    require(len(shape) <= 4, f"{x!r} has over 4 dimensions")
+    return _with_ones(x, range(4 - len(shape)), ())
+
+
+@function
+def unsqueeze(x: Tensor, dim: int) -> Tensor:
+    return _with_ones(x, [axis_of(require_tensor(x), dim, new=True)], ())
+
+
+@function
+def squeeze(x: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
+    shape = require_tensor(x).shape
+    dims = range(len(shape)) if dim is None else dim if isinstance(dim, Sequence) else [dim]
+    return _with_ones(x, (), [axis for axis in (axis_of(x, it) for it in dims) if shape[axis] == 1])
+
+
+def _with_ones(x: Tensor, added: Sequence[int], dropped: Sequence[int]) -> Tensor:
+    """Where the shards differ in a size, it is left for each to work out."""
+    shards = {it.shape for it in x.storage.shards}
+    agreed = [it[0] if len(set(it)) == 1 else -1 for it in zip(*shards, strict=True)]
+    shape = x.shape if len(shards) == 1 else agreed
+    sizes = [size for axis, size in enumerate(shape) if axis not in dropped]
+    for axis in added:
+        sizes.insert(axis, 1)
+    return reshape(x, sizes)
+
+
+@op
+def transpose(x: Value, dim1: int, dim2: int) -> Value:
+    return ops.swap_axes(x, dim1, dim2)
+
+
+@op
+def permute(x: Value, dims: Sequence[int]) -> Value:
+    return ops.transpose(x, dims)
+
+
+@op_with(memory_config=DRAM_MEMORY_CONFIG)
+def concat(tensors: Sequence[Value], dim: int = 0) -> Value:
+    return ops.concat(tensors, dim)
+
+
+@op
+def stack(input_tensors: Sequence[Value], dim: int = 0) -> Value:
+    axis = axis_of(input_tensors[0], dim, new=True)
+    return ops.concat([it[(builtins.slice(None),) * axis + (None,)] for it in input_tensors], axis)
+
+
+def _split(x: Value, split_size: int | Sequence[int], dim: int = 0) -> list[Value]:
+    if isinstance(split_size, int):
+        require(split_size > 0, f"the parts cannot have the size {split_size}")
+        whole, rest = divmod(x.shape[axis_of(x, dim)], split_size)
+        split_size = [split_size] * whole + [rest] * (rest > 0)
+    return list(ops.split(x, split_size, dim))
+
+
+split = op(_split)
+
+
+@op
+def chunk(x: Value, chunks: int, dim: int = 0) -> list[Value]:
+    require(chunks > 0, f"there cannot be {chunks} chunks")
+    return _split(x, -(-x.shape[axis_of(x, dim)] // chunks), dim)
+
+
+@op
+def slice(
+    x: Value,
+    slice_start: Sequence[int],
+    slice_end: Sequence[int],
+    slice_step: Sequence[int] | None = None,
+) -> Value:
+    bounds = slice_start, slice_end, slice_step or [1] * len(x.shape)
+    fits = all(isinstance(it, Sequence) and len(it) == len(x.shape) for it in bounds)
+    require(fits, f"the starts, ends and steps must be lists of {len(x.shape)} numbers")
+    return x[tuple(map(builtins.slice, *bounds))]
+
+
+@op
+def gather(x: Value, dim: int, index: Value) -> Value:
+    return ops.take_along_axis(x, index, dim)
+
+
+@op
+def pad(x: Value, padding: Sequence[Sequence[int]], value: float = 0) -> Value:
+    return ops.pad(x, padding, value)
+
+
+@op
+def repeat(x: Value, repeat_dims: Sequence[int]) -> Value:
+    """The whole tensor again and again, as `torch.Tensor.repeat`."""
+    rank = max(len(x.shape), len(repeat_dims))
+    counts, shape = ((1,) * (rank - len(it)) + tuple(it) for it in (repeat_dims, x.shape))
+    pairs = [*zip(counts, shape, strict=True)]
+    spaced = ops.reshape(x, [it for _, size in pairs for it in (1, size)])
+    copies = ops.broadcast_to(spaced, [it for pair in pairs for it in pair])
+    return ops.reshape(copies, [*map(math.prod, pairs)])
+
+
+@op
+def repeat_interleave(x: Value, repeats: int, dim: int) -> Value:
+    return ops.repeat(x, repeats, dim)
+
+
+@op
+def expand(x: Value, output_shape: Sequence[int]) -> Value:
+    own = (-1,) * (len(output_shape) - len(x.shape)) + x.shape
+    pairs = zip(output_shape, own, strict=False)
+    return ops.broadcast_to(x, [kept if size == -1 else size for size, kept in pairs])
+
+
+@op
+def tril(x: Value, diagonal: int = 0) -> Value:
+    return ops.where(_diagonals(x) <= diagonal, x, 0)
+
+
+@op
+def triu(x: Value, diagonal: int = 0) -> Value:
+    return ops.where(_diagonals(x) >= diagonal, x, 0)
+
+
+def _diagonals(x: Value) -> Value:
+    """Each element's column less its row."""
+    ones = ops.where(x, 1, 1)
+    return ops.cumsum(ones, -1) - ops.cumsum(ones, -2)
+
+
+indexed = named("Tensor.__getitem__", lambda x, key: x[key])

@@ -1,0 +1,223 @@
+"""`ttnn.Tensor`: a handle on an eager tensor, with the place that the hardware would give it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import tilecast as tc
+from tilecast import ops
+from tilecast.compat import ttnn
+from tilecast.compat.refusals import Misuse, refusing
+from tilecast.compat.ttnn.calls import require, require_kind
+from tilecast.compat.ttnn.device import MeshDevice
+from tilecast.compat.ttnn.memory import DRAM_MEMORY_CONFIG, MemoryConfig
+from tilecast.compat.ttnn.types import (
+    BLOCK_TYPES,
+    DataType,
+    Layout,
+    Shape,
+    StorageType,
+    in_whole_tiles,
+)
+
+__all__ = ["Tensor", "TensorSpec"]
+
+_API: Any = ttnn  # the methods spell functions that are built on this class
+
+
+class TensorSpec(NamedTuple):
+    shape: Sequence[int]
+    dtype: DataType
+    layout: Layout
+    memory_config: MemoryConfig = DRAM_MEMORY_CONFIG
+
+
+class Tensor:
+    """On several devices it is a per-device tensor, and on one a plain one."""
+
+    __getattr__ = refusing("ttnn.Tensor")
+    __array_ufunc__ = None  # so that NumPy's scalars leave their operators to us
+
+    _storage: tc.Tensor | None  # shared by views, and given back with the last of them
+    _shape: Shape
+    _dtype: DataType
+    _layout: Layout
+    _device: MeshDevice | None
+    _memory_config: MemoryConfig
+    _capture: object  # the one during which it was made
+    is_read_only = False
+
+    def __init__(
+        self,
+        tensor: Any,
+        data_type: DataType | None = None,
+        device: MeshDevice | None = None,
+        layout: Layout | None = None,
+        mem_config: MemoryConfig | None = None,
+    ) -> None:
+        made = _API.from_torch(
+            tensor, data_type, layout=layout, device=device, memory_config=mem_config
+        )
+        vars(self).update(vars(made))
+
+    @staticmethod
+    def of(
+        storage: tc.Tensor,
+        layout: Layout,
+        device: MeshDevice | None = None,
+        memory_config: MemoryConfig | None = None,
+        shape: Sequence[int] | None = None,
+    ) -> Tensor:
+        """With another shape than that of its storage, it is a view."""
+        require_kind(layout, Layout)
+        memory_config = require_kind(memory_config or DRAM_MEMORY_CONFIG, MemoryConfig)
+        self = object.__new__(Tensor)
+        self._storage, self._shape = storage, Shape(storage.shape if shape is None else shape)
+        self._dtype = DataType(storage.dtype)
+        self._layout = Layout.TILE if self._dtype in BLOCK_TYPES else layout
+        self._device, self._memory_config = device, memory_config
+        self._capture = device and device.capture
+        return self
+
+    @property
+    def storage(self) -> tc.Tensor:
+        if self._storage is None:
+            raise Misuse(f"{self!r} is used after it was deallocated")
+        return self._storage
+
+    def read(self) -> tc.Tensor:
+        """A view is reshaped each time, so that it sees every write to its storage."""
+        storage = self.storage
+        return storage if self._shape == storage.shape else ops.reshape(storage, self._shape)
+
+    def write(self, values: tc.Tensor) -> Tensor:
+        """Overwrite the elements where they are, so that traces and views see it."""
+        storage = self.storage
+        require(self.shape == values.shape, f"cannot write {list(values.shape)} to {self!r}")
+        if values is not storage:
+            self.require_writable()
+            is_view = self.shape != storage.shape
+            storage.copy_(ops.reshape(values, storage.shape) if is_view else values)
+        return self
+
+    def require_writable(self) -> None:
+        problem = "one device's part of a replicated tensor cannot be written"
+        require(not self.is_read_only, problem, "write the whole, or a clone of the part")
+
+    def view(self, shape: Sequence[int] | None = None) -> Tensor:
+        shape = self.shape if shape is None else shape
+        view = Tensor.of(self.storage, self.layout, self._device, self._memory_config, shape)
+        view.is_read_only = self.is_read_only
+        return view
+
+    def deallocate(self, force: bool = False) -> None:
+        capture = self._device.capture if self._device else None
+        if capture and capture is not self._capture and self._storage is not None:
+            capture.released.append(self._storage)
+        self._storage = None
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @property
+    def padded_shape(self) -> Shape:
+        return in_whole_tiles(self.shape) if self.layout is Layout.TILE else self.shape
+
+    @property
+    def dtype(self) -> DataType:
+        return self._dtype
+
+    @property
+    def layout(self) -> Layout:
+        return self._layout
+
+    @property
+    def spec(self) -> TensorSpec:
+        return TensorSpec(self.shape, self.dtype, self.layout, self._memory_config)
+
+    def get_dtype(self) -> DataType:
+        return self.dtype
+
+    def get_layout(self) -> Layout:
+        return self.layout
+
+    def device(self) -> MeshDevice | None:
+        return self._device
+
+    def memory_config(self) -> MemoryConfig:
+        return self._memory_config
+
+    def storage_type(self) -> StorageType:
+        return StorageType.DEVICE if self._device else StorageType.HOST
+
+    def is_sharded(self) -> bool:
+        return self._memory_config.is_sharded()
+
+    def is_allocated(self) -> bool:
+        return self._storage is not None
+
+    def buffer_address(self) -> int:
+        return self.storage.address
+
+    def volume(self) -> int:
+        return math.prod(self.padded_shape)
+
+    def logical_volume(self) -> int:
+        return math.prod(self.shape)
+
+    def cpu(self, *_: object, **hints: object) -> Tensor:
+        return _API.from_device(self, **hints)
+
+    def to(self, target: MeshDevice | Layout, *args: object, **kwargs: object) -> Tensor:
+        move = _API.to_layout if isinstance(target, Layout) else _API.to_device
+        return move(self, target, *args, **kwargs)
+
+    def to_torch(self, mesh_composer: object = None) -> Any:
+        return _API.to_torch(self, mesh_composer=mesh_composer)
+
+    def tolist(self) -> Any:
+        return self.to_torch().tolist()
+
+    def item(self) -> Any:
+        return self.to_torch().item()
+
+    def reshape(self, *shape: Any) -> Tensor:
+        is_listed = len(shape) == 1 and isinstance(shape[0], Sequence)
+        return _API.reshape(self, shape[0] if is_listed else shape)
+
+    def __getitem__(self, key: object) -> Tensor:
+        return _API.movement.indexed(self, key)
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        return _API.matmul(self, other)
+
+    def __neg__(self) -> Tensor:
+        return _API.neg(self)
+
+    def __repr__(self) -> str:
+        return f"ttnn.Tensor(shape={self.shape}, dtype={self.dtype}, layout={self.layout})"
+
+
+def require_tensor(x: Any) -> Tensor:
+    if not isinstance(x, Tensor):
+        kind = f"{type(x).__module__}.{type(x).__name__}"
+        raise Misuse(f"{kind} is no ttnn.Tensor", fix="use `ttnn.from_torch`")
+    return x
+
+
+def joined(shards: Sequence[tc.Tensor], mesh: tc.Mesh) -> tc.Tensor:
+    """The storage for one plain tensor on each device. A lone one is replicated."""
+    if mesh.size == len(shards) == 1:
+        return shards[0]
+    return tc.Tensor.from_shards([*shards] * (mesh.size if len(shards) == 1 else 1), mesh)
+
+
+def constant(values: Sequence[Any], beside: Tensor) -> Tensor:
+    """Integers as an operand for an op on `beside`. Unlike a write, a trace can hold it."""
+    storage, mesh = tc.tensor(list(values), "int32"), require_tensor(beside).storage.mesh
+    return Tensor.of(
+        joined([storage], mesh) if mesh else storage, Layout.ROW_MAJOR, beside.device()
+    )

@@ -1,0 +1,89 @@
+"""The objects and calls that tune the hardware. A `fused_activation` or `inplace` has an effect."""
+
+from dataclasses import field, make_dataclass
+from typing import Any
+
+from tilecast.compat.ttnn.calls import function
+from tilecast.compat.ttnn.types import PACKAGE, choice
+
+_CHOICES = {
+    "Arch": "GRAYSKULL WORMHOLE_B0 BLACKHOLE",
+    "DispatchCoreAxis": "ROW COL",
+    "DispatchCoreType": "WORKER ETH",
+    "EmbeddingsType": "GENERIC PADDED BINARY",
+    "FabricConfig": "DISABLED FABRIC_1D FABRIC_1D_RING FABRIC_2D FABRIC_2D_TORUS_XY",
+    "MathFidelity": "LoFi HiFi2 HiFi3 HiFi4",
+    "ReduceType": "Sum",
+    "Topology": "Linear Ring",
+}
+_GRID = "compute_with_storage_grid_size"
+_KERNEL = "math_fidelity math_approx_mode fp32_dest_acc_en packer_l1_acc dst_full_sync_en"
+_MATMUL = f"{_GRID} in0_block_w out_subblock_h out_subblock_w per_core_M per_core_N"
+_MULTICAST = f"{_MATMUL} out_block_h out_block_w fuse_batch fused_activation"
+_NORM = "legacy_reduction legacy_rsqrt use_welford"
+_ROWS = f"{_GRID} subblock_w block_h block_w"
+_FIELDS = {
+    "BlackholeComputeKernelConfig": _KERNEL,
+    "DeviceComputeKernelConfig": _KERNEL,
+    "DispatchCoreConfig": "type axis",
+    "GrayskullComputeKernelConfig": _KERNEL,
+    "LayerNormDefaultProgramConfig": _NORM,
+    "LayerNormShardedMultiCoreProgramConfig": f"{_ROWS} inplace {_NORM}",
+    "MatmulMultiCoreReuseMultiCast1DProgramConfig": (
+        f"{_MULTICAST} mcast_in0 gather_in0 hop_cores num_global_cb_receivers"
+    ),
+    "MatmulMultiCoreReuseMultiCastDRAMShardedProgramConfig": (
+        "in0_block_w per_core_M per_core_N fused_activation"
+    ),
+    "MatmulMultiCoreReuseMultiCastProgramConfig": f"{_MULTICAST} transpose_mcast",
+    "MatmulMultiCoreReuseProgramConfig": _MATMUL,
+    "MinimalMatmulConfig": f"M_block_size K_block_size N_block_size subblock_h subblock_w {_GRID}",
+    "SDPAProgramConfig": (
+        f"{_GRID} sub_core_grids q_chunk_size k_chunk_size exp_approx_mode max_cores_per_head_batch"
+    ),
+    "SoftmaxDefaultProgramConfig": "",
+    "SoftmaxShardedMultiCoreProgramConfig": _ROWS,
+    "WormholeComputeKernelConfig": _KERNEL,
+}
+# Each op is done when it returns, so there is nothing to wait for or to signal.
+_IDLE = """
+    create_global_semaphore reset_global_semaphore_value record_event wait_for_event
+    event_synchronize synchronize_device set_fabric_config enable_program_cache
+    disable_and_clear_program_cache ReadDeviceProfiler
+"""
+
+
+def _config(name: str, fields: str) -> type:
+    optional = [(it, Any, field(default=None)) for it in fields.split()]
+    config: Any = make_dataclass(name, optional, namespace={"__repr__": _described}, repr=False)
+    config.__module__, config.__init__.__qualname__ = PACKAGE, name
+    config.__init__ = function(config.__init__)
+    return config
+
+
+def _described(config: object) -> str:
+    given = (f"{name}={value}" for name, value in vars(config).items() if value is not None)
+    return f"{type(config).__name__}({', '.join(given)})"
+
+
+def idle(*args: object, **kwargs: object) -> None:
+    """Has nothing to do without the hardware."""
+
+
+NAMES: dict[str, Any] = {
+    **{name: choice(name, members) for name, members in _CHOICES.items()},
+    **{name: _config(name, fields) for name, fields in _FIELDS.items()},
+    **dict.fromkeys(_IDLE.split(), idle),
+}
+
+
+def init_device_compute_kernel_config(
+    arch: object, device_kernel_config: object = None, **fields: Any
+) -> Any:
+    fields.setdefault("fp32_dest_acc_en", fields.pop("fp32_acc", None))
+    return device_kernel_config or NAMES["WormholeComputeKernelConfig"](**fields)
+
+
+NAMES["init_device_compute_kernel_config"] = init_device_compute_kernel_config
+globals().update(NAMES)
+__all__ = [*NAMES]

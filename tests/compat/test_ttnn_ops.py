@@ -1,0 +1,237 @@
+"""Each ttnn op against PyTorch."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from ttnn_support import assert_values, mesh_of, put, put_integers, ttnn
+
+from tilecast.compat.ttnn import binary, unary
+
+DEVICE = mesh_of(1, 1)
+SPECIAL = {
+    "identity": lambda x: x,
+    "swish": F.silu,
+    "sigmoid_accurate": torch.sigmoid,
+    "log_sigmoid": F.logsigmoid,
+    "eqz": lambda x: x == 0,
+    "nez": lambda x: x != 0,
+    "gtz": lambda x: x > 0,
+    "gez": lambda x: x >= 0,
+    "ltz": lambda x: x < 0,
+    "lez": lambda x: x <= 0,
+    "clip": lambda x: x,
+    "clamp": lambda x: x,
+    "floor_div": torch.floor_divide,
+    "rdiv": lambda a, b: b / a,
+    "squared_difference": lambda a, b: (a - b) ** 2,
+}
+
+
+def check(name, *operands):
+    dtype = ttnn.int32 if name.startswith("bitwise") else ttnn.float32
+    operands = [it.abs().int() if dtype is ttnn.int32 else it for it in operands]
+    reference = SPECIAL.get(name) or getattr(torch, name, None) or getattr(F, name)
+    result = getattr(ttnn, name)(*(put(it, DEVICE, dtype) for it in operands))
+    assert result.dtype is dtype
+    expected = reference(*operands).to(operands[0].dtype)
+    torch.testing.assert_close(ttnn.to_torch(result), expected, equal_nan=True)
+
+
+@pytest.mark.parametrize("name", unary._FORMULAS)
+def test_unary(name):
+    check(name, torch.tensor([[-7, -2.5, -0.6, 0, 0.3, 1, 4.5, 25]]))
+
+
+@pytest.mark.parametrize("name", binary._FORMULAS)
+def test_binary(name):
+    check(name, torch.tensor([[-7, 0, 2.5, 3]]), torch.tensor([[3.0], [-2]]))
+
+
+def operators(x):
+    return 2 / (9 - x[..., :3] @ x[0] * x[..., :1] ** 2) + -x[..., 1:2]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (operators, operators),
+        (lambda x: (x > 0) + (x == x), lambda x: (x > 0) + 1.0),
+        (lambda x: ttnn.where(ttnn.gtz(x), 2, x), lambda x: torch.where(x > 0, 2, x)),
+        (lambda x: ttnn.clamp(x, min=-0.5), lambda x: x.clamp(min=-0.5)),
+        (lambda x: ttnn.softplus(x, beta=2, threshold=1), lambda x: F.softplus(x, 2, 1)),
+        (lambda x: ttnn.sum(x, dim=[0, -1], scalar=0.5), lambda x: x.sum([0, -1]) / 2),
+        (lambda x: ttnn.mean(x), lambda x: x.mean()),
+        (lambda x: ttnn.topk(x, k=2)[0], lambda x: x.topk(2)[0]),
+        (lambda x: ttnn.topk(x, k=2, indices_tensor=-x)[1], lambda x: -x.topk(2)[0]),
+        (lambda x: ttnn.sort(x, dim=1)[1], lambda x: x.argsort(1)),
+        (lambda x: ttnn.tril(x) + ttnn.triu(x, diagonal=2), lambda x: x.tril() + x.triu(2)),
+        (lambda x: ttnn.max(x, 1, True), lambda x: x.amax(1, True)),
+        (lambda x: ttnn.min(input_tensor=x, dim=-1), lambda x: x.amin(-1)),
+        (lambda x: ttnn.prod(x, 0), lambda x: x.prod(0)),
+        (lambda x: ttnn.std(x, -1), lambda x: x.std(-1)),
+        (lambda x: ttnn.var(x, -1, correction=False), lambda x: x.var(-1, correction=0)),
+        (lambda x: ttnn.argmax(x, dim=-1), lambda x: x.argmax(-1)),
+        (lambda x: ttnn.cumsum(x, 1), lambda x: x.cumsum(1)),
+        (lambda x: ttnn.softmax(x, dim=1, numeric_stable=True), lambda x: x.softmax(1)),
+        (lambda x: ttnn.reshape(x, [4, -1]), lambda x: x.reshape(4, -1)),
+        (lambda x: ttnn.reshape(x, (2, 2, 4), (2, 32, 32)), lambda x: x[:, :2]),
+        (lambda x: ttnn.reshape(x, (2, 5, 4), (2, 32, 32)), lambda x: F.pad(x, (0, 0, 0, 2))),
+        (
+            lambda x: ttnn.squeeze(ttnn.unsqueeze(ttnn.unsqueeze_to_4D(x), -1), 0),
+            lambda x: x[..., None],
+        ),
+        (lambda x: ttnn.permute(x, (2, 0, 1)), lambda x: x.permute(2, 0, 1)),
+        (lambda x: ttnn.concat([x, x[:, 1:]], dim=1), lambda x: torch.cat([x, x[:, 1:]], 1)),
+        (lambda x: ttnn.stack([x, -x], -1), lambda x: torch.stack([x, -x], -1)),
+        (lambda x: ttnn.split(x, 3, -1)[1], lambda x: x.split(3, -1)[1]),
+        (lambda x: ttnn.chunk(x, 2, 1)[0], lambda x: x.chunk(2, 1)[0]),
+        (lambda x: ttnn.slice(x, [0, 1, 0], [1, 3, 4], [1, 1, 2]), lambda x: x[:1, 1:, ::2]),
+        (lambda x: ttnn.pad(x, [(1, 0), (0, 2)], 7.0), lambda x: F.pad(x, (0, 2, 1, 0), value=7)),
+        (lambda x: ttnn.repeat(x, ttnn.Shape([2, 1, 3, 2])), lambda x: x.repeat(2, 1, 3, 2)),
+        (lambda x: ttnn.repeat_interleave(x, 2, dim=1), lambda x: x.repeat_interleave(2, 1)),
+        (lambda x: ttnn.expand(x[:, :1], [-1, 5, 4]), lambda x: x[:, :1].expand(-1, 5, 4)),
+        (
+            lambda x: ttnn.ones_like(x) + ttnn.arange(2, 10, 2, device=DEVICE),
+            lambda x: x * 0 + torch.arange(3, 11, 2),
+        ),
+        (
+            lambda x: ttnn.layer_norm(x, weight=x[0], bias=x[1, 2]),
+            lambda x: F.layer_norm(x, [4], x[0, 0], x[1, 2], 1e-12),
+        ),
+        (
+            lambda x: ttnn.rms_norm(x, epsilon=0.5, residual_input_tensor=x),
+            lambda x: F.rms_norm(2 * x, [4], eps=0.5),
+        ),
+        (
+            lambda x: ttnn.linear(x, x[0], bias=x[1, :1, :3], transpose_b=True, activation="relu"),
+            lambda x: F.linear(x, x[0], x[1, 0, :3]).relu(),
+        ),
+        (lambda x: ttnn.experimental.minimal_matmul(x[..., :3], x[0]), lambda x: x[..., :3] @ x[0]),
+        (
+            lambda x: ttnn.experimental.fast_reduce_nc(x, dims=[0], output=None),
+            lambda x: x.sum(0, True),
+        ),
+        (
+            lambda x: ttnn.transformer.attention_softmax(x, head_size=4, attention_mask=x),
+            lambda x: (1.5 * x).softmax(-1),
+        ),
+    ],
+)
+def test_ops_with_arguments(ours, theirs):
+    x = torch.randn(2, 3, 4)
+    assert_values(ours(put(x, DEVICE)), theirs(x), 1e-4)
+
+
+def test_a_result_is_rounded_once_to_the_type_of_the_first_operand():
+    a, b = torch.randn(2, 40, 48).bfloat16()
+    silu = {"input_tensor_a_activations": [ttnn.UnaryOpType.SILU]}
+    narrow, wide = put(a, DEVICE, ttnn.bfloat16), put(b, DEVICE)
+    exact = ttnn.to_torch(ttnn.mul(narrow, wide, dtype=ttnn.float32, **silu))
+    torch.testing.assert_close(exact, F.silu(a.float()) * b)
+    assert torch.equal(ttnn.to_torch(ttnn.mul(narrow, wide, **silu)), exact.bfloat16())
+    blocks = ttnn.mul(narrow, wide, dtype=ttnn.bfloat4_b, **silu)
+    assert_values(blocks, ttnn.to_torch(put(exact, DEVICE, ttnn.bfloat4_b)), 0)
+
+
+def test_integers_stay_integers_until_a_fraction_is_asked_for():
+    x = put_integers([2**24 + 1, -3], DEVICE)
+    assert ttnn.add(x, 2.0).tolist() == [2**24 + 3, -1]
+    assert ttnn.pad(x, [(0, 1)], 0.0).tolist() == [2**24 + 1, -3, 0]
+    assert ttnn.div(x, 2).tolist()[1] == -1.5
+    assert ttnn.typecast(ttnn.div(x, 2), ttnn.int32).tolist()[1] == -1
+    ttnn.plus_one(x, skip_negative_entries=True)
+    assert x.tolist() == [2**24 + 2, -3]
+
+
+def test_random_numbers_follow_their_seed_and_bounds():
+    first, again = (ttnn.rand([64], DEVICE, low=2, high=4, seed=7).to_torch() for _ in range(2))
+    assert torch.equal(first, again) and 2 <= first.min() < 2.5 < 3.5 < first.max() <= 4
+
+
+def test_a_program_config_applies_its_activation_and_works_in_place():
+    x = torch.randn(4, 4)
+    gelu = (ttnn.UnaryOpType.GELU, True)
+    config = ttnn.MatmulMultiCoreReuseMultiCastProgramConfig(per_core_M=1, fused_activation=gelu)
+    tensor = put(x, DEVICE)
+    assert_values(ttnn.matmul(tensor, tensor, program_config=config), F.gelu(x @ x))
+    leaky = ttnn.UnaryWithParam(ttnn.UnaryOpType.LEAKY_RELU, 0.5)
+    assert_values(ttnn.add(tensor, 1, activations=[leaky]), F.leaky_relu(x + 1, 0.5))
+    ttnn.rms_norm(tensor, program_config=ttnn.LayerNormShardedMultiCoreProgramConfig(inplace=True))
+    assert_values(tensor, F.rms_norm(x, [4], eps=1e-12))
+
+
+@pytest.mark.parametrize(
+    ("shape", "wanted"), [([6], [6]), ([2, 3], [2, 3]), ([2, 1, 1, 3], [2, 3])]
+)
+def test_embedding_shapes(shape, wanted):
+    table, ids = torch.randn(1, 1, 9, 8).bfloat16(), torch.randint(9, shape)
+    weight = put(table, DEVICE, ttnn.bfloat16, layout=ttnn.ROW_MAJOR_LAYOUT)
+    for dtype in (ttnn.uint32, ttnn.bfloat16):
+        result = ttnn.embedding(put_integers(ids, DEVICE, dtype), weight, dtype=ttnn.bfloat8_b)
+        assert (result.dtype, result.layout) == (ttnn.bfloat16, ttnn.ROW_MAJOR_LAYOUT)
+        assert_values(result, table[0, 0][ids.reshape(wanted)], 0)
+    for bad in (9, -1):
+        with pytest.raises(RuntimeError, match=r"ttnn\.embedding"):
+            ttnn.embedding(put_integers(torch.full(shape, bad), DEVICE), weight)
+
+
+def attention(q, k, v, keep, scale=None):
+    return F.scaled_dot_product_attention(q, k, v, keep, scale=scale, enable_gqa=True)
+
+
+def test_attention_is_causal_by_default_and_has_two_kinds_of_window():
+    q, (k, v), mask = torch.randn(1, 4, 9, 8), torch.randn(2, 1, 2, 9, 8), torch.randn(1, 1, 9, 9)
+    back = torch.arange(9)[:, None] - torch.arange(9)
+    for options, keep in [
+        ({}, back >= 0),
+        ({"sliding_window_size": 4}, (back >= 0) & (back < 4)),
+        ({"sliding_window_size": 4, "is_causal": False}, back.abs() <= 2),
+        ({"attn_mask": put(mask, DEVICE), "is_causal": False}, mask),
+    ]:
+        operands = (put(it, DEVICE) for it in (q, k, v))
+        result = ttnn.transformer.scaled_dot_product_attention(*operands, scale=0.7, **options)
+        assert_values(result, attention(q, k, v, keep, 0.7))
+
+
+def test_decoding_with_listed_positions_or_a_mask():
+    q, (k, v), mask = torch.randn(1, 2, 4, 8), torch.randn(2, 2, 2, 9, 8), torch.randn(2, 1, 4, 9)
+    new, operands = torch.randn(1, 2, 2, 8), [put(it, DEVICE) for it in (q, k, v)]
+    ttnn.experimental.paged_update_cache(operands[1], put(new, DEVICE), update_idxs=[3, -1])
+    ttnn.update_cache(operands[2], put(new, DEVICE), 2)
+    k[0, :, 3], v[:, :, 2] = new[0, 0], new[0].transpose(0, 1)
+    decode = ttnn.transformer.scaled_dot_product_attention_decode
+    seen = torch.arange(9) <= torch.tensor([3, 7]).reshape(2, 1, 1, 1)
+    for options, keep in [
+        ({"cur_pos": [3, 7]}, seen),
+        ({"is_causal": False, "attn_mask": put(mask, DEVICE)}, mask.transpose(1, 2)),
+    ]:
+        expected = attention(q.permute(1, 2, 0, 3), k, v, keep).permute(2, 0, 1, 3)
+        assert_values(decode(*operands, **options), expected)
+
+
+def test_a_chunk_attends_to_the_pages_before_it():
+    q, (k, v) = torch.randn(1, 2, 4, 8), torch.randn(2, 1, 1, 8, 8)
+    pages = put_integers([[0, 3], [2, 1]], DEVICE)
+    caches = [ttnn.zeros((4, 1, 4, 8), ttnn.float32, device=DEVICE) for _ in "kv"]
+    user = {"batch_idx_tensor": put_integers([1], DEVICE, ttnn.uint32)}
+    for cache, values in zip(caches, (k, v), strict=True):
+        ttnn.experimental.paged_fill_cache(cache, put(values, DEVICE), pages, **user)
+    result = ttnn.transformer.chunked_scaled_dot_product_attention(
+        put(q, DEVICE), *caches, pages[1:], 4
+    )
+    assert_values(result, attention(q, k, v, torch.ones(4, 8).tril(4).bool()))
+
+
+def test_heads_split_turn_and_join():
+    x, (cos, sin) = torch.randn(2, 3, 16), torch.randn(2, 1, 1, 5, 4)
+    q, k, v = ttnn.transformer.split_query_key_value_and_split_heads(
+        put(x, DEVICE), num_heads=2, num_kv_heads=1
+    )
+    assert_values(ttnn.transformer.concatenate_heads(q), x[..., :8])
+    assert_values(k, x[:, None, :, 8:12].mT)
+    turned = ttnn.experimental.rotary_embedding(v, put(cos, DEVICE), put(sin, DEVICE), 4)
+    v = x[:, None, :, 12:]
+    assert_values(
+        turned, v * cos[0, 0, 4] + torch.cat([-v[..., 2:], v[..., :2]], -1) * sin[0, 0, 4]
+    )
+    assert ttnn.experimental.nlp_concat_heads_decode(q, num_heads=3).shape == [2, 1, 2, 12]
