@@ -5,6 +5,7 @@ from types import ModuleType
 
 import pybuda
 import torch_atb
+import ttnn
 
 from tilecast.compat.pybuda.config import PRECISIONS, REFUSED_FIELDS
 
@@ -42,6 +43,13 @@ def test_the_ops_and_settings_of_pybuda_are_those_listed():
     assert quoted(between(text, "fields:", "\n\n")) == set(REFUSED_FIELDS)
     for precision, formats in PRECISIONS.items():
         assert quoted(between(text, f"| `{precision}` |", "\n")) == set(formats)
+
+
+def test_the_names_of_ttnn_are_those_listed():
+    text = section("ttnn")
+    assert quoted(between(text, "| names in `ttnn` |", "\n\n")) == set(ttnn.__all__)
+    for name in ("transformer", "experimental"):
+        assert quoted(between(text, f"| `ttnn.{name}` |", "\n")) == set(getattr(ttnn, name).__all__)
 
 
 def test_the_names_of_torch_atb_are_those_listed():
