@@ -27,11 +27,10 @@ _FLAGS = (
     "--iree-llvmcpu-target-cpu=host",
     "--iree-opt-level=O3",
     f"--iree-llvmcpu-stack-allocation-limit={_STACK_BYTES // 2}",
+    "--iree-global-opt-use-im2col-for-convs",  # several times as fast as direct convolutions
+    # With its default path of data tiling, IREE 3.14 gets ResNet wrong and cannot compile T5-large.
+    "--iree-global-opt-data-tiling",
 )
-_FOR_PRODUCTS = ("--iree-opt-data-tiling",)
-# As products, convolutions run several times as fast. IREE 3.14 then gets ResNet wrong with its
-# other path of data tiling, or with none.
-_FOR_CONVOLUTIONS = "--iree-global-opt-use-im2col-for-convs", "--iree-global-opt-data-tiling"
 
 
 def set_up(job: Job) -> Call:
@@ -65,15 +64,14 @@ def _compiled(entry: EntryFunction, folder: Path) -> Path:
 
     _make_parameters(entry.function, entry.weights)
     code = entry.module.operation.get_asm(binary=True)  # text, since IREE's MLIR is not jaxlib's
-    flags = _FLAGS + (_FOR_CONVOLUTIONS if b"stablehlo.convolution" in code else _FOR_PRODUCTS)
     host = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    key = digest({"code": np.frombuffer(code, U8)}, flags, host, version("iree-base-compiler"))
+    key = digest({"code": np.frombuffer(code, U8)}, _FLAGS, host, version("iree-base-compiler"))
     path = folder / f"{key}.vmfb"
     if not path.exists():
         try:
             with replacing(path) as draft:
                 compiler.compile_str(
-                    code, input_type="stablehlo", extra_args=flags, output_file=str(draft)
+                    code, input_type="stablehlo", extra_args=_FLAGS, output_file=str(draft)
                 )
         except compiler.CompilerToolError as error:
             _, found, complaint = str(error).partition("error: ")
