@@ -22,7 +22,10 @@ _SPELLINGS = {
     "dim": "scatter_dim",
     "dtype": "output_dtype data_type",
     "memory_config": "sharded_memory_config output_mem_config mem_config",
-    "output_tensor": "optional_output_tensor optional_tensor output persistent_output_buffer",
+    "output_tensor": """
+        optional_output_tensor optional_tensor output persistent_output_buffer
+        persistent_output_tensor
+    """,
     "page_table": "page_table_tensor",
     "slice_start": "starts",
     "slice_end": "ends",
@@ -31,7 +34,7 @@ _SPELLINGS = {
 # These trade the hardware's accuracy for speed.
 _ACCURACY = """
     compute_kernel_config fast_and_approximate_mode math_fidelity numeric_stable use_legacy
-    accurate_mode enable_bfloat_opt use_device_tilizer
+    accurate_mode enable_bfloat_opt use_device_tilizer legacy_reduction legacy_rsqrt
 """
 # These say where and when the hardware does the work, or what fills the padding of a tile.
 _PLACEMENT = """

@@ -30,7 +30,7 @@ _FIELDS = {
     "LayerNormDefaultProgramConfig": _NORM,
     "LayerNormShardedMultiCoreProgramConfig": f"{_ROWS} inplace {_NORM}",
     "MatmulMultiCoreReuseMultiCast1DProgramConfig": (
-        f"{_MULTICAST} mcast_in0 gather_in0 hop_cores num_global_cb_receivers"
+        f"{_MULTICAST} mcast_in0 gather_in0 hop_cores num_global_cb_receivers untilize_out"
     ),
     "MatmulMultiCoreReuseMultiCastDRAMShardedProgramConfig": (
         "in0_block_w per_core_M per_core_N fused_activation"
@@ -43,7 +43,7 @@ _FIELDS = {
     ),
     "SoftmaxDefaultProgramConfig": "",
     "SoftmaxShardedMultiCoreProgramConfig": _ROWS,
-    "WormholeComputeKernelConfig": _KERNEL,
+    "WormholeComputeKernelConfig": f"{_KERNEL} throttle_level",
 }
 # Each op is done when it returns, so there is nothing to wait for or to signal.
 _IDLE = """
