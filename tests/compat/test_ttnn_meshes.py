@@ -5,8 +5,6 @@ import torch
 from ttnn_support import mesh_of, put, shards_of, ttnn
 
 import tilecast as tc
-from tilecast.compat import settings
-from tilecast.options import Options
 
 WHOLE = torch.arange(48.0).reshape(4, 12)
 
@@ -23,12 +21,6 @@ def test_the_system_is_what_mesh_device_names(monkeypatch, name, shape):
     monkeypatch.setenv("MESH_DEVICE", "N900")
     with pytest.raises(tc.Error, match="N900"):
         ttnn.get_device_ids()
-
-
-def test_no_device_opens_when_a_gpu_was_asked_for(monkeypatch):
-    monkeypatch.setattr(settings, "options", Options(device="cuda"))
-    with pytest.raises(tc.UnsupportedError, match="cuda"):
-        ttnn.open_device(device_id=0)
 
 
 def test_submeshes_share_out_the_devices_and_close_with_their_mesh():

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+import tilecast as tc
+from tilecast.compat import settings
 from tilecast.compat.refusals import Misuse, log_ignored_once, refuse
 from tilecast.errors import InputError, ModelError, OptionError, ShapeError
 
@@ -46,6 +48,11 @@ _PLACEMENT = """
     num_command_queues dispatch_core_config worker_l1_size
 """
 _ACCURACY_HINTS, _PLACEMENT_HINTS = frozenset(_ACCURACY.split()), frozenset(_PLACEMENT.split())
+
+
+def stored(data: Any, dtype: str | None = None) -> tc.Tensor:
+    """On the device that `tilecast compat` was given. So are ttnn's host tensors."""
+    return tc.tensor(data, dtype, device=settings.options.device)
 
 
 def require(holds: object, problem: str, fix: str = "") -> None:

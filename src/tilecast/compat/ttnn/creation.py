@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-import tilecast as tc
 from tilecast import ops
-from tilecast.compat.ttnn.calls import function, require
+from tilecast.compat.ttnn.calls import function, require, stored
 from tilecast.compat.ttnn.device import MeshDevice, require_no_capture, require_open
 from tilecast.compat.ttnn.memory import MemoryConfig
 from tilecast.compat.ttnn.operation import Op
@@ -30,7 +29,7 @@ def full(
 ) -> Tensor:
     layout = layout_for(dtype, layout)
     name = (dtype or DataType.BFLOAT16).value
-    storage = ops.broadcast_to(tc.tensor(fill_value), Shape(shape), dtype=name)
+    storage = ops.broadcast_to(stored(fill_value), Shape(shape), dtype=name)
     return placed(storage, layout, device, memory_config)
 
 
@@ -75,7 +74,7 @@ def arange(
     layout = layout_for(dtype, layout)
     require(step, "the step is 0")
     numbers = np.arange(start, step=step) if end is None else np.arange(start, end, step)
-    storage = tc.tensor(numbers, (dtype or DataType.BFLOAT16).value)
+    storage = stored(numbers, (dtype or DataType.BFLOAT16).value)
     return placed(storage, layout, device, memory_config)
 
 
@@ -94,7 +93,7 @@ def rand(
     layout = layout_for(dtype, layout)
     require_no_capture(require_open(device))
     numbers = np.random.default_rng(seed or None).uniform(low, high, Shape(shape))
-    return placed(tc.tensor(numbers, dtype.value), layout, device, memory_config)
+    return placed(stored(numbers, dtype.value), layout, device, memory_config)
 
 
 @function
@@ -121,5 +120,5 @@ def allocate_tensor_on_device(
             return Tensor.of(released.pop(at), layout, device, memory_config)
     # Each device has its own, since what is written later may differ between them.
     blank = np.broadcast_to(np.uint8(0), kind[0])
-    shards = [tc.tensor(blank, kind[1]) for _ in range(device.mesh.size)]
+    shards = [stored(blank, kind[1]) for _ in range(device.mesh.size)]
     return Tensor.of(joined(shards, device.mesh), layout, device, memory_config)

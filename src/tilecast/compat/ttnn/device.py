@@ -11,7 +11,6 @@ from itertools import product
 from typing import Any
 
 import tilecast as tc
-from tilecast.compat import settings
 from tilecast.compat.refusals import Misuse, refuse, refusing
 from tilecast.compat.ttnn import tuning
 from tilecast.compat.ttnn.calls import function, require, require_kind
@@ -45,8 +44,6 @@ class MeshDevice:
     enable_async = clear_program_cache = tuning.idle
 
     def __init__(self, shape: Sequence[int], ids: Sequence[int] = ()) -> None:
-        if settings.options.device != "cpu":
-            refuse(f"ttnn on the device {settings.options.device!r}", "its tensors live on the CPU")
         self.mesh = tc.Mesh(shape)
         self.traces: dict[int, tc.Trace] = {}
         self.capture: Capture | None = None

@@ -8,7 +8,7 @@ from typing import Any
 
 import tilecast as tc
 from tilecast.compat.refusals import refusing
-from tilecast.compat.ttnn.calls import function, require, require_kind
+from tilecast.compat.ttnn.calls import function, require, require_kind, stored
 from tilecast.compat.ttnn.device import MeshDevice, devices_within, require_open
 from tilecast.compat.ttnn.operation import axis_of
 from tilecast.compat.ttnn.tensor import Tensor, joined, require_tensor
@@ -63,7 +63,7 @@ class TensorToMesh(_Arrangement):
         require(self.grid.size == self.mesh.size, f"{self.grid} does not fill {self.mesh}")
         parts = [self._part(whole, device) for device in range(self.grid.size)]
         made = {
-            part: tc.tensor(whole[(*(slice(it.start, it.stop) for it in part), ...)], dtype)
+            part: stored(whole[(*(slice(it.start, it.stop) for it in part), ...)], dtype)
             for part in set(parts)
         }
         return joined([made[part] for part in parts], self.mesh)

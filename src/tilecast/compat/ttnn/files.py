@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 
 import tilecast as tc
 from tilecast.compat.refusals import LOG
-from tilecast.compat.ttnn.calls import function, require
+from tilecast.compat.ttnn.calls import function, require, stored
 from tilecast.compat.ttnn.device import MeshDevice
 from tilecast.compat.ttnn.distributed import TensorToMesh, chosen
 from tilecast.compat.ttnn.memory import MemoryConfig
@@ -128,7 +128,7 @@ def _load(path: PathLike) -> tuple[Tensor, list[Any] | None]:
     try:
         header = json.loads(file.metadata[_KIND])
         dtype = DataType(header["dtype"]).value
-        shards = {name: tc.tensor(it.read(), dtype) for name, it in file.tensors.items()}
+        shards = {name: stored(it.read(), dtype) for name, it in file.tensors.items()}
         storage = joined([shards[name] for name in header["shards"]], tc.Mesh(header["mesh"]))
         return Tensor.of(storage, Layout(header["layout"])), header["cut"]
     except (Error, KeyError, TypeError, ValueError):

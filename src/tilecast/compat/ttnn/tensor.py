@@ -10,7 +10,7 @@ import tilecast as tc
 from tilecast import ops
 from tilecast.compat import ttnn
 from tilecast.compat.refusals import Misuse, refusing
-from tilecast.compat.ttnn.calls import require, require_kind
+from tilecast.compat.ttnn.calls import require, require_kind, stored
 from tilecast.compat.ttnn.device import MeshDevice
 from tilecast.compat.ttnn.memory import DRAM_MEMORY_CONFIG, MemoryConfig
 from tilecast.compat.ttnn.types import (
@@ -217,7 +217,7 @@ def joined(shards: Sequence[tc.Tensor], mesh: tc.Mesh) -> tc.Tensor:
 
 def constant(values: Sequence[Any], beside: Tensor) -> Tensor:
     """Integers as an operand for an op on `beside`. Unlike a write, a trace can hold it."""
-    storage, mesh = tc.tensor(list(values), "int32"), require_tensor(beside).storage.mesh
+    storage, mesh = stored(list(values), "int32"), require_tensor(beside).storage.mesh
     return Tensor.of(
         joined([storage], mesh) if mesh else storage, Layout.ROW_MAJOR, beside.device()
     )

@@ -4,7 +4,7 @@ from typing import Any
 
 import tilecast as tc
 from tilecast.compat.refusals import Misuse
-from tilecast.compat.ttnn.calls import function, require, require_kind
+from tilecast.compat.ttnn.calls import function, require, require_kind, stored
 from tilecast.compat.ttnn.device import MeshDevice, require_no_capture, require_open
 from tilecast.compat.ttnn.distributed import MeshToTensor, TensorToMesh, chosen
 from tilecast.compat.ttnn.memory import MemoryConfig
@@ -38,7 +38,7 @@ def from_torch(
     own = str(tensor.dtype).removeprefix("torch.")
     name = dtype.value if dtype else _NEAREST.get(own, own)
     mapper = chosen(mesh_mapper, TensorToMesh)
-    storage = mapper.shards(tensor, name) if mapper else tc.tensor(tensor, name)
+    storage = mapper.shards(tensor, name) if mapper else stored(tensor, name)
     return uploaded(storage, layout, device, memory_config)
 
 
