@@ -1,11 +1,12 @@
 """What a call costs besides its kernels, in time and in memory. Run on a quiet machine."""
 
-import timeit
+from functools import partial
 
 import numpy as np
 import psutil
 import torch
 import transformers
+from timing import medians
 
 import tilecast as tc
 
@@ -16,8 +17,8 @@ def one_layer() -> None:
     x = torch.randn(1, 64)
     program = tc.compile(torch.nn.Linear(64, 64), (x,))
     for kind, argument in {"torch tensors": x, "NumPy arrays": x.numpy()}.items():
-        times = timeit.repeat(lambda it=argument: program(it), number=CALLS, repeat=21)
-        print(f"one layer, {kind}: {np.median(times) / CALLS * 1e6:.1f} microseconds a call")
+        (cost,) = medians(partial(program, argument), rounds=21, repeats=CALLS)
+        print(f"one layer, {kind}: {cost * 1e6:.1f} microseconds a call")
 
 
 def changing_shapes() -> None:

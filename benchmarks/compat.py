@@ -5,12 +5,10 @@
 Run it on a quiet machine. `pybuda` downloads BERT-large, and needs 6 GB free.
 """
 
-import statistics
 import sys
-import time
-from collections.abc import Callable
 
 import torch
+from timing import medians
 from torch.nn import functional
 
 import tilecast as tc
@@ -18,20 +16,6 @@ from tilecast import compat
 
 BERT = "google-bert/bert-large-cased-whole-word-masking-finetuned-squad"
 TOKENS, HEADS, SIZE, HIDDEN = 128, 16, 64, 128
-
-
-def medians(*calls: Callable[[], object], rounds: int, repeats: int = 1) -> list[float]:
-    """Milliseconds for each call. They take turns, so that noise falls on all alike."""
-    times: list[list[float]] = [[] for _ in calls]
-    for _ in range(rounds):
-        for call, own in zip(calls, times, strict=True):
-            time.sleep(0.05)  # until the other one's threads have stopped spinning
-            call()
-            began = time.perf_counter()
-            for _ in range(repeats):
-                call()
-            own.append((time.perf_counter() - began) / repeats * 1e3)
-    return [*map(statistics.median, times)]
 
 
 def block_in_torch(query, key, value, shift, gain, offset, up, up_bias, down, down_bias):
@@ -75,8 +59,8 @@ def atb() -> None:
     error = tc.compare(exact, graph.forward(inputs)[0]).relative_error
     calls = lambda: graph.forward(inputs), lambda: block_in_torch(*singles)
     ours, eager = medians(*calls, rounds=31, repeats=20)
-    print(f"torch_atb graph: {ours:.2f} ms, relative error {error:.1e} against float64")
-    print(f"float32 torch eager: {eager:.2f} ms, {eager / ours:.2f} times as long")
+    print(f"torch_atb graph: {ours * 1e3:.2f} ms, relative error {error:.1e} against float64")
+    print(f"float32 torch eager: {eager * 1e3:.2f} ms, {eager / ours:.2f} times as long")
 
 
 def pybuda() -> None:
@@ -100,8 +84,8 @@ def pybuda() -> None:
 
     is_same = torch.equal(through_queues()[0].value(), program(**tokens).start_logits)
     ours, native = medians(through_queues, lambda: program(**tokens), rounds=11)
-    print(f"PyBuda: {ours:.0f} ms, with {'the same' if is_same else 'OTHER'} logits")
-    print(f"native call at 16bit: {native:.0f} ms, {native / ours:.3f} times as long")
+    print(f"PyBuda: {ours * 1e3:.0f} ms, with {'the same' if is_same else 'OTHER'} logits")
+    print(f"native call at 16bit: {native * 1e3:.0f} ms, {native / ours:.3f} times as long")
 
 
 if __name__ == "__main__":

@@ -5,9 +5,6 @@
 Run it on a quiet machine, with 3 GB free.
 """
 
-import statistics
-import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,6 +12,7 @@ import ml_dtypes
 import numpy as np
 import psutil
 import torch
+from timing import medians
 from transformers import LlamaConfig
 from transformers.models.llama.modeling_llama import LlamaDecoderLayer
 
@@ -24,18 +22,6 @@ from tilecast import ops
 # One layer of Llama-3.2-1B, and its embedding.
 WIDTH, HIDDEN, HEADS, GROUPS, SIZE, VOCABULARY = 2048, 8192, 32, 8, 64, 128_256
 ROUNDS = 21
-
-
-def medians(*calls: Callable[[], object], repeats: int = 1) -> list[float]:
-    """Seconds for each call. They take turns, so that noise falls on all alike."""
-    times: list[list[float]] = [[] for _ in calls]
-    for _ in range(ROUNDS + 1):
-        for call, own in zip(calls, times, strict=True):
-            began = time.perf_counter()
-            for _ in range(repeats):
-                call()
-            own.append((time.perf_counter() - began) / repeats)
-    return [statistics.median(own[1:]) for own in times]
 
 
 def op_cost() -> None:
@@ -48,7 +34,7 @@ def op_cost() -> None:
             "rms_norm": partial(ops.rms_norm, x, row, eps=1e-6),
             "softmax": partial(ops.softmax, x),
         }
-        costs = zip(calls, medians(*calls.values(), repeats=200), strict=True)
+        costs = zip(calls, medians(*calls.values(), rounds=ROUNDS, repeats=200), strict=True)
         figures = ", ".join(f"{name} {cost * 1e6:.1f}" for name, cost in costs)
         print(f"microseconds for an op on 32 x 32 {dtype} (target under 30): {figures}")
 
@@ -93,7 +79,7 @@ def trace_against_compiled() -> None:
         compiled = partial(tc.compile(module, inputs), *inputs)
         traced = tc.trace(partial(layer_in_ops, weights), *map(tc.tensor, inputs))
         assert tc.compare(compiled(), traced().torch()).passed
-        ours, theirs = medians(traced, compiled)
+        ours, theirs = medians(traced, compiled, rounds=ROUNDS)
         print(
             f"decoder layer on {length} tokens: traced {ours * 1e3:.2f} ms, "
             f"compiled {theirs * 1e3:.2f} ms, ratio {ours / theirs:.2f} (target at most 1.10)"

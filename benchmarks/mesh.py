@@ -5,13 +5,12 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import psutil
+from timing import seconds
 
 import tilecast as tc
 from tilecast.hub.loading import load_model, silence_transformers
@@ -23,12 +22,6 @@ MODELS = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": ("AutoModelForCausalLM", 256),
 }
 ROUNDS = 9
-
-
-def seconds(call: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    call()
-    return time.perf_counter() - began
 
 
 def inputs_of(name: str) -> dict[str, np.ndarray]:

@@ -3,13 +3,12 @@
 import gc
 import multiprocessing
 import statistics
-import time
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import psutil
 import torch
+from timing import seconds
 
 import tilecast as tc
 from tilecast.bench.workload import Workload
@@ -20,12 +19,6 @@ RESNET = Workload("microsoft/resnet-50", 80, 1)
 ROUNDS = 9
 
 _held: dict[str, Any] = {}  # in a worker process
-
-
-def seconds(call: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    call()
-    return time.perf_counter() - began
 
 
 def tokens(batch: int, length: int) -> dict[str, torch.Tensor]:
