@@ -29,12 +29,11 @@ def t5():
 
 
 def resnet():
-    sizes = {"hidden_sizes": [64, 96], "depths": [2, 1], "num_labels": 19}
-    return from_config("resnet", "AutoModelForImageClassification", **sizes)
+    return from_config("resnet", hidden_sizes=[64, 96], depths=[2, 1])
 
 
 MODELS = {
-    "bert": (lambda: bert(intermediate_size=96), tokens),
+    "bert": (lambda: bert(intermediate_size=96).bert, tokens),
     "resnet": (resnet, image),
     "t5": (t5, translation),
     "llama": (lambda: from_config("llama", "AutoModelForCausalLM"), tokens),

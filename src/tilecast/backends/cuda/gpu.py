@@ -65,8 +65,8 @@ class Gpu(Device):
         """`torch.cuda.graph` would also wait for the GPU, and empty the allocator's cache."""
         graph = torch.cuda.CUDAGraph()
         pool = self._first_graph and self._first_graph.pool()
-        # A graph that is collected during a capture breaks it. Other threads may use the GPU.
         mode = torch.inference_mode(self._has_seen_inference_mode)
+        # A graph that is collected during a capture breaks it. Other threads may use the GPU.
         with collector_paused(), mode, torch.cuda.stream(self._recording_stream):
             graph.capture_begin(pool=pool, capture_error_mode="thread_local")
             try:

@@ -30,13 +30,13 @@ from tilecast.passes.recipes import extract_recipes, is_static
 from tilecast.passes.rewrite import Rule, rewrite, rule
 
 _LARGEST_HEAD = 256  # a tile of queries holds its whole result in registers
+_WITHOUT_EPILOGUE = LibraryOp | Unfused | ops.TruePositions | ops.Put
 
 
 def lower(graph: Graph, options: Options) -> tuple[Graph, dict[str, Graph]]:
     """The graph as steps, and the recipes of the weights that they read."""
-    graph = lower_products(
-        rewrite(graph, (*TIDY, _convolve_simply, _attend_by_products, _sort_by_counting)), options
-    )
+    graph = rewrite(graph, (*TIDY, _convolve_simply, _attend_by_products, _sort_by_counting))
+    graph = lower_products(graph, options)
     graph = write_histories(rewrite(graph, (*TIDY, widen_last, *_kernel_rules(options))))
     graph, recipes = extract_recipes(graph)
     fused = fuse(graph, _access, apart={*_stored_apart(graph)})
@@ -131,7 +131,4 @@ def _can_absorb(producer: Node, step: Node) -> bool:
         return source in body.inputs and source.type.elements == producer.result.type.elements
     (result,) = body.outputs
     is_cast = isinstance(result.op, ops.Cast) and unshaped(result.operands[0]) in body.inputs
-    is_sealed = earlier and isinstance(
-        earlier.op, LibraryOp | Unfused | ops.TruePositions | ops.Put
-    )
-    return is_cast and not is_sealed
+    return is_cast and not (earlier and isinstance(earlier.op, _WITHOUT_EPILOGUE))
