@@ -6,6 +6,7 @@ from tiny_models import bert, tokens
 from torch import nn
 
 import tilecast as tc
+from tilecast import compiler
 from tilecast.backends.cpu import jit
 from tilecast.backends.cpu.kernels import library
 from tilecast.ir.ops import activations
@@ -63,6 +64,7 @@ def test_a_wrong_kernel_is_found_among_shared_and_in_place_modules(monkeypatch):
     module, inputs = nn.Sequential(*layers, nn.Linear(8, 2)), (torch.randn(5, 4),)
     assert tc.verify(tc.compile(module, inputs), module, inputs).passed
     monkeypatch.setattr(library, "_compiled", {})
+    monkeypatch.setattr(compiler, "recall_kernel", library.compile_kernel)
     monkeypatch.setitem(activations.FORMULAS, "silu", activations.FORMULAS["gelu"])
     report = tc.verify(tc.compile(module, inputs), module, inputs)
     assert (report.first_divergence, report.note) == ("5", "5 is computed together with 4")
@@ -80,8 +82,8 @@ def test_options_are_allowed_for(model, options):
 
 
 def test_bad_arguments_are_named_and_leave_no_hooks(program, model):
-    with pytest.raises(tc.ModelError, match="against a str"):
-        tc.verify(program, "bert", tokens(1, 3))
+    with pytest.raises(tc.ModelError, match="against a dict"):
+        tc.verify(program, {}, tokens(1, 3))
     with pytest.raises(tc.InputError, match="cannot verify a Bert"):
         tc.verify(model, program, tokens(1, 3))
     with pytest.raises(tc.ModelError, match="fails on these inputs"):

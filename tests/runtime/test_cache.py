@@ -8,11 +8,14 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from support import build
 
 import tilecast as tc
 from tilecast.backends.cpu import jit, recall
 from tilecast.backends.cpu.kernels import library
 from tilecast.backends.cpu.kernels.tile_check import checked_tile
+from tilecast.backends.cpu.targets import chosen_target
+from tilecast.ir.sizes import symbol
 from tilecast.runtime import cache as caching
 from tilecast.runtime import weights
 from tilecast.runtime.cache import Entry
@@ -85,7 +88,14 @@ def test_damage_heals(cache, tmp_path, forget_kernels, damage):
     forget_kernels()
     assert tc.compare(expected, tc.load(tmp_path / "m.tcast")(X))
     healed = {path.parent.name for path in whole if Entry(path).read() is not None}
-    assert healed == set(caching.KINDS)
+    assert healed == {"checks", "kernels", "weights"}
+
+
+def test_kernels_are_told_apart_by_the_bounds_of_their_bounds(cache):
+    for longest in (None, 160):
+        count = symbol("count", 1, symbol("length", 1, longest))
+        body = build(lambda x: x * 2, (count,))
+        assert set(recall.recall_kernel(body, chosen_target()).sizes) == count.symbols
 
 
 def test_any_one_entry_may_be_evicted(cache, tmp_path, forget_kernels):

@@ -117,6 +117,8 @@ class SlicedExecutable:
         batch = range(evaluate(samples.batch, dict(sizes)))
         if not batch:
             return None
+        whole = dict(sizes_for(len(batch)))
+        require_memory(sum(evaluate(it.type.nbytes, whole) for it in samples.graph.outputs))
         return Slices(samples, [(span, sizes_for(len(span))) for span in self._cut(batch, arena)])
 
     def _cut(self, batch: range, arena: Callable[[int], int]) -> list[range]:

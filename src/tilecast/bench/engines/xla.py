@@ -15,13 +15,15 @@ def set_up(job: Job) -> Call:
     from jax.extend.backend import get_backend, get_compile_options
     from jaxlib.xla_client import DeviceList
 
+    from tilecast.frontends.stablehlo.xla import with_fixed_main
+
     entry = read_entry(job)
-    _make_main(entry.module, entry.function)
+    module = with_fixed_main(entry.module, entry.function, [it.shape for it in entry.arguments])
     if (job.device, job.precision) == ("cuda", "float32"):
-        forbid_tf32(entry.module)
+        forbid_tf32(module)
     backend, options = get_backend(job.device), get_compile_options(1, 1)
     device = backend.local_devices()[0]
-    executable = backend.compile_and_load(entry.module, DeviceList((device,)), options)
+    executable = backend.compile_and_load(module, DeviceList((device,)), options)
     with jax.enable_x64(True):  # or 64-bit arguments would be narrowed
         arguments = jax.device_put(entry.arguments, device)
     return lambda: jax.block_until_ready(executable.execute(arguments))
@@ -40,20 +42,3 @@ def forbid_tf32(module: Any) -> None:
         return ir.WalkResult.ADVANCE
 
     module.operation.walk(visit)
-
-
-def _make_main(module: Any, function: Any) -> None:
-    """XLA runs the function of that name."""
-    from jaxlib.mlir import ir
-
-    symbols = ir.SymbolTable(module.operation)
-
-    def rename(operation: Any, name: str) -> None:
-        old = operation.attributes["sym_name"].value
-        ir.SymbolTable.replace_all_symbol_uses(old, name, module.operation)
-        ir.SymbolTable.set_symbol_name(operation, name)
-
-    if function.attributes["sym_name"].value != "main":
-        if "main" in symbols:
-            rename(symbols["main"], "main.unused")
-        rename(function, "main")
