@@ -65,6 +65,15 @@ def test_attention_with_large_heads(size, assert_kernels_compile):
     assert_kernels_compile()
 
 
+def test_views_of_a_widened_product():
+    def squeezed(x, w):
+        y = ops.widen(ops.matmul(x, w))
+        return ops.reshape(y, (ROWS, 32)) + 1, ops.broadcast(y, (2, ROWS, 32))
+
+    graph = build(squeezed, (1, ROWS, 16), (16, 32), dtype=dtypes.F16)
+    assert_matches_interpreter(graph, sizes=SIZES[:2], tolerance=2e-3, device="cuda")
+
+
 def test_attention_passes_over_hidden_tiles_of_keys():
     """NaN in their values would otherwise reach the result."""
     graph = CASES["attention"]

@@ -37,7 +37,8 @@ def lower(graph: Graph, options: Options) -> tuple[Graph, dict[str, Graph]]:
     """The graph as steps, and the recipes of the weights that they read."""
     graph = rewrite(graph, (*TIDY, _convolve_simply, _attend_by_products, _sort_by_counting))
     graph = lower_products(graph, options)
-    graph = write_histories(rewrite(graph, (*TIDY, widen_last, *_kernel_rules(options))))
+    graph = write_histories(rewrite(graph, (*TIDY, *_kernel_rules(options))))
+    graph = rewrite(graph, [widen_last])  # alone, since some of the shared rules undo it
     graph, recipes = extract_recipes(graph)
     fused = fuse(graph, _access, apart={*_stored_apart(graph)})
     return flatten_control(absorb(fused, _can_absorb), recipes, lambda it: lower(it, options))
