@@ -95,6 +95,16 @@ def test_seeded_sampling_is_that_of_transformers(llama):
     assert samples[0] == samples[1]
 
 
+def test_torch_keeps_to_one_thread_only_while_generating(llama):
+    seen = []
+    torch.set_num_threads(2)
+    note = transformers.LogitsProcessorList(
+        [lambda _, x: seen.append(torch.get_num_threads()) or x]
+    )
+    llama[0].generate(**prompts(1, 3), max_new_tokens=1, logits_processor=note)
+    assert [*seen, torch.get_num_threads()] == [1, 2]
+
+
 def test_a_loop_of_ones_own_may_fork_a_cache(llama):
     model, source = llama
     ids, name = prompts(1, 9)["input_ids"], cache_argument(source)

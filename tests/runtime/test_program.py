@@ -15,6 +15,7 @@ from tiny_models import POSITIONS, VOCABULARY, bert, tokens
 import tilecast as tc
 from tilecast.backends.cpu import jit
 from tilecast.runtime import machine
+from tilecast.runtime.memory import address_of
 
 
 @pytest.fixture(scope="module")
@@ -206,3 +207,9 @@ def test_offsets_have_64_bits(tmp_path):
     np.testing.assert_array_equal(picked, [np.full(width, 7), np.arange(width)])
     np.testing.assert_array_equal(single, [7, (rows - 1) % 5])
     np.testing.assert_array_equal(last, 2 * np.arange(width))
+
+
+def test_an_address_is_read_as_numpy_gives_it():
+    whole = np.arange(12.0).reshape(3, 4)
+    for array in whole, whole[1:, 2:], whole[::-1], np.broadcast_to(whole, (2, 3, 4)), whole[:0]:
+        assert address_of(array) == array.ctypes.data

@@ -50,6 +50,7 @@ def compiled(model: Any, options: Options) -> Any:
         stand_in.get_encoder = lambda *_, **__: encoder
     if model.can_generate():
         stand_in.generation_config.cache_implementation = None
+        stand_in.generate = _on_one_torch_thread(stand_in.generate)
     return stand_in
 
 
@@ -77,6 +78,20 @@ def _forward(model: Any, stand_in: Any, options: Options, programs: Programs) ->
         return cached(inputs, cache)
 
     return forward
+
+
+def _on_one_torch_thread(generate: Callable[..., Any]) -> Callable[..., Any]:
+    """Torch's threads spin long after each small step on the logits, on the cores that we need."""
+    from threadpoolctl import ThreadpoolController  # it comes with the torch extra
+
+    controller = ThreadpoolController()
+
+    @functools.wraps(generate)
+    def limited(*args: Any, **kwargs: Any) -> Any:
+        with controller.limit(limits=1, user_api="openmp"):  # for the calling thread only
+            return generate(*args, **kwargs)
+
+    return limited
 
 
 def _encoder(model: Any, options: Options, programs: Programs) -> Any:

@@ -1,8 +1,9 @@
 """Host memory for weights and arenas."""
 
+import ctypes
 import mmap
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -43,9 +44,17 @@ def allocate(size: int) -> Array:
     return np.frombuffer(block, U8)
 
 
-class Arena(NamedTuple):
-    address: int
+def address_of(array: Array) -> int:
+    """NumPy's ABI has it first after the object's header. `array.ctypes` is far slower."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+
+
+@dataclass(slots=True)
+class Arena:
     block: Array
+    # For its borrower: what the last call worked out from the block's address, and for what.
+    prepared_for: object = None
+    prepared: bytes = b""
 
 
 class Arenas:
@@ -56,15 +65,17 @@ class Arenas:
 
     def borrow(self, size: int, besides: int) -> Arena:
         """`besides` is what else the call is about to allocate."""
-        with suppress(IndexError):
+        try:
             arena = self._idle.pop()
+        except IndexError:
+            pass
+        else:
             if size <= arena.block.size <= 4 * size + _ALWAYS_FITS:
                 require_memory(besides)
                 return arena
             del arena
         require_memory(size + besides)
-        block = allocate(size)
-        return Arena(block.ctypes.data, block)
+        return Arena(allocate(size))
 
     def give_back(self, arena: Arena) -> None:
         self._idle[:] = [arena]

@@ -21,6 +21,7 @@ Shapes: TypeAlias = tuple[tuple[int, ...], ...]
 
 DEEPEST_NESTING = 32
 _NAMES_SHOWN = 5
+_CONTAINERS = tuple, list, Mapping
 _PASS_A_TENSOR = "pass a torch tensor or a NumPy array"
 
 
@@ -42,7 +43,7 @@ def guards_of(graph: Graph) -> list[Guard]:
     return list(guards.values())
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Call:
     arrays: list[Array]
     sizes: Sizes
@@ -67,7 +68,7 @@ class Parameters:
                     f"{len(args)} inputs were given, but the model takes at most {most}"
                 )
             named[self.variadic] = surplus
-        if twice := named.keys() & kwargs.keys():
+        if kwargs and (twice := named.keys() & kwargs.keys()):
             raise InputError(f"input {min(twice)!r} was given both by position and by name")
         return {
             path: leaf
@@ -108,7 +109,7 @@ class Signature:
         arrays = [
             _as_array(name, leaves[name], it.dtype, adopt) for name, it in self.tensors.items()
         ]
-        sizes = self.sizes_for(tuple(array.shape for array in arrays))
+        sizes = self.sizes_for(tuple([array.shape for array in arrays]))
         return Call(arrays, sizes, any(map(is_torch, leaves.values())))
 
     def _misnamed(self, leaves: Mapping[str, Any]) -> InputError:
@@ -180,7 +181,7 @@ class _Axis:
 
 
 def _flatten(path: str, argument: Any, depth: int) -> Iterator[tuple[str, Any]]:
-    if not isinstance(argument, tuple | list | Mapping):
+    if not isinstance(argument, _CONTAINERS):
         yield path, argument
         return
     if depth == 0:

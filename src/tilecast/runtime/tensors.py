@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -127,5 +128,10 @@ def _check(tensor: Any, name: str) -> None:
         raise InputError(f"{name!r} is on {tensor.device}", fix="move it to the CPU")
     if tensor.layout != sys.modules["torch"].strided or tensor.is_nested:
         raise InputError(f"{name!r} is a sparse or nested tensor", fix="make it dense")
-    if str(tensor.dtype).removeprefix("torch.") not in BY_NAME:
+    if _dtype_of(tensor.dtype) is None:
         raise InputError(f"{name!r} has the unsupported type {tensor.dtype}")
+
+
+@cache
+def _dtype_of(torch_dtype: Any) -> DType | None:
+    return BY_NAME.get(str(torch_dtype).removeprefix("torch."))

@@ -8,6 +8,11 @@ where `slots` lists its places in the table: operands, result, scratch memory, t
 A negative `task` only asks for the count. Tasks are independent, and may run in any order.
 """
 
+import ctypes
+from typing import TypeAlias
+
+Table: TypeAlias = "ctypes.Array[ctypes.c_int64]"
+
 # The header. A status other than RUNNING stops the call after the current command.
 # The caller may set CANCELLED at any time, and then no further task starts.
 # A kernel that sets SKIPPED has so many of the commands after it passed over, or goes back.

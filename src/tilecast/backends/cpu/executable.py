@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import threading
 import time
@@ -34,13 +35,14 @@ from tilecast.passes.jumps import jumps_back
 from tilecast.runtime.concurrency import run_to_the_end
 from tilecast.runtime.failures import failed_check
 from tilecast.runtime.machine import usable_cores
-from tilecast.runtime.memory import Arenas, format_bytes, require_memory
+from tilecast.runtime.memory import Arenas, address_of, format_bytes, require_memory
 from tilecast.runtime.memory_plan import plan_memory
 from tilecast.runtime.profile import Ceilings, StepTimes
 from tilecast.runtime.signature import Sizes
 from tilecast.runtime.weights import Preparer, Reader, computed
 
 _REMEMBERED_SHAPES = 256
+_COMMAND_BYTES = 16  # the address of a kernel, and that of its slots
 # Work is counted in multiply-adds. A long call takes about a tenth of a second on one core.
 _LONG_CALL, _WORK_PER_ELEMENT = 5e9, 20
 
@@ -98,6 +100,7 @@ class CpuExecutable:
         self._buffers = slice(first_buffer, first_buffer + len(buffers))
         self._slots |= {it: self._regions.start + at for it, at in self._plan.region_of.items()}
         self._blank_table = np.zeros(self._regions.stop + len(named), I64)
+        self._table_type = ctypes.c_int64 * len(self._blank_table)
         for weight in weights:
             self._blank_table[self._slots[weight]] = self.weights[_label(weight)].ctypes.data
 
@@ -140,7 +143,7 @@ class CpuExecutable:
         """Run the call one command at a time."""
         seconds, known = [0.0] * len(self.steps), dict(sizes)
 
-        def run_each(table: Array, _: _Layout) -> None:
+        def run_each(table: abi.Table, _: _Layout) -> None:
             number = 0
             while number < len(self.steps):
                 began = time.perf_counter()
@@ -153,7 +156,7 @@ class CpuExecutable:
         return StepTimes(self.steps, seconds, known)
 
     def _call(
-        self, arguments: Sequence[Array], sizes: Sizes, work: Callable[[Array, _Layout], None]
+        self, arguments: Sequence[Array], sizes: Sizes, work: Callable[[abi.Table, _Layout], None]
     ) -> list[Array]:
         """Have `work` run on the table of one call, and give the outputs that it points to."""
         layout = self._layout(sizes)
@@ -162,28 +165,31 @@ class CpuExecutable:
         try:
             for storage, shape in zip(self._outputs, layout.stored_shapes, strict=True):
                 buffers.append(np.empty(shape, storage.dtype))
-            table = layout.table.copy()
-            table[self._regions] += arena.address
-            table[self._buffers] = [buffer.ctypes.data for buffer in buffers]
+            if arena.prepared_for is not layout:
+                placed = layout.table.copy()
+                placed[self._regions] += address_of(arena.block)
+                arena.prepared, arena.prepared_for = placed.tobytes(), layout
+            table = self._table_type.from_buffer_copy(arena.prepared)
+            table[self._buffers] = [*map(address_of, buffers)]
             work(table, layout)
         finally:
             self._arenas.give_back(arena)
         shaped = zip(self._returned, layout.output_shapes, strict=True)
         return [buffers[at].reshape(shape) for at, shape in shaped]
 
-    def _run_all(self, table: Array, layout: _Layout) -> None:
+    def _run_all(self, table: abi.Table, layout: _Layout) -> None:
         if layout.is_long and threading.current_thread() is threading.main_thread():
             # Only the main thread runs signal handlers, and not while it is in native code.
             run_to_the_end(
                 lambda: self._run_steps(0, len(self.steps), table),
-                hurry=lambda: table.put(abi.CANCELLED, 1),
+                hurry=lambda: table.__setitem__(abi.CANCELLED, 1),
             )
         else:
             self._run_steps(0, len(self.steps), table)
 
-    def _run_steps(self, first: int, count: int, table: Array) -> None:
-        commands = self._first_command + first * self._commands.strides[0]
-        finished = shared_pool().run(commands, count, table.ctypes.data, self.threads)
+    def _run_steps(self, first: int, count: int, table: abi.Table) -> None:
+        commands = self._first_command + first * _COMMAND_BYTES
+        finished = shared_pool().run(commands, count, ctypes.addressof(table), self.threads)
         if finished < count and table[abi.STATUS] == abi.HOST_FAILED:
             raise host_failure(table)
         if finished < count and not table[abi.CANCELLED]:
@@ -191,7 +197,7 @@ class CpuExecutable:
             check = checks_in(body_of(step))[table[abi.FAILED_CHECK]]
             raise failed_check(step, check, int(table[abi.FAILED_VALUE]), self._sizes_in(table))
 
-    def _sizes_in(self, table: Array) -> dict[Symbol, int]:
+    def _sizes_in(self, table: abi.Table) -> dict[Symbol, int]:
         return {size: int(table[self._slots[size]]) for size in self._symbols}
 
     def _plan_layout(self, sizes: Sizes) -> _Layout:
@@ -218,9 +224,8 @@ class CpuExecutable:
 
 def _work_in(body: Graph) -> Size:
     """Roughly: enough to tell a long call from a short one."""
-    if runs_on_host(body):  # it must not run on the main thread
-        return int(_LONG_CALL) + 1
-    if jumps_back(body):  # a loop may go on for any time
+    # A host step must not run on the main thread, and a loop may go on for any time.
+    if runs_on_host(body) or jumps_back(body):
         return int(_LONG_CALL) + 1
     return sum(
         node.op.multiplications(node.results[0].type, *(it.type for it in node.operands))
@@ -237,9 +242,9 @@ def _label(slot: Value) -> str:
 
 def _ready(argument: Array, parameter: Value) -> Array:
     """The argument as kernels read it: itself if it can be, and for state it must."""
-    flags, is_state = argument.flags, isinstance(parameter.op, ops.State)
-    is_ready = argument.dtype == parameter.dtype and flags.c_contiguous and flags.aligned
-    if is_ready and (flags.writeable or not is_state):
+    flags, is_state = argument.flags, isinstance(parameter.node.op, ops.State)
+    is_ready = argument.dtype == parameter.type.dtype and flags.c_contiguous and flags.aligned
+    if is_ready and (not is_state or flags.writeable):
         return argument
     if is_state:
         fix = f"pass a contiguous, writable tensor of {parameter.dtype.name}"

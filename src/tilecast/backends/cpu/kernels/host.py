@@ -52,9 +52,9 @@ def host_kernel(body: Graph) -> HostKernel:
     return HostKernel(ctypes.cast(callback, ctypes.c_void_p).value or 0, symbols, 0, callback)
 
 
-def host_failure(table: Array) -> BaseException:
+def host_failure(table: abi.Table) -> BaseException:
     """What a host step raised in the call that this table belongs to. Ask once."""
-    return _failures.pop(table.ctypes.data)
+    return _failures.pop(ctypes.addressof(table))
 
 
 def _view(address: int, value: Value, sizes: dict[Symbol, int]) -> Array:
