@@ -13,7 +13,7 @@ from tilecast.frontends.builder.cells import Cell, graph_of
 from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph, Node, Pointwise, Value, rebuild
-from tilecast.ir.ops.sources import weight_names
+from tilecast.ir.ops.sources import label_of, weight_names
 from tilecast.options import Options
 from tilecast.runtime.sources import Source, SourceWeights
 from tilecast.runtime.updates import update
@@ -40,7 +40,7 @@ class Stage:
         graph = _with_weights(graph, steady.keys())
         names = set(weight_names(graph))
         self._packed = {
-            name: it for value, it in steady.items() if (name := _label(value)) in names
+            name: it for value, it in steady.items() if (name := label_of(value)) in names
         }
         self._versions = {name: buffer.version for name, buffer in self._packed.items()}
         self._sources = _Lent({name: Source(arrays[it]) for name, it in self._packed.items()})
@@ -93,8 +93,3 @@ def _with_weights(graph: Graph, steady: Collection[Value]) -> Graph:
         return None
 
     return rebuild(graph, change)
-
-
-def _label(slot: Value) -> str:
-    assert isinstance(slot.op, ops.Slot)
-    return slot.op.label

@@ -13,10 +13,11 @@ from enum import Enum, auto
 from typing import TypeAlias
 
 from tilecast.ir import ops
-from tilecast.ir.graph import Graph, Node, Op, Pointwise, Value, originating_from
+from tilecast.ir.graph import Composite, Graph, Node, Op, Pointwise, Value, originating_from
 from tilecast.ir.ops.host import Unfused
 from tilecast.ir.ops.sources import parameters
 from tilecast.ir.storage import unshaped
+from tilecast.passes.rewrite import rewrite, rule
 from tilecast.passes.writes import protect_tables
 
 _LONGEST_CHAIN = 40  # bounds the size of a kernel, and the recursion that generates it
@@ -52,6 +53,16 @@ def is_anchor(op: Op) -> bool:
 
 def anchor_of(body: Graph) -> Node | None:
     return next((node for node in body.nodes if is_anchor(node.op)), None)
+
+
+def spelled_out(body: Graph) -> Graph:
+    """A kernel's body with activations and norms in the primitives that code is generated for."""
+    return rewrite(body, [_decompose])
+
+
+@rule(ops.Activation, ops.RowOp)
+def _decompose(value: Value, op: Composite, x: Value) -> Value:
+    return op.decompose(x)
 
 
 def fuse(graph: Graph, access: AccessRule, apart: Set[Value] = frozenset()) -> Graph:

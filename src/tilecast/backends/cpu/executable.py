@@ -27,6 +27,7 @@ from tilecast.ir.dtypes import I64, Array, DType
 from tilecast.ir.graph import Graph, Value
 from tilecast.ir.ops.checks import checks_in
 from tilecast.ir.ops.host import runs_on_host
+from tilecast.ir.ops.sources import label_of
 from tilecast.ir.printer import describe
 from tilecast.ir.sizes import Size, Symbol, evaluate
 from tilecast.ir.storage import body_of, storage_of
@@ -102,7 +103,7 @@ class CpuExecutable:
         self._blank_table = np.zeros(self._regions.stop + len(named), I64)
         self._table_type = ctypes.c_int64 * len(self._blank_table)
         for weight in weights:
-            self._blank_table[self._slots[weight]] = self.weights[_label(weight)].ctypes.data
+            self._blank_table[self._slots[weight]] = self.weights[label_of(weight)].ctypes.data
 
         self._slot_lists = [
             np.array(
@@ -235,11 +236,6 @@ def _work_in(body: Graph) -> Size:
     )
 
 
-def _label(slot: Value) -> str:
-    assert isinstance(slot.op, ops.Slot)
-    return slot.op.label
-
-
 def _ready(argument: Array, parameter: Value) -> Array:
     """The argument as kernels read it: itself if it can be, and for state it must."""
     flags, is_state = argument.flags, isinstance(parameter.node.op, ops.State)
@@ -248,6 +244,6 @@ def _ready(argument: Array, parameter: Value) -> Array:
         return argument
     if is_state:
         fix = f"pass a contiguous, writable tensor of {parameter.dtype.name}"
-        raise InputError(f"input {_label(parameter)!r} cannot be changed in place", fix=fix)
+        raise InputError(f"input {label_of(parameter)!r} cannot be changed in place", fix=fix)
     require_memory(argument.size * parameter.dtype.itemsize)
     return argument.astype(parameter.dtype, "C")

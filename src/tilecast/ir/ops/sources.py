@@ -95,6 +95,11 @@ class Iota(Op):
         return self.at([symbol(f"#{axis}", 0, size - 1) for axis, size in enumerate(self.shape)])
 
 
+def label_of(slot: Value) -> str:
+    assert isinstance(slot.op, Slot)
+    return slot.op.label
+
+
 def weight_names(graph: Graph) -> list[str]:
     return [node.op.label for node in graph.nodes if isinstance(node.op, Weight)]
 

@@ -27,12 +27,11 @@ from tilecast.backends.cpu.ops import PackedAttention, PackedMatMul
 from tilecast.backends.cpu.targets import Target
 from tilecast.backends.cpu.winograd import WinogradImage, WinogradResult
 from tilecast.ir import ops
-from tilecast.ir.graph import Composite, Graph, Value
+from tilecast.ir.graph import Graph
 from tilecast.ir.printer import format_graph
 from tilecast.ir.sizes import Size, Symbol
-from tilecast.passes.fusion import anchor_of
+from tilecast.passes.fusion import anchor_of, spelled_out
 from tilecast.passes.jumps import Jump
-from tilecast.passes.rewrite import rewrite, rule
 
 _GENERATORS = {
     PackedMatMul: matmul_kernel,
@@ -77,7 +76,7 @@ def compile_kernel(body: Graph, target: Target) -> CompiledKernel:
 
 
 def generate(body: Graph, target: Target) -> Kernel:
-    kernel = Kernel(target, rewrite(body, [_spell_out]))
+    kernel = Kernel(target, spelled_out(body))
     anchor = anchor_of(body)
     if anchor is None:
         map_kernel(kernel)
@@ -86,8 +85,3 @@ def generate(body: Graph, target: Target) -> Kernel:
     else:
         _GENERATORS[type(anchor.op)](kernel, anchor_of(kernel.body) or anchor)
     return kernel
-
-
-@rule(ops.Activation, ops.RowOp)
-def _spell_out(value: Value, op: Composite, x: Value) -> Value:
-    return op.decompose(x)

@@ -3,12 +3,11 @@
 from tilecast.backends.cpu import block_float as blocks
 from tilecast.backends.cpu.block_float import BLOCK, BLOCK_WORDS, GRAIN
 from tilecast.backends.cpu.kernels.elements import Kernel
+from tilecast.backends.cpu.lang.maths import ROUNDER
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec, fma, intrinsic, select
 from tilecast.ir.dtypes import F32, I16, I32
 from tilecast.ir.sizes import Size, evaluate
-
-_ROUNDER = 1.5 * 2**23  # adding this rounds to an integer, and leaves that in the low bits
 
 
 def staging_size(k: Kernel, columns: Size) -> Size:
@@ -53,4 +52,4 @@ def _quantise_block(k: Kernel, values: Ptr, count: Vec, stored: Ptr) -> None:
 
     inverse, pairs = 1 / scale, (stored + 1).viewed_as(I16)
     with k.loop(0, count, GRAIN) as at:
-        (pairs + at).store(fma((values + at).load(GRAIN), inverse, _ROUNDER).bits_as(I32).to(I16))
+        (pairs + at).store(fma((values + at).load(GRAIN), inverse, ROUNDER).bits_as(I32).to(I16))

@@ -17,7 +17,7 @@ from tilecast.ir.dtypes import BF16, F16, F32, I32, INTEGERS, U16, DType
 
 _LN2_HIGH = 355 / 512  # so short that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_ROUNDER = 1.5 * 2**23  # adding this rounds to an integer, and leaves that in the low bits
+ROUNDER = 1.5 * 2**23  # adding this rounds to an integer, and leaves that in the low bits
 
 # (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2
 _EXP = (0.499999935, 0.166665206, 0.0416683871, 0.00836871664, 0.00138146682)
@@ -111,8 +111,8 @@ def _polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
 
 def _exp_parts(x: Vec) -> tuple[Vec, Vec]:
     """(m, n) such that exp(x) = m * 2^n."""
-    shifted = fma(x, 1 / math.log(2), _ROUNDER)
-    n = shifted - _ROUNDER
+    shifted = fma(x, 1 / math.log(2), ROUNDER)
+    n = shifted - ROUNDER
     r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
     return _polynomial(r, (1, 1, *_EXP)), shifted.bits_as(I32) - 0x4B400000
 

@@ -21,11 +21,10 @@ from tilecast.backends.cuda.ops import DistinctPut, FlashAttention, FusedProduct
 from tilecast.errors import UnsupportedError
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I32, I64, DType
-from tilecast.ir.graph import Composite, Graph, Node, Op, Value
+from tilecast.ir.graph import Graph, Node, Op
 from tilecast.ir.printer import format_graph
 from tilecast.ir.sizes import Symbol, evaluate, symbols_in
-from tilecast.passes.fusion import anchor_of
-from tilecast.passes.rewrite import rewrite, rule
+from tilecast.passes.fusion import anchor_of, spelled_out
 
 _GENERATORS: dict[type[Op], Callable[[Kernel, Node], Tiling]] = {
     FlashAttention: attention_kernel,
@@ -59,7 +58,7 @@ class Template:
     """A kernel for all sizes."""
 
     def __init__(self, body: Graph, loose: frozenset[Symbol]) -> None:
-        k = self._kernel = Kernel(rewrite(body, [_spell_out]), loose)
+        k = self._kernel = Kernel(spelled_out(body), loose)
         anchor = anchor_of(body)
         if anchor is None:
             self.name, self._tiling = "elementwise", map_kernel(k)
@@ -108,8 +107,3 @@ def template_of(body: Graph, loose: frozenset[Symbol]) -> Template:
     if key not in _templates:
         _templates[key] = Template(body, loose)
     return _templates[key]
-
-
-@rule(ops.Activation, ops.RowOp)
-def _spell_out(value: Value, op: Composite, x: Value) -> Value:
-    return op.decompose(x)
