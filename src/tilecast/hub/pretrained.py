@@ -98,10 +98,8 @@ def _encoder(model: Any, options: Options, programs: Programs) -> Any:
     """The encoder alone, as `generate` calls it, with the whole model's names for its weights."""
     encoder, part = model.get_encoder(), copy.copy(model)
     part.forward = lambda **inputs: encoder(**inputs)
-    run, signature = (
-        _compiling(part, "encoder", options, programs),
-        inspect.signature(encoder.forward),
-    )
+    run = _compiling(part, "encoder", options, programs)
+    signature = inspect.signature(encoder.forward)
     stand_in = copy.copy(encoder)
     stand_in.forward = functools.wraps(encoder.forward)(
         lambda *args, **kwargs: run(**_by_name(signature, args, kwargs))

@@ -1,6 +1,7 @@
 """What a model is for: from texts, images and prompts to answers that JSON can hold."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -53,10 +54,14 @@ class _Embedding(_TextTask):
 class _TextLabels(_TextTask):
     pipeline = "text-classification"
 
+    @cached_property
+    def _run(self) -> Any:
+        return _pipeline(self.pipeline, self.model, tokenizer=self.tokenizer)
+
     def answer(self, requests: Sequence[Request]) -> list[Any]:
         texts = [it["text"] for it in requests]
         self.encode(texts)
-        return _through(self.pipeline, self.model, texts, tokenizer=self.tokenizer)
+        return self._run(texts, batch_size=len(texts))
 
 
 class _TokenLabels(_TextLabels):
@@ -93,10 +98,8 @@ class Generation(_TextTask):
     streamer: Any = None
 
     def answer(self, requests: Sequence[Request]) -> list[Any]:
-        prompts, continues = (
-            [it["prompt"] for it in requests],
-            not self.model.config.is_encoder_decoder,
-        )
+        prompts = [it["prompt"] for it in requests]
+        continues = not self.model.config.is_encoder_decoder
         if self.as_chat:
             prompts = list(map(self._as_message, prompts))
         side = "left" if continues else "right"
@@ -136,9 +139,13 @@ class _ImageEmbedding(Task):
 
 
 class _ImageLabels(_ImageEmbedding):
+    @cached_property
+    def _run(self) -> Any:
+        return _pipeline("image-classification", self.model, image_processor=self.processor)
+
     def answer(self, requests: Sequence[Request]) -> list[Any]:
         images = [_read_image(it["image"]) for it in requests]
-        return _through("image-classification", self.model, images, image_processor=self.processor)
+        return self._run(images, batch_size=len(images))
 
 
 _BY_HEAD: dict[str, type[Task]] = {
@@ -162,11 +169,10 @@ def task_of(name: str, model: Any) -> Task:
     return task(name, model)
 
 
-def _through(pipeline: str, model: Any, inputs: list[Any], **preprocessor: Any) -> list[Any]:
+def _pipeline(task: str, model: Any, **preprocessor: Any) -> Any:
     import transformers
 
-    run = transformers.pipeline(pipeline, model=model, device="cpu", **preprocessor)
-    return run(inputs, batch_size=len(inputs))
+    return transformers.pipeline(task, model=model, device="cpu", **preprocessor)
 
 
 def _read_image(path: str) -> Any:

@@ -67,7 +67,8 @@ class CachedForward:
             problem = f"the prompt has {past + new} tokens, and the model takes {self._context}"
             raise InputError(problem, fix="shorten it")
 
-        mask = inputs.setdefault(self._mask_name, _ones(batch, past + new))
+        if (mask := inputs.get(self._mask_name)) is None:
+            mask = inputs[self._mask_name] = torch.ones(batch, past + new, dtype=torch.int64)
         if mask.shape != (batch, past + new):
             problem = f"{self._mask_name!r} has shape {list(mask.shape)}"
             raise InputError(problem, fix=f"with {past} tokens cached, give {[batch, past + new]}")
@@ -79,7 +80,3 @@ class CachedForward:
             inputs[ENCODED] = inputs.pop("encoder_outputs")[0]
             inputs.pop(self._model.main_input_name, None)
         return inputs, (batch, new)
-
-
-def _ones(batch: int, length: int) -> torch.Tensor:
-    return torch.ones(batch, length, dtype=torch.int64)

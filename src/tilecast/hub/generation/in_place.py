@@ -7,6 +7,7 @@ from tilecast.errors import UnsupportedError
 from tilecast.hub.generation.step import ENCODED, PAST, WITHOUT_CACHE
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Value, ancestors, rebuild, with_sizes
+from tilecast.ir.ops.views import viewed
 from tilecast.ir.sizes import Size, ceildiv, symbol, symbols_in
 from tilecast.runtime.model import ImportedModel
 from tilecast.runtime.signature import Signature
@@ -35,7 +36,7 @@ def keep_in_place(step: ImportedModel) -> ImportedModel:
         return ops.swap_axes(ops.Append(length)(histories[-1], ops.swap_axes(rows, 1, 2)), 1, 2)
 
     def append(node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:
-        if node.op == ops.Concat(2) and len(operands) == 2 and _viewed(operands[0]) is past:
+        if node.op == ops.Concat(2) and len(operands) == 2 and viewed(operands[0]) is past:
             return [appended(operands[1], node.result.shape[2])]
         if node.results[0] in unseen_rows:
             return [appended(unseen_rows[node.result], node.result.shape[2])]
@@ -49,17 +50,8 @@ def keep_in_place(step: ImportedModel) -> ImportedModel:
     types = {name: it.type for name, it in inputs.items()}
     parameters = replace(step.signature.parameters, positional=())
     signature = Signature(parameters, types, step.signature.fixed, step.signature.guards)
-    graph, assemble, spare = (
-        Graph((*inputs.values(), *histories), outputs),
-        step.assemble,
-        len(cross),
-    )
+    graph = Graph((*inputs.values(), *histories), outputs)
+    assemble, spare = step.assemble, len(cross)
     return ImportedModel(
         graph, step.weights, signature, lambda it: assemble([*it, *[None] * spare])[0]
     )
-
-
-def _viewed(x: Value) -> Value:
-    while isinstance(x.op, ops.View):
-        (x,) = x.operands
-    return x

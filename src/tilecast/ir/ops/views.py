@@ -185,6 +185,13 @@ def repeat_each(x: Value, axis: int, length: Size) -> Value:
     return reshape(spread, (*before, length, *after))
 
 
+def viewed(x: Value) -> Value:
+    """The tensor whose elements x shows, through any number of views."""
+    while isinstance(x.op, View):
+        (x,) = x.operands
+    return x
+
+
 def with_rank(x: Value, rank: int) -> Value:
     """x with leading axes of size 1 added."""
     return reshape(x, (1,) * (rank - x.rank) + x.shape)

@@ -18,6 +18,7 @@ from tilecast.ir.dtypes import DType
 from tilecast.ir.graph import Graph, TensorType, Value
 from tilecast.ir.ops.scalars import is_scalar_function
 from tilecast.ir.ops.sources import parameters
+from tilecast.ir.ops.views import viewed
 
 if TYPE_CHECKING:
     from tilecast.frontends.stablehlo.importer import Importer
@@ -117,6 +118,5 @@ class Operation:
 
 def scalar_in(x: Value) -> Any:
     """The number that every element is, or None if that is not plain to see."""
-    while isinstance(x.op, ops.View):
-        (x,) = x.operands
+    x = viewed(x)
     return x.op.value if isinstance(x.op, ops.Constant) else None
