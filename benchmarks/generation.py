@@ -18,8 +18,8 @@ import torch
 import tilecast as tc
 from tilecast.hub.loading import load, load_model, silence_transformers
 from tilecast.ir import ops
-from tilecast.options import PRECISIONS
 from tilecast.runtime.machine import usable_cores
+from tilecast.runtime.options import PRECISIONS
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT_TOKENS = NEW_TOKENS = 128

@@ -11,8 +11,8 @@ from tilecast.ir import dtypes, ops
 from tilecast.ir.graph import Graph
 from tilecast.ir.interpreter import interpret
 from tilecast.ir.sizes import evaluate, symbol
-from tilecast.options import Options
 from tilecast.passes.pipeline import optimise
+from tilecast.runtime.options import Options
 from tilecast.runtime.tensors import to_numpy
 
 ROWS, COLUMNS = symbol("rows", 1), symbol("columns", 1)
@@ -56,7 +56,7 @@ def native(graph, target=None, weights=None, threads=2, **options):
     if target is None:
         executable = compiler.build(graph, source, options)
     else:
-        executable = CpuExecutable(optimise(graph, options), source, target, options)
+        executable = CpuExecutable(optimise(graph, options.skipped_by), source, target, options)
     return lambda arguments, sizes=None: executable.run(arguments, tuple((sizes or {}).items()))
 
 

@@ -21,7 +21,6 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph
 from tilecast.ir.sizes import from_atom, minimum
-from tilecast.options import Options
 from tilecast.passes.padding.mask import mask_ties
 from tilecast.passes.pipeline import optimise
 from tilecast.runtime.concurrency import collector_paused
@@ -29,6 +28,7 @@ from tilecast.runtime.decoder import Decoder
 from tilecast.runtime.files import PathLike
 from tilecast.runtime.mesh import Mesh
 from tilecast.runtime.model import ImportedModel, Model
+from tilecast.runtime.options import Options
 from tilecast.runtime.program import Executable, Program
 from tilecast.runtime.signature import Guard, guards_of
 from tilecast.runtime.sources import SourceWeights
@@ -150,9 +150,9 @@ def build(
         return CudaExecutable(optimised, source, device, options, prepare)
 
     if options.mesh is None and options.device == "cpu":
-        return in_slices(graph, lambda it: back_end(optimise(it, options), options))
+        return in_slices(graph, lambda it: back_end(optimise(it, options.skipped_by), options))
     if options.mesh is None:
-        return back_end(optimise(graph, options), options)
+        return back_end(optimise(graph, options.skipped_by), options)
     if options.mesh.ranks is None:
         return MeshExecutable(graph, options.mesh, options, back_end)
     return RankExecutable(graph, source, options.mesh, options, back_end)

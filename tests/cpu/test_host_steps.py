@@ -10,7 +10,7 @@ from tilecast.backends.cpu.targets import chosen_target
 from tilecast.ir import dtypes, ops
 from tilecast.ir.graph import TensorType
 from tilecast.ir.ops.host import HostOp
-from tilecast.options import Options
+from tilecast.runtime.options import Options
 
 
 @dataclass(frozen=True)

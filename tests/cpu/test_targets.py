@@ -21,7 +21,7 @@ from tilecast.backends.cpu import jit, targets
 from tilecast.backends.cpu.kernels import library, tile
 from tilecast.backends.cpu.lowering import lower
 from tilecast.ir import ops
-from tilecast.options import Options
+from tilecast.runtime.options import Options
 
 target = next(it for it in targets.TARGETS if it.name == sys.argv[1])
 codes = [tile.tile_routine(target, it) for it in tile.tiles_of(target)]

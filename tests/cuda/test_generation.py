@@ -4,7 +4,7 @@ import pytest
 import torch
 from hub.test_generation import SEQ2SEQ, assert_generates_alike, pair, prompts
 
-from tilecast.options import Options
+from tilecast.runtime.options import Options
 
 
 def test_tokens_replay_one_recording(recordings, assert_kernels_compile):

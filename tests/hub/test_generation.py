@@ -12,7 +12,7 @@ import tilecast as tc
 from tilecast.hub.generation import recall
 from tilecast.hub.generation.step import cache_argument
 from tilecast.hub.pretrained import compiled
-from tilecast.options import Options
+from tilecast.runtime.options import Options
 
 CAUSAL, SEQ2SEQ = "AutoModelForCausalLM", "AutoModelForSeq2SeqLM"
 

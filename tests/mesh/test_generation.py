@@ -7,8 +7,8 @@ from tiny_models import from_config, tokens
 
 from tilecast.hub.pretrained import compiled
 from tilecast.ir import ops
-from tilecast.options import Options
 from tilecast.runtime.mesh import Mesh
+from tilecast.runtime.options import Options
 
 MODELS = {
     "llama": ("AutoModelForCausalLM", {"num_attention_heads": 8, "num_key_value_heads": 4}),

@@ -6,9 +6,9 @@ from tilecast import compiler
 from tilecast.ir import dtypes, ops
 from tilecast.ir.graph import Graph
 from tilecast.ir.interpreter import interpret
-from tilecast.options import Options
-from tilecast.passes.samples import find_samples
+from tilecast.passes.sharding.samples import find_samples
 from tilecast.runtime.mesh import Mesh
+from tilecast.runtime.options import Options
 
 INDEPENDENT = {
     "rows": lambda x, y: ops.Softmax()(x) * y,

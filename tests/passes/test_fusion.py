@@ -7,14 +7,14 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import F32
 from tilecast.ir.ops.sources import weight_names
 from tilecast.ir.printer import describe
-from tilecast.options import Options
 from tilecast.passes.pipeline import optimise
+from tilecast.runtime.options import Options
 
 
 def kernels(graph):
     steps = [
         it
-        for it in lower(optimise(graph, Options()), PORTABLE, Options())[0].nodes
+        for it in lower(optimise(graph), PORTABLE, Options())[0].nodes
         if isinstance(it.op, ops.Fused)
     ]
     return [describe(step).split(" ->")[0] for step in steps]

@@ -9,12 +9,11 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, BY_NAME, I8, I32
 from tilecast.ir.graph import Graph
 from tilecast.ir.interpreter import interpret
-from tilecast.options import Options
 from tilecast.passes.pipeline import optimise
 
 
 def optimised_names(graph):
-    better, arguments = optimise(graph, Options()), random_arguments(graph, {})
+    better, arguments = optimise(graph), random_arguments(graph, {})
     for ours, theirs in zip(interpret(better, arguments), interpret(graph, arguments), strict=True):
         assert_close(ours, theirs)
     return [node.op.name for node in better.nodes]

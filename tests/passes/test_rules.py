@@ -8,7 +8,6 @@ from support import COLUMNS, ROWS, assert_close, build, random_arguments, sizes_
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL
 from tilecast.ir.interpreter import interpret
-from tilecast.options import Options
 from tilecast.passes.pipeline import optimise
 
 R, C = ROWS, COLUMNS
@@ -17,7 +16,7 @@ HEADS = [(2, R, 4), (2, C, 4), (2, C, 4)]
 
 def optimised_ops(function, *shapes):
     graph, sizes = build(function, *shapes), sizes_of(4, 4)
-    better, arguments = optimise(graph, Options()), random_arguments(graph, sizes)
+    better, arguments = optimise(graph), random_arguments(graph, sizes)
     assert_close(
         *interpret(better, arguments, sizes=sizes), *interpret(graph, arguments, sizes=sizes)
     )

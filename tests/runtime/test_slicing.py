@@ -20,7 +20,7 @@ from tilecast.ir.ops.products import matmul
 from tilecast.ir.ops.reductions import reduce
 from tilecast.ir.ops.sources import arange
 from tilecast.ir.ops.views import broadcast, reshape, swap_axes
-from tilecast.options import Options
+from tilecast.runtime.options import Options
 
 BATCH, SIDE = 5, 6
 

@@ -14,9 +14,8 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import Array, DType
 from tilecast.ir.graph import Graph
 from tilecast.ir.sizes import as_symbol, evaluate
-from tilecast.options import Options
 from tilecast.passes.pipeline import optimise
-from tilecast.passes.samples import Samples, find_samples
+from tilecast.passes.sharding.samples import Samples, find_samples
 from tilecast.runtime.concurrency import ReadWriteLock
 from tilecast.runtime.memory import format_bytes, require_memory
 from tilecast.runtime.memory_plan import plan_memory
@@ -44,7 +43,7 @@ def in_slices(graph: Graph, build: Callable[[Graph], Executable]) -> Executable:
     """
 
     def prove() -> Samples | None:
-        return find_samples(optimise(graph, Options()))
+        return find_samples(optimise(graph))
 
     batch = next((it.shape[0] for it in graph.inputs if it.rank), 1)
     if batch == 1 or any(isinstance(it.op, ops.State) for it in graph.inputs):

@@ -21,8 +21,8 @@ from tilecast.bench.suite import BUILT_IN, read_suite
 from tilecast.cli.common import add_threads, console, count
 from tilecast.cli.workload import add_workload, workload_of
 from tilecast.errors import Error, FileError, OptionError
-from tilecast.options import PRECISIONS
 from tilecast.runtime.machine import usable_cores
+from tilecast.runtime.options import PRECISIONS
 
 _LONGEST_CALL = 60  # seconds
 

@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from tilecast.options import PRECISIONS
+from tilecast.runtime.options import PRECISIONS
 
 
 def console(stderr: bool = False) -> Console:

@@ -7,7 +7,7 @@ from tilecast.compat import settings
 from tilecast.compat.aliases import VendorFinder, require_no_other_vendor
 from tilecast.compiler import check_device
 from tilecast.extras import require_extra
-from tilecast.options import Options
+from tilecast.runtime.options import Options
 
 __all__ = ["install"]
 

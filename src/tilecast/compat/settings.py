@@ -1,5 +1,5 @@
 """What `install` was told. Read it as `settings.options` when it is needed: it may be replaced."""
 
-from tilecast.options import Options
+from tilecast.runtime.options import Options
 
 options = Options()

@@ -20,7 +20,7 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph, Node, Op, Value, rebuild
 from tilecast.ir.sizes import Shape, Size, Symbol, from_atom
-from tilecast.options import Options
+from tilecast.runtime.options import Options
 from tilecast.runtime.program import Executable
 from tilecast.runtime.signature import Sizes
 

@@ -7,9 +7,9 @@ import numpy as np
 from tilecast.backends.cuda.opening import open_device
 from tilecast.frontends.builder.formats import Kind
 from tilecast.ir.dtypes import Array
-from tilecast.options import Options
 from tilecast.runtime.memory import require_memory
 from tilecast.runtime.mesh import Mesh
+from tilecast.runtime.options import Options
 from tilecast.runtime.tensors import TorchArray, to_torch
 
 

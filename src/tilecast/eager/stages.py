@@ -14,7 +14,7 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph, Node, Pointwise, Value, rebuild
 from tilecast.ir.ops.sources import label_of, weight_names
-from tilecast.options import Options
+from tilecast.runtime.options import Options
 from tilecast.runtime.sources import Source, SourceWeights
 from tilecast.runtime.updates import update
 

@@ -21,7 +21,7 @@ from tilecast.eager.placement import (
     require_shapes,
 )
 from tilecast.errors import InputError, OptionError, ShapeError
-from tilecast.frontends.builder.formats import BLOCK_BITS, Kind, dtype_name
+from tilecast.frontends.builder.formats import BLOCK_BITS, Kind, checked_dtype
 from tilecast.frontends.builder.operation import (
     VOCABULARY,
     Call,
@@ -121,7 +121,7 @@ class Tensor(Operand):
 
     def to(self, dtype: Any = None, layout: str | None = None) -> Tensor:
         """A copy in another type or layout."""
-        name = self.dtype if dtype is None else dtype_name(dtype)
+        name = self.dtype if dtype is None else checked_dtype(dtype)
         chosen = self.layout if layout is None else _checked_layout(layout, name)
         copy = VOCABULARY["copy"](self, dtype=name)
         return Tensor(copy._buffers, chosen, copy._mesh, copy._placement)
@@ -236,7 +236,7 @@ def tensor(
     by their content, and mapped from there.
     """
     array = as_array(data)
-    name = dtype_name(array.dtype if dtype is None else dtype)
+    name = checked_dtype(array.dtype if dtype is None else dtype)
     if dtype is None and isinstance(data, Tensor):
         name = data.dtype
     layout = "row_major" if layout is None else _checked_layout(layout, name)

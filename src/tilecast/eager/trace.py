@@ -17,8 +17,8 @@ from tilecast.frontends.builder.formats import Kind
 from tilecast.frontends.builder.operation import Call, filled
 from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
-from tilecast.options import Options
 from tilecast.runtime.concurrency import Mutex
+from tilecast.runtime.options import Options
 
 
 class Trace:

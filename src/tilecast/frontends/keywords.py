@@ -5,7 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from tilecast.errors import OptionError
-from tilecast.options import Options
+from tilecast.runtime.options import Options
 
 
 def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from tilecast.errors import InputError, ModelError, OptionError, UnsupportedErro
 from tilecast.frontends.keywords import checked_options
 from tilecast.hub.loading import is_model_class, load_model, saved_class
 from tilecast.hub.programs import Programs
-from tilecast.options import Options
+from tilecast.runtime.options import Options
 from tilecast.runtime.program import Program
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph
-from tilecast.options import Options
+from tilecast.runtime.options import Options
 from tilecast.runtime.signature import Signature
 from tilecast.runtime.sources import SourceWeights
 

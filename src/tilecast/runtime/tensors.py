@@ -20,7 +20,7 @@ class TorchArray:
         """One that `never_moves` is passed to every call, which may keep its address."""
         self.never_moves = never_moves
         self.tensor, self.shape = tensor, tuple(tensor.shape)
-        self.dtype = BY_NAME[str(tensor.dtype).removeprefix("torch.")]
+        self.dtype = BY_NAME[dtype_name(tensor.dtype)]
         self.size, self.nbytes = tensor.numel(), tensor.nbytes
 
     @staticmethod
@@ -73,6 +73,11 @@ def is_jax(candidate: object) -> bool:
 
 def is_tensor(candidate: object) -> bool:
     return isinstance(candidate, np.ndarray) or is_torch(candidate) or is_jax(candidate)
+
+
+def dtype_name(dtype: object) -> str:
+    """Of a type of torch, NumPy or JAX, which all agree on it."""
+    return str(dtype).removeprefix("torch.")
 
 
 def adopter_for(device: str) -> Adopter:
@@ -134,4 +139,4 @@ def _check(tensor: Any, name: str) -> None:
 
 @cache
 def _dtype_of(torch_dtype: Any) -> DType | None:
-    return BY_NAME.get(str(torch_dtype).removeprefix("torch."))
+    return BY_NAME.get(dtype_name(torch_dtype))

@@ -31,13 +31,13 @@ from tilecast.ir.ops.sources import label_of
 from tilecast.ir.printer import describe
 from tilecast.ir.sizes import Size, Symbol, evaluate
 from tilecast.ir.storage import body_of, storage_of
-from tilecast.options import Options
-from tilecast.passes.jumps import jumps_back
+from tilecast.passes.lowering.jumps import jumps_back
 from tilecast.runtime.concurrency import run_to_the_end
 from tilecast.runtime.failures import failed_check
 from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.memory import Arenas, address_of, format_bytes, require_memory
 from tilecast.runtime.memory_plan import plan_memory
+from tilecast.runtime.options import Options
 from tilecast.runtime.profile import Ceilings, StepTimes
 from tilecast.runtime.signature import Sizes
 from tilecast.runtime.weights import Preparer, Reader, computed

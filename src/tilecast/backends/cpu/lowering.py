@@ -12,14 +12,14 @@ from tilecast.ir.dtypes import F32, working_type
 from tilecast.ir.graph import Graph, Op, Value
 from tilecast.ir.ops.windows import pad_image
 from tilecast.ir.sizes import Size, at_most, product
-from tilecast.options import Options
-from tilecast.passes.fusion import Access, fuse
-from tilecast.passes.histories import write_histories
-from tilecast.passes.horizon import stop_at_horizons
-from tilecast.passes.jumps import flatten_control
+from tilecast.passes.lowering.fusion import Access, fuse
+from tilecast.passes.lowering.histories import write_histories
+from tilecast.passes.lowering.horizon import stop_at_horizons
+from tilecast.passes.lowering.jumps import flatten_control
+from tilecast.passes.lowering.recipes import extract_recipes, is_static
 from tilecast.passes.pipeline import TIDY
-from tilecast.passes.recipes import extract_recipes, is_static
 from tilecast.passes.rewrite import Rule, rewrite, rule
+from tilecast.runtime.options import Options
 
 _THINNEST_FOR_BLOCKS = 64
 _FEWEST_ROWS_FOR_A_VARYING_MATRIX = 512

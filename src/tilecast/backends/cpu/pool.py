@@ -11,8 +11,8 @@ import numpy as np
 from tilecast.backends.cpu import jit, scheduler
 from tilecast.errors import ResourceError
 from tilecast.ir.dtypes import I64
-from tilecast.options import MOST_THREADS
 from tilecast.runtime.memory import allocate
+from tilecast.runtime.options import MOST_THREADS
 
 
 class Pool:

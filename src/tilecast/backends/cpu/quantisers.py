@@ -7,8 +7,8 @@ from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node
 from tilecast.ir.sizes import exact_quotient
 from tilecast.ir.storage import body_of
-from tilecast.passes.absorption import absorb
-from tilecast.passes.fusion import anchor_of
+from tilecast.passes.lowering.absorption import absorb
+from tilecast.passes.lowering.fusion import anchor_of
 
 
 def absorb_quantisers(graph: Graph) -> Graph:

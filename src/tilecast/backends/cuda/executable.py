@@ -36,10 +36,10 @@ from tilecast.ir.ops.host import runs_on_host
 from tilecast.ir.printer import describe
 from tilecast.ir.sizes import Symbol, evaluate
 from tilecast.ir.storage import body_of
-from tilecast.options import Options
 from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.memory import format_bytes
 from tilecast.runtime.memory_plan import plan_memory
+from tilecast.runtime.options import Options
 from tilecast.runtime.profile import Ceilings, StepTimes
 from tilecast.runtime.signature import Sizes
 from tilecast.runtime.tensors import as_torch, to_numpy

@@ -20,14 +20,14 @@ from tilecast.ir.ops.scalars import lifted
 from tilecast.ir.ops.windows import pad_image
 from tilecast.ir.sizes import product
 from tilecast.ir.storage import body_of, unshaped
-from tilecast.options import Options
-from tilecast.passes.absorption import absorb
-from tilecast.passes.fusion import Access, anchor_of, fuse
-from tilecast.passes.histories import write_histories
-from tilecast.passes.jumps import flatten_control
+from tilecast.passes.lowering.absorption import absorb
+from tilecast.passes.lowering.fusion import Access, anchor_of, fuse
+from tilecast.passes.lowering.histories import write_histories
+from tilecast.passes.lowering.jumps import flatten_control
+from tilecast.passes.lowering.recipes import extract_recipes, is_static
 from tilecast.passes.pipeline import TIDY
-from tilecast.passes.recipes import extract_recipes, is_static
 from tilecast.passes.rewrite import Rule, rewrite, rule
+from tilecast.runtime.options import Options
 
 _LARGEST_HEAD = 256  # a tile of queries holds its whole result in registers
 _WITHOUT_EPILOGUE = LibraryOp | Unfused | ops.TruePositions | ops.Put

@@ -10,7 +10,7 @@ from tilecast.ir.ops.checks import checks_in
 from tilecast.ir.ops.host import runs_on_host
 from tilecast.ir.sizes import Size, Symbol, as_symbol, symbols_in, terms_of
 from tilecast.ir.storage import body_of, written_operand
-from tilecast.passes.jumps import Jump
+from tilecast.passes.lowering.jumps import Jump
 
 _BUCKETS_PER_DOUBLING = 16  # so that at most one row in 16 is spare
 _LEAST_COUNT, _LEAST_LOOSE = 16, 256

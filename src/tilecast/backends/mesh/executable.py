@@ -10,14 +10,14 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph
 from tilecast.ir.pieces import pieces
-from tilecast.options import Options
 from tilecast.passes.pipeline import optimise
-from tilecast.passes.samples import find_samples
 from tilecast.passes.sharding.devices import all_columns
 from tilecast.passes.sharding.partition import Partition
 from tilecast.passes.sharding.report import column_bytes, describe_collectives
+from tilecast.passes.sharding.samples import find_samples
 from tilecast.runtime.memory import format_bytes
 from tilecast.runtime.mesh import Mesh
+from tilecast.runtime.options import Options
 from tilecast.runtime.program import Executable
 from tilecast.runtime.signature import Sizes
 from tilecast.runtime.tensors import TorchArray, to_torch
@@ -35,8 +35,8 @@ class MeshExecutable(SlicedExecutable):
         shares_memory = mesh.ranks is None and options.device == "cpu"
         self.samples = samples = None
         if self.rows > 1 and (shares_memory or not has_state):
-            self.samples = samples = find_samples(optimise(graph, Options()))
-        graph = optimise(samples.graph if samples else graph, options)
+            self.samples = samples = find_samples(optimise(graph))
+        graph = optimise(samples.graph if samples else graph, options.skipped_by)
         self.partition = Partition(graph, self.columns)
         super().__init__(back_end(self._local_graph(), options), lambda: samples, is_whole=False)
 

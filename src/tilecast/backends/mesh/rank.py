@@ -16,10 +16,10 @@ from tilecast.ir.graph import Graph, TensorType
 from tilecast.ir.ops.sources import weight_names
 from tilecast.ir.pieces import pieces
 from tilecast.ir.sizes import evaluate
-from tilecast.options import Options
 from tilecast.passes.sharding.report import describe_collectives
 from tilecast.runtime.files import bytes_of
 from tilecast.runtime.mesh import Mesh
+from tilecast.runtime.options import Options
 from tilecast.runtime.profile import StepTimes
 from tilecast.runtime.ranks import core_share
 from tilecast.runtime.signature import Sizes

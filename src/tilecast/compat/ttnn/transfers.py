@@ -10,7 +10,7 @@ from tilecast.compat.ttnn.distributed import MeshToTensor, TensorToMesh, chosen
 from tilecast.compat.ttnn.memory import MemoryConfig
 from tilecast.compat.ttnn.tensor import Tensor, joined, require_tensor
 from tilecast.compat.ttnn.types import BLOCK_TYPES, DataType, Layout
-from tilecast.runtime.tensors import is_tensor
+from tilecast.runtime.tensors import dtype_name, is_tensor
 
 __all__ = ["copy_host_to_device_tensor", "from_device", "from_torch", "to_device", "to_torch"]
 
@@ -35,7 +35,7 @@ def from_torch(
     require(is_tensor(tensor), f"{type(tensor).__name__} is no torch tensor")
     require(device or not memory_config, "a memory_config needs a device")
     layout = layout_for(dtype, layout)
-    own = str(tensor.dtype).removeprefix("torch.")
+    own = dtype_name(tensor.dtype)
     name = dtype.value if dtype else _NEAREST.get(own, own)
     mapper = chosen(mesh_mapper, TensorToMesh)
     storage = mapper.shards(tensor, name) if mapper else stored(tensor, name)

@@ -17,6 +17,7 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import BY_NAME, F32, FLOATS, I32, U8, DType, working_type
 from tilecast.ir.graph import TensorType, Value
 from tilecast.ir.sizes import Shape, Size, ceildiv
+from tilecast.runtime.tensors import dtype_name
 
 BLOCK = 16
 BLOCK_BITS = {"bfloat8_b": 8, "bfloat4_b": 4}  # of each code
@@ -45,9 +46,9 @@ class Kind(NamedTuple):
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
 
 
-def dtype_name(dtype: Any) -> str:
+def checked_dtype(dtype: Any) -> str:
     """For a name, or a type of NumPy or torch."""
-    name = str(dtype).removeprefix("torch.")
+    name = dtype_name(dtype)
     if isinstance(dtype, type | np.dtype):
         with suppress(TypeError):
             name = np.dtype(dtype).name

@@ -11,7 +11,7 @@ from typing import Any
 
 from tilecast.errors import InputError, ModelError, OptionError
 from tilecast.frontends.builder.cells import Cell, located
-from tilecast.frontends.builder.formats import Kind, dtype_name
+from tilecast.frontends.builder.formats import Kind, checked_dtype
 from tilecast.frontends.builder.operation import (
     HOLE,
     Call,
@@ -85,7 +85,7 @@ class Graph:
         _fresh(name, self._inputs, "input")
         sizes = None if shape is None else _declared(name, shape)
         if dtype is not None or sizes is not None:
-            self._dtypes[name] = dtype_name("float32" if dtype is None else dtype)
+            self._dtypes[name] = checked_dtype("float32" if dtype is None else dtype)
         cell = None if sizes is None else Cell.input(name, Kind(self._dtypes[name], sizes))
         self._inputs[name], self._latest = Node(self, cell), None
         return self._inputs[name]
@@ -180,7 +180,7 @@ class Graph:
 
     def _weight_node(self, weight: Stored) -> Node:
         if weight not in self._weight_nodes:
-            kind = Kind(dtype_name(weight.array.dtype), weight.array.shape)
+            kind = Kind(checked_dtype(weight.array.dtype), weight.array.shape)
             self._weight_nodes[weight], self._latest = Node(self, Cell.input("", kind)), None
         return self._weight_nodes[weight]
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from tilecast.errors import Error, InputError, ModelError
-from tilecast.frontends.builder.formats import Kind, dtype_name
+from tilecast.frontends.builder.formats import Kind, checked_dtype
 from tilecast.frontends.builder.graph import Graph
 from tilecast.frontends.builder.importer import import_graph
 from tilecast.frontends.builder.steps import Definition
@@ -111,4 +111,4 @@ class UntypedProgram(Program):
             problem = f"input {name!r} is {type(argument).__name__}"
             raise InputError(problem, fix="pass a torch tensor or a NumPy array")
         array = in_place(argument, name)
-        return Kind(self._definition.dtypes.get(name) or dtype_name(array.dtype), array.shape)
+        return Kind(self._definition.dtypes.get(name) or checked_dtype(array.dtype), array.shape)

@@ -19,6 +19,7 @@ from tilecast.ir.dtypes import F64, DType
 from tilecast.ir.graph import TensorType, Value
 from tilecast.ir.sizes import Size, Symbol, at_most, ceildiv, from_atom, maximum, minimum, product
 from tilecast.runtime.signature import Guard
+from tilecast.runtime.tensors import dtype_name
 
 _ON_FLOATS = {
     "Add": "add",
@@ -41,7 +42,7 @@ class MustBeFixed(Exception):
 
 
 def dtype_of(dtype: torch.dtype) -> DType:
-    name = str(dtype).removeprefix("torch.")
+    name = dtype_name(dtype)
     if name not in dtypes.BY_NAME:
         raise UnsupportedError(f"tensors of type {name} are not supported")
     return dtypes.BY_NAME[name]

@@ -20,7 +20,7 @@ from tilecast.ir.graph import Graph, Value
 from tilecast.ir.sizes import from_atom, symbols_in
 from tilecast.runtime.model import ImportedModel
 from tilecast.runtime.signature import Signature
-from tilecast.runtime.tensors import is_tensor, is_torch, to_numpy
+from tilecast.runtime.tensors import dtype_name, is_tensor, is_torch, to_numpy
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +152,7 @@ def _arguments(module: Any, slots: Sequence[Value]) -> tuple[Value, ...]:
 def _hole_for(leaf: Any) -> Any:
     if not is_tensor(leaf) and not isinstance(leaf, jax.ShapeDtypeStruct | np.generic):
         return leaf
-    name = str(leaf.dtype).removeprefix("torch.")
+    name = dtype_name(leaf.dtype)
     if name not in dtypes.BY_NAME:
         raise UnsupportedError(f"an argument has the unsupported type {name}")
     return _Hole(dtypes.BY_NAME[name], tuple(leaf.shape))

@@ -16,7 +16,7 @@ from tilecast.hub.generation.recall import recall_step
 from tilecast.hub.generation.step import ENCODED, cache_argument, mask_argument
 from tilecast.hub.loading import context_length
 from tilecast.hub.programs import Programs
-from tilecast.options import Options
+from tilecast.runtime.options import Options
 from tilecast.runtime.program import Program
 
 

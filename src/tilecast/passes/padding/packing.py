@@ -13,10 +13,10 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, I64, Number
 from tilecast.ir.graph import Graph, Node, Pointwise, Value, originating_from, with_sizes
 from tilecast.ir.sizes import Shape, symbol
-from tilecast.passes.control import control_in
 from tilecast.passes.padding.mask import find_mask, mask_ties
 from tilecast.passes.padding.places import Place, Places, follow_one, split_at
 from tilecast.passes.padding.proof import Proof
+from tilecast.passes.tidying.control import control_in
 
 
 def remove_padding(graph: Graph, mask_name: str) -> Graph:

@@ -8,7 +8,7 @@ from tilecast.ir.graph import Graph, Node, Value, originating_from
 from tilecast.ir.ops.collectives import AllGather, AllReduce, Collective
 from tilecast.passes.sharding.cuts import Cut, slices_along
 from tilecast.passes.sharding.plan import OperandCuts, Plan
-from tilecast.passes.slices import slice_of
+from tilecast.passes.sharding.slices import slice_of
 
 
 class Partition:

@@ -6,7 +6,7 @@ from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Value
 from tilecast.ir.ops.collectives import AllReduce, Collective
 from tilecast.ir.sizes import evaluate
-from tilecast.passes.recipes import extract_recipes
+from tilecast.passes.lowering.recipes import extract_recipes
 from tilecast.passes.sharding.devices import one_column
 from tilecast.passes.sharding.partition import Partition
 

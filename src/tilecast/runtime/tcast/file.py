@@ -21,11 +21,11 @@ from tilecast.errors import (
 )
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph
-from tilecast.options import Options
 from tilecast.runtime.cache import Entry
 from tilecast.runtime.files import PathLike, Safetensors, identity_of, open_safetensors, replacing
 from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.model import Model
+from tilecast.runtime.options import Options
 from tilecast.runtime.sources import Source, SourceWeights, digest_of
 from tilecast.runtime.tcast.graphs import read_graph, write_graph
 from tilecast.runtime.tcast.results import read_result, write_result

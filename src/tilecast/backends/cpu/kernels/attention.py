@@ -14,8 +14,8 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import F32
 from tilecast.ir.graph import Node, Value
 from tilecast.ir.sizes import Shape, Size, ceildiv
-from tilecast.passes.attention import ABSORBS_SCORES
 from tilecast.passes.pattern import scalar_of
+from tilecast.passes.recognition.attention import ABSORBS_SCORES
 
 _TILES_PER_TASK = 8
 

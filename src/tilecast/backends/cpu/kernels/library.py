@@ -30,8 +30,8 @@ from tilecast.ir import ops
 from tilecast.ir.graph import Graph
 from tilecast.ir.printer import format_graph
 from tilecast.ir.sizes import Size, Symbol
-from tilecast.passes.fusion import anchor_of, spelled_out
-from tilecast.passes.jumps import Jump
+from tilecast.passes.lowering.fusion import anchor_of, spelled_out
+from tilecast.passes.lowering.jumps import Jump
 
 _GENERATORS = {
     PackedMatMul: matmul_kernel,

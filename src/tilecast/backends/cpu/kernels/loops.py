@@ -26,7 +26,7 @@ from tilecast.ir.sizes import (
     symbols_in,
 )
 from tilecast.ir.storage import storage_of
-from tilecast.passes.jumps import Jump
+from tilecast.passes.lowering.jumps import Jump
 
 _TASK_ELEMENTS = 16384  # a few microseconds of work, far more than claiming a task costs
 

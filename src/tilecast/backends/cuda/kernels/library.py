@@ -24,7 +24,7 @@ from tilecast.ir.dtypes import I32, I64, DType
 from tilecast.ir.graph import Graph, Node, Op
 from tilecast.ir.printer import format_graph
 from tilecast.ir.sizes import Symbol, evaluate, symbols_in
-from tilecast.passes.fusion import anchor_of, spelled_out
+from tilecast.passes.lowering.fusion import anchor_of, spelled_out
 
 _GENERATORS: dict[type[Op], Callable[[Kernel, Node], Tiling]] = {
     FlashAttention: attention_kernel,

@@ -11,7 +11,7 @@ import numpy as np
 
 from tilecast.errors import InputError, ShapeError
 from tilecast.frontends.builder.cells import Cell, located, place
-from tilecast.frontends.builder.formats import FLOAT_NAMES, common_float, computed_as, dtype_name
+from tilecast.frontends.builder.formats import FLOAT_NAMES, checked_dtype, common_float, computed_as
 from tilecast.frontends.builder.operation import VOCABULARY, Operation, template_of
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BITS, BOOL, F32, FLOATS, I64, INTEGERS, DType, extremes
@@ -63,7 +63,7 @@ def lifted(definition: Callable[..., Any], name: str, **options: Any) -> Operati
         except ShapeError as error:
             kinds = ", ".join(str(cell.kind) for cell in cells)
             raise ShapeError(f"{name} of {kinds}: {error.problem}", at=place()) from None
-        return _rounded(results, common, None if dtype is None else dtype_name(dtype))
+        return _rounded(results, common, None if dtype is None else checked_dtype(dtype))
 
     vars(on_cells)["__signature__"], on_cells.__name__ = signature, name
     return Operation(on_cells, **options)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from tilecast.frontends.builder.cells import Cell
-from tilecast.frontends.builder.formats import dtype_name
+from tilecast.frontends.builder.formats import checked_dtype
 from tilecast.frontends.builder.operation import VOCABULARY, Operation
 from tilecast.frontends.builder.vocabulary.definition import Term, floats, operation, truth, unify
 from tilecast.ir import ops
@@ -138,7 +138,7 @@ def where(condition: Value, a: Term, b: Term) -> Value:
 
 def cast(x: Cell, dtype: Any) -> Cell:
     """x rounded to `dtype`. Floats truncate and saturate to integers, and NaN gives 0."""
-    return VOCABULARY["copy"](x, dtype=dtype_name(dtype))
+    return VOCABULARY["copy"](x, dtype=checked_dtype(dtype))
 
 
 VOCABULARY["cast"] = Operation(cast)

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from tilecast.ir import ops
 from tilecast.ir.graph import Op, Pointwise, Value
-from tilecast.passes.recipes import is_static
+from tilecast.passes.lowering.recipes import is_static
 from tilecast.passes.rewrite import rule
 
 

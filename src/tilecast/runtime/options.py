@@ -44,6 +44,10 @@ class Options:
             raise OptionError(f"threads is {threads!r}", fix=fix)
 
     @property
+    def skipped_by(self) -> str | None:
+        return self.mask if self.skip_padding else None
+
+    @property
     def precisions(self) -> Mapping[str, str]:
         return self.precision if isinstance(self.precision, Mapping) else {"*": self.precision}
 

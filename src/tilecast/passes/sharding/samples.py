@@ -9,7 +9,7 @@ from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph, Node, Value, originating_from
 from tilecast.ir.sizes import Shape, Size, Symbol, as_symbol, exact_quotient, from_atom
 from tilecast.passes.padding.places import Place, follow_one
-from tilecast.passes.slices import axes_of, slice_of
+from tilecast.passes.sharding.slices import axes_of, slice_of
 
 _Wanted = dict[Value, dict[Place | None, Sequence[Place | None]]]
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Value, ancestors, inlined, rebuild
 from tilecast.ir.ops.sources import parameters
+from tilecast.passes.lowering.recipes import is_static
 from tilecast.passes.pattern import Pattern, scalar_of
-from tilecast.passes.recipes import is_static
 
 _MOST_LAYERS = 256
 _MOST_UNROLLED_NODES = 200_000

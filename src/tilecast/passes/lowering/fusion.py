@@ -17,8 +17,8 @@ from tilecast.ir.graph import Composite, Graph, Node, Op, Pointwise, Value, orig
 from tilecast.ir.ops.host import Unfused
 from tilecast.ir.ops.sources import parameters
 from tilecast.ir.storage import unshaped
+from tilecast.passes.lowering.writes import protect_tables
 from tilecast.passes.rewrite import rewrite, rule
-from tilecast.passes.writes import protect_tables
 
 _LONGEST_CHAIN = 40  # bounds the size of a kernel, and the recursion that generates it
 _FREE_STEPS = 16  # the most that is recomputed to avoid storing a mask or the like

@@ -8,8 +8,8 @@ from tilecast.ir.dtypes import BOOL
 from tilecast.ir.graph import Op, Value
 from tilecast.ir.sizes import Shape, Size, product
 from tilecast.passes.pattern import scalar_of
+from tilecast.passes.recognition.rows import Rearrangement
 from tilecast.passes.rewrite import rule
-from tilecast.passes.rows import Rearrangement
 
 # Adding a float32 score to a number this negative leaves the number as it is.
 ABSORBS_SCORES = -1e30

@@ -1,0 +1,1 @@
+"""Finds the norms, activations, attention and layouts that a model spells out in small ops."""

@@ -1,0 +1,1 @@
+"""Brings a graph to its plainest form, without changing what it computes."""
