@@ -64,6 +64,12 @@ CASES = {
         (R, C),
         ((R,), I64),
     ),
+    "scatter_with_an_activation": build(
+        ops.Scatter(_scalars(lambda old, new: ops.Activation("sigmoid")(old) + new, F32, F32)),
+        (7, C),
+        (R, C),
+        ((R,), I64),
+    ),
     "select": build(ops.select, ((R, 1), BOOL), (R, C), (C,)),
     "iota": build(
         lambda x: ops.Iota((R, C), (ops.position(0) - ops.position(1)) // 3 + C)(), (R, C)

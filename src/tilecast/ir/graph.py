@@ -113,15 +113,12 @@ class Op:
         groups = (it if isinstance(it, tuple) else (it,) for it in self.attributes().values())
         return tuple(it for group in groups for it in group if isinstance(it, Graph))
 
+    def with_regions(self, change: Callable[[Graph], Graph]) -> Self:
+        return self._with_each(Graph, change)
+
     def with_sizes(self, values: Mapping[Symbol, Size]) -> Self:
         """This op with symbols replaced in its attributes."""
-
-        def replaced(attribute: Any) -> Any:
-            if isinstance(attribute, tuple):
-                return tuple(map(replaced, attribute))
-            return substitute(attribute, values) if isinstance(attribute, Expr) else attribute
-
-        return replace(self, **{name: replaced(it) for name, it in self.attributes().items()})
+        return self._with_each(Expr, lambda size: substitute(size, values))
 
     def apply(self, *operands: Value) -> tuple[Value, ...]:
         types = self.infer(*(operand.type for operand in operands))
@@ -132,13 +129,39 @@ class Op:
         (result,) = self.apply(*operands)
         return result
 
+    def _with_each(self, kind: type, change: Callable[[Any], Any]) -> Self:
+        """A copy in which every attribute of that kind is changed, also inside tuples."""
+
+        def changed(attribute: Any) -> Any:
+            if isinstance(attribute, tuple):
+                return tuple(map(changed, attribute))
+            return change(attribute) if isinstance(attribute, kind) else attribute
+
+        return replace(self, **{name: changed(it) for name, it in self.attributes().items()})
+
 
 @dataclass(frozen=True)
 class Composite(Op):
-    """An op that can be written in simpler ones: a back end needs a kernel only to be faster."""
+    """An op that can be written in simpler ones. It needs to define only `decompose`.
+
+    One that `has_kernels` stays whole through the shared passes, so it must give its own type rule,
+    axes and conditions, and every back end must lower it. Any other is decomposed before them.
+    """
+
+    has_kernels = False
 
     def decompose(self, *operands: Value) -> Value:
         raise NotImplementedError
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return self._on_stand_ins(operands).type
+
+    def conditions(self, *operands: TensorType) -> Iterable[Size]:
+        parts = () if self.has_kernels else ancestors([self._on_stand_ins(operands)])
+        return [it for node in parts for it in node.op.conditions(*(x.type for x in node.operands))]
+
+    def _on_stand_ins(self, types: Sequence[TensorType]) -> Value:
+        return self.decompose(*Node(Op(), (), types, Origin()).results)
 
 
 @dataclass(frozen=True)
@@ -265,6 +288,27 @@ def rebuild(graph: Graph, change: Change) -> Graph:
 def with_sizes(graph: Graph, values: Mapping[Symbol, Size]) -> Graph:
     """The graph with symbols replaced."""
     return rebuild(graph, lambda node, operands: node.op.with_sizes(values).apply(*operands))
+
+
+def decomposed(graph: Graph) -> Graph:
+    """The graph and its regions without the composites that have no kernels."""
+
+    def change(node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:
+        if isinstance(node.op, Composite) and not node.op.has_kernels:
+            return [node.op.decompose(*operands)]
+        return node.op.with_regions(decomposed).apply(*operands) if node.op.regions else None
+
+    while _needs_decomposing(graph):  # one may be written in terms of another
+        graph = rebuild(graph, change)
+    return graph
+
+
+def _needs_decomposing(graph: Graph) -> bool:
+    return any(
+        (isinstance(op, Composite) and not op.has_kernels)
+        or any(map(_needs_decomposing, op.regions))
+        for op in (node.op for node in graph.nodes)
+    )
 
 
 def readers_in(graph: Graph) -> dict[Value, list[Node | None]]:

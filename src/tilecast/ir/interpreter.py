@@ -7,8 +7,9 @@ import numpy as np
 
 from tilecast.errors import InputError
 from tilecast.ir.dtypes import Array, working_type
-from tilecast.ir.graph import Composite, Graph, Node, Op, Value
+from tilecast.ir.graph import Composite, Graph, Node, Op, TensorType, Value
 from tilecast.ir.ops import Control, Fused, Input, View, Weight
+from tilecast.ir.ops.sources import parameters
 from tilecast.ir.sizes import Symbol, as_symbol, evaluate
 
 
@@ -46,12 +47,6 @@ def interpret(
     return [values[output] for output in graph.outputs]
 
 
-def decomposition(op: Composite, operands: Sequence[Value]) -> Graph:
-    """A composite's definition as a graph of its own."""
-    inputs = tuple(Input(str(i), it.dtype, it.shape)() for i, it in enumerate(operands))
-    return Graph(inputs, (op.decompose(*inputs),))
-
-
 def _learn_sizes(value: Value, array: Array, sizes: dict[Symbol, int]) -> None:
     for size, actual in zip(value.shape, array.shape, strict=True):
         if (unknown := as_symbol(size)) is not None:
@@ -63,7 +58,9 @@ def run_node(node: Node, operands: list[Array], sizes: Mapping[Symbol, int]) -> 
     if isinstance(op, Fused):
         return interpret(op.body, operands, sizes=sizes)
     if isinstance(op, Composite) and type(op).reference is Op.reference:
-        return interpret(decomposition(op, node.operands), operands, sizes=sizes)
+        pairs = zip(node.operands, operands, strict=True)
+        inputs = parameters(TensorType(value.dtype, array.shape) for value, array in pairs)
+        return interpret(Graph(inputs, (op.with_sizes(sizes).decompose(*inputs),)), operands)
 
     if not isinstance(op, View):
         operands = [it.astype(working_type(it.dtype), copy=False) for it in operands]

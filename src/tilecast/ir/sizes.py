@@ -130,6 +130,19 @@ def symbol(name: str, low: int = 0, high: Size | None = None) -> Expr:
     return from_atom(Symbol(name, low, high))
 
 
+def unused_name(name: str, taken: Iterable[Symbol]) -> str:
+    """For a size that a pass adds. Users name sizes too, and no two may print alike."""
+    names = {it.name for it in taken}
+    while name in names:
+        name += "'"
+    return name
+
+
+def any_index(shape: Shape) -> Shape:
+    """An index that stands for all of those in `shape`, for proofs."""
+    return tuple(0 if n == 1 else symbol(f"axis {at}", 0, n - 1) for at, n in enumerate(shape))
+
+
 def from_atom(atom: Atom) -> Expr:
     return Expr((((atom,), 1),))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 from tilecast.ir.graph import Graph, Node, Op, Value, originating_from
@@ -24,6 +25,11 @@ def rule(*ops: type[Op]) -> Callable[[Callable[..., Value | None]], Rule]:
         return Rule(function.__name__, ops, lambda it: function(it, it.op, *it.operands))
 
     return decorate
+
+
+def rules_in(*modules: ModuleType) -> tuple[Rule, ...]:
+    """Every rule of the modules, in the order written. The first that accepts a value wins."""
+    return tuple(it for module in modules for it in vars(module).values() if isinstance(it, Rule))
 
 
 def rewrite(graph: Graph, rules: Iterable[Rule]) -> Graph:

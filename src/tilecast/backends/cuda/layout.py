@@ -11,10 +11,11 @@ from tilecast.ir.dtypes import DType
 from tilecast.ir.graph import Graph, Value
 from tilecast.ir.sizes import evaluate
 from tilecast.ir.storage import storage_of
+from tilecast.runtime.memory import aligned
 from tilecast.runtime.memory_plan import MemoryPlan
 from tilecast.runtime.signature import Sizes
 
-_ALIGNMENT = 256  # as CUDA's own allocations, which cuBLAS and cuDNN are tuned for
+ALIGNMENT = 256  # as CUDA's own allocations, which cuBLAS and cuDNN are tuned for
 
 
 class Layout(NamedTuple):
@@ -28,13 +29,9 @@ def lay_out(graph: Graph, plan: MemoryPlan, given: Sizes, held: Collection[Value
     staged = [it for it in ends if it not in held]
     needs = [end - start for start, end in pairwise(plan.offsets(sizes))]
     needs += [evaluate(it.type.nbytes, sizes) for it in staged]
-    starts = [0, *accumulate(map(aligned, needs))]
+    starts = [0, *accumulate(aligned(it, ALIGNMENT) for it in needs)]
     regions = {**plan.region_of, **{it: at for at, it in enumerate(staged, len(plan.regions))}}
     return Layout({value: starts[region] for value, region in regions.items()}, starts[-1])
-
-
-def aligned(size: int) -> int:
-    return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
 def view_of(block: torch.Tensor, start: int, dtype: DType, shape: Sequence[int]) -> torch.Tensor:

@@ -24,9 +24,10 @@ from tilecast.passes.lowering.absorption import absorb
 from tilecast.passes.lowering.fusion import Access, anchor_of, fuse
 from tilecast.passes.lowering.histories import write_histories
 from tilecast.passes.lowering.jumps import flatten_control
-from tilecast.passes.lowering.recipes import extract_recipes, is_static
+from tilecast.passes.lowering.recipes import extract_recipes
 from tilecast.passes.pipeline import TIDY
 from tilecast.passes.rewrite import Rule, rewrite, rule
+from tilecast.passes.static import is_static
 from tilecast.runtime.options import Options
 
 _LARGEST_HEAD = 256  # a tile of queries holds its whole result in registers

@@ -7,8 +7,8 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import BF16, F32, DType, working_type
 from tilecast.ir.graph import Value
 from tilecast.ir.sizes import Size, at_most
-from tilecast.passes.lowering.recipes import is_static
 from tilecast.passes.rewrite import rule
+from tilecast.passes.static import is_static
 from tilecast.runtime.options import Options
 
 _THINNEST = 16  # a thinner product gains nothing from tensor cores, and may hold rotary angles

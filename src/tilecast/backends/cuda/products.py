@@ -14,8 +14,8 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import BF16, FLOATS, DType
 from tilecast.ir.graph import Graph, Node, Value, readers_in, rebuild
 from tilecast.ir.sizes import at_most, evaluate
-from tilecast.passes.lowering.recipes import is_static
 from tilecast.passes.pattern import scalar_of
+from tilecast.passes.static import is_static
 from tilecast.runtime.options import Options
 
 _WIDEST_MERGED = 16384  # columns; wider gains nothing, and all of the result is held at once

@@ -11,6 +11,7 @@ from tilecast.ir.ops.host import runs_on_host
 from tilecast.ir.sizes import Size, Symbol, as_symbol, symbols_in, terms_of
 from tilecast.ir.storage import body_of, written_operand
 from tilecast.passes.lowering.jumps import Jump
+from tilecast.runtime.memory import aligned
 
 _BUCKETS_PER_DOUBLING = 16  # so that at most one row in 16 is spare
 _LEAST_COUNT, _LEAST_LOOSE = 16, 256
@@ -77,7 +78,7 @@ def loose_sizes(source: Graph, steps: Sequence[Node]) -> frozenset[Symbol]:
 
 def bucket_of_count(count: int, bound: int) -> int:
     step = max((1 << count.bit_length()) // (2 * _BUCKETS_PER_DOUBLING), _LEAST_COUNT)
-    return min(-(-max(count, 1) // step) * step, bound)
+    return min(aligned(max(count, 1), step), bound)
 
 
 def bucket_of_loose(size: int) -> int:

@@ -1,10 +1,12 @@
 """Prepared weights on the device, where recorded calls find them for good."""
 
 from collections.abc import Mapping
+from itertools import accumulate
 
 from tilecast.backends.cuda.device import Device
-from tilecast.backends.cuda.layout import aligned, view_of
+from tilecast.backends.cuda.layout import ALIGNMENT, view_of
 from tilecast.ir.dtypes import Array
+from tilecast.runtime.memory import aligned
 from tilecast.runtime.tensors import TorchArray, as_torch, to_torch
 from tilecast.runtime.weights import PreparedWeights
 
@@ -15,13 +17,12 @@ class DeviceWeights(PreparedWeights):
         self._device = device
         arrays = {label: prepared[label] for label in prepared.recipes}
         hosted = {label: it for label, it in arrays.items() if not isinstance(it, TorchArray)}
+        starts = [0, *accumulate(aligned(it.nbytes, ALIGNMENT) for it in hosted.values())]
         with device.turn():
-            block, start = device.allocate(sum(aligned(it.nbytes) for it in hosted.values())), 0
-            for label, array in hosted.items():
-                tensor = view_of(block, start, array.dtype, array.shape).copy_(
-                    as_torch(array, array.dtype)
-                )
-                arrays[label], start = TorchArray.of(tensor), start + aligned(array.nbytes)
+            block = device.allocate(starts.pop())
+            for (label, array), start in zip(hosted.items(), starts, strict=True):
+                tensor = view_of(block, start, array.dtype, array.shape)
+                arrays[label] = TorchArray.of(tensor.copy_(as_torch(array, array.dtype)))
         super().__init__(prepared.recipes, arrays)
 
     def overwrite(self, results: Mapping[str, Array], threads: int) -> None:

@@ -24,6 +24,8 @@ class Activation(Composite, Pointwise):
 
     function: str
 
+    has_kernels = True
+
     @property
     def name(self) -> str:
         return self.function

@@ -27,6 +27,8 @@ class Attention(Composite):
     fill: float = -math.inf
     zero_empty_rows: bool = True
 
+    has_kernels = True
+
     def infer(self, *operands: TensorType) -> TensorType:
         query, key, value, bias, keep = operands
         tensors = f"query {query}, key {key} and value {value}"

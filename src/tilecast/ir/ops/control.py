@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import TypeAlias
 
 from tilecast.ir.dtypes import BOOL, I32, Array
 from tilecast.ir.graph import Graph, TensorType, require
@@ -18,9 +18,6 @@ class Control(Unfused):
     @property
     def own_operands(self) -> int:
         """How many operands come before those that its regions only read."""
-        raise NotImplementedError
-
-    def with_regions(self, regions: Sequence[Graph]) -> Self:
         raise NotImplementedError
 
     def run(self, run_region: Runner, *operands: Array) -> list[Array]:
@@ -46,9 +43,6 @@ class While(Control):
         _require_region(self.body, operands, carried)
         return carried
 
-    def with_regions(self, regions: Sequence[Graph]) -> Self:
-        return type(self)(*regions)
-
     def run(self, run_region: Runner, *operands: Array) -> list[Array]:
         carried, shared = list(operands[: self.own_operands]), operands[self.own_operands :]
         while run_region(self.condition, [*carried, *shared])[0]:
@@ -72,9 +66,6 @@ class Case(Control):
         for branch in self.branches:
             _require_region(branch, operands[1:], results)
         return results
-
-    def with_regions(self, regions: Sequence[Graph]) -> Self:
-        return type(self)(tuple(regions))
 
     def run(self, run_region: Runner, *operands: Array) -> list[Array]:
         number = int(operands[0])

@@ -16,6 +16,10 @@ from tilecast.ir.ops.reductions import mean, reduce
 
 @dataclass(frozen=True)
 class RowOp(Composite):
+    """Each back end makes one kernel of any `formula` whose reductions are along the row."""
+
+    has_kernels = True
+
     def formula(self, x: Value) -> Value:
         raise NotImplementedError
 

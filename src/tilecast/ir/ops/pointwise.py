@@ -26,6 +26,12 @@ class Function:
     takes: frozenset[DType]
     compares: bool = False
     commutes: bool = False
+    is_in_c: bool = False
+
+
+def from_c(reference: Callable[..., Any], arity: int = 1) -> Function:
+    """A function of floats that back ends call by its name, in the C library or in libdevice."""
+    return Function(reference, arity, FLOATS, is_in_c=True)
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -56,31 +62,31 @@ FUNCTIONS = {
     "round": Function(np.rint, 1, FLOATS),
     "sqrt": Function(np.sqrt, 1, FLOATS),
     "rsqrt": Function(lambda x: 1 / np.sqrt(x), 1, FLOATS),
-    "exp": Function(np.exp, 1, FLOATS),
-    "expm1": Function(np.expm1, 1, FLOATS),
-    "log": Function(np.log, 1, FLOATS),
-    "log1p": Function(np.log1p, 1, FLOATS),
-    "erf": Function(partial(_each, math.erf), 1, FLOATS),
-    "erfc": Function(partial(_each, math.erfc), 1, FLOATS),
-    "tanh": Function(np.tanh, 1, FLOATS),
-    "sin": Function(np.sin, 1, FLOATS),
-    "cos": Function(np.cos, 1, FLOATS),
-    "tan": Function(np.tan, 1, FLOATS),
-    "sinh": Function(np.sinh, 1, FLOATS),
-    "cosh": Function(np.cosh, 1, FLOATS),
-    "asin": Function(np.arcsin, 1, FLOATS),
-    "acos": Function(np.arccos, 1, FLOATS),
-    "atan": Function(np.arctan, 1, FLOATS),
-    "asinh": Function(np.arcsinh, 1, FLOATS),
-    "acosh": Function(np.arccosh, 1, FLOATS),
-    "atanh": Function(np.arctanh, 1, FLOATS),
+    "exp": from_c(np.exp),
+    "expm1": from_c(np.expm1),
+    "log": from_c(np.log),
+    "log1p": from_c(np.log1p),
+    "erf": from_c(partial(_each, math.erf)),
+    "erfc": from_c(partial(_each, math.erfc)),
+    "tanh": from_c(np.tanh),
+    "sin": from_c(np.sin),
+    "cos": from_c(np.cos),
+    "tan": from_c(np.tan),
+    "sinh": from_c(np.sinh),
+    "cosh": from_c(np.cosh),
+    "asin": from_c(np.arcsin),
+    "acos": from_c(np.arccos),
+    "atan": from_c(np.arctan),
+    "asinh": from_c(np.arcsinh),
+    "acosh": from_c(np.arccosh),
+    "atanh": from_c(np.arctanh),
     "add": Function(np.add, 2, NUMBERS, commutes=True),
     "subtract": Function(np.subtract, 2, NUMBERS),
     "multiply": Function(np.multiply, 2, NUMBERS, commutes=True),
     "divide": Function(_divide, 2, NUMBERS),
     "remainder": Function(_remainder, 2, NUMBERS),
     "power": Function(np.power, 2, FLOATS),
-    "atan2": Function(np.arctan2, 2, FLOATS),
+    "atan2": from_c(np.arctan2, 2),
     "minimum": Function(np.minimum, 2, ALL, commutes=True),
     "maximum": Function(np.maximum, 2, ALL, commutes=True),
     "and": Function(np.bitwise_and, 2, BITS, commutes=True),

@@ -14,6 +14,8 @@ from tilecast.ir.ops.views import reshape
 class MatMul(Composite):
     """[..., rows, depth] times [..., depth, columns]. The leading axes broadcast."""
 
+    has_kernels = True
+
     @property
     def name(self) -> str:
         return "matmul"

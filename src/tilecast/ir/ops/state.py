@@ -72,6 +72,8 @@ class Append(Composite):
 
     length: Size
 
+    has_kernels = True
+
     def infer(self, *operands: TensorType) -> TensorType:
         history, rows = operands
         fits = with_axis(history.shape, 1, 0) == with_axis(rows.shape, 1, 0)

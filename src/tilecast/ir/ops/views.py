@@ -185,11 +185,17 @@ def repeat_each(x: Value, axis: int, length: Size) -> Value:
     return reshape(spread, (*before, length, *after))
 
 
+def views_behind(x: Value) -> list[Value]:
+    """x, what that is a view of, and so on up to the tensor that is no view."""
+    chain = [x]
+    while isinstance(chain[-1].op, View):
+        chain += chain[-1].operands
+    return chain
+
+
 def viewed(x: Value) -> Value:
     """The tensor whose elements x shows, through any number of views."""
-    while isinstance(x.op, View):
-        (x,) = x.operands
-    return x
+    return views_behind(x)[-1]
 
 
 def with_rank(x: Value, rank: int) -> Value:

@@ -80,6 +80,8 @@ class Convolution(Composite):
     padding: Margins
     groups: int = 1
 
+    has_kernels = True
+
     def infer(self, *operands: TensorType) -> TensorType:
         x, filters = operands
         fits = x.dtype == filters.dtype and x.rank == filters.rank == len(self.padding) + 2

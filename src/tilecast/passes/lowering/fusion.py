@@ -57,12 +57,19 @@ def anchor_of(body: Graph) -> Node | None:
 
 def spelled_out(body: Graph) -> Graph:
     """A kernel's body with activations and norms in the primitives that code is generated for."""
-    return rewrite(body, [_decompose])
+    return rewrite(body, [_decompose, _spell_out_function])
 
 
 @rule(ops.Activation, ops.RowOp)
 def _decompose(value: Value, op: Composite, x: Value) -> Value:
     return op.decompose(x)
+
+
+@rule(ops.Fold, ops.Scatter, ops.Sort)
+def _spell_out_function(value: Value, op: Op, *operands: Value) -> Value | None:
+    (function,) = op.regions
+    has_composite = any(isinstance(node.op, Composite) for node in function.nodes)
+    return op.with_regions(spelled_out)(*operands) if has_composite else None
 
 
 def fuse(graph: Graph, access: AccessRule, apart: Set[Value] = frozenset()) -> Graph:

@@ -6,7 +6,7 @@ from functools import cache
 
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Pointwise, Value, rebuild
-from tilecast.ir.sizes import Size, at_most, symbol
+from tilecast.ir.sizes import Size, at_most, symbol, unused_name
 
 _SHORTEST = 256  # below this, finding the horizon costs about what it saves
 _DEEPEST = 24  # more steps than decoding any format takes
@@ -23,8 +23,8 @@ def stop_at_horizons(graph: Graph) -> Graph:
             return None
         query, key, value, bias, keep = operands
         if keep not in horizons:
-            unknown = symbol(f"keys.{len(horizons)}", 1, key.shape[1])
-            horizons[keep] = _keys_up_to_last(keep, unknown)
+            name = unused_name(f"keys.{len(horizons)}", graph.symbols)
+            horizons[keep] = _keys_up_to_last(keep, symbol(name, 1, key.shape[1]))
         (length,) = horizons[keep].shape
         # Built first, and reading the positions, so that their kernel runs before all that follow.
         keep = _cut(keep, keep.rank - 1, length) & (horizons[keep] >= 0)

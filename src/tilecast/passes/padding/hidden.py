@@ -7,8 +7,8 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import Number
 from tilecast.ir.graph import Graph, Node, Pointwise, Value
 from tilecast.ir.interpreter import interpret
-from tilecast.passes.padding.places import Places, follow
 from tilecast.passes.pattern import scalar_of
+from tilecast.passes.places import Places, follow
 from tilecast.passes.recognition.attention import ABSORBS_SCORES
 
 # A value may hold the mask in several ways, as along both queries and keys.

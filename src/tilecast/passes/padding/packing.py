@@ -12,10 +12,10 @@ from tilecast.errors import UnsupportedError
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, I64, Number
 from tilecast.ir.graph import Graph, Node, Pointwise, Value, originating_from, with_sizes
-from tilecast.ir.sizes import Shape, symbol
+from tilecast.ir.sizes import Shape, symbol, unused_name
 from tilecast.passes.padding.mask import find_mask, mask_ties
-from tilecast.passes.padding.places import Place, Places, follow_one, split_at
 from tilecast.passes.padding.proof import Proof
+from tilecast.passes.places import Place, Places, follow_one, split_at
 from tilecast.passes.tidying.control import control_in
 
 
@@ -26,7 +26,9 @@ def remove_padding(graph: Graph, mask_name: str) -> Graph:
         raise UnsupportedError(problem, at=node.origin, fix="turn skip_padding off")
     if ties := mask_ties(graph, mask_name):
         graph = with_sizes(graph, ties)
-    packer = _Packer(Proof(graph, find_mask(graph, mask_name)))
+    packer = _Packer(
+        Proof(graph, find_mask(graph, mask_name)), unused_name("tokens", graph.symbols)
+    )
     for node in graph.nodes:
         with originating_from(node.origin):
             packer.rebuild(node)
@@ -34,13 +36,13 @@ def remove_padding(graph: Graph, mask_name: str) -> Graph:
 
 
 class _Packer:
-    def __init__(self, proof: Proof) -> None:
+    def __init__(self, proof: Proof, count_name: str) -> None:
         self.proof = proof
         self.rebuilt: dict[Value, Value] = {}
         self.real = ops.cast(proof.mask, BOOL)
         self.kept = self._kept_positions()
         batch, length = proof.mask.shape
-        self.count = symbol("tokens", 1, batch * length)
+        self.count = symbol(count_name, 1, batch * length)
         flat = ops.reshape(self.kept, (batch * length,))
         positions = ops.TruePositions(self.count)(flat)
         self.sequence_of = positions / length

@@ -5,7 +5,7 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import FLOATS
 from tilecast.ir.graph import Graph, Node, Pointwise, Value
 from tilecast.passes.padding.hidden import constants_where_hidden
-from tilecast.passes.padding.places import Place, Places, follow, follow_one
+from tilecast.passes.places import Place, Places, follow, follow_one
 
 # A key whose score is this far down gets a weight of exactly zero beside any real score.
 _HIDES_KEY = -1e4

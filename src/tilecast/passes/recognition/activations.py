@@ -91,6 +91,3 @@ def _sum(*terms: tuple[tuple[int, int], float]) -> Polynomial:
 
 def _product(a: Polynomial, b: Polynomial) -> Polynomial:
     return _sum(*(((i + k, j + m), c * d) for (i, j), c in a.items() for (k, m), d in b.items()))
-
-
-RULES = (recognise_gelu,)

@@ -184,6 +184,3 @@ def _extend(scores: _Scores, function: str, other: Value) -> _Scores | None:
     if factor := scalar_of(other):
         return replace(scores, scale=scores.scale * factor ** (1 if function == "multiply" else -1))
     return replace(scores, query=ops.elementwise(function, scores.query, other))
-
-
-RULES = (recognise_attention, separate_mask)

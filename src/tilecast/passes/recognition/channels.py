@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from tilecast.ir import ops
 from tilecast.ir.graph import Op, Pointwise, Value
-from tilecast.passes.lowering.recipes import is_static
 from tilecast.passes.rewrite import rule
+from tilecast.passes.static import is_static
 
 
 @rule(Pointwise)
@@ -53,6 +53,3 @@ def _to_first(x: Value) -> Value:
 
 def _to_last(x: Value, rank: int) -> Value:
     return ops.transpose(ops.with_rank(x, rank), (0, *range(2, rank), 1)) if x.rank else x
-
-
-RULES = (compute_channels_last, cut_channels_last, reduce_channels_last)

@@ -4,7 +4,8 @@ from itertools import pairwise, permutations
 
 from tilecast.ir import ops
 from tilecast.ir.graph import Value
-from tilecast.ir.sizes import exact_quotient, symbol
+from tilecast.ir.ops.views import views_behind
+from tilecast.ir.sizes import any_index, exact_quotient
 from tilecast.passes.rewrite import rule
 
 
@@ -19,13 +20,11 @@ def share_heads(value: Value, op: ops.Attention, query: Value, *operands: Value)
 
 def _unrepeated(x: Value) -> Value:
     """What `x` is a view of, if that has fewer heads or is a history, and otherwise `x`."""
-    views = [x]
-    while isinstance(views[-1].op, ops.View):
-        views.append(views[-1].operands[0])
+    views = views_behind(x)
     if not any(isinstance(it.op, ops.Broadcast | ops.Append) for it in views):
         return x
 
-    index = tuple(0 if n == 1 else symbol(f"i{at}", 0, n - 1) for at, n in enumerate(x.shape))
+    index = any_index(x.shape)
     best, inner = x, index
     for view, source in pairwise(views):
         assert isinstance(view.op, ops.View)
@@ -40,6 +39,3 @@ def _unrepeated(x: Value) -> Value:
                 best = ops.transpose(source, order)
                 break
     return best
-
-
-RULES = (share_heads,)

@@ -57,6 +57,3 @@ def _is_row_width(count: Value, x: Value) -> bool:
     if isinstance(count.op, ops.Cast):
         return count.operands[0].op == ops.Iota((), x.shape[-1])
     return x.dtype in FLOATS and scalar_of(count) == x.shape[-1]
-
-
-RULES = (recognise_softmax, recognise_norm)

@@ -9,7 +9,7 @@ from tilecast.ir.axes import AxisMap
 from tilecast.ir.graph import Node, Value
 from tilecast.ir.pieces import pieces
 from tilecast.ir.sizes import Shape
-from tilecast.passes.padding.places import Place, follow_one, split_at
+from tilecast.passes.places import Place, follow_one, split_at
 
 
 @dataclass(frozen=True)

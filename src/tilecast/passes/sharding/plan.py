@@ -18,9 +18,9 @@ from functools import cache
 from tilecast.ir import ops
 from tilecast.ir.dtypes import FLOATS
 from tilecast.ir.graph import Graph, Node, Value, ancestors
-from tilecast.passes.lowering.recipes import is_static
 from tilecast.passes.sharding.cuts import Cut, operand_cuts
 from tilecast.passes.sharding.slices import axes_of
+from tilecast.passes.static import is_static
 
 _PRODUCTS = ops.MatMul | ops.Attention | ops.Convolution
 _MOST_CUTS = 4  # of one value: more are likely to overlap, and so to repeat work

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph, Node, Value, originating_from
-from tilecast.ir.sizes import Shape, Size, Symbol, as_symbol, exact_quotient, from_atom
-from tilecast.passes.padding.places import Place, follow_one
+from tilecast.ir.sizes import Shape, Size, Symbol, as_symbol, exact_quotient, from_atom, unused_name
+from tilecast.passes.places import Place, follow_one
 from tilecast.passes.sharding.slices import axes_of, slice_of
 
 _Wanted = dict[Value, dict[Place | None, Sequence[Place | None]]]
@@ -46,7 +46,7 @@ def find_samples(graph: Graph) -> Samples | None:
     if not any(places) or (wanted := _trace_back(graph, places, batch)) is None:
         return None
     sources = [next(iter(wanted[it])) for it in graph.inputs]
-    count = Symbol("samples", 1)
+    count = Symbol(unused_name("samples", graph.symbols), 1)
     sliced = _resized(graph, wanted, places, from_atom(count))
     if unknown in sliced.symbols or not any(sources):  # the size of the batch matters as a number
         return None

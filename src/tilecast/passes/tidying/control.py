@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Value, ancestors, inlined, rebuild
 from tilecast.ir.ops.sources import parameters
-from tilecast.passes.lowering.recipes import is_static
 from tilecast.passes.pattern import Pattern, scalar_of
+from tilecast.passes.static import is_static
 
 _MOST_LAYERS = 256
 _MOST_UNROLLED_NODES = 200_000
@@ -26,10 +26,10 @@ def open_regions(graph: Graph, optimise: Callable[[Graph], Graph]) -> Graph:
     def change(node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:
         if not isinstance(op := node.op, ops.Control):
             return None
-        weights = {it for it in operands[op.own_operands :] if is_static(it)}
         own, shared = operands[: op.own_operands], operands[op.own_operands :]
-        regions = [optimise(_with_weights(region, shared, weights)) for region in op.regions]
-        op, shared = op.with_regions(regions), [it for it in shared if it not in weights]
+        weights = set(filter(is_static, shared))
+        op = op.with_regions(lambda region: optimise(_with_weights(region, shared, weights)))
+        shared = [it for it in shared if it not in weights]
         if isinstance(op, ops.While) and (count := _layer_count(op, own)):
             for _ in range(count):
                 own = inlined(op.body, [*own, *shared])

@@ -126,14 +126,3 @@ def _formulas(operands: tuple[Value, ...], shape: Shape) -> list[Size] | None:
         else:
             return None
     return formulas
-
-
-RULES = (
-    constant_iota,
-    view_of_iota,
-    cast_iota_once,
-    combine_iotas,
-    decide_comparison,
-    trust_index_in_range,
-    gather_as_slices,
-)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, F64
 from tilecast.ir.graph import Graph, Node, Value, originating_from, readers_in, rebuild
-from tilecast.passes.lowering.recipes import is_static
+from tilecast.passes.static import is_static
 
 
 def fold_scales(graph: Graph) -> Graph:

@@ -7,7 +7,7 @@ from tilecast.ir.dtypes import BOOL, INTEGERS, extremes
 from tilecast.ir.graph import Graph, Op, Pointwise, Value
 from tilecast.ir.interpreter import interpret
 from tilecast.ir.ops.views import reshaped_alike
-from tilecast.ir.sizes import Shape, flatten, symbol
+from tilecast.ir.sizes import any_index, flatten
 from tilecast.passes.pattern import scalar_of
 from tilecast.passes.rewrite import rule
 
@@ -36,6 +36,20 @@ def transpose_as_reshape(value: Value, op: ops.Transpose, x: Value) -> Value | N
     return ops.reshape(x, value.shape) if moved == sorted(moved) else None
 
 
+@rule(ops.Transpose)
+def cancel_transposes(value: Value, op: Op, x: Value) -> Value | None:
+    """With reshapes between them, transposes may still leave every element where it was."""
+    if not isinstance(x.op, ops.Reshape) or not isinstance(x.operands[0].op, ops.Transpose):
+        return None
+    index = any_index(value.shape)
+    position, source = flatten(index, value.shape), value
+    while isinstance(source.op, ops.Reshape | ops.Transpose):
+        index, source = source.op.locate(index, source.operands[0].shape), source.operands[0]
+        if flatten(index, source.shape) == position:
+            return ops.reshape(source, value.shape)
+    return None
+
+
 @rule(ops.Slice)
 def take_part_back(value: Value, op: ops.Slice, x: Value) -> Value | None:
     """As of a vector of indices that was put together only to be taken apart."""
@@ -55,20 +69,6 @@ def view_of_uniform(value: Value, op: Op, x: Value) -> Value | None:
     return None
 
 
-@rule(ops.Transpose)
-def cancel_transposes(value: Value, op: Op, x: Value) -> Value | None:
-    """With reshapes between them, transposes may still leave every element where it was."""
-    if not isinstance(x.op, ops.Reshape) or not isinstance(x.operands[0].op, ops.Transpose):
-        return None
-    index: Shape = tuple(symbol(f"i{axis}", 0, size - 1) for axis, size in enumerate(value.shape))
-    position, source = flatten(index, value.shape), value
-    while isinstance(source.op, ops.Reshape | ops.Transpose):
-        index, source = source.op.locate(index, source.operands[0].shape), source.operands[0]
-        if flatten(index, source.shape) == position:
-            return ops.reshape(source, value.shape)
-    return None
-
-
 @rule(ops.Reshape, ops.Transpose)
 def view_before_broadcast(value: Value, op: Op, x: Value) -> Value | None:
     if not isinstance(x.op, ops.Broadcast):
@@ -78,6 +78,13 @@ def view_before_broadcast(value: Value, op: Op, x: Value) -> Value | None:
         return ops.broadcast(op(small), value.shape)
     grown, shape = reshaped_alike(small.shape, x.shape, value.shape)
     return ops.broadcast(ops.reshape(small, shape), value.shape) if grown == small.shape else None
+
+
+@rule(Pointwise)
+def broadcast_last(value: Value, op: Op, *operands: Value) -> Value | None:
+    """Compute on the small tensors, so that a mask over keys never grows to queries by keys."""
+    small = tuple(it.operands[0] if isinstance(it.op, ops.Broadcast) else it for it in operands)
+    return None if small == operands else ops.broadcast(op(*small), value.shape)
 
 
 @rule(Pointwise)
@@ -95,13 +102,6 @@ def _is_squeeze(x: Value) -> bool:
     if not isinstance(x.op, ops.Reshape) or x.rank >= x.operands[0].rank:
         return False
     return [it for it in x.shape if it != 1] == [it for it in x.operands[0].shape if it != 1]
-
-
-@rule(Pointwise)
-def broadcast_last(value: Value, op: Op, *operands: Value) -> Value | None:
-    """Compute on the small tensors, so that a mask over keys never grows to queries by keys."""
-    small = tuple(it.operands[0] if isinstance(it.op, ops.Broadcast) else it for it in operands)
-    return None if small == operands else ops.broadcast(op(*small), value.shape)
 
 
 @rule(Pointwise)
@@ -147,22 +147,3 @@ def decide_select(value: Value, op: Op, condition: Value, a: Value, b: Value) ->
 @rule(ops.CheckDivisor)
 def trust_constant_divisor(value: Value, op: Op, x: Value) -> Value | None:
     return x if scalar_of(x) else None
-
-
-RULES = (
-    drop_idle_op,
-    keep_last_shape,
-    compose_transposes,
-    transpose_as_reshape,
-    cancel_transposes,
-    take_part_back,
-    view_of_uniform,
-    view_before_broadcast,
-    broadcast_last,
-    squeeze_last,
-    fold_scalars,
-    drop_neutral_operand,
-    drop_double_not,
-    decide_select,
-    trust_constant_divisor,
-)

@@ -29,7 +29,8 @@ from tilecast.ir.sizes import (
 )
 
 INDEX = I32  # stands for the constant of that name, which is int64 for large tensors
-SIDES = Symbol("ROWS", 1), Symbol("COLUMNS", 1)
+# Their bound also tells them from any size that a user has named alike.
+SIDES = Symbol("ROWS", 1, 2**16), Symbol("COLUMNS", 1, 2**16)
 ROWS, COLUMNS = map(from_atom, SIDES)
 
 

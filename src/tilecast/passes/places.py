@@ -1,4 +1,4 @@
-"""Follows the batch and the length of the padding mask through a graph's axes."""
+"""Follows a part of an axis, such as the batch, the length or the heads, from op to op."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from tilecast.ir.sizes import Size, exact_quotient, product
 
 @dataclass(frozen=True)
 class Place:
-    """Where the batch or the length lies: in one axis, `stride` elements of it apart."""
+    """`size` units that lie in one axis, `stride` elements of it apart."""
 
     axis: int
     size: Size
@@ -28,6 +28,7 @@ def follow(places: Places, source: Layout, target: Layout) -> Places | None:
 
 
 def follow_one(place: Place, source: Layout, target: Layout) -> Place | None:
+    """The place on the other side of an op, if it treats each unit for itself."""
     factors = source[place.axis]
     for at, factor in enumerate(factors):
         within = exact_quotient(place.stride, product(it.size for it in factors[at + 1 :]))

@@ -1,0 +1,117 @@
+"""The examples of docs/extending.md work with no other edit."""
+
+import re
+import runpy
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import torch
+from op_cases import CASES
+from support import ROWS, assert_close, assert_matches_interpreter, build, native, sizes_of
+
+import tilecast as tc
+from tilecast.backends.cuda.opening import INTERPRET
+from tilecast.ir import ops
+from tilecast.ir.dtypes import F32, I32, I64
+from tilecast.ir.graph import Composite, Graph
+from tilecast.ir.interpreter import interpret
+from tilecast.ir.ops.activations import FORMULAS
+from tilecast.ir.ops.pointwise import FUNCTIONS
+from tilecast.passes.pipeline import optimise
+from tilecast.passes.tidying import simplify
+from tilecast.runtime.signature import guards_of
+from tilecast.runtime.tcast.graphs import read_graph, write_graph
+
+PAGE = Path(__file__).parents[2] / "docs" / "extending.md"
+BACK_ENDS = {"cpu": {}, "cuda": {"device": "cuda"}, "mesh": {"mesh": tc.Mesh((2, 2))}}
+X = np.array([[3, -4], [0, 8], [-5, 12]], F32)
+UNIT_ROWS = X / np.linalg.norm(X, axis=1, keepdims=True)
+
+
+@pytest.fixture
+def page():
+    """What the page's examples define."""
+    names = {}
+    with patch.dict(FUNCTIONS), patch.dict(FORMULAS):
+        for example in re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL):
+            exec(example, names)
+        yield SimpleNamespace(**names)
+
+
+@pytest.fixture(params=BACK_ENDS)
+def run(request, monkeypatch):
+    """Applies a function of one value to X, on each back end."""
+    if not torch.cuda.is_available():
+        monkeypatch.setenv(INTERPRET, "1")
+    options = BACK_ENDS[request.param]
+    return lambda function: native(build(function, (ROWS, 2)), **options)([X], sizes_of(3, 2))[0]
+
+
+def test_an_op_runs_on_every_back_end(page, run):
+    assert_close(run(page.UnitRows(0)), UNIT_ROWS)
+
+
+def test_a_row_op_runs_on_every_back_end(run):
+    class Centre(ops.RowOp):
+        def formula(self, x):
+            return x - ops.mean(x)
+
+    assert_close(run(Centre()), X - X.mean(1, keepdims=True))
+
+
+def test_functions_run_on_every_back_end(page, run):
+    assert_close(run(lambda x: ops.elementwise("cbrt", x)), np.cbrt(X))
+    assert_close(run(ops.Activation("softsign")), X / (1 + abs(X)))
+
+
+def test_an_op_is_saved_from_inside_another_and_a_branch(page):
+    class Twice(Composite):
+        def decompose(self, x):
+            return page.UnitRows(0)(x) * 2
+
+    branch = ops.Case((build(Twice(), (ROWS, 2)),))
+    graph = build(lambda x: branch(ops.constant(0, I32), x), (ROWS, 2))
+    for each in graph, read_graph(write_graph(graph)):
+        assert_close(*interpret(each, [X]), UNIT_ROWS * 2)
+        assert_close(*native(each)([X], sizes_of(3, 2)), UNIT_ROWS * 2)
+
+
+def test_an_op_skips_padding(page):
+    x, mask = ops.Input("x", F32, (1, ROWS, 2))(), ops.Input("attention_mask", I64, (1, ROWS))()
+    run = native(Graph((x, mask), (page.UnitRows(0)(x),)), skip_padding=True)
+    (result,) = run([X[None], np.array([[1, 0, 1]])], sizes_of(3, 2))
+    assert_close(result[0], UNIT_ROWS * np.array([[1], [0], [1]], F32))
+
+
+def test_an_op_checks_the_sizes_that_its_parts_need():
+    @dataclass(frozen=True)
+    class FirstFive(Composite):
+        def decompose(self, x):
+            return ops.narrow(x, 0, 0, 5)
+
+    whole, parts = (build(it, (ROWS,)) for it in (FirstFive(), FirstFive().decompose))
+    ours, theirs = ([it.margin for it in guards_of(graph)] for graph in (whole, parts))
+    assert ours == theirs != []
+
+
+def test_a_rule_is_applied_once_it_is_in_its_module(page, monkeypatch):
+    def names_left(optimise):
+        graph = build(lambda x, y: -abs(abs(y)) + x, (ROWS,), (ROWS,))
+        return [node.op.name for node in optimise(graph).nodes if node.operands]
+
+    assert names_left(optimise) == ["abs", "abs", "negate", "add"]
+    for added in page.drop_second_abs, page.subtract_directly:
+        monkeypatch.setattr(simplify, added.name, added, raising=False)
+    afresh = runpy.run_path(optimise.__code__.co_filename)
+    assert names_left(afresh["optimise"]) == ["abs", "subtract"]
+
+
+@pytest.mark.parametrize("case", ["matmul", "attention", "layer_norm"])
+def test_a_tile_runs_products_and_loops(page, case):
+    if not page.SSE4.runs_here:
+        pytest.skip("the example is for x86")
+    assert_matches_interpreter(CASES[case], page.SSE4)
