@@ -15,8 +15,8 @@ ALIGNMENT = 64  # a cache line, and the widest vector
 _ALWAYS_FITS = 64 << 20  # asking the system costs more than a small call does
 
 
-def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+def aligned(size: int, alignment: int = ALIGNMENT) -> int:
+    return -(-size // alignment) * alignment
 
 
 def format_bytes(size: float) -> str:

@@ -16,9 +16,10 @@ from tilecast.passes.lowering.fusion import Access, fuse
 from tilecast.passes.lowering.histories import write_histories
 from tilecast.passes.lowering.horizon import stop_at_horizons
 from tilecast.passes.lowering.jumps import flatten_control
-from tilecast.passes.lowering.recipes import extract_recipes, is_static
+from tilecast.passes.lowering.recipes import extract_recipes
 from tilecast.passes.pipeline import TIDY
 from tilecast.passes.rewrite import Rule, rewrite, rule
+from tilecast.passes.static import is_static
 from tilecast.runtime.options import Options
 
 _THINNEST_FOR_BLOCKS = 64

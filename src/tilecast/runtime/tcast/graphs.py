@@ -8,7 +8,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from tilecast.errors import UnsupportedError
 from tilecast.ir import ops
-from tilecast.ir.graph import Graph, Op, Origin, Value, originating_from
+from tilecast.ir.graph import Graph, Op, Origin, Value, decomposed, originating_from
 from tilecast.ir.ops.sources import is_position
 from tilecast.ir.sizes import Symbol, as_symbol, symbols_in
 from tilecast.runtime.signature import DEEPEST_NESTING
@@ -23,7 +23,7 @@ _KERNELS_OWN_NAME = re.compile(r"#.*|i\d+")
 def write_graph(graph: Graph) -> dict[str, Any]:
     symbols = sorted((it for it in graph.symbols if not is_position(it)), key=str)
     bounds = {it.name: [it.low, write_value(it.high)] for it in symbols}
-    return {"symbols": bounds, **_write_nodes(graph)}
+    return {"symbols": bounds, **_write_nodes(decomposed(graph))}
 
 
 def read_graph(data: Any) -> Graph:

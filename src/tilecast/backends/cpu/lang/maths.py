@@ -14,6 +14,7 @@ from tilecast.backends.cpu.lang import halves
 from tilecast.backends.cpu.lang.vec import Vec, call, fma, intrinsic, llvm_type, select, unify
 from tilecast.ir import dtypes
 from tilecast.ir.dtypes import BF16, F16, F32, I32, INTEGERS, U16, DType
+from tilecast.ir.ops.pointwise import FUNCTIONS
 
 _LN2_HIGH = 355 / 512  # so short that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -47,6 +48,8 @@ def apply(function: str, *operands: Vec) -> Vec:
         return _GUARDED[function](*operands)
     if function in _OTHERS:
         return _OTHERS[function](*operands)
+    if FUNCTIONS[function].is_in_c:
+        return _from_c_library(function, *operands)
     return Vec.combine(function, *operands)
 
 
@@ -172,14 +175,10 @@ _GUARDED: dict[str, Callable[..., Vec]] = {
     "shift_left": partial(_shift, "shift_left"),
     "shift_right": partial(_shift, "shift_right"),
 }
-_CIRCULAR = ("sin", "cos", "tan", "asin", "acos", "atan")
-_IN_C: tuple[str, ...] = ("exp", "expm1", "log", "log1p", "erf", "erfc", "atan2", *_CIRCULAR)
-_IN_C += tuple(f"{name}h" for name in _CIRCULAR)
 _OTHERS: dict[str, Callable[..., Vec]] = {
     "copy": lambda x: x,
     "rsqrt": lambda x: 1 / intrinsic("sqrt", x),
     "round": partial(intrinsic, "rint"),
     "power": partial(_from_c_library, "pow"),
     **{name: partial(intrinsic, name) for name in ("sqrt", "floor", "ceil", "trunc")},
-    **{name: partial(_from_c_library, name) for name in _IN_C},
 }
