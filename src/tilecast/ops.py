@@ -4,13 +4,16 @@ import difflib as _difflib
 
 import tilecast.frontends.builder.vocabulary as _definitions  # noqa: F401
 from tilecast.eager.collectives import all_gather, all_reduce, partition, reduce_scatter
-from tilecast.frontends.builder import operation as _operation
+from tilecast.frontends.builder import operands as _operands
 
 __all__ = ["all_gather", "all_reduce", "partition", "reduce_scatter"]
-__all__ += sorted(_operation.VOCABULARY)
-globals().update(_operation.VOCABULARY)
+__all__ += sorted(_operands.VOCABULARY)
+globals().update(_operands.VOCABULARY)
 
 
-def __getattr__(name: str) -> _operation.Operation:
+def __getattr__(name: str) -> _operands.Op:
+    if name in ("negate", "swap_axes", "shift_left", "shift_right", "variance"):  # to be dropped
+        old = {"negate": "negative", "swap_axes": "swapaxes", "variance": "var"}
+        return _operands.VOCABULARY[old.get(name) or f"{name[6:]}_shift"]
     hint = "".join(f"; did you mean {it!r}?" for it in _difflib.get_close_matches(name, __all__, 1))
     raise AttributeError(f"tilecast.ops has no op {name!r}{hint}")

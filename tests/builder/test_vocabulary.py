@@ -9,7 +9,7 @@ import tilecast as tc
 from tilecast import ops
 from tilecast.frontends.builder.formats import Kind
 from tilecast.frontends.builder.importer import import_graph
-from tilecast.frontends.builder.operation import VOCABULARY
+from tilecast.frontends.builder.operands import VOCABULARY
 from tilecast.ir.interpreter import interpret
 
 random = torch.Generator().manual_seed(0)
@@ -55,10 +55,10 @@ for name in ["and", "or", "xor"]:
     case(f"logical_{name}", getattr(torch, f"logical_{name}"), A, SPECIAL)
 case("bitwise_not", torch.bitwise_not, A)
 case("equal", torch.eq, A, B)
-case("negate", torch.neg, A)
+case("negative", torch.neg, A)
 case("divide", torch.divide, A, B)
-case("shift_left", lambda a: a << 2, A, b=2)
-case("shift_right", lambda a: a >> 1, A, b=1)
+case("left_shift", lambda a: a << 2, A, b=2)
+case("right_shift", lambda a: a >> 1, A, b=1)
 case("power", torch.pow, X.abs(), Y)
 case("power", torch.square, X, b=2)
 case("gelu", lambda x: F.gelu(x, approximate="tanh"), X, approximate=True)
@@ -73,13 +73,15 @@ case("prod", lambda x: x.prod(1), X, axis=1)
 case("max", lambda x: x.amax(-1), X, axis=-1)
 case("min", lambda x: x.amin(0), X, axis=0)
 case("mean", lambda x: x.mean(1), X, axis=1)
-case("variance", lambda x: x.var(-1), X, axis=-1, correction=1)
+case("var", lambda x: x.var(-1), X, axis=-1, correction=1)
 case("argmax", lambda x: x.argmax(1), X.round(), axis=1)
 case("argmax", torch.argmax, SPECIAL)
 case("argmin", torch.argmin, X)
 case("top_k", lambda x: tuple(x.topk(4)), X, k=4)
 case("top_k", lambda x: tuple(x.topk(5, 1, largest=False)), X, k=5, axis=1, largest=False)
-case("take_along_axis", lambda x, at: x.gather(1, at), MATRIX, INDICES.abs())
+case("take_along_axis", lambda x, at: x.gather(1, at % 18), MATRIX[:2], INDICES)
+case("take_along_axis", lambda x, at: x[:, at[0]], MATRIX, INDICES[:1])
+case("take_along_axis", lambda x, at: x[0, at], MATRIX[:1], INDICES)
 case("cumsum", lambda x: x.cumsum(1), X, axis=1)
 case("softmax", lambda x: x.softmax(-1), X)
 case("softmax", lambda x: x.flatten(0, 1).softmax(0).view_as(x), X, axis=(0, 1))
@@ -90,7 +92,7 @@ case("reshape", lambda x: x.reshape(9, -1), X, shape=(9, -1))
 case("reshape", lambda x: x.flatten(0, 1), X, shape=lambda it: [it[0] * it[1], it[2]])
 case("transpose", lambda x: x.permute(2, 0, 1), X, order=(-1, 0, 1))
 case("transpose", lambda x: x.T, MATRIX)
-case("swap_axes", lambda x: x.mT, X, first=-1, second=1)
+case("swapaxes", lambda x: x.mT, X, first=-1, second=1)
 case("broadcast_to", lambda x: x.expand(2, 18), ROW, shape=(2, 18))
 case("repeat", lambda x: x.repeat_interleave(3, 1), X, times=3, axis=1)
 case("split", lambda x: x.chunk(3, -1), X, parts=3, axis=-1)
@@ -203,7 +205,7 @@ def test_a_result_is_rounded_once():
         (lambda x: x[3], "outside"),
         (lambda x: x[-4], "outside"),
         (lambda x: x[[0, 1]], "`gather` takes tensors"),
-        (lambda x: x * 10**400, "too large"),
+        (lambda x: x * 10**400, "cannot take 1000"),
         (lambda x: ops.reshape(x, [1] * 70 + [-1]), "at most 32 axes"),
         (lambda x: x[x], "`gather` takes tensors"),
         (lambda x: tc.tensor(A, "uint8") + 300, "300 does not fit uint8"),

@@ -17,7 +17,8 @@ from tilecast.eager.families import Bound, executable_for
 from tilecast.errors import InputError, ShapeError
 from tilecast.frontends.builder.cells import Cell, graph_of
 from tilecast.frontends.builder.formats import Kind
-from tilecast.frontends.builder.operation import HOLE, Call, Operand, filled, template_of
+from tilecast.frontends.builder.operands import Call, Operand
+from tilecast.frontends.builder.templates import HOLE, filled, taken_apart
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph
 from tilecast.ir.sizes import at_most
@@ -115,18 +116,9 @@ class Sketch:
 
     def __init__(self, call: Call, kinds: Sequence[Kind], sharing: Sequence[int] = ()) -> None:
         self.inputs = [Cell.input(f"operand {at + 1}", kind) for at, kind in enumerate(kinds)]
-        self.results: list[Cell] = []
         operands = [self.inputs[at] for at in sharing] or self.inputs
-        self.template = cells_in(call.on(operands), self.results)
+        self.template, self.results = taken_apart(call.on(operands))
         self.written = [at for at, cell in enumerate(self.inputs) if cell.is_written]
-
-
-def cells_in(result: Any, cells: list[Cell]) -> Hashable:
-    template = template_of(result, cells)
-    if not all(isinstance(it, Cell) for it in cells):
-        fix = "pass it as an argument"
-        raise InputError("a fused function returns a tensor that it did not compute", fix=fix)
-    return template
 
 
 def require_sizes(graph: Graph) -> None:

@@ -13,7 +13,7 @@ from tilecast.eager.placement import PARTIAL, Placement, State, piece
 from tilecast.eager.tensor import Tensor
 from tilecast.errors import InputError, ShapeError
 from tilecast.frontends.builder.formats import Kind
-from tilecast.frontends.builder.operation import VOCABULARY
+from tilecast.frontends.builder.operands import VOCABULARY
 from tilecast.frontends.builder.vocabulary.definition import lifted
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Value, require

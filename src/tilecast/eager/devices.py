@@ -7,7 +7,7 @@ from typing import Any
 from tilecast.eager import memory
 from tilecast.eager.buffers import PENDING, Buffer, Sketch
 from tilecast.frontends.builder.formats import Kind
-from tilecast.frontends.builder.operation import VOCABULARY, Call
+from tilecast.frontends.builder.operands import VOCABULARY, Call
 
 
 def on_each_device(call: Call, operands: Sequence[list[Buffer]]) -> list[Any]:

@@ -12,7 +12,7 @@ from tilecast.eager.placement import Shard
 from tilecast.errors import InputError, ShapeError, first_line
 from tilecast.extras import require_extra
 from tilecast.frontends.builder.formats import BLOCK_BITS, Kind
-from tilecast.frontends.builder.operation import VOCABULARY
+from tilecast.frontends.builder.operands import VOCABULARY
 from tilecast.ir.dtypes import ALL, F32, F64, Array
 from tilecast.runtime.cache import Entry
 from tilecast.runtime.files import bytes_of

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 from tilecast.eager.buffers import Sketch
 from tilecast.errors import OptionError, ShapeError
 from tilecast.frontends.builder.formats import BLOCK_BITS, Kind
-from tilecast.frontends.builder.operation import Call
+from tilecast.frontends.builder.operands import Call
 from tilecast.ir import ops
 from tilecast.ir.graph import Node, Value, ancestors
 from tilecast.runtime.mesh import Mesh

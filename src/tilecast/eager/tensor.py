@@ -22,14 +22,8 @@ from tilecast.eager.placement import (
 )
 from tilecast.errors import InputError, OptionError, ShapeError
 from tilecast.frontends.builder.formats import BLOCK_BITS, Kind, checked_dtype
-from tilecast.frontends.builder.operation import (
-    VOCABULARY,
-    Call,
-    Operand,
-    Stored,
-    filled,
-    template_of,
-)
+from tilecast.frontends.builder.operands import VOCABULARY, Call, Operand, Weight
+from tilecast.frontends.builder.templates import filled, template_of
 from tilecast.ir.dtypes import BF16, Array
 from tilecast.runtime.mesh import Mesh
 
@@ -189,7 +183,7 @@ class Tensor(Operand):
         where = f" on {self._mesh}{place}" if self._mesh else ""
         return f"<Tensor {Kind(self.dtype, self.shape)}{where}>"
 
-    def _sibling(self, weight: Stored) -> Tensor:
+    def _sibling(self, weight: Weight) -> Tensor:
         if (place := (self.device, self._mesh)) not in weight.copies:
             weight.copies[place] = tensor(weight.array, device=self.device, mesh=self._mesh)
         return weight.copies[place]

@@ -8,13 +8,14 @@ from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 from tilecast.eager import memory
-from tilecast.eager.buffers import FREED, NO_ARRAY, PENDING, Buffer, cells_in, recorder
+from tilecast.eager.buffers import FREED, NO_ARRAY, PENDING, Buffer, recorder
 from tilecast.eager.stages import Stage
 from tilecast.eager.tensor import Tensor
 from tilecast.errors import InputError, ModelError
 from tilecast.frontends.builder.cells import Cell
 from tilecast.frontends.builder.formats import Kind
-from tilecast.frontends.builder.operation import Call, filled
+from tilecast.frontends.builder.operands import Call
+from tilecast.frontends.builder.templates import filled, taken_apart
 from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
 from tilecast.runtime.concurrency import Mutex
@@ -128,8 +129,7 @@ class _Recording:
 
     def record(self, call: Call, operands: Sequence[Buffer]) -> Any:
         buffers = {self._cell(buffer): buffer for buffer in operands}
-        results: list[Cell] = []
-        template = cells_in(call.on([*map(self._cell, operands)]), results)
+        template, results = taken_apart(call.on([*map(self._cell, operands)]))
         for cell in results:
             if cell not in buffers:
                 buffers[cell] = Buffer(cell.kind, NO_ARRAY, operands[0].device, PENDING)

@@ -78,7 +78,7 @@ class SelfAttentionParam(Param):
         self._require(fits, "window_size", "give one with a sliding window mask, and only then")
         if self.calc_type is self.CalcType.PA_ENCODER:
             return Translation(self._within_sequences, 4 + has_mask)
-        return Translation(self._with_cache, 8 + has_mask)
+        return Translation(self._with_cache, 8 + has_mask, written=(3, 4))
 
     @property
     def _mask_kind(self) -> str:
@@ -179,7 +179,7 @@ class ReshapeAndCacheParam(Param):
 
     def _translated(self) -> Translation:
         self._require_defaults("compress_type", "kv_cache_cfg")
-        return Translation(self._store, inputs=5, outputs=2)
+        return Translation(self._store, inputs=5, outputs=2, written=(2, 3))
 
     def _store(
         self, key: Operand, value: Operand, keys: Operand, values: Operand, slots: Operand

@@ -41,10 +41,10 @@ class _Step:
             results = self.translation(*operands)
         except (InputError, ShapeError) as error:
             raise Misuse(error.problem, at=self.title, fix=error.fix) from None
-        for view, operand in zip(self.inputs, operands, strict=True):
-            if view.reshapes and operand.is_written:  # `ops.reshape` gave a copy
-                source = tensors[view.source]
-                ops.assign(source, ops.reshape(operand, source.shape))
+        for at in self.translation.written:
+            if self.inputs[at].reshapes:  # `ops.reshape` gave a copy
+                source = tensors[self.inputs[at].source]
+                ops.assign(source, ops.reshape(operands[at], source.shape))
         tensors.update(zip(self.outputs, results, strict=True))
 
 
@@ -83,7 +83,9 @@ class _Steps:
             return tuple(view.of(tensors[view.source]) for view in outputs)
 
         nodes = sum(step.translation.nodes for step in steps)
-        return Operation(Translation(whole, len(inputs), len(outputs), nodes), self._name)
+        changed = {step.inputs[at].source for step in steps for at in step.translation.written}
+        written = [at for at, name in enumerate(inputs) if name in changed]
+        return Operation(Translation(whole, len(inputs), len(outputs), nodes, written), self._name)
 
     def _add(self, operation: Operation, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         if not isinstance(operation, Operation):

@@ -58,7 +58,7 @@ def _truth(op: Callable[..., Operand], inputs: int = 2) -> Translation:
 _ELEWISE = {
     "COS": Translation(ops.cos),
     "SIN": Translation(ops.sin),
-    "NEG": Translation(ops.negate),
+    "NEG": Translation(ops.negative),
     "TANH": Translation(ops.tanh),
     "ADD": Translation(ops.add, 2),
     "SUB": Translation(ops.subtract, 2),

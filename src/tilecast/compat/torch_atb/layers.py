@@ -35,8 +35,8 @@ class LinearParam(Param):
         if "int8" in (x.dtype, weight.dtype):
             refuse("LinearParam on int8 tensors")
         dtype = dtype_of(self.out_data_type) or x.dtype
-        a = ops.swap_axes(x, -1, -2) if self.transpose_a else x
-        b = ops.swap_axes(weight, -1, -2) if self.transpose_b else weight
+        a = ops.swapaxes(x, -1, -2) if self.transpose_a else x
+        b = ops.swapaxes(weight, -1, -2) if self.transpose_b else weight
         if bias is None:
             return ops.matmul(a, b, dtype=dtype)
         columns = b.shape[-1]

@@ -1,5 +1,6 @@
 """The operations that only move elements."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -20,10 +21,13 @@ class GatherParam(Param):
 def _gather(axis: int, batch_axes: int, x: Operand, indices: Operand) -> Operand:
     if not batch_axes:
         return ops.gather(x, indices, axis)
-    if not x.shape or x.shape[:1] != indices.shape[:1]:
-        raise Misuse("the tensor and the indices differ in a batch axis")
-    rows = range(x.shape[0])
-    return ops.concat([_gather(axis - 1, batch_axes - 1, x[at], indices[at])[None] for at in rows])
+    batch, picks = indices.shape[:batch_axes], indices.shape[batch_axes:]
+    if axis >= len(x.shape) or x.shape[:batch_axes] != batch:
+        raise Misuse(f"the tensor needs an axis {axis}, and the batch axes of the indices")
+    shape = [*batch, *[1] * (len(x.shape) - batch_axes)]
+    shape[axis] = math.prod(picks)
+    picked = ops.take_along_axis(x, ops.reshape(indices, shape), axis)
+    return ops.reshape(picked, [*x.shape[:axis], *picks, *x.shape[axis + 1 :]])
 
 
 class ConcatParam(Param):

@@ -1,6 +1,6 @@
 """What the parameter classes share: checked fields, and their translation into `tc.ops`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from copy import deepcopy
 from dataclasses import dataclass
 from enum import Enum
@@ -43,6 +43,7 @@ class Translation:
     inputs: int = 1
     outputs: int = 1
     nodes: int = 1
+    written: Collection[int] = ()  # the inputs that it changes in place
 
     def __call__(self, *operands: Operand) -> tuple[Operand, ...]:
         results = self.function(*operands)

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NoReturn
 
-from tilecast.errors import InputError, UnsupportedError
+from tilecast.errors import InputError
 from tilecast.frontends.builder.formats import BLOCK_BITS, Kind, decode, encode
-from tilecast.frontends.builder.operation import Call, Operand, Stored
+from tilecast.frontends.builder.templates import Leaf
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Origin, Value, originating_from, rebuild
 from tilecast.ir.sizes import Shape
@@ -34,8 +33,8 @@ def place() -> Origin:
     return _place.get()
 
 
-class Cell(Operand):
-    """A tensor inside a fused function. It has a `shape` and a `dtype`, and no values yet."""
+class Cell(Leaf):
+    """An IR value as it is stored, with the type that its user sees. A write replaces the value."""
 
     __slots__ = ("first", "kind", "stored", "unrounded")
 
@@ -77,16 +76,8 @@ class Cell(Operand):
             raise InputError(problem, at=place(), fix="make it an input")
         self.stored = ops.Put()(self.stored, encode(values, self.dtype), *indices)
 
-    @classmethod
-    def _apply(cls, call: Call, operands: Sequence[Any]) -> Any:
-        return call.on(operands)
-
-    def _sibling(self, weight: Stored) -> NoReturn:
-        fix = "call it outside, or give it inputs in place of its weights"
-        raise UnsupportedError("a fused function cannot call a graph that has weights", fix=fix)
-
     def __repr__(self) -> str:
-        return f"<operand of a fused function: {self.kind}>"
+        return f"<tensor {self.kind}>"
 
 
 def graph_of(inputs: Sequence[Cell], outputs: Sequence[Value]) -> Graph:

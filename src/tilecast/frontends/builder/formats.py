@@ -5,9 +5,8 @@ stored as its codes, each a sign and a magnitude with no hidden bit, and then th
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +14,11 @@ import numpy as np
 from tilecast.errors import OptionError
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BY_NAME, F32, FLOATS, I32, U8, DType, working_type
-from tilecast.ir.graph import TensorType, Value
-from tilecast.ir.sizes import Shape, Size, ceildiv
+from tilecast.ir.graph import TensorType, Value, require
+from tilecast.ir.sizes import Shape, Size, at_most, ceildiv, maximum, product
 from tilecast.runtime.tensors import dtype_name
 
+MOST_AXES = 32
 BLOCK = 16
 BLOCK_BITS = {"bfloat8_b": 8, "bfloat4_b": 4}  # of each code
 FLOAT_NAMES = frozenset({*BLOCK_BITS, *(dtype.name for dtype in FLOATS)})
@@ -58,15 +58,21 @@ def checked_dtype(dtype: Any) -> str:
     return name
 
 
+def require_storable(shape: Sequence[Size]) -> None:
+    require(len(shape) <= MOST_AXES, f"a tensor has at most {MOST_AXES} axes")
+    is_vast = at_most(2**60, product(maximum(it, 1) for it in shape))
+    require(not is_vast, f"the shape {list(shape)} is larger than any memory")
+
+
 def common_float(names: Iterable[str]) -> str:
     """The type that holds all the floats among `names`: float32 if there are none."""
 
-    def join(a: str, b: str) -> str:
-        pair = {"bfloat16" if it in BLOCK_BITS else it for it in (a, b)}
-        wide = "float64" if "float64" in pair else "float32"
-        return a if a == b else pair.pop() if len(pair) == 1 else wide
-
-    return reduce(join, [name for name in names if name in FLOAT_NAMES] or ["float32"])
+    floats = FLOAT_NAMES.intersection(names)
+    if len(floats) > 1:
+        floats = frozenset("bfloat16" if it in BLOCK_BITS else it for it in floats)
+    if len(floats) == 1:
+        return next(iter(floats))
+    return "float64" if "float64" in floats else "float32"
 
 
 def computed_as(name: str) -> DType:

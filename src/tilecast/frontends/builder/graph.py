@@ -12,16 +12,10 @@ from typing import Any
 from tilecast.errors import InputError, ModelError, OptionError
 from tilecast.frontends.builder.cells import Cell, located
 from tilecast.frontends.builder.formats import Kind, checked_dtype
-from tilecast.frontends.builder.operation import (
-    HOLE,
-    Call,
-    Operand,
-    Operation,
-    Stored,
-    filled,
-    template_of,
-)
+from tilecast.frontends.builder.operands import Call, Op, Operand, Operation, Weight
+from tilecast.frontends.builder.operation import always, op_of
 from tilecast.frontends.builder.steps import Definition, Step
+from tilecast.frontends.builder.templates import HOLE, filled, taken_apart
 from tilecast.ir.sizes import Shape, Size, symbol
 from tilecast.runtime.tensors import is_tensor, to_numpy
 
@@ -50,7 +44,7 @@ class Node(Operand):
     def _apply(cls, call: Call, operands: Sequence[Any]) -> Any:
         return operands[0]._graph._add(call, operands)
 
-    def _sibling(self, weight: Stored) -> Node:
+    def _sibling(self, weight: Weight) -> Node:
         return self._graph._weight_node(weight)
 
     def __repr__(self) -> str:
@@ -66,15 +60,19 @@ class Graph:
     """
 
     def __init__(self, name: str = "graph") -> None:
-        self.name = _fresh(name, (), "graph")
+        self._name = _fresh(name, (), "graph")
         self._inputs: dict[str, Node] = {}
         self._dtypes: dict[str, str] = {}
-        self._weights: dict[str, Stored] = {}
-        self._weight_nodes: dict[Stored, Node] = {}
+        self._weights: dict[str, Weight] = {}
+        self._weight_nodes: dict[Weight, Node] = {}
         self._steps: list[Step] = []
         self._outputs: dict[str, Node] = {}
         self._depth = 1
-        self._latest: tuple[Definition, Operation] | None = None
+        self._latest: tuple[Definition, Op] | None = None  # dropped at every change
+
+    @property
+    def name(self) -> str:
+        return self._name
 
     def input(self, name: str, shape: Sequence[int | str] | None = None, dtype: Any = None) -> Node:
         """The next argument. A size is a number, or a name for one that may differ between calls.
@@ -96,18 +94,18 @@ class Graph:
         if not is_tensor(array):
             problem = f"weight {name!r} is {type(array).__name__}"
             raise InputError(problem, fix="pass a torch tensor or a NumPy array")
-        weight = Stored(to_numpy(array, name))
+        weight = Weight(to_numpy(array, name))
         node = self._weight_node(weight)
         self._weights[name] = weight
         return node
 
     def output(self, name: str, node: Node) -> None:
         """The next result. One is returned as it is, and several as a named tuple."""
-        self._own([node], f"output {name!r}")
+        self._require_own([node], f"output {name!r}")
         self._outputs[_fresh(name, self._outputs, "output")], self._latest = node, None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        definition, operation = self._finished()
+        definition, op = self._finished()
         arguments = definition.bind(args, kwargs)
         if not arguments or not all(isinstance(it, Operand) for it in arguments):
             problem = f"{self.name!r} can be called only on eager tensors or on a graph's nodes"
@@ -115,12 +113,13 @@ class Graph:
         if isinstance(arguments[0], Node):
             arguments[0]._graph._adopt(self, definition)
         weights = [arguments[0]._sibling(it) for it in definition.weight_nodes]
-        return definition.assemble(operation(*arguments, *weights))
+        return definition.assemble(op(*arguments, *weights))
 
     def __repr__(self) -> str:
         return f"<Graph {self.name}({', '.join(self._inputs)}) -> {', '.join(self._outputs)}>"
 
-    def _finished(self) -> tuple[Definition, Operation]:
+    def _finished(self) -> tuple[Definition, Op]:
+        """The graph as it stands, and that as an op of its inputs followed by its weights."""
         if not self._outputs:
             raise ModelError(f"the graph {self.name!r} has no outputs", fix="call its `output`")
         if self._latest is None:
@@ -140,19 +139,18 @@ class Graph:
                 with located(module=definition.name):
                     return definition.build(arguments)
 
-            nested.__name__ = self.name
-            self._latest = definition, Operation(nested, lambda *_: len(definition.outputs))
+            operation = Operation(self.name, nested, always(len(self._outputs)))
+            self._latest = definition, op_of(operation)
         return self._latest
 
     def _add(self, call: Call, operands: Sequence[Node]) -> Any:
-        self._own(operands, call.operation.name)
+        self._require_own(operands, call.operation.name)
         line, cells = _calling_line(), [node._cell for node in operands]
-        found: list[Cell | None] = []
         if all(cell is not None for cell in cells):
             with located(line=line):
-                template = template_of(call.on(cells), found)
+                template, found = taken_apart(call.on(cells))
         else:
-            count = call.on(operands, call.operation.results)
+            count = call.count_results(operands)
             found = [None] * (1 if count is None else count)
             template = HOLE if count is None else (tuple, (HOLE,) * count)
         results = [Node(self, cell) for cell in found]
@@ -160,7 +158,7 @@ class Graph:
         self._latest = None
         return filled(template, iter(results))
 
-    def _own(self, nodes: Iterable[Node], user: str) -> None:
+    def _require_own(self, nodes: Iterable[Node], user: str) -> None:
         for node in nodes:
             if not isinstance(node, Node) or node._graph is not self:
                 fix = "make it an input of this graph, and call this graph on it"
@@ -178,7 +176,7 @@ class Graph:
         self._weights |= named
         self._depth, self._latest = max(self._depth, definition.depth + 1), None
 
-    def _weight_node(self, weight: Stored) -> Node:
+    def _weight_node(self, weight: Weight) -> Node:
         if weight not in self._weight_nodes:
             kind = Kind(checked_dtype(weight.array.dtype), weight.array.shape)
             self._weight_nodes[weight], self._latest = Node(self, Cell.input("", kind)), None
@@ -187,7 +185,7 @@ class Graph:
 
 def _fresh(name: str, taken: Iterable[str], what: str) -> str:
     if not isinstance(name, str) or not name or not name.isprintable():
-        raise OptionError(f"{name!r} cannot be the name of a graph's part", fix="give a short text")
+        raise OptionError(f"the {what} name is {name!r}", fix="give a text of one line")
     if name in taken:
         raise OptionError(f"the {what} name {name!r} is already taken", fix="choose another name")
     return name

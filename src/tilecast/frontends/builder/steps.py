@@ -7,7 +7,8 @@ from typing import Any
 from tilecast.errors import InputError, ShapeError
 from tilecast.frontends.builder.cells import Cell, located, place
 from tilecast.frontends.builder.formats import Kind
-from tilecast.frontends.builder.operation import Call, Operand, Stored, template_of
+from tilecast.frontends.builder.operands import Call, Operand, Weight
+from tilecast.frontends.builder.templates import taken_apart
 from tilecast.ir.sizes import Shape, Size, as_symbol, at_most
 from tilecast.runtime.signature import Parameters
 from tilecast.runtime.tcast.results import NamedTuple
@@ -29,8 +30,8 @@ class Definition:
     inputs: Mapping[str, Operand]
     shapes: Mapping[str, Shape]  # of the inputs that have one
     dtypes: Mapping[str, str]
-    weights: Mapping[str, Stored]
-    weight_nodes: Mapping[Stored, Operand]
+    weights: Mapping[str, Weight]
+    weight_nodes: Mapping[Weight, Operand]
     steps: Sequence[Step]
     outputs: Mapping[str, Operand]
     depth: int
@@ -49,9 +50,8 @@ class Definition:
         parameters = (*self.inputs.values(), *self.weight_nodes.values())
         cells = dict(zip(parameters, arguments, strict=True))
         for step in self.steps:
-            results: list[Cell] = []
             with located(line=step.line):
-                template_of(step.call.on([cells[it] for it in step.operands]), results)
+                _, results = taken_apart(step.call.on([cells[it] for it in step.operands]))
             if len(results) != len(step.results):
                 problem = f"{step.call.operation.name} gives {len(results)} tensors"
                 raise ShapeError(problem, at=step.line, fix="say so with `tc.fuse(..., results=)`")

@@ -1,9 +1,10 @@
 """What all ops share: the check of their arguments, and the type and rounding of their results."""
 
 import inspect
+import reprlib
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce, wraps
+from functools import reduce
 from types import UnionType
 from typing import Any, TypeAlias, TypeVar, Union, get_args, get_origin
 
@@ -11,10 +12,18 @@ import numpy as np
 
 from tilecast.errors import InputError, ShapeError
 from tilecast.frontends.builder.cells import Cell, located, place
-from tilecast.frontends.builder.formats import FLOAT_NAMES, checked_dtype, common_float, computed_as
-from tilecast.frontends.builder.operation import VOCABULARY, Operation, template_of
+from tilecast.frontends.builder.formats import (
+    FLOAT_NAMES,
+    checked_dtype,
+    common_float,
+    computed_as,
+    require_storable,
+)
+from tilecast.frontends.builder.operands import VOCABULARY, Op, Operation
+from tilecast.frontends.builder.operation import always, op_of
+from tilecast.frontends.builder.templates import taken_apart
 from tilecast.ir import ops
-from tilecast.ir.dtypes import BITS, BOOL, F32, FLOATS, I64, INTEGERS, DType, extremes
+from tilecast.ir.dtypes import BITS, BOOL, BY_NAME, F32, FLOATS, I64, INTEGERS, DType, extremes
 from tilecast.ir.graph import Value, require
 from tilecast.ir.sizes import Expr, Size
 
@@ -23,50 +32,60 @@ Term: TypeAlias = Value | float | Expr
 Axes: TypeAlias = int | Sequence[int] | None
 
 _DTYPE = inspect.Parameter("dtype", inspect.Parameter.KEYWORD_ONLY, default=None)
+_ONE_RESULT = always(None)
 
 
-def operation(definition: Definition, name: str = "", **options: Any) -> Definition:
+def operation(
+    definition: Definition, name: str = "", results: Callable[..., int | None] = _ONE_RESULT
+) -> Definition:
     """Add a function of IR values to the vocabulary. It stays a plain function for other ops."""
     name = name or definition.__name__.rstrip("_")
-    VOCABULARY[name] = lifted(definition, name, **options)
+    VOCABULARY[name] = lifted(definition, name, results)
     return definition
 
 
-def lifted(definition: Callable[..., Any], name: str, **options: Any) -> Operation:
-    """The op of a function of IR values.
+def lifted(
+    definition: Callable[..., Any], name: str, results: Callable[..., int | None] = _ONE_RESULT
+) -> Op:
+    """The op of a function of IR values, whose annotations say what arguments it takes.
 
     Floats reach it in one working type. A parameter annotated `Cell` gets the tensor as it is
-    stored. The op also takes `dtype`, unless it works in place and so returns its cell.
+    stored. The op also takes `dtype`, unless it returns a cell, which is not rounded again.
     """
     own = inspect.signature(definition)
     takes = [*own.parameters.values(), *([] if own.return_annotation is Cell else [_DTYPE])]
     signature = inspect.Signature([it.replace(annotation=it.empty) for it in takes])
 
-    @wraps(definition)
-    def on_cells(*args: Any, **kwargs: Any) -> Any:
+    def bound(args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         try:
             given = signature.bind(*args, **kwargs).arguments
         except TypeError as error:
             raise InputError(str(error), at=place(), fix=f"call {name}{signature}") from None
-        dtype = given.pop("dtype", None)
-        cells: list[Cell] = []
-        template_of(given, cells)
+        for key, parameter in own.parameters.items():
+            if key in given and not _fits(given[key], parameter.annotation):
+                problem = f"{name} cannot take {reprlib.repr(given[key])} as {key!r}"
+                raise InputError(problem, at=place(), fix=f"see `help(tc.ops.{name})`")
+        return given
+
+    def on_cells(*args: Any, **kwargs: Any) -> Any:
+        given = bound(args, kwargs)
+        _, cells = taken_apart(given)
+        asked = None if "dtype" in own.parameters else given.pop("dtype", None)
+        dtype = None if asked is None else checked_dtype(asked)
         common = common_float(cell.dtype for cell in cells)
         for key, argument in given.items():
-            hint = own.parameters[key].annotation
-            if not _fits(argument, hint):
-                problem = f"{name} cannot take {argument!r} as {key!r}"
-                raise InputError(problem, at=place(), fix=f"see `help(tc.ops.{name})`")
-            given[key] = argument if hint is Cell else _read(argument, computed_as(common))
+            if own.parameters[key].annotation is not Cell:
+                given[key] = _read(argument, common, dtype)
         try:
-            results = definition(**given)
+            return _rounded(definition(**given), common, dtype)
         except ShapeError as error:
             kinds = ", ".join(str(cell.kind) for cell in cells)
             raise ShapeError(f"{name} of {kinds}: {error.problem}", at=place()) from None
-        return _rounded(results, common, None if dtype is None else checked_dtype(dtype))
 
-    vars(on_cells)["__signature__"], on_cells.__name__ = signature, name
-    return Operation(on_cells, **options)
+    op = op_of(Operation(name, on_cells, results))
+    op.__module__, op.__name__, op.__qualname__ = "tilecast.ops", name, name
+    op.__doc__, vars(op)["__signature__"] = definition.__doc__, signature
+    return op
 
 
 def _fits(argument: Any, hint: Any) -> bool:
@@ -76,17 +95,26 @@ def _fits(argument: Any, hint: Any) -> bool:
     if origin is Sequence:
         is_sequence = isinstance(argument, tuple | list)
         return is_sequence and all(_fits(it, *get_args(hint)) for it in argument)
+    if isinstance(argument, int) and abs(argument) > sys.float_info.max:
+        return False
     wider: dict[Any, Any] = {Any: object, Value: Cell, float: int | float}
     return isinstance(argument, wider.get(origin, origin))
 
 
-def _read(argument: Any, working: DType) -> Any:
-    if isinstance(argument, Cell):
-        value = argument.read()
-        return ops.cast(value, working) if argument.dtype in FLOAT_NAMES else value
+def _read(argument: Any, common: str, dtype: str | None) -> Any:
+    """Tensors as IR values, in the type that the op computes in."""
     if isinstance(argument, tuple | list):
-        return type(argument)(_read(it, working) for it in argument)
-    return argument
+        return type(argument)(_read(it, common, dtype) for it in argument)
+    if not isinstance(argument, Cell):
+        return argument
+    value = argument.read()
+    if argument.dtype in FLOAT_NAMES:
+        return ops.cast(value, computed_as("float64" if dtype == "float64" else common))
+    if dtype is None or value.dtype == BOOL:
+        return value
+    # Asked for a wider result, integers must not wrap on the way.
+    wider = I64 if dtype in FLOAT_NAMES else BY_NAME[dtype]
+    return ops.cast(value, wider) if np.can_cast(value.dtype, wider) else value
 
 
 def _rounded(result: Any, common: str, dtype: str | None) -> Any:
@@ -94,26 +122,31 @@ def _rounded(result: Any, common: str, dtype: str | None) -> Any:
         return tuple(_rounded(it, common, dtype) for it in result)
     if isinstance(result, Cell):
         return result
+    require_storable(result.shape)
     return Cell.rounded(result, dtype or (common if result.dtype in FLOATS else result.dtype.name))
 
 
 def unify(*terms: Term, least: DType = BOOL) -> list[Value]:
-    """The terms in one type. A number takes the type of the tensors, if that is of its sort."""
-    types = [it.dtype for it in terms if isinstance(it, Value)]
-    if floats := [it for it in types if it in FLOATS]:
-        dtype = floats[0]
-    elif least in FLOATS or any(isinstance(it, float) for it in terms):
-        dtype = F32
-    else:
-        dtype = reduce(np.promote_types, types, BOOL)
-        is_counted = least != BOOL or any(type(it) in (int, Expr) for it in terms)
-        dtype = I64 if dtype in FLOATS or (dtype == BOOL and is_counted) else dtype
+    """The terms in one type, which is of the sort of `least` or above: bool, integer or float."""
+    dtype = _common_type(terms, least)
     low, high = extremes(dtype)
     for number in (it for it in terms if isinstance(it, int)):
-        require(abs(number) <= sys.float_info.max, "an integer is too large for any type")
         require(low <= number <= high, f"{number} does not fit {dtype}")
     numbers = (float(it) if isinstance(it, int) and dtype in FLOATS else it for it in terms)
     return [ops.cast(ops.as_value(it, dtype), dtype) for it in numbers]
+
+
+def _common_type(terms: Sequence[Term], least: DType) -> DType:
+    """A number takes the type of the tensors, if that is of its sort."""
+    types = [it.dtype for it in terms if isinstance(it, Value)]
+    if float_types := [it for it in types if it in FLOATS]:
+        return reduce(np.promote_types, float_types)
+    if least in FLOATS or any(isinstance(it, float) for it in terms):
+        return F32
+    dtype = reduce(np.promote_types, types, BOOL)
+    require(dtype not in FLOATS, "no integer holds both uint64 and a signed type; `cast` one")
+    needs_integers = least != BOOL or any(type(it) in (int, Expr) for it in terms)
+    return I64 if dtype == BOOL and needs_integers else dtype
 
 
 def floats(*terms: Term) -> list[Value]:

@@ -1,17 +1,18 @@
-"""Ops on single elements. Their names and meanings are NumPy's or PyTorch's."""
+"""Ops on single elements."""
 
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from tilecast.frontends.builder.cells import Cell
 from tilecast.frontends.builder.formats import checked_dtype
-from tilecast.frontends.builder.operation import VOCABULARY, Operation
 from tilecast.frontends.builder.vocabulary.definition import Term, floats, operation, truth, unify
 from tilecast.ir import ops
 from tilecast.ir.dtypes import FLOATS, I8, INTEGERS
 from tilecast.ir.graph import Value
+
+Converter: TypeAlias = Callable[..., list[Value]]  # brings the operands to the op's type
 
 _FORMULAS: dict[str, Callable[..., Value]] = {
     "reciprocal": lambda x: 1 / x,
@@ -24,6 +25,9 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "isnan": lambda x: x.differs(x),
     "isinf": lambda x: abs(x).equals(math.inf),
     "isfinite": lambda x: abs(x) < math.inf,
+    "negative": lambda x: -x,
+    "left_shift": lambda a, b: a << b,
+    "right_shift": lambda a, b: a >> b,
     "greater": lambda a, b: a > b,
     "greater_equal": lambda a, b: a >= b,
 }
@@ -40,41 +44,47 @@ def _formula(name: str) -> Callable[..., Value]:
     return _FORMULAS.get(name) or partial(ops.elementwise, function)
 
 
-def _unary(convert: Callable[..., list[Value]], names: str) -> None:
-    def define(name: str) -> None:
-        def definition(x: Value) -> Value:
-            return _formula(name)(*convert(x))
+def _unary(name: str, convert: Converter) -> Callable[..., Value]:
+    def definition(x: Value) -> Value:
+        return _formula(name)(*convert(x))
 
-        definition.__doc__ = f"{name} of each element."
-        operation(definition, name)
-
-    for name in names.split():
-        define(name)
+    definition.__doc__ = f"{name} of each element."
+    return definition
 
 
-def _binary(convert: Callable[..., list[Value]], names: str) -> None:
-    def define(name: str) -> None:
-        def definition(a: Term, b: Term) -> Value:
-            return _formula(name)(*convert(a, b))
+def _rounding(name: str, convert: Converter) -> Callable[..., Value]:
+    def definition(x: Value) -> Value:
+        return _formula(name)(*convert(x)) if x.dtype in FLOATS else x
 
-        definition.__doc__ = f"{name} of each pair of elements. Either side may be a number."
-        operation(definition, name)
-
-    for name in names.split():
-        define(name)
+    definition.__doc__ = f"{name} of each element. Integers stay as they are."
+    return definition
 
 
-_unary(floats, "exp expm1 log log1p sqrt rsqrt reciprocal erf erfc floor ceil round trunc")
-_unary(floats, "sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh")
-_unary(floats, "sigmoid silu softplus isnan isinf isfinite")
-_unary(_numbers, "negate abs square sign relu")
-_unary(unify, "bitwise_not")
-_unary(_truths, "logical_not")
-_binary(floats, "divide atan2")
-_binary(_numbers, "add subtract multiply shift_left shift_right")
-_binary(unify, "minimum maximum equal not_equal less less_equal greater greater_equal")
-_binary(unify, "bitwise_and bitwise_or bitwise_xor")
-_binary(_truths, "logical_and logical_or logical_xor")
+def _binary(name: str, convert: Converter) -> Callable[..., Value]:
+    def definition(a: Term, b: Term) -> Value:
+        return _formula(name)(*convert(a, b))
+
+    definition.__doc__ = f"{name} of each pair of elements. Either side may be a number."
+    return definition
+
+
+_TABLE: list[tuple[Callable[..., Any], Converter, str]] = [
+    (_unary, floats, "exp expm1 log log1p sqrt rsqrt reciprocal erf erfc"),
+    (_unary, floats, "sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"),
+    (_unary, floats, "sigmoid silu softplus isnan isinf isfinite"),
+    (_unary, _numbers, "negative abs square sign relu"),
+    (_unary, unify, "bitwise_not"),
+    (_unary, _truths, "logical_not"),
+    (_rounding, floats, "floor ceil round trunc"),
+    (_binary, floats, "divide atan2"),
+    (_binary, _numbers, "add subtract multiply left_shift right_shift"),
+    (_binary, unify, "minimum maximum equal not_equal less less_equal greater greater_equal"),
+    (_binary, unify, "bitwise_and bitwise_or bitwise_xor"),
+    (_binary, _truths, "logical_and logical_or logical_xor"),
+]
+for _define, _convert, _names in _TABLE:
+    for _name in _names.split():
+        operation(_define(_name, _convert), _name)
 
 
 @operation
@@ -136,9 +146,7 @@ def where(condition: Value, a: Term, b: Term) -> Value:
     return ops.select(truth(condition), *unify(a, b))
 
 
-def cast(x: Cell, dtype: Any) -> Cell:
+@operation
+def cast(x: Value, dtype: Any) -> Cell:
     """x rounded to `dtype`. Floats truncate and saturate to integers, and NaN gives 0."""
-    return VOCABULARY["copy"](x, dtype=checked_dtype(dtype))
-
-
-VOCABULARY["cast"] = Operation(cast)
+    return Cell.rounded(x, checked_dtype(dtype))

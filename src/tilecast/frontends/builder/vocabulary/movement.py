@@ -15,10 +15,11 @@ from tilecast.frontends.builder.vocabulary.definition import (
     unify,
 )
 from tilecast.ir import ops
+from tilecast.ir.dtypes import BOOL
 from tilecast.ir.graph import Value, require
 from tilecast.ir.sizes import Size, at_most, ceildiv, exact_quotient, maximum, minimum, product
 
-MOST_AXES, MOST_PARTS = 32, 4096
+MOST_PARTS = 4096
 
 
 @operation
@@ -46,19 +47,19 @@ def reshape(x: Value, shape: Sequence[Size] | Callable[..., Sequence[Size]]) -> 
         known = product(size for size in sizes if size != -1)
         require(sizes.count(-1) == 1 and known != 0, f"the -1 in {sizes} could be any size")
         sizes[sizes.index(-1)] = x.type.elements // known
-    return ops.reshape(x, _shape(sizes))
+    return ops.reshape(x, sizes)
 
 
 @operation
 def transpose(x: Value, order: Sequence[int] | None = None) -> Value:
     """Axis i of the result is axis `order[i]` of x. By default the axes are reversed."""
-    axes = axes_of(x, order)[:: -1 if order is None else 1]
+    axes = axes_of(x, order)
     require(len(axes) == x.rank, f"{order} does not name every axis")
-    return ops.transpose(x, axes)
+    return ops.transpose(x, reversed(axes) if order is None else axes)
 
 
 @operation
-def swap_axes(x: Value, first: int, second: int) -> Value:
+def swapaxes(x: Value, first: int, second: int) -> Value:
     """x with two axes exchanged."""
     return ops.swap_axes(x, axis_of(x, first), axis_of(x, second))
 
@@ -66,7 +67,7 @@ def swap_axes(x: Value, first: int, second: int) -> Value:
 @operation
 def broadcast_to(x: Value, shape: Sequence[Size]) -> Value:
     """x repeated along its axes of size 1, and along new leading ones."""
-    return ops.broadcast(x, _shape(shape))
+    return ops.broadcast(x, _sizes(shape))
 
 
 @operation
@@ -111,7 +112,7 @@ def pad(x: Value, widths: Sequence[Sequence[Size]], value: float = 0) -> Value:
     """x with a margin of `value`. `widths` has (before, after) for each of the last axes."""
     are_pairs = len(widths) <= x.rank and all(len(pair) == 2 for pair in widths)
     require(are_pairs, f"{widths} is not a pair of widths for each of the last axes")
-    x, _ = unify(x, value)
+    x, _ = unify(x, bool(value) if x.dtype == BOOL and value in (0, 1) else value)
     for axis, pair in enumerate(widths, x.rank - len(widths)):
         before, after = _sizes(pair)
         x = ops.pad(x, axis, before, after, value)
@@ -139,16 +140,14 @@ def index(x: Value, key: Any) -> Value:
             require(type(part) is int, f"{part!r} is no integer or slice; `gather` takes tensors")
             x = ops.Slice(axis, part + x.shape[axis] if part < 0 else part, 1)(x)
         axis += 1
-    return ops.reshape(x, _shape(shape))
+    return ops.reshape(x, shape)
 
 
 @operation
 def gather(table: Cell, indices: Value, axis: int = 0) -> Value:
     """Whole slices along `axis`, as `numpy.take`. An index past either end is an error."""
     axis = axis_of(table, axis)
-    extent = table.shape[axis]
-    rows = checked(integers(indices, "the indices"), -extent, extent, "gather")
-    rows = ops.select(rows < 0, rows + extent, rows)
+    rows = _from_the_start(indices, table.shape[axis], "gather")
 
     def pick(x: Value) -> Value:
         in_front = ops.transpose(x, (axis, *range(axis), *range(axis + 1, x.rank)))
@@ -161,13 +160,18 @@ def gather(table: Cell, indices: Value, axis: int = 0) -> Value:
 
 @operation
 def take_along_axis(x: Value, indices: Value, axis: int = -1) -> Value:
-    """Each element from its own place along `axis`, as `torch.gather`."""
+    """Each element from its own place along `axis`. As in NumPy, the other axes broadcast."""
     axis = axis_of(x, axis)
-    others = (it for it in range(x.rank) if it != axis)
-    fits = indices.rank == x.rank and all(at_most(indices.shape[it], x.shape[it]) for it in others)
-    require(fits, "the indices must fit inside the tensor on the other axes")
-    places = checked(integers(indices, "the indices"), 0, x.shape[axis], "take_along_axis")
-    return ops.take_along(x, axis, places)
+    require(indices.rank == x.rank, "the indices need as many axes as the tensor")
+    places = [ops.arange(size, at, x.rank) for at, size in enumerate(x.shape)]
+    places[axis] = _from_the_start(indices, x.shape[axis], "take_along_axis")
+    return ops.Gather()(x, *places)
+
+
+def _from_the_start(indices: Value, extent: Size, user: str) -> Value:
+    """Negative indices count from the end."""
+    places = checked(integers(indices, "the indices"), -extent, extent, user)
+    return ops.select(places < 0, places + extent, places)
 
 
 def _sizes(sizes: Any, least: int = 0) -> list[Size]:
@@ -176,14 +180,6 @@ def _sizes(sizes: Any, least: int = 0) -> list[Size]:
     )
     require(are_sizes, f"{sizes!r} is not a list of sizes")
     return list(sizes)
-
-
-def _shape(given: Sequence[Size]) -> list[Size]:
-    require(len(given) <= MOST_AXES, f"a tensor has at most {MOST_AXES} axes")
-    sizes = _sizes(given)
-    is_vast = at_most(2**60, product(maximum(it, 1) for it in sizes))
-    require(not is_vast, f"{sizes} is larger than any memory")
-    return sizes
 
 
 def _sliced(x: Value, axis: int, span: slice) -> Value:

@@ -1,6 +1,7 @@
 """Ops along axes. `axis` is one, several, or None for all."""
 
 from tilecast.frontends.builder.cells import Cell
+from tilecast.frontends.builder.operation import always
 from tilecast.frontends.builder.vocabulary.definition import (
     Axes,
     axes_of,
@@ -48,8 +49,8 @@ def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
 
 
 @operation
-def variance(x: Value, axis: Axes = None, keepdims: bool = False, correction: int = 0) -> Value:
-    """The sum of squared deviations, over the count less `correction`."""
+def var(x: Value, axis: Axes = None, keepdims: bool = False, correction: int = 0) -> Value:
+    """The variance: the sum of squared deviations, over the count less `correction`."""
     (x,) = floats(x)
     centred, count = x - mean(x, axis, True), product(x.shape[it] for it in axes_of(x, axis))
     return sum_(centred * centred, axis, keepdims) / maximum(count - correction, 0)
@@ -99,7 +100,7 @@ def top_k(x: Value, k: int, axis: int = -1, largest: bool = True) -> tuple[Value
     return values, Cell.rounded(positions, "int64")  # `dtype=` is for the values alone
 
 
-operation(top_k, results=lambda *_, **__: 2)
+operation(top_k, results=always(2))
 
 
 def _reduced(function: str, x: Value, axis: Axes, keepdims: bool) -> Value:
