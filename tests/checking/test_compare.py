@@ -56,6 +56,11 @@ def test_the_tolerance_follows_the_coarser_type():
     assert tc.compare(Y, rounded) and not tc.compare(Y, rounded.float())
 
 
+def test_eager_tensors_are_compared_by_value():
+    assert tc.compare(Y, tc.tensor(Y)) and tc.compare(Y, tc.tensor(Y, dtype="bfloat16"))
+    assert tc.compare(tc.tensor(Y), tc.tensor(2 * Y)).relative_error == pytest.approx(1)
+
+
 def test_bad_arguments_are_named():
     with pytest.raises(tc.OptionError, match="tolerance"):
         tc.compare(Y, Y, tolerance=float("nan"))

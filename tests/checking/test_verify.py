@@ -86,6 +86,8 @@ def test_bad_arguments_are_named_and_leave_no_hooks(program, model):
         tc.verify(program, {}, tokens(1, 3))
     with pytest.raises(tc.InputError, match="cannot verify a Bert"):
         tc.verify(model, program, tokens(1, 3))
+    with pytest.raises(tc.OptionError, match="are for StableHLO"):
+        tc.verify(program, model, tokens(1, 3), function="main")
     with pytest.raises(tc.ModelError, match="fails on these inputs"):
         tc.verify(program, model, {name: it + 999 for name, it in tokens(1, 3).items()})
     assert not any(it._forward_hooks for it in model.modules())

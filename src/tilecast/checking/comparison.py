@@ -11,7 +11,7 @@ import numpy as np
 from tilecast.errors import InputError, OptionError
 from tilecast.ir.dtypes import ALL, BF16, BITS, F16, F32, F64, Array, DType
 from tilecast.runtime.signature import DEEPEST_NESTING
-from tilecast.runtime.tensors import is_tensor, to_numpy
+from tilecast.runtime.tensors import to_numpy
 
 TOLERANCES = {F64: 1e-10, F32: 1e-4, F16: 5e-3, BF16: 3e-2}  # on the relative error
 _POSITIONS_KEPT = 8
@@ -130,7 +130,7 @@ def difference(
     if expected.dtype in BITS and actual.dtype in BITS:  # float64 does not hold every integer
         gaps = np.maximum(gaps, expected != actual)
     largest = float(gaps.max(initial=0))
-    error = largest and (_norm(gaps) / size if (size := _norm(theirs)) else math.inf)
+    error = _relative(_norm(gaps), _norm(theirs))
     correlation = _correlation(theirs[finite], ours[finite])
 
     if tolerance is None:
@@ -173,8 +173,8 @@ def _leaves(part: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
     elif isinstance(part, tuple | list):
         for at, item in enumerate(part):
             yield from _leaves(item, f"{path}[{at}]", depth + 1)
-    elif is_tensor(part) or isinstance(part, np.generic | int | float):
-        array = to_numpy(part, path or "result") if is_tensor(part) else np.asarray(part)
+    elif hasattr(part, "__array__") or isinstance(part, int | float):
+        array = to_numpy(part, path or "result")
         if (native := array.dtype.newbyteorder("=")) not in ALL:
             raise InputError(f"cannot compare tensors of {array.dtype.name}", at=path)
         yield path, array.astype(native, copy=False)
@@ -194,6 +194,12 @@ def _norm(x: Array) -> float:
     """Scaled first, so that squares neither overflow nor vanish."""
     scale = float(np.abs(x).max(initial=0))
     return scale * float(np.linalg.norm(x / scale)) if 0 < scale < math.inf else scale
+
+
+def _relative(gap: float, size: float) -> float:
+    if gap == 0:
+        return 0.0
+    return gap / size if size else math.inf
 
 
 def _correlation(a: Array, b: Array) -> float:

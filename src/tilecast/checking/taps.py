@@ -1,18 +1,23 @@
-"""Chooses the values at which a program can be compared with its model's modules.
+"""The values at which a program can be compared with its model's modules.
 
 Only values that the program already stores between kernels will do: asking for any other would
 split a fused kernel, and so check code other than that which runs.
 """
 
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from tilecast.compiler import build
 from tilecast.ir import ops
-from tilecast.ir.dtypes import FLOATS
+from tilecast.ir.dtypes import FLOATS, Array
 from tilecast.ir.graph import Graph, Value
+from tilecast.ir.ops.views import viewed
 from tilecast.ir.storage import storage_of
+from tilecast.runtime.program import Program
+from tilecast.runtime.signature import Call
+from tilecast.runtime.weights import borrowed
 
 
 @dataclass(frozen=True)
@@ -37,9 +42,20 @@ def choose_taps(source: Graph, steps: Graph, called: Container[str]) -> list[Tap
     taps = []
     for value, modules in sorted(tapped.items(), key=lambda it: it[0].node.serial):
         ran = _modules_behind(value, tapped).difference(_paths(modules[0]), [""])
-        name = next((it for it in modules if all(it in _paths(m) for m in ran)), modules[0])
+        enclosing = (it for it in modules if all(it in _paths(other) for other in ran))
+        name = next(enclosing, modules[0])
         taps.append(Tap(value, name, tuple(sorted(it for it in ran if name not in _paths(it)))))
     return taps
+
+
+def run_with_taps(program: Program, taps: Sequence[Tap], call: Call) -> list[Array]:
+    """Kernels are shared by structure and weights are borrowed, so little is new in this build."""
+    if not taps:
+        return []
+    source, first = program._model, program._executable
+    graph = Graph(source.graph.inputs, tuple(tap.value for tap in taps))
+    executable = build(graph, source.weights.__getitem__, source.options, borrowed(first.weights))
+    return executable.run(call.arrays, call.sizes)
 
 
 def _paths(module: str) -> list[str]:
@@ -69,9 +85,7 @@ def _modules_that_end_a_step(steps: Graph) -> set[str]:
     for value, reader in (*reads, *((output, "") for output in steps.outputs)):
         stored = storage_of(value)
         if isinstance(stored.op, ops.Fused) and stored.dtype in FLOATS:
-            last = stored.op.body.outputs[stored.node.results.index(stored)]
-            while isinstance(last.op, ops.View):
-                (last,) = last.operands
+            last = viewed(stored.op.body.outputs[stored.node.results.index(stored)])
             modules.update(_left_between(last.node.origin.module, reader))
     return modules
 
