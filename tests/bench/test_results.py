@@ -73,6 +73,15 @@ def test_a_regression_fails_the_command(bench):
     assert status == 1 and "the baseline ran on cpu with 1 threads" in printed
 
 
+def test_an_entry_that_the_baseline_lacks_is_not_passed_over(bench):
+    baseline = Results.read(FIXTURE)
+    baseline.entries[0].name = "another"
+    baseline.save(Path("before.json"))
+    assert (
+        "the baseline has no such run" in bench("--show", FIXTURE, "--baseline", "before.json")[1]
+    )
+
+
 class Page(HTMLParser):
     def __init__(self, text):
         super().__init__()

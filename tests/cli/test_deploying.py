@@ -1,11 +1,14 @@
-"""`compile`, `run` on a file, `verify` and `cache`."""
+"""`compile`, `run` on a file, `verify`, `profile` and `cache`."""
+
+import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import transformers
 from support import as_module
-from tiny_models import tokens
+from tiny_models import from_config, tokens
 
 import tilecast as tc
 from tilecast.cli.main import main
@@ -36,7 +39,9 @@ def test_a_compiled_file_gives_the_models_result(file, model_folder, inputs, cap
     assert main(["run", file, *given, "--output", "end_logits=@end", "--output", "@start"]) == 0
     model = transformers.AutoModelForQuestionAnswering.from_pretrained(model_folder)
     assert tc.compare(model(**inputs).to_tuple(), (np.load("start"), np.load("end")))
-    assert "start_logits: float32[2, 7] -> start" in capsys.readouterr().out
+    assert "Wrote start_logits to start" in capsys.readouterr().err
+    assert main(["run", file, *given, "--output=end_logits=-", "--output_max_element_count=1"]) == 0
+    assert capsys.readouterr().out == f"end_logits:\n2x7xf32=[{np.load('end')[0, 0]:g} ...]...\n"
 
 
 def test_nested_and_plain_inputs_need_nothing_special(capsys):
@@ -44,7 +49,9 @@ def test_nested_and_plain_inputs_need_nothing_special(capsys):
     tc.compile(module, ((torch.arange(2), torch.arange(2)), 10)).save("m.tcast")
     np.save("x.npy", [1, 2, 3])
     assert main(["run", "m.tcast", "--input", "@x.npy", "--input", "@x.npy"]) == 0
-    assert capsys.readouterr().out == "result: int64[3]\n[20 40 60]\n"
+    assert capsys.readouterr().out == "result:\n3xi64=20 40 60\n"
+    assert main(["profile", "m.tcast"]) == 0
+    assert "ms in 1 steps" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -57,7 +64,6 @@ def test_nested_and_plain_inputs_need_nothing_special(capsys):
         (["--input", "@objects.npy"], "objects.npy: this is not a .npy file"),
         ([*ALL, "--output", "logits=@y.npy"], "unknown output 'logits'"),
         ([*ALL, "--output", "@absent/y.npy"], "absent/y.npy: cannot write"),
-        (["--question", "w1"], "holds no tokenizer"),
     ],
 )
 def test_bad_arrays_give_one_line(file, flags, message, capsys):
@@ -89,6 +95,22 @@ def test_verify_passes_a_model_and_fails_a_stale_file(file, model_folder, capsys
     program.save("stale.tcast")
     assert main(["verify", model_folder, "--program", "stale.tcast"]) == 1
     assert "diverges is bert.encoder.layer.0.attention.self.query" in capsys.readouterr().out
+
+
+def test_a_model_with_no_tokenizer_compiles_and_its_file_converts():
+    model = from_config("gpt2", use_cache=False)
+    model.save_pretrained("gpt2")
+    assert main(["compile", "gpt2", "-o", "m.tcast"]) == 0
+    assert main(["compile", "m.tcast", "-o", "m.tcast", "--precision", "8bit"]) == 0
+    inputs, program = tokens(1, 4), tc.load("m.tcast")
+    assert program._model.options.precision == "8bit"
+    assert tc.compare(model(**inputs), program(**inputs), tolerance=5e-2)
+
+
+def test_a_model_is_profiled_on_made_up_inputs(model_folder, capsys):
+    assert main(["profile", model_folder, "--batch=2", "--length=9", "--trace=trace.json"]) == 0
+    assert "attention" in capsys.readouterr().out
+    assert json.loads(Path("trace.json").read_text())["traceEvents"]
 
 
 def test_cache_shows_and_clears_only_its_own(file, tmp_path, monkeypatch, capsys):

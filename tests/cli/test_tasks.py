@@ -63,13 +63,15 @@ def test_skipped_padding_never_becomes_an_answer(tmp_path, capsys, task, auto_cl
         head.bias -= 50  # every real logit is now below the zeros of hidden positions
     source.save_pretrained(tmp_path)
     file = lines_file(tmp_path, TEXTS)
-    _, printed, _ = run(capsys, tmp_path, "--jsonl", file, "--batch-size=2", "--skip-padding")
+    _, printed, _ = run(capsys, tmp_path, "--jsonl", file, "--batch=2", "--skip-padding")
     expected = transformers.pipeline(task, model=source, tokenizer=word_tokenizer(), device="cpu")
     assert_same(outputs_in(printed), [expected(text) for text in TEXTS])
 
 
 def test_an_embedding_is_the_mean_over_real_tokens(tmp_path, capsys):
     source, tokenizer = saved(tmp_path, "bert"), word_tokenizer()
+    tokenizer.padding_side = tokenizer.init_kwargs["padding_side"] = "left"
+    tokenizer.save_pretrained(tmp_path)
     _, printed, _ = run(capsys, tmp_path, "--jsonl", lines_file(tmp_path, TEXTS))
     states = (source(**tokenizer(it, return_tensors="pt")).last_hidden_state for it in TEXTS)
     assert_same(outputs_in(printed), [it.mean(1).tolist() for it in states])
@@ -134,3 +136,14 @@ def test_bad_lines_are_named(classifier, tmp_path, capsys, content, problem):
 
 def test_the_wrong_kind_of_input_names_the_right_one(classifier, capsys):
     assert "needs --text" in run(capsys, classifier, "--prompt", "w1")[2][0]
+
+
+def test_flags_for_generation_are_refused_by_other_models(classifier, capsys):
+    assert "--chat is only for" in run(capsys, classifier, "--text", "w1", "--chat")[2][0]
+
+
+@pytest.mark.parametrize("kind", ["bert", "gpt2"])
+def test_a_folder_with_no_tokenizer_is_refused(tmp_path, capsys, kind):
+    from_config(kind).save_pretrained(tmp_path)
+    status, printed, (message,) = run(capsys, tmp_path, "--text", "w1 w2")
+    assert (status, printed) == (1, "") and "has no tokenizer" in message

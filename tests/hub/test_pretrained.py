@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from PIL import Image
 from support import assert_same_results
 from tiny_models import from_config, tokens, word_tokenizer
 from torch.utils import _pytree as pytree
 
 import tilecast as tc
-from tilecast.hub.pretrained import from_pretrained
+from tilecast import from_pretrained
 
 
 def saved(folder, *description):
@@ -54,13 +55,10 @@ def test_text_generation_pipeline(tmp_path):
 
 
 def test_image_pipeline(tmp_path):
-    images = pytest.importorskip("PIL.Image")
-    source, model = (
-        saved(tmp_path, "vit", "AutoModelForImageClassification"),
-        from_pretrained(tmp_path),
-    )
+    source = saved(tmp_path, "vit", "AutoModelForImageClassification")
+    model = from_pretrained(tmp_path)
     processor = transformers.ViTImageProcessor(size={"height": 32, "width": 32})
-    image = images.fromarray(np.random.default_rng(0).integers(0, 256, (40, 50, 3), np.uint8))
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (40, 50, 3), np.uint8))
     ours, theirs = (
         transformers.pipeline(
             "image-classification", model=it, image_processor=processor, device="cpu"
@@ -82,6 +80,30 @@ def test_a_half_precision_checkpoint_with_another_head_and_other_arguments(tmp_p
     assert len(model.programs) == 2
 
 
+def test_programs_follow_load_state_dict_and_are_verified_against_the_source(tmp_path):
+    saved(tmp_path, "bert")
+    model, other, inputs = from_pretrained(tmp_path).eval(), from_config("bert"), tokens(2, 5)
+    model(**inputs)
+    model.load_state_dict(other.state_dict())
+    assert tc.compare(other(**inputs), model(**inputs))
+    (program,) = model.programs
+    assert tc.verify(program, model, inputs)
+    program.update_weights({"pooler.dense.bias": torch.ones(32)})
+    assert tc.verify(program, model, inputs).first_divergence.startswith("pooler")
+
+
+@pytest.mark.parametrize("head", [None, "AutoModel"])
+def test_no_layer_is_left_with_random_weights(tmp_path, head):
+    source = from_config("bert")
+    source.pooler = None
+    source.save_pretrained(tmp_path)
+    assert from_pretrained(tmp_path, head=head).pooler is None
+    source.config.num_hidden_layers += 1
+    source.config.save_pretrained(tmp_path)
+    with pytest.raises(tc.ModelError, match=r"no trained encoder\.layer\.1"):
+        from_pretrained(tmp_path, head=head)
+
+
 @pytest.mark.parametrize(
     ("use", "message"),
     [
@@ -91,6 +113,7 @@ def test_a_half_precision_checkpoint_with_another_head_and_other_arguments(tmp_p
         (lambda folder: from_pretrained(folder, head="BertTokenizer"), "head is 'BertTokenizer'"),
         (lambda folder: from_pretrained(folder, head="BertForMaskedLM"), "has no trained"),
         (lambda folder: from_pretrained(folder).half(), "cannot move to torch.float16"),
+        (lambda folder: from_pretrained(folder).train(), "cannot train"),
         (lambda folder: from_pretrained(folder)(1, input_ids=1), "do not fit the model"),
     ],
 )

@@ -1,6 +1,7 @@
 """Finds where tilecast has become slower than in an earlier run, by more than noise explains."""
 
 import statistics
+from dataclasses import dataclass
 
 from tilecast.bench.results import Entry, Results, Run
 from tilecast.errors import OptionError
@@ -14,22 +15,34 @@ def require_comparable(baseline: Results, results: Results) -> None:
         raise OptionError(f"the baseline ran on {then}, and this is {now}")
 
 
-def slowdowns(baseline: Results, entry: Entry) -> list[tuple[Run, float, bool]]:
-    """Each of tilecast's runs that both have, its time over the old one, and if that regressed.
+@dataclass(frozen=True)
+class Change:
+    """Of one of tilecast's runs."""
 
-    Where peers slowed down too, the machine did, and that much is discounted.
-    """
-    earlier = [run for old in baseline.entries if old.name == entry.name for run in old.finished]
-    pairs = [(a, b) for a in earlier for b in entry.finished if a.contestant == b.contestant]
+    run: Run
+    ratio: float  # its time over the baseline's
+    is_regression: bool
+
+
+def changes(baseline: Results, entry: Entry) -> list[Change]:
+    """Where peers slowed down too, the machine did, and that much is discounted."""
+    earlier = {
+        run.contestant: run
+        for old in baseline.entries
+        if old.name == entry.name
+        for run in old.finished
+    }
+    pairs = [(earlier[it.contestant], it) for it in entry.finished if it.contestant in earlier]
     peers = [new.median / old.median for old, new in pairs if not new.contestant.is_own]
     drift = max(statistics.median(peers or [1]), 1)
     found = []
-    for old, new in (pair for pair in pairs if pair[0].contestant.is_own):
-        ratio = new.median / old.median
-        are_apart = new.quartiles[0] / drift > old.quartiles[1]
-        found.append((new, ratio, are_apart and ratio / drift > _LEAST_CHANGE))
+    for old, new in pairs:
+        if new.contestant.is_own:
+            ratio = new.median / old.median
+            are_apart = new.quartiles[0] / drift > old.quartiles[1]
+            found.append(Change(new, ratio, are_apart and ratio / drift > _LEAST_CHANGE))
     return found
 
 
 def has_regressed(baseline: Results | None, entry: Entry) -> bool:
-    return baseline is not None and any(is_worse for *_, is_worse in slowdowns(baseline, entry))
+    return baseline is not None and any(it.is_regression for it in changes(baseline, entry))

@@ -49,7 +49,7 @@ class Case:
     @staticmethod
     def of(workload: Workload) -> "Case":
         model, batch = workload.model, workload.batch
-        return Case(f"{model}, batch {batch}", model, batch, HubModel(model), workload, False)
+        return Case(str(workload), model, batch, HubModel(model), workload, is_stablehlo=False)
 
     @property
     def has_pytorch_model(self) -> bool:

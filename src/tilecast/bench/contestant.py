@@ -93,10 +93,7 @@ class Player:
             call()
 
     def _job(self, materials: Materials, reads_stablehlo: bool) -> Job:
-        settings, source = (
-            self.settings,
-            materials.file if reads_stablehlo else self._load(materials),
-        )
+        source = materials.file if reads_stablehlo else self._load(materials)
         assert source
         with materials.inputs.open("rb") as file:
             arrays = pickle.load(file)
@@ -104,8 +101,8 @@ class Player:
             source,
             arrays,
             self.folder,
-            settings.threads,
-            settings.device,
+            self.settings.threads,
+            self.settings.device,
             self.contestant.precision,
             self.contestant.padding == "skipped",
         )

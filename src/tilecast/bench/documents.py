@@ -40,7 +40,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def checked(kind: type[T], document: dict[str, Any], newest_format: int, path: Path) -> T:
     """The document as a dataclass, with a `format` that this release knows."""
-    require_extra("suite", "pydantic")
+    require_extra("bench", "pydantic")
     import pydantic
 
     number = document.get("format")

@@ -15,8 +15,11 @@ _TEMPLATE = Path(__file__).with_name("page.html")
 _MARKERS = "osD^vP"
 
 
+def require_packages() -> None:
+    require_extra("bench", "jinja2", "matplotlib")
+
+
 def write_page(results: Results, baseline: Results | None, path: Path) -> None:
-    require_extra("suite", "jinja2", "matplotlib")
     import jinja2
 
     families: dict[str, list[Entry]] = defaultdict(list)

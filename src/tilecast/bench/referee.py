@@ -42,7 +42,7 @@ class Referee:
         return store.digest(state, type(self._module), self._module.config.to_json_string())
 
     def export(self) -> ModuleFile:
-        require_extra("jax", "jax")
+        require_extra("bench", "jax")
         if isinstance(self.case.source, Script):
             return store.export(*_run_script(self.case.source), self._arrays.values())
         from tilecast.bench.models import in_jax

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.table import Column, Table
 
-from tilecast.bench.baseline import slowdowns
+from tilecast.bench.baseline import changes
 from tilecast.bench.results import Entry, Results, Run
 from tilecast.runtime.memory import format_bytes
 
@@ -60,9 +60,16 @@ def remarks(entry: Entry, results: Results, baseline: Results | None) -> Iterato
     for run in entry.finished:
         if run.contestant.engine == "tilecast":
             yield from _verdicts(run, entry, results.tolerance_of(run))
-    for run, ratio, is_worse in slowdowns(baseline, entry) if baseline else ():
-        change = f"{run.contestant} takes {ratio:.2f} times the baseline's time"
-        yield f"REGRESSION: {change}" if is_worse else change
+    if baseline and entry.finished:
+        yield from _against_baseline(baseline, entry)
+
+
+def _against_baseline(baseline: Results, entry: Entry) -> Iterator[str]:
+    if not (found := changes(baseline, entry)):
+        yield "the baseline has no such run of tilecast"
+    for change in found:
+        remark = f"{change.run.contestant} takes {change.ratio:.2f} times the baseline's time"
+        yield f"REGRESSION: {remark}" if change.is_regression else remark
 
 
 def _verdicts(ours: Run, entry: Entry, tolerance: float) -> Iterator[str]:

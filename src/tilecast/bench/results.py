@@ -8,14 +8,14 @@ import json
 import statistics
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import ClassVar, Final, Literal
 
 import numpy as np
 
 from tilecast.bench.documents import checked, read_json, write_text
 from tilecast.errors import FileError
 
-_FORMAT = 1
+FORMAT: Final = 1
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class Results:
 
     @staticmethod
     def read(path: Path) -> "Results":
-        results = checked(Results, read_json(path), _FORMAT, path)
+        results = checked(Results, read_json(path), FORMAT, path)
         for entry in results.entries:
             if entry.batch < 1 or any(it <= 0 for run in entry.runs for it in run.seconds):
                 raise FileError(

@@ -18,7 +18,7 @@ from tilecast.bench.contestant import Materials, Player
 from tilecast.bench.engines import Engine, engine_named
 from tilecast.bench.isolation import Isolated
 from tilecast.bench.referee import Referee
-from tilecast.bench.results import Entry, Results, Run
+from tilecast.bench.results import FORMAT, Entry, Results, Run
 from tilecast.bench.settings import Settings
 from tilecast.errors import Error, ResourceError
 from tilecast.extras import require_extra
@@ -38,7 +38,7 @@ def new_results(settings: Settings) -> Results:
 
         machine = f"{torch.cuda.get_device_name()}, {machine}"
     tolerances = {it: settings.tolerance_at(it) for it in ("float32", *settings.precisions)}
-    return Results(1, began, machine, settings.device, settings.threads, tolerances, [])
+    return Results(FORMAT, began, machine, settings.device, settings.threads, tolerances, [])
 
 
 def reason_to_skip(case: Case, settings: Settings, done: Sequence[Entry] = ()) -> str:
@@ -97,8 +97,10 @@ class _Contest:
 
     def _prepare(self) -> Materials:
         case, settings = self.case, self.settings
+        if case.has_pytorch_model:
+            require_extra("bench", "torch", "transformers")
         if case.is_stablehlo:
-            require_extra("jax", "jax")
+            require_extra("bench", "jax")
         trim(size_limit())  # now, since the entry needs its files however large they are
         file = self._given_file()
         referee = Referee(case, self.folder, settings.threads)

@@ -58,15 +58,18 @@ class Settings:
             for engine in own
             for precision in self.precisions
         ]
-        is_coarse = set(self.precisions) != {"float32"}
-        for padding in filter(None, ("kept", by_hand)):
-            for peer in self._default_peers(case) if self.peers is None else self.peers:
-                if (
-                    padding == "kept" or not PEERS[peer].reads_stablehlo
-                ):  # a file's shapes are fixed
-                    modes = PEERS[peer].devices[self.device] if is_coarse else ()
-                    chosen += [Contestant(peer, mode, padding) for mode in ("float32", *modes)]
+        peers = self._default_peers(case) if self.peers is None else self.peers
+        for peer in peers:
+            chosen += (Contestant(peer, mode) for mode in self._modes_of(peer))
+        for peer in peers:
+            if by_hand and not PEERS[peer].reads_stablehlo:  # a file's shapes are fixed
+                chosen += (Contestant(peer, mode, by_hand) for mode in self._modes_of(peer))
         return list(dict.fromkeys(chosen))
+
+    def _modes_of(self, peer: str) -> tuple[str, ...]:
+        """A peer may go below float32 only where tilecast does."""
+        is_coarse = set(self.precisions) != {"float32"}
+        return "float32", *(PEERS[peer].devices[self.device] if is_coarse else ())
 
     def _default_peers(self, case: Case) -> list[str]:
         """Those that read what tilecast reads; on a GPU, all that can run the model."""

@@ -23,7 +23,7 @@ _CHUNK = 1 << 20
 
 
 def download(url: str, show: Callable[[str], None]) -> Path:
-    require_extra("suite", "requests")
+    require_extra("bench", "requests")
     import requests
 
     def fetch(draft: Path) -> None:
@@ -51,10 +51,8 @@ def export(apply: Callable[..., Any], params: Any, inputs: Iterable[Array]) -> M
     """
     import jax
 
-    types, leaves = (
-        [jax.ShapeDtypeStruct(it.shape, it.dtype) for it in inputs],
-        jax.tree.leaves(params),
-    )
+    types = [jax.ShapeDtypeStruct(it.shape, it.dtype) for it in inputs]
+    leaves = jax.tree.leaves(params)
     exported = jax.export.export(jax.jit(apply))(params, *types)
     kept = exported.module_kept_var_idx
     if missing := set(range(len(leaves), len(leaves) + len(types))) - set(kept):

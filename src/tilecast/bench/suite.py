@@ -1,5 +1,6 @@
 """Suites: families of entries, as TOML. Every later release must read format 1."""
 
+import os
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -84,14 +85,14 @@ def _read_families(path: Path) -> list[Case]:
 
 def _case(family: _Family, batch: int, folder: Path) -> Case:
     return Case(
-        _fill(family.name, batch),
-        family.id,
-        batch,
-        _source(family.source, family.function, batch, folder),
-        tuple(Input.parse(_fill(it, batch)) for it in family.inputs),
-        family.source.generator != "torch",
-        (*family.tags, f"batch-{batch}"),
-        family.gflop,
+        name=_fill(family.name, batch),
+        family=family.id,
+        batch=batch,
+        source=_source(family.source, family.function, batch, folder),
+        inputs=tuple(Input.parse(_fill(it, batch)) for it in family.inputs),
+        is_stablehlo=family.source.generator != "torch",
+        tags=(*family.tags, f"batch-{batch}"),
+        gflop=family.gflop,
     )
 
 
@@ -99,7 +100,7 @@ def _source(
     source: _Source, function: str, batch: int, folder: Path
 ) -> HubModel | ModuleFile | Download | Script:
     def located(template: str) -> Path:
-        return folder / Path(_fill(template, batch)).expanduser()
+        return folder / os.path.expanduser(_fill(template, batch))
 
     given = {key: value for key, value in vars(source).items() if value is not None}
     match given:

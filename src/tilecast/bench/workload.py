@@ -8,12 +8,11 @@ from typing import Any
 from tilecast.bench.documents import read_json
 from tilecast.bench.inputs import Input, draw_all
 from tilecast.errors import ModelError, OptionError, first_line
-from tilecast.hub.loading import load, load_model, silence_transformers
-from tilecast.hub.question_answering import Question
+from tilecast.hub.loading import image_shape, load, load_model, load_tokenizer, silence_transformers
+from tilecast.hub.question_answering import WINDOW, Question
 from tilecast.ir.dtypes import F32, I64, Array
 
 _HEADS = "ForQuestionAnswering", "ForImageClassification", "ForSequenceClassification"
-_IMAGE_SIDE = 224  # unless the config says
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class HubModel:
             model = read_json(Path(model))
         if isinstance(model, str):
             head = self._head(load("AutoConfig", model))
-            module = load_model(f"AutoModel{head}", model, trained=bool(head))
+            module = load_model(f"AutoModel{head}", model)
         else:
             module = self._with_random_weights(model)
         for part in module.modules():  # an encoder and a decoder have configs of their own
@@ -92,6 +91,15 @@ class Workload:
         if self.shortest and (self.question is not None or self.shortest > self.length):
             raise OptionError("--shortest is for random tokens, and is at most --length")
 
+    def __str__(self) -> str:
+        """It names an entry, so it says all that a baseline must have in common with this."""
+        name = f"{self.model}, batch {self.batch}"
+        if self.question is not None:
+            return f"{name}, a question padded to {self.length}"
+        if self.shortest:
+            return f"{name}, {self.shortest} to {self.length} tokens"
+        return name if self.length == WINDOW else f"{name}, {self.length} tokens"
+
     def load(self) -> tuple[Any, dict[str, Any]]:
         """The module and its input tensors."""
         import torch
@@ -104,18 +112,17 @@ class Workload:
             names = input_names(module)
             inputs = [self._random(name, module.config) for name in names]
             return dict(zip(names, draw_all(inputs), strict=True))
-        tokenizer = load("AutoTokenizer", self.model)
+        tokenizer = load_tokenizer(self.model)
         encoded = Question.encode(tokenizer, self.question, self.context, self.length, pad=True)
         names = sorted(encoded.inputs, key=lambda it: it == "token_type_ids")  # JAX takes it last
         return {name: encoded.inputs[name][:1].repeat(self.batch, 1).numpy() for name in names}
 
     def _random(self, name: str, config: Any) -> Input:
         if name == "pixel_values":
-            side = getattr(config, "image_size", _IMAGE_SIDE)
-            return Input((self.batch, config.num_channels, side, side), F32)
+            return Input((self.batch, *image_shape(config)), F32)
         shape = self.batch, self.length
         if name.endswith("input_ids"):
-            return Input(shape, I64, (0, config.vocab_size - 1))
+            return Input(shape, I64, (0, config.get_text_config().vocab_size - 1))
         if name == "attention_mask" and self.shortest:
             return Input(shape, I64, (self.shortest, self.length), is_mask=True)
         return Input(shape, I64)

@@ -1,1 +1,1 @@
-"""The `tilecast` command. Each subcommand is a module with `add_arguments` and `run`."""
+"""The `tilecast` command."""

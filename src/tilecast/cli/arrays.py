@@ -1,6 +1,5 @@
 """Tensors on the command line: in files, as in `NAME=@x.npy`, or spelled out as IREE does."""
 
-import argparse
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import IO
 
 import numpy as np
 
-from tilecast.cli.spelling import is_type, parse_tensor
+from tilecast.cli.spelling import is_type, parse_tensor, path_in
 from tilecast.errors import FileError, InputError, ResourceError, first_line
 from tilecast.ir.dtypes import BF16, F32, Array, DType, mlir_name
 from tilecast.ir.graph import TensorType
@@ -18,25 +17,8 @@ _SCALAR = re.compile(r"[-+]?([\d.]+(e[-+]?\d+)?|inf|nan)|true|false", re.IGNOREC
 _LONGEST_QUOTE = 60
 
 
-def add_inputs(parser: argparse.ArgumentParser, purpose: str) -> None:
-    parser.add_argument(
-        "--input",
-        action="append",
-        default=[],
-        metavar="[NAME=]@X.npy",
-        help=f"{purpose}; or spelled out, as in 1x384xi32=0; may be repeated",
-    )
-
-
-def split_name(text: str) -> tuple[str, str]:
-    """An empty name takes the next by position."""
-    name, equals, rest = text.partition("=")
-    is_named = equals and "@" not in name and not is_type(name) and not name[:1].isdigit()
-    return (name, rest) if is_named else ("", text)
-
-
 def names_for(given: Sequence[tuple[str, str]], names: Iterable[str], kind: str) -> list[str]:
-    """Those that `split_name` found no name in take the `names` that are left, in order."""
+    """Of pairs of a name and a text, those with no name take the `names` left, in order."""
     named = [name for name, _ in given if name]
     if twice := [name for name in named if named.count(name) > 1]:
         raise InputError(f"{kind} {twice[0]!r} is given twice")
@@ -50,21 +32,20 @@ def names_for(given: Sequence[tuple[str, str]], names: Iterable[str], kind: str)
 
 
 def read_inputs(texts: Sequence[str], types: Mapping[str, TensorType]) -> dict[str, Array]:
-    parts = [(*split_name(it), array) for it in texts for array in tensors_in(it, "--input")]
-    names = names_for([part[:2] for part in parts], types, "input")
-    return {
-        name: scalar_in(text, types[name].dtype if name in types else F32, "--input")
-        if array is None
-        else array
-        for name, (_, text, array) in zip(names, parts, strict=True)
-    }
+    parts = [(*_split_name(it), array) for it in texts for array in tensors_in(it, "--input")]
+    names = names_for([(name, text) for name, text, _ in parts], types, "input")
+    inputs = {}
+    for name, (_, text, array) in zip(names, parts, strict=True):
+        dtype = types[name].dtype if name in types else F32
+        inputs[name] = scalar_in(text, dtype, "--input") if array is None else array
+    return inputs
 
 
 def tensors_in(text: str, flag: str) -> list[Array | None]:
     """A .npy file may hold several. None stands for a bare number, whose type is not known yet."""
-    _, value = split_name(text)
+    _, value = _split_name(text)
     if value.startswith("@") and value != "@":
-        return list(_read(Path(value[1:]).expanduser()))
+        return list(_read(path_in(value)))
     return [None if _SCALAR.fullmatch(value) else _parsed(value, f"{flag}={_quoted(text)}")]
 
 
@@ -82,17 +63,21 @@ def write_array(path: Path, array: Array, append: bool = False) -> None:
             np.save(file, array.astype(F32) if array.dtype == BF16 else array, allow_pickle=False)
 
     try:
-        target = path.resolve()
-        if target.exists() and not target.is_file():
-            raise FileError("this is not a file", at=path, fix="give the name of a file")
         if append:
-            with target.open("ab") as file:
+            with path.open("ab") as file:
                 write(file)
         else:
-            with replacing(target) as draft, draft.open("wb") as file:
+            with replacing(path.resolve()) as draft, draft.open("wb") as file:
                 write(file)
     except OSError as error:
         raise FileError(f"cannot write the file: {error.strerror}", at=path) from None
+
+
+def _split_name(text: str) -> tuple[str, str]:
+    """An empty name takes the next by position."""
+    name, equals, rest = text.partition("=")
+    is_named = equals and "@" not in name and not is_type(name) and not name[:1].isdigit()
+    return (name, rest) if is_named else ("", text)
 
 
 def _parsed(text: str, place: str) -> Array:

@@ -2,10 +2,13 @@
 
 import argparse
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from tilecast.cli.arrays import scalar_in, tensors_in
+from tilecast.cli.flags import amount
 from tilecast.cli.spelling import format_number
 from tilecast.errors import Error, InputError
 from tilecast.ir.dtypes import BF16, F32, F64, FLOATS, INTEGERS, Array, mlir_name
@@ -13,17 +16,16 @@ from tilecast.ir.dtypes import BF16, F32, F64, FLOATS, INTEGERS, Array, mlir_nam
 _IGNORED = "(ignored)"
 _THRESHOLDS = {"f16": 1e-3, "bf16": 1e-2, "f32": 1e-4, "f64": 1e-4}
 _FLAG = "--expected_output"
+FLAGS = _FLAG, "--expected_rtol", *(f"--expected_{name}_threshold" for name in _THRESHOLDS)
 
 
-def add_expectations(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("to check the results of a file")
+def add_expectations(group: Any) -> None:
     purpose = f"one for each result, written as an input or as {_IGNORED}"
-    group.add_argument(_FLAG, action="append", default=[], metavar="VALUE", help=purpose)
-    shown = "default: %(default)s"
+    group.add_argument(_FLAG, action="append", default=[], metavar="TENSOR", help=purpose)
+    add_limit = partial(group.add_argument, type=amount, metavar="ERROR")
+    add_limit("--expected_rtol", default=1e-5, help="relative; default: %(default)s")
     for name, limit in _THRESHOLDS.items():
-        flag = f"--expected_{name}_threshold"
-        group.add_argument(flag, type=float, default=limit, metavar="ABSOLUTE", help=shown)
-    group.add_argument("--expected_rtol", type=float, default=1e-5, metavar="RELATIVE", help=shown)
+        add_limit(f"--expected_{name}_threshold", default=limit, help=f"absolute; default: {limit}")
 
 
 class Expectations:

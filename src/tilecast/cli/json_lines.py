@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 from rich.progress import Progress
 
-from tilecast.cli.common import console
+from tilecast.cli.output import console
 from tilecast.errors import Error, FileError, InputError, first_line
 from tilecast.hub.tasks import Task
 
@@ -59,9 +59,11 @@ def _batches(lines: Iterator[_Line], size: int) -> Iterator[list[_Line]]:
                 yield batch
                 batch = []
     except InputError:
-        yield from filter(None, [batch])
+        if batch:
+            yield batch
         raise
-    yield from filter(None, [batch])
+    if batch:
+        yield batch
 
 
 def _answer(batch: Sequence[_Line], task: Task) -> None:

@@ -1,14 +1,16 @@
 """Parses the command line, and turns errors into one line and an exit status."""
 
 import argparse
+import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 import tilecast
-from tilecast.cli import bench, cache, compat, compile, info, profile, run, verify
+from tilecast.cli.commands import bench, cache, compat, compile, info, profile, run, verify
 
-_COMMANDS = {
+COMMANDS = {
     "run": run,
     "compile": compile,
     "verify": verify,
@@ -18,7 +20,7 @@ _COMMANDS = {
     "info": info,
     "compat": compat,
 }
-_INTERRUPTED = 130
+_SIGNALLED = 128  # a shell adds the signal's number to this
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,20 +29,29 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = _Parser(prog="tilecast", description=tilecast.__doc__, allow_abbrev=False)
-    parser.add_argument("--version", action="version", version=f"tilecast {tilecast.__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, command in _COMMANDS.items():
-        summary = command.__doc__
-        command.add_arguments(
-            commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        )
-    options = parser.parse_args(arguments)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    options = _parser().parse_args(arguments or ["--help"])
     try:
-        _COMMANDS[options.command].run(options)
+        COMMANDS[options.command].run(options)
     except tilecast.Error as error:
         print(f"tilecast: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return _SIGNALLED + signal.SIGINT
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it at exit
+        return _SIGNALLED + signal.SIGPIPE
     return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    """Flags are never abbreviated, since a later one could make an abbreviation ambiguous."""
+    parser = _Parser(prog="tilecast", description=tilecast.__doc__, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"tilecast {tilecast.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, command in COMMANDS.items():
+        summary = command.__doc__
+        own = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        own.set_defaults(default_of=own.get_default)  # for `refuse_flags`
+        command.add_arguments(own)
+    return parser

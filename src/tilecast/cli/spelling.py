@@ -1,6 +1,7 @@
 """Tensors as IREE's tools spell them, such as `2x2xi32=1 2 3 4` and `2x2xf32=@raw.bin`."""
 
 import math
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,11 @@ def is_type(text: str) -> bool:
     return _TYPE.fullmatch(text.strip()) is not None
 
 
+def path_in(text: str) -> Path:
+    """Of `@PATH` or `+PATH`, where a shell leaves `~` as it is."""
+    return Path(os.path.expanduser(text[1:]))
+
+
 def parse_tensor(text: str) -> Array:
     """One value fills the tensor, and none means zeros."""
     type_, _, contents = text.partition("=")
@@ -29,7 +35,7 @@ def parse_tensor(text: str) -> Array:
     count = math.prod(shape)
     require_memory(math.prod(filter(None, shape)) * dtype.itemsize)
     if contents.startswith("@"):
-        return _read_raw(Path(contents[1:]).expanduser(), count, dtype).reshape(shape)
+        return _read_raw(path_in(contents), count, dtype).reshape(shape)
     numbers = [_number(it, dtype) for it in _ELEMENT.findall(contents)] or [0]
     if len(numbers) not in (1, count):
         raise InputError(f"{type_} takes {count} values or one, and has {len(numbers)}")

@@ -6,51 +6,52 @@ from pathlib import Path
 from typing import Any
 
 import tilecast
-from tilecast.cli.common import count, options_of, stage
+from tilecast.cli.flags import count, options_of, refuse_flags
 from tilecast.cli.json_lines import answer_lines, dumps, is_text, open_lines
+from tilecast.cli.output import stage
 from tilecast.errors import InputError, OptionError
 from tilecast.hub.loading import silence_transformers
-from tilecast.hub.tasks import Generation, Task, task_of
+from tilecast.hub.tasks import Generation, Request, Task, task_for
 
 _FIELDS = {
     "text": "to classify, label, fill in or embed",
-    "image": "the path of an image to classify or embed",
+    "image": "to classify or embed",
     "prompt": "for a model that generates text",
     "question": "for a question-answering model",
     "context": "the text that holds the answer",
 }
+_GENERATING = "--max-new-tokens", "--chat"
+FLAGS = *(f"--{field}" for field in _FIELDS), "--jsonl", "--batch", *_GENERATING
 
 
 def add_task_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("for a Hugging Face model")
+    add = parser.add_argument_group("for a Hugging Face model").add_argument
     for field, purpose in _FIELDS.items():
-        group.add_argument(f"--{field}", help=purpose)
-    group.add_argument("--jsonl", type=Path, metavar="FILE", help="one such input on each line")
-    group.add_argument("--batch-size", type=count, default=16, help="for a file; default: 16")
-    group.add_argument("--max-new-tokens", type=count, default=128, help="default: 128")
-    group.add_argument("--chat", action="store_true", help="put a prompt in the chat template")
-
-
-def task_flags(options: argparse.Namespace) -> list[str]:
-    """Those that were given, of the flags that hold inputs."""
-    return [name for name in (*_FIELDS, "jsonl") if getattr(options, name) is not None]
+        add(f"--{field}", metavar="FILE" if field == "image" else "TEXT", help=purpose)
+    add("--jsonl", type=Path, metavar="FILE", help="one such input on each line")
+    add("--batch", type=count, default=16, metavar="N", help="lines to run at once; default: 16")
+    add("--max-new-tokens", type=count, default=128, metavar="N", help="default: 128")
+    add("--chat", action="store_true", help="put a prompt in the chat template")
 
 
 def run_task(options: argparse.Namespace) -> None:
-    request = {name: getattr(options, name) for name in task_flags(options) if name in _FIELDS}
+    request = {name: text for name in _FIELDS if (text := getattr(options, name)) is not None}
     if bool(request) == bool(options.jsonl):
         fix = "give --text, --image, --prompt, --question and --context, or else --jsonl"
         raise OptionError(f"{options.model} needs one input", fix=fix)
+    if options.jsonl:
+        with open_lines(options.jsonl) as file:
+            answer_lines(file, _load(options), options.batch)
+    else:
+        refuse_flags(options, ["--batch"], "--jsonl")
+        _answer(request, options)
+
+
+def _answer(request: Request, options: argparse.Namespace) -> None:
     for name, text in request.items():
         if name != "image" and not is_text(text):
             raise InputError(f"the {name} is not valid UTF-8")
-
-    with ExitStack() as files:
-        file = options.jsonl and files.enter_context(open_lines(options.jsonl))
-        task = _load(options, is_question="question" in request)
-        if file:
-            answer_lines(file, task, options.batch_size)
-            return
+    task = _load(options, "AutoModelForQuestionAnswering" if "question" in request else None)
     if request.keys() != set(task.fields):
         flags = " and ".join(f"--{name}" for name in task.fields)
         raise OptionError(f"{options.model} needs {flags}")
@@ -62,18 +63,18 @@ def run_task(options: argparse.Namespace) -> None:
     print(answer if isinstance(answer, str) else dumps(answer))
 
 
-def _load(options: argparse.Namespace, is_question: bool) -> Task:
+def _load(options: argparse.Namespace, head: str | None = None) -> Task:
     with stage(f"Loading {options.model}", "Loaded"):
         silence_transformers()
-        head = "AutoModelForQuestionAnswering" if is_question else None
         model = tilecast.from_pretrained(options.model, head=head, **options_of(options))
-        task = task_of(options.model, model)
-    if isinstance(task, Generation):
-        task.most_tokens, task.as_chat = options.max_new_tokens, options.chat
-    return task
+        task = task_for(model)
+        if task is Generation:
+            return Generation(options.model, model, options.max_new_tokens, options.chat)
+        refuse_flags(options, _GENERATING, "a model that generates text")
+        return task(options.model, model)
 
 
-def _stream(task: Generation, request: dict[str, str]) -> None:
+def _stream(task: Generation, request: Request) -> None:
     from transformers import TextStreamer
 
     class Printer(TextStreamer):  # type: ignore[misc]
@@ -83,5 +84,4 @@ def _stream(task: Generation, request: dict[str, str]) -> None:
 
     with ExitStack() as waiting:
         waiting.enter_context(stage("Compiling", "Compiled and read the prompt"))
-        task.streamer = Printer(task.tokenizer, skip_prompt=True, skip_special_tokens=True)
-        task.answer([request])
+        task.stream(request, Printer(task.tokenizer, skip_prompt=True, skip_special_tokens=True))

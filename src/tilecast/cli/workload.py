@@ -1,40 +1,27 @@
-"""The flags that say what to benchmark or profile."""
+"""The flags that make up a Hugging Face model's inputs, to benchmark or profile it."""
 
 import argparse
+from typing import Any
 
 from tilecast.bench.workload import Workload
-from tilecast.cli.common import count
+from tilecast.cli.flags import count
 from tilecast.hub.question_answering import WINDOW
 
-_DEFAULT_MODEL = "google-bert/bert-large-cased-whole-word-masking-finetuned-squad"
+FLAGS = "--length", "--shortest", "--question", "--context"
 
 
-def add_workload(parser: argparse.ArgumentParser, several_batches: bool = False) -> None:
-    parser.add_argument(
-        "model",
-        nargs="?",
-        help=f"a name, a folder, or a config.json for random weights; default: {_DEFAULT_MODEL}",
-    )
-    parser.add_argument(
-        "--question", help="padded to --length; default: random tokens, none masked"
-    )
-    parser.add_argument("--context")
-    if several_batches:
-        parser.add_argument("--batch", type=count, action="append", help="may be repeated")
-    else:
-        parser.add_argument("--batch", type=count, default=1)
-    parser.add_argument("--length", type=count, help=f"tokens; default: {WINDOW}")
-    parser.add_argument(
-        "--shortest", type=count, help="random sequences have from this many tokens to --length"
-    )
+def add_workload(parser: argparse.ArgumentParser) -> Any:
+    """Gives their group, to which each command adds a `--batch` of its own."""
+    group = parser.add_argument_group("a Hugging Face model's inputs; default: seeded and random")
+    add = group.add_argument
+    add("--length", type=count, default=WINDOW, metavar="N", help="tokens; default: %(default)s")
+    add("--shortest", type=count, metavar="N", help="sequences have from N tokens to --length")
+    add("--question", metavar="TEXT", help="with its context, padded to --length")
+    add("--context", metavar="TEXT", help="the text that holds the answer")
+    return group
 
 
-def workload_of(options: argparse.Namespace, batch: int | None = None) -> Workload:
+def workload_of(model: str, batch: int, options: argparse.Namespace) -> Workload:
     return Workload(
-        _DEFAULT_MODEL if options.model is None else options.model,
-        batch or options.batch,
-        options.length or WINDOW,
-        options.question,
-        options.context,
-        options.shortest,
+        model, batch, options.length, options.question, options.context, options.shortest
     )

@@ -1,9 +1,12 @@
 """Loads models and their preprocessors, by name or from a folder."""
 
+import inspect
 from typing import Any
 
 from tilecast.errors import ModelError, first_line
 from tilecast.extras import require_extra
+
+_IMAGE_SIDE = 224  # unless the config says
 
 
 def load(auto_class: str, name: str, **options: Any) -> Any:
@@ -20,13 +23,31 @@ def load(auto_class: str, name: str, **options: Any) -> Any:
         raise ModelError(f"cannot load {name!r}: {first_line(error)}", fix=fix) from error
 
 
-def load_model(auto_class: str, name: str, trained: bool = True) -> Any:
-    """In float32, however it is stored. If `trained`, no weight may be left at random."""
+def load_model(auto_class: str, name: str) -> Any:
+    """In float32, however it is stored. No layer may be left with random weights."""
     model, report = load(auto_class, name, dtype="float32", output_loading_info=True)
-    if trained and (missing := sorted(report["missing_keys"])):
-        problem = f"{name!r} has no trained {missing[0]}, which {type(model).__name__} needs"
+    missing = report["missing_keys"]
+    if any(it.startswith("pooler.") for it in missing) and _may_lack_a_pooler(model):
+        model.pooler = None
+    # A missing layer lacks its matrix. A lone vector, as training may add, keeps its default.
+    state = model.state_dict()
+    if untrained := sorted(it for it in missing if it in state and state[it].ndim > 1):
+        problem = f"{name!r} has no trained {untrained[0]}, which {type(model).__name__} needs"
         raise ModelError(problem, fix="use a model that was fine-tuned for this task")
     return model.eval()
+
+
+def _may_lack_a_pooler(model: Any) -> bool:
+    return "add_pooling_layer" in inspect.signature(type(model)).parameters
+
+
+def load_tokenizer(name: str) -> Any:
+    """One that can pad. For a folder with no tokenizer, transformers makes one with no words."""
+    tokenizer = load("AutoTokenizer", name)
+    if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:  # T5's then has a mark for spaces
+        raise ModelError(f"{name!r} has no tokenizer", fix="save one beside the model")
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    return tokenizer
 
 
 def saved_class(name: str) -> str:
@@ -46,9 +67,16 @@ def is_model_class(name: object) -> bool:
 def context_length(config: Any) -> int | None:
     """Scaled rotary embeddings reach further than the config's own number says."""
     config = config.get_text_config(decoder=True)
-    factor = (getattr(config, "rope_parameters", None) or {}).get("factor", 1)
+    factor = (getattr(config, "rope_parameters", None) or {}).get("factor") or 1
     limit = getattr(config, "max_position_embeddings", None)
     return int(limit * factor) if limit and limit > 0 else None
+
+
+def image_shape(config: Any) -> tuple[int, ...]:
+    """Channels, height and width."""
+    size = getattr(config, "image_size", None) or _IMAGE_SIDE
+    sides = (size, size) if isinstance(size, int) else size
+    return getattr(config, "num_channels", 3), *sides
 
 
 def silence_transformers() -> None:

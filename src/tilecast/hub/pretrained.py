@@ -10,6 +10,7 @@ from typing import Any
 
 from tilecast.compiler import check_device, program_of
 from tilecast.errors import InputError, ModelError, OptionError, UnsupportedError
+from tilecast.extras import require_extra
 from tilecast.frontends.keywords import checked_options
 from tilecast.hub.loading import is_model_class, load_model, saved_class
 from tilecast.hub.programs import Programs
@@ -29,21 +30,18 @@ def from_pretrained(
     chosen = Options(**checked_options(options))
     check_device(chosen)
     name = str(name_or_folder)
-    saved = saved_class(name)
-    if head is not None and not is_model_class(head):
-        raise OptionError(f"head is {head!r}", fix="name a class of transformers, like 'AutoModel'")
-    if head is None and not is_model_class(saved):
-        problem = f"the model was saved from {saved}, which transformers does not have"
-        raise ModelError(problem, fix="name a class with head=")
-    return compiled(load_model(head or saved, name, trained=head != "AutoModel"), chosen)
+    return compiled(load_model(_class_of(name, head), name), chosen)
 
 
 def compiled(model: Any, options: Options) -> Any:
     """A shallow copy, which keeps the class, the config and the helpers that pipelines rely on."""
     options.check_patterns(dict(model.named_modules()))
     stand_in, programs = copy.copy(model), Programs()
+    vars(stand_in)["__wrapped__"] = model  # for `verify`; assigning would make it a submodule
     stand_in.programs = programs.compiled
     stand_in.forward = _forward(model, stand_in, options, programs)
+    stand_in.load_state_dict = _also_into_programs(model, programs)
+    stand_in.train = functools.partial(_refuse_to_train, stand_in)
     stand_in._apply = functools.partial(_refuse_to_convert, stand_in, options)
     if model.config.is_encoder_decoder:
         encoder = _encoder(model, options, programs)
@@ -52,6 +50,16 @@ def compiled(model: Any, options: Options) -> Any:
         stand_in.generation_config.cache_implementation = None
         stand_in.generate = _on_one_torch_thread(stand_in.generate)
     return stand_in
+
+
+def _class_of(name: str, head: str | None) -> str:
+    saved = saved_class(name)
+    if head is not None and not is_model_class(head):
+        raise OptionError(f"head is {head!r}", fix="name a class of transformers, like 'AutoModel'")
+    if head is None and not is_model_class(saved):
+        problem = f"the model was saved from {saved}, which transformers does not have"
+        raise ModelError(problem, fix="name a class with head=")
+    return head or saved
 
 
 def _forward(model: Any, stand_in: Any, options: Options, programs: Programs) -> Callable[..., Any]:
@@ -82,7 +90,8 @@ def _forward(model: Any, stand_in: Any, options: Options, programs: Programs) ->
 
 def _on_one_torch_thread(generate: Callable[..., Any]) -> Callable[..., Any]:
     """Torch's threads spin long after each small step on the logits, on the cores that we need."""
-    from threadpoolctl import ThreadpoolController  # it comes with the torch extra
+    require_extra("torch", "threadpoolctl")
+    from threadpoolctl import ThreadpoolController
 
     controller = ThreadpoolController()
 
@@ -127,6 +136,24 @@ def _by_name(
         raise InputError(f"the inputs do not fit the model: {error}") from None
     positional = dict(zip(named, args, strict=False))
     return {name: it for name, it in (positional | kwargs).items() if it is not None}
+
+
+def _also_into_programs(model: Any, programs: Programs) -> Callable[..., Any]:
+    @functools.wraps(model.load_state_dict)
+    def load_state_dict(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return model.load_state_dict(*args, **kwargs)
+        finally:  # torch loads what it can before it complains
+            for program in programs.compiled:
+                program.update_weights(model.state_dict())
+
+    return load_state_dict
+
+
+def _refuse_to_train(model: Any, mode: bool = True) -> Any:
+    if mode:
+        raise ModelError("a compiled model cannot train", fix="train the one from transformers")
+    return model
 
 
 def _refuse_to_convert(

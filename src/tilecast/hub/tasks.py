@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from tilecast.errors import FileError, InputError, ModelError, first_line
-from tilecast.hub.loading import context_length, load
+from tilecast.extras import require_extra
+from tilecast.hub.loading import context_length, load, load_tokenizer
 from tilecast.hub.question_answering import WINDOW, Question
 
 Request: TypeAlias = Mapping[str, str]
@@ -20,24 +21,29 @@ class Task:
 
     def answer(self, requests: Sequence[Request]) -> list[Any]:
         """One batch."""
+        try:
+            return self._answers(requests)
+        except ValueError as error:  # how tokenizers, image processors and pipelines refuse
+            raise InputError(f"transformers refuses the input: {first_line(error)}") from error
+
+    def _answers(self, requests: Sequence[Request]) -> list[Any]:
         raise NotImplementedError
 
 
 class _TextTask(Task):
     def __init__(self, name: str, model: Any) -> None:
         super().__init__(name, model)
-        self.tokenizer = load("AutoTokenizer", name)
-        self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
+        self.tokenizer = load_tokenizer(name)
+        self.tokenizer.padding_side = "right"  # or a text's positions would depend on its batch
         self.longest = min(context_length(model.config) or 2**62, self.tokenizer.model_max_length)
 
     def encode(self, texts: list[str], **settings: Any) -> Any:
         encoding = self.tokenizer(texts, padding=True, return_tensors="pt", **settings)
+        field = self.fields[0]
         if not encoding["attention_mask"].any(1).all():
-            raise InputError(f"the {self.fields[0]} is empty")
+            raise InputError(f"the {field} is empty")
         if (length := encoding["input_ids"].shape[1]) > self.longest:
-            problem = (
-                f"the {self.fields[0]} has {length} tokens, and the model takes {self.longest}"
-            )
+            problem = f"the {field} has {length} tokens, and the model takes {self.longest}"
             raise InputError(problem, fix="shorten it")
         return encoding
 
@@ -45,7 +51,7 @@ class _TextTask(Task):
 class _Embedding(_TextTask):
     """The mean of the last hidden states of the real tokens."""
 
-    def answer(self, requests: Sequence[Request]) -> list[Any]:
+    def _answers(self, requests: Sequence[Request]) -> list[Any]:
         inputs = self.encode([it["text"] for it in requests])
         mask = inputs["attention_mask"][..., None]
         return ((self.model(**inputs).last_hidden_state * mask).sum(1) / mask.sum(1)).tolist()
@@ -58,9 +64,9 @@ class _TextLabels(_TextTask):
     def _run(self) -> Any:
         return _pipeline(self.pipeline, self.model, tokenizer=self.tokenizer)
 
-    def answer(self, requests: Sequence[Request]) -> list[Any]:
+    def _answers(self, requests: Sequence[Request]) -> list[Any]:
         texts = [it["text"] for it in requests]
-        self.encode(texts)
+        self.encode(texts)  # names a text that is empty or too long, as the pipeline would not
         return self._run(texts, batch_size=len(texts))
 
 
@@ -71,17 +77,17 @@ class _TokenLabels(_TextLabels):
 class _MaskedWords(_TextLabels):
     pipeline = "fill-mask"
 
-    def answer(self, requests: Sequence[Request]) -> list[Any]:
+    def _answers(self, requests: Sequence[Request]) -> list[Any]:
         if not all(self.tokenizer.mask_token in it["text"] for it in requests):
             raise InputError(f"the text has no {self.tokenizer.mask_token} to fill")
-        answers = super().answer(requests)
+        answers = super()._answers(requests)
         return answers if len(requests) > 1 else [answers]  # this pipeline unwraps a list of one
 
 
 class _Answers(_TextTask):
     fields = ("question", "context")
 
-    def answer(self, requests: Sequence[Request]) -> list[Any]:
+    def _answers(self, requests: Sequence[Request]) -> list[Any]:
         """Each question is a batch of its own, of the windows over its context."""
         answers = []
         for request in requests:
@@ -94,30 +100,37 @@ class _Answers(_TextTask):
 
 class Generation(_TextTask):
     fields = ("prompt",)
-    most_tokens, as_chat = 0, False
-    streamer: Any = None
 
-    def answer(self, requests: Sequence[Request]) -> list[Any]:
-        prompts = [it["prompt"] for it in requests]
+    def __init__(self, name: str, model: Any, most_tokens: int, as_chat: bool) -> None:
+        super().__init__(name, model)
+        self._most_tokens, self._as_chat = most_tokens, as_chat
+        if as_chat and not self.tokenizer.chat_template:
+            raise ModelError("the model has no chat template", fix="leave out --chat")
+
+    def stream(self, request: Request, streamer: Any) -> None:
+        self._generate([request["prompt"]], streamer=streamer, num_beams=1)  # beams cannot stream
+
+    def _answers(self, requests: Sequence[Request]) -> list[Any]:
+        return self._generate([it["prompt"] for it in requests])
+
+    def _generate(self, prompts: list[str], **settings: Any) -> list[str]:
         continues = not self.model.config.is_encoder_decoder
-        if self.as_chat:
+        if self._as_chat:
             prompts = list(map(self._as_message, prompts))
         side = "left" if continues else "right"
-        inputs = self.encode(prompts, padding_side=side, add_special_tokens=not self.as_chat)
+        inputs = self.encode(prompts, padding_side=side, add_special_tokens=not self._as_chat)
         length = inputs["input_ids"].shape[1] if continues else 1
         tokens = self.model.generate(
             inputs["input_ids"],
             attention_mask=inputs["attention_mask"],
-            max_new_tokens=min(self.most_tokens, self.longest - length + 1),
+            max_new_tokens=min(self._most_tokens, self.longest - length + 1),
+            num_return_sequences=1,
             pad_token_id=self.tokenizer.pad_token_id,
-            streamer=self.streamer,
-            **({"num_beams": 1} if self.streamer else {}),
+            **settings,
         )
         return self.tokenizer.batch_decode(tokens[:, length:], skip_special_tokens=True)
 
     def _as_message(self, prompt: str) -> str:
-        if not self.tokenizer.chat_template:
-            raise ModelError("the model has no chat template", fix="leave out --chat")
         messages = [{"role": "user", "content": prompt}]
         return self.tokenizer.apply_chat_template(
             messages, tokenize=False, add_generation_prompt=True
@@ -129,9 +142,10 @@ class _ImageEmbedding(Task):
 
     def __init__(self, name: str, model: Any) -> None:
         super().__init__(name, model)
+        require_extra("torch", "PIL")
         self.processor = load("AutoImageProcessor", name, backend="pil")
 
-    def answer(self, requests: Sequence[Request]) -> list[Any]:
+    def _answers(self, requests: Sequence[Request]) -> list[Any]:
         images = [_read_image(it["image"]) for it in requests]
         result = self.model(**self.processor(images, return_tensors="pt"))
         pooled = result.get("pooler_output", result.last_hidden_state[:, 0])
@@ -143,7 +157,7 @@ class _ImageLabels(_ImageEmbedding):
     def _run(self) -> Any:
         return _pipeline("image-classification", self.model, image_processor=self.processor)
 
-    def answer(self, requests: Sequence[Request]) -> list[Any]:
+    def _answers(self, requests: Sequence[Request]) -> list[Any]:
         images = [_read_image(it["image"]) for it in requests]
         return self._run(images, batch_size=len(images))
 
@@ -157,7 +171,7 @@ _BY_HEAD: dict[str, type[Task]] = {
 }
 
 
-def task_of(name: str, model: Any) -> Task:
+def task_for(model: Any) -> type[Task]:
     kind, takes = type(model).__name__, model.main_input_name
     task = next((it for head, it in _BY_HEAD.items() if head in kind), None)
     if task is None and model.can_generate() and takes == "input_ids":
@@ -166,7 +180,7 @@ def task_of(name: str, model: Any) -> Task:
         task = {"input_ids": _Embedding, "pixel_values": _ImageEmbedding}.get(takes)
     if task is None:
         raise ModelError(f"no command runs a {kind}", fix="use `tilecast.from_pretrained`")
-    return task(name, model)
+    return task
 
 
 def _pipeline(task: str, model: Any, **preprocessor: Any) -> Any:

@@ -19,7 +19,9 @@ _USAGE = "%(prog)s [--device D] [--skip-padding] (script.py | -m module | -c cod
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = _USAGE
-    parser.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
+    parser.add_argument(
+        "--device", default="cpu", help="cpu, cuda or one GPU such as cuda:1; default: cpu"
+    )
     parser.add_argument(
         "--skip-padding", action="store_true", help="do no work at masked positions"
     )

@@ -9,7 +9,9 @@ from tilecast.runtime.memory import format_bytes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", nargs="?", choices=["show", "clear"], default="show")
+    parser.add_argument(
+        "action", nargs="?", choices=["show", "clear"], default="show", help="default: show"
+    )
 
 
 def run(options: argparse.Namespace) -> None:

@@ -1,0 +1,54 @@
+"""Show where a model's time goes, by kernel and by module."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import tilecast
+from tilecast.bench.workload import HubModel
+from tilecast.cli import workload
+from tilecast.cli.arrays import read_inputs
+from tilecast.cli.flags import add_options, count, refuse_flags
+from tilecast.cli.models import Kind, add_model, compile_pretrained, example_for, kind_of, open_file
+from tilecast.cli.output import require_writable, stage
+from tilecast.hub.loading import silence_transformers
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    kinds = "a Hugging Face model's name, folder or config.json, or a .tcast or StableHLO file"
+    add_model(parser, kinds, inputs="default: made up")
+    parser.add_argument("--trace", type=Path, metavar="FILE", help="also write a Chrome trace")
+    group = workload.add_workload(parser)
+    group.add_argument("--batch", type=count, default=1, metavar="N", help="default: 1")
+    add_options(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    is_pretrained = kind_of(options) is Kind.PRETRAINED
+    if options.input or not is_pretrained:
+        purpose = "a Hugging Face model with no --input"
+        refuse_flags(options, ["--batch", *workload.FLAGS], purpose)
+    if options.trace:
+        require_writable(options.trace)
+    program, inputs = _compiled(options) if is_pretrained else _opened(options)
+    with stage("Profiling", "Profiled"):
+        profile = program.profile(**inputs)
+    print(profile)
+    if options.trace:
+        profile.save_trace(options.trace)
+
+
+def _opened(options: argparse.Namespace) -> tuple[tilecast.Program, dict[str, Any]]:
+    program = open_file(options)
+    return program, example_for(program, options)
+
+
+def _compiled(options: argparse.Namespace) -> tuple[tilecast.Program, dict[str, Any]]:
+    """The model as `tilecast bench` times it."""
+    work = workload.workload_of(options.model, options.batch, options)
+    inputs = read_inputs(options.input, {})
+    with stage(f"Loading {options.model}", "Loaded"):
+        silence_transformers()
+        module = HubModel(options.model).load()
+        inputs = inputs or work.arrays(module)
+    return compile_pretrained(module, inputs, options), inputs

@@ -1,0 +1,54 @@
+"""Check a compiled model against its source, by output and by module."""
+
+import argparse
+
+import tilecast
+from tilecast.cli.flags import add_options, amount, options_of, refuse_flags
+from tilecast.cli.models import (
+    Kind,
+    add_model,
+    compile_pretrained,
+    example_for,
+    kind_of,
+    load_pretrained,
+    open_file,
+)
+from tilecast.cli.output import stage
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    kinds = "the source: a Hugging Face model's name or folder, or a StableHLO file"
+    add_model(parser, kinds, inputs="default: made up")
+    parser.add_argument("--program", metavar="FILE", help="a .tcast file; default: compile MODEL")
+    parser.add_argument(
+        "--tolerance", type=amount, metavar="ERROR", help="the largest relative error that passes"
+    )
+    add_options(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    kind, program = kind_of(options), None
+    if kind is Kind.TCAST:
+        fix = f"give the source as MODEL, and this file as --program {options.model}"
+        raise tilecast.OptionError("a .tcast file is checked against its source", fix=fix)
+    if options.program:
+        refuse_flags(options, ["--mask"], "a file that is compiled now")
+        program = tilecast.load(options.program, **options_of(options))
+    if kind is Kind.STABLEHLO:
+        program = program or open_file(options)
+        model, inputs = options.model, example_for(program, options)
+    else:
+        model, inputs = load_pretrained(options)
+        program = program or compile_pretrained(model, inputs, options)
+    with stage("Verifying", "Compared"):
+        report = tilecast.verify(
+            program,
+            model,
+            inputs,
+            tolerance=options.tolerance,
+            function=options.function,
+            weights=options.weights,
+        )
+    print(report)
+    if not report.passed:
+        raise tilecast.Error("the program does not match the model")

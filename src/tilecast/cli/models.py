@@ -1,0 +1,130 @@
+"""What MODEL may name, and how each kind becomes a program with an example of its inputs."""
+
+import argparse
+import os
+from contextlib import suppress
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+import tilecast
+from tilecast.cli.arrays import read_inputs, tensors_in
+from tilecast.cli.flags import options_of, refuse_flags
+from tilecast.cli.output import stage
+from tilecast.errors import InputError, ModelError
+from tilecast.frontends.stablehlo.sources import BYTECODE
+from tilecast.hub import loading
+from tilecast.ir.dtypes import F32, FLOATS, I64, Array
+from tilecast.ir.sizes import evaluate, symbols_in
+
+_TEXTS = ["A compiler turns a model into native code.", "It is short."]
+_EXAMPLE_SIZE = 2  # of a batch, and of any size that a file leaves free
+
+
+class Kind(Enum):
+    PRETRAINED = auto()  # from Hugging Face
+    STABLEHLO = auto()
+    TCAST = auto()
+
+
+def add_model(parser: argparse.ArgumentParser, kinds: str, inputs: str) -> None:
+    parser.add_argument("model", metavar="MODEL", help=kinds)
+    parser.add_argument(
+        "--input",
+        action="append",
+        default=[],
+        metavar="[NAME=]TENSOR",
+        help=f"@x.npy, or spelled out as in 1x384xi32=0; one for each input; {inputs}",
+    )
+    add = parser.add_argument_group("for a StableHLO file").add_argument
+    add("--function", metavar="NAME", help="the entry point; default: main")
+    add("--weights", metavar="FILE", help="safetensors that bind arguments, by name")
+    add("--mask", metavar="NAME", help="the input that --skip-padding reads")
+
+
+def kind_of(options: argparse.Namespace) -> Kind:
+    name, is_file = options.model, os.path.isfile(options.model)
+    if name.endswith((".mlir", ".mlirbc")) or (is_file and _is_bytecode(name)):
+        return Kind.STABLEHLO
+    if is_file and options.function and not name.endswith(".tcast"):
+        return Kind.STABLEHLO
+    refuse_flags(options, ["--function", "--weights", "--mask"], "a StableHLO file")
+    if name.endswith(".tcast") or (is_file and not name.endswith(".json")):
+        return Kind.TCAST
+    return Kind.PRETRAINED
+
+
+def open_file(options: argparse.Namespace) -> tilecast.Program:
+    """MODEL is a .tcast or a StableHLO file."""
+    for text in options.input:  # a mistake is found before the slow work
+        tensors_in(text, "--input")
+    if kind_of(options) is Kind.TCAST:
+        return tilecast.load(options.model, **options_of(options))
+    mask = {"mask": options.mask} if options.mask else {}
+    with stage("Compiling", "Compiled"):
+        return tilecast.compile(
+            options.model,
+            function=options.function,
+            weights=options.weights,
+            **mask,
+            **options_of(options),
+        )
+
+
+def given_inputs(program: tilecast.Program, options: argparse.Namespace) -> dict[str, Any]:
+    """The signature names nested inputs by their paths, as the flags do."""
+    signature = program._signature
+    return {**signature.fixed, **read_inputs(options.input, signature.tensors)}
+
+
+def example_for(program: tilecast.Program, options: argparse.Namespace) -> dict[str, Any]:
+    """The inputs given, or else seeded floats, and ones for the other types."""
+    if options.input:
+        return given_inputs(program, options)
+    random, example = np.random.default_rng(0), dict(program._signature.fixed)
+    for name, type_ in program._signature.tensors.items():
+        sizes = {it: max(it.low, _EXAMPLE_SIZE) for it in symbols_in(*type_.shape)}
+        shape = [evaluate(size, sizes) for size in type_.shape]
+        elements = random.standard_normal(shape) if type_.dtype in FLOATS else np.ones(shape)
+        example[name] = np.asarray(elements, type_.dtype)
+    return example
+
+
+def load_pretrained(options: argparse.Namespace) -> tuple[Any, dict[str, Array]]:
+    """The model in the class that it was saved from, and the inputs given or else made up."""
+    with stage(f"Loading {options.model}", "Loaded"):
+        inputs = read_inputs(options.input, {})
+        loading.silence_transformers()
+        saved = loading.saved_class(options.model)
+        auto_class = saved if loading.is_model_class(saved) else "AutoModel"
+        model = loading.load_model(auto_class, options.model)
+        return model, inputs or _made_up_inputs(options.model, model)
+
+
+def compile_pretrained(model: Any, inputs: Any, options: argparse.Namespace) -> tilecast.Program:
+    with stage("Compiling", "Compiled"):
+        return tilecast.compile(model, inputs, **options_of(options))
+
+
+def _is_bytecode(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(len(BYTECODE)) == BYTECODE
+    return False
+
+
+def _made_up_inputs(name: str, model: Any) -> dict[str, Array]:
+    if model.main_input_name == "pixel_values":
+        shape = _EXAMPLE_SIZE, *loading.image_shape(model.config)
+        return {"pixel_values": np.random.default_rng(0).standard_normal(shape, F32)}
+    if model.main_input_name != "input_ids":
+        fix = f"give --input {model.main_input_name}=@FILE.npy"
+        raise InputError(f"{type(model).__name__} needs an example of its inputs", fix=fix)
+    try:
+        inputs = dict(loading.load_tokenizer(name)(_TEXTS, padding=True, return_tensors="np"))
+    except ModelError:  # a model may be compiled without its tokenizer
+        ids = np.array([[3, 4, 5, 6, 7], [8, 9, 3, 0, 0]], I64)
+        inputs = {"input_ids": ids, "attention_mask": (ids > 0).astype(I64)}
+    if model.config.is_encoder_decoder:
+        inputs["decoder_input_ids"] = np.zeros((_EXAMPLE_SIZE, 3), I64)
+    return inputs
