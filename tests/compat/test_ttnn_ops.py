@@ -22,8 +22,15 @@ SPECIAL = {
     "clip": lambda x: x,
     "clamp": lambda x: x,
     "floor_div": torch.floor_divide,
+    "rpow": lambda a, b: b**a,
     "rdiv": lambda a, b: b / a,
     "squared_difference": lambda a, b: (a - b) ** 2,
+}
+PARAMETERS = {"relu_max": [2], "relu_min": [0.5], "threshold": [1, -3], "heaviside": [0.5]}
+SPECIAL |= {
+    "relu_max": lambda x, most: x.clamp(0, most),
+    "relu_min": lambda x, least: x.clamp(least),
+    "heaviside": lambda x, value: x.heaviside(torch.tensor(value)),
 }
 
 
@@ -31,9 +38,10 @@ def check(name, *operands):
     dtype = ttnn.int32 if name.startswith("bitwise") else ttnn.float32
     operands = [it.abs().int() if dtype is ttnn.int32 else it for it in operands]
     reference = SPECIAL.get(name) or getattr(torch, name, None) or getattr(F, name)
-    result = getattr(ttnn, name)(*(put(it, DEVICE, dtype) for it in operands))
+    parameters = PARAMETERS.get(name, [])
+    result = getattr(ttnn, name)(*(put(it, DEVICE, dtype) for it in operands), *parameters)
     assert result.dtype is dtype
-    expected = reference(*operands).to(operands[0].dtype)
+    expected = reference(*operands, *parameters).to(operands[0].dtype)
     torch.testing.assert_close(ttnn.to_torch(result), expected, equal_nan=True)
 
 
@@ -60,6 +68,20 @@ def operators(x):
         (lambda x: ttnn.clamp(x, min=-0.5), lambda x: x.clamp(min=-0.5)),
         (lambda x: ttnn.softplus(x, beta=2, threshold=1), lambda x: F.softplus(x, 2, 1)),
         (lambda x: ttnn.sum(x, dim=[0, -1], scalar=0.5), lambda x: x.sum([0, -1]) / 2),
+        (lambda x: ttnn.celu(x, alpha=2), lambda x: F.celu(x, 2)),
+        (lambda x: ttnn.glu(x, 0), lambda x: F.glu(x, 0)),
+        (lambda x: ttnn.swiglu(x), lambda x: x[..., :2] * F.silu(x[..., 2:])),
+        (lambda x: ttnn.addalpha(x, x[0], 2), lambda x: x.add(x[0], alpha=2)),
+        (lambda x: ttnn.subalpha(x, x[0], alpha=2), lambda x: x.sub(x[0], alpha=2)),
+        (lambda x: ttnn.addcmul(x, x[0], x[1], value=3), lambda x: x.addcmul(x[0], x[1], value=3)),
+        (lambda x: ttnn.addcdiv(x, x[0], x[1]), lambda x: x.addcdiv(x[0], x[1])),
+        (lambda x: ttnn.mac(x, x[0], 2), lambda x: x * x[0] + 2),
+        (lambda x: ttnn.lerp(x, x[0], 0.25), lambda x: x.lerp(x[0], 0.25)),
+        (lambda x: ttnn.narrow(x, -1, -3, 2), lambda x: x.narrow(-1, -3, 2)),
+        (
+            lambda x: ttnn.gather(x, -1, put_integers([[[3, 0], [1, 1]]], DEVICE)),
+            lambda x: x.gather(-1, torch.tensor([[[3, 0], [1, 1]]])),
+        ),
         (lambda x: ttnn.mean(x), lambda x: x.mean()),
         (lambda x: ttnn.topk(x, k=2)[0], lambda x: x.topk(2)[0]),
         (lambda x: ttnn.topk(x, k=2, indices_tensor=-x)[1], lambda x: -x.topk(2)[0]),
@@ -220,6 +242,27 @@ def test_a_chunk_attends_to_the_pages_before_it():
         put(q, DEVICE), *caches, pages[1:], 4
     )
     assert_values(result, attention(q, k, v, torch.ones(4, 8).tril(4).bool()))
+
+
+def test_a_torch_block_from_its_preprocessed_parameters():
+    from ttnn import model_preprocessing as prepare
+
+    table, norm, layer = torch.nn.Embedding(9, 8), torch.nn.LayerNorm(8), torch.nn.Linear(8, 6)
+    torch.nn.init.normal_(norm.weight)
+    rows, gain, weight, bias = (
+        ttnn.to_device(convert(parameter, dtype=ttnn.float32), DEVICE)
+        for convert, parameter in [
+            (prepare.preprocess_embedding_weight, table.weight),
+            (prepare.preprocess_layernorm_parameter, norm.weight),
+            (prepare.preprocess_linear_weight, layer.weight),
+            (prepare.preprocess_linear_bias, layer.bias),
+        ]
+    )
+    ids = torch.tensor([[8, 0, 3]])
+    x = ttnn.embedding(put_integers(ids, DEVICE), rows, layout=ttnn.TILE_LAYOUT)
+    x = ttnn.layer_norm(ttnn.fill_implicit_tile_padding(x, -42), weight=gain, epsilon=norm.eps)
+    x = ttnn.get_fallback_function(ttnn.reshape)(x @ weight + bias, (3, 2, 3))
+    assert_values(x, layer(norm(table(ids))).reshape(3, 2, 3))
 
 
 def test_heads_split_turn_and_join():

@@ -1,12 +1,14 @@
 """How a translator says that it cannot do something, or that something had no effect."""
 
+import inspect
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from enum import Enum
 from functools import cache
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from tilecast.errors import InputError, UnsupportedError
+from tilecast.errors import Error, InputError, ModelError, OptionError, ShapeError, UnsupportedError
 
 LOG = logging.getLogger("tilecast.compat")
 _FIX = "docs/compat.md lists what is"
@@ -14,6 +16,10 @@ _FIX = "docs/compat.md lists what is"
 
 class Misuse(InputError, RuntimeError):
     """What the vendor refuses too, and as a RuntimeError, which a program may expect."""
+
+
+class BadArguments(Misuse, TypeError):
+    """A TypeError too, as from the vendor's bindings."""
 
 
 class UnsupportedOption(UnsupportedError, RuntimeError):
@@ -52,10 +58,33 @@ def refusing(owner: str) -> Callable[..., NoReturn]:
     return __getattr__
 
 
+def bound(
+    at: object, signature: inspect.Signature, /, *args: Any, **kwargs: Any
+) -> inspect.BoundArguments:
+    try:
+        return signature.bind(*args, **kwargs)
+    except TypeError as error:
+        names = ", ".join(name for name in signature.parameters if name != "self")
+        raise BadArguments(str(error), at=at, fix=f"it takes {names}") from None
+
+
+@contextmanager
+def reported(at: str) -> Iterator[None]:
+    """A caller's mistake comes out as a `Misuse`, under the name of the vendor's function."""
+    try:
+        yield
+    except (InputError, ModelError, OptionError, ShapeError) as error:
+        raise Misuse(error.problem, at=at, fix=error.fix) from None
+    except Error:
+        raise
+    except (AttributeError, TypeError, ValueError) as error:
+        raise BadArguments(f"an argument is of the wrong kind: {error}", at=at) from error
+
+
 def log_ignored(at: str, hints: Mapping[str, object]) -> None:
     """One line for all the hints, if there are any."""
     if hints:
-        LOG.warning("%s: no effect in tilecast: %s", at, _listed(hints))
+        _log(at, _listed(hints))
 
 
 def log_ignored_once(at: str, hints: Mapping[str, object]) -> None:
@@ -64,9 +93,11 @@ def log_ignored_once(at: str, hints: Mapping[str, object]) -> None:
         _log_once(at, _listed(hints))
 
 
-@cache
-def _log_once(at: str, listed: str) -> None:
+def _log(at: str, listed: str) -> None:
     LOG.warning("%s: no effect in tilecast: %s", at, listed)
+
+
+_log_once = cache(_log)
 
 
 def _listed(hints: Mapping[str, object]) -> str:

@@ -4,7 +4,7 @@
 from types import ModuleType, SimpleNamespace
 
 from tilecast.compat.refusals import refusing
-from tilecast.compat.ttnn import device, experimental, transformer  # noqa: F401
+from tilecast.compat.ttnn import device, experimental, model_preprocessing, transformer  # noqa: F401
 from tilecast.compat.ttnn.binary import *
 from tilecast.compat.ttnn.caches import *
 from tilecast.compat.ttnn.collectives import *

@@ -1,4 +1,4 @@
-"""Ops on pairs of elements, and the operators of tensors. Either side may be a number."""
+"""Ops on two or three elements, and the operators of tensors. Either side may be a number."""
 
 from collections.abc import Sequence
 from numbers import Real
@@ -9,6 +9,7 @@ from tilecast.compat.refusals import refuse
 from tilecast.compat.ttnn.operation import Op, Value, named
 from tilecast.compat.ttnn.tensor import Tensor
 from tilecast.compat.ttnn.unary import activated
+from tilecast.runtime.tensors import is_tensor
 
 _ALIKE = """
     add subtract multiply minimum maximum remainder atan2 logical_and logical_or logical_xor
@@ -32,11 +33,20 @@ _FORMULAS: dict[str, Op] = {
     "divide": ops.divide,
     "rsub": lambda a, b: b - a,
     "rdiv": lambda a, b: b / a,
+    "rpow": lambda a, b: b**a,
     "squared_difference": lambda a, b: ops.square(a - b),
 }
-_IN_PLACE = ("add", "subtract", "sub", "multiply", "mul", "divide", "div")
-_OPERATORS = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "pow": "pow"}
+_OF_THREE: dict[str, Op] = {
+    "addalpha": lambda a, b, alpha: a + alpha * b,
+    "subalpha": lambda a, b, alpha: a - alpha * b,
+    "addcmul": lambda a, b, c, value=1: a + value * b * c,
+    "addcdiv": lambda a, b, c, value=1: a + value * b / c,
+    "mac": lambda a, b, c: a * b + c,
+    "lerp": lambda x, end, weight: x + weight * (end - x),
+}
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_IN_PLACE = ("add", "subtract", "sub", "multiply", "mul", "divide", "div", *_COMPARISONS)
+_OPERATORS = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "pow": "pow"}
 
 
 def _with_activations(formula: Op) -> Op:
@@ -63,7 +73,7 @@ def _where(predicate: Value, true_value: Value, false_value: Value) -> Value:
 
 def _operator(operation: Op, is_reflected: bool = False) -> Op:
     def method(self: Tensor, other: object) -> Any:
-        if not isinstance(other, Tensor | Real):
+        if not isinstance(other, Tensor | Real) and not is_tensor(other):
             return NotImplemented
         return operation(other, self) if is_reflected else operation(self, other)
 
@@ -75,6 +85,7 @@ _OPS |= {
     f"{name}_": named(f"{name}_", _with_activations(_FORMULAS[name]), in_place=True)
     for name in _IN_PLACE
 }
+_OPS |= {name: named(name, formula) for name, formula in _OF_THREE.items()}
 _OPS["where"] = named("where", _where, like="true_value false_value")
 
 for _method, _name in _OPERATORS.items():

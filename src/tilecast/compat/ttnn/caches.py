@@ -50,5 +50,4 @@ def fill_cache(
 
 def update_cache(cache: Tensor, input: Tensor, update_idx: int, **options: Any) -> Tensor:
     """Stores [1, heads, users, size] at one position."""
-    options["batch_offset"] = options.get("batch_offset") or None
     return _update(cache, input, constant([update_idx], cache), **options)

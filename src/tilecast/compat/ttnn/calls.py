@@ -3,12 +3,13 @@
 import inspect
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import Any, TypeVar
 
 import tilecast as tc
 from tilecast.compat import settings
-from tilecast.compat.refusals import Misuse, log_ignored_once, refuse
-from tilecast.errors import InputError, ModelError, OptionError, ShapeError
+from tilecast.compat.refusals import Misuse, bound, log_ignored_once, refuse, refusing, reported
+
+Class = TypeVar("Class", bound=type)
 
 # For a parameter of ours, the keywords that it has in some op or release of ttnn.
 _SPELLINGS = {
@@ -18,6 +19,7 @@ _SPELLINGS = {
     "q": "input_tensor_q",
     "k": "input_tensor_k",
     "v": "input_tensor_v",
+    "c": "input_tensor_c",
     "bias": "bias_tensor",
     "cache": "cache_tensor",
     "device": "mesh_device",
@@ -29,10 +31,12 @@ _SPELLINGS = {
         persistent_output_tensor
     """,
     "page_table": "page_table_tensor",
+    "repeat_dims": "repetition_vector",
     "slice_start": "starts",
     "slice_end": "ends",
     "slice_step": "steps",
 }
+_NAMESPACES = ("experimental", "model_preprocessing", "transformer")
 # These trade the hardware's accuracy for speed.
 _ACCURACY = """
     compute_kernel_config fast_and_approximate_mode math_fidelity numeric_stable use_legacy
@@ -48,6 +52,8 @@ _PLACEMENT = """
     num_command_queues dispatch_core_config worker_l1_size
 """
 _ACCURACY_HINTS, _PLACEMENT_HINTS = frozenset(_ACCURACY.split()), frozenset(_PLACEMENT.split())
+# These are supported only at ttnn's default, which programs often spell out.
+_DEFAULTS = {"batch_offset": 0, "causal_mask": False, "groups": 1, "share_cache": False}
 
 
 def stored(data: Any, dtype: str | None = None) -> tc.Tensor:
@@ -66,9 +72,9 @@ def require_kind(value: Any, kind: type) -> Any:
     return value
 
 
-def function(definition: Callable[..., Any]) -> Callable[..., Any]:
+def function(definition: Callable[..., Any], at: str = "") -> Callable[..., Any]:
     """A public function. It also takes ttnn's other spellings and hints, and refuses all else."""
-    at = public_name(definition)
+    at = at or public_name(definition)
     signature = inspect.signature(definition)
     names = {it: own for own in signature.parameters for it in _SPELLINGS.get(own, "").split()}
     names |= {own: own for own in signature.parameters}
@@ -78,28 +84,30 @@ def function(definition: Callable[..., Any]) -> Callable[..., Any]:
         for key in kwargs.keys() - names.keys():
             _dismiss(at, key, kwargs[key])
         known = {names[key]: value for key, value in kwargs.items() if key in names}
-        try:
-            given = signature.bind(*args, **known).arguments
-        except TypeError as error:
-            raise Misuse(
-                str(error), at=at, fix=f"it takes {', '.join(signature.parameters)}"
-            ) from None
-        try:
+        given = bound(at, signature, *args, **known).arguments
+        with reported(at):
             return definition(**given)
-        except (InputError, ModelError, OptionError, ShapeError) as error:
-            raise Misuse(error.problem, at=at, fix=error.fix) from None
 
     return call
 
 
+def public_class(kind: Class) -> Class:
+    """Its constructor is a `function`, and it refuses by name the attributes that only ttnn has."""
+    members: Any = kind
+    members.__init__ = function(members.__init__)
+    members.__getattr__ = refusing(f"ttnn.{kind.__name__}")
+    return kind
+
+
 def public_name(definition: Callable[..., Any]) -> str:
     module = definition.__module__.rpartition(".")[2]
-    package = f"ttnn.{module}" if module in ("experimental", "transformer") else "ttnn"
+    package = f"ttnn.{module}" if module in _NAMESPACES else "ttnn"
     return f"{package}.{definition.__qualname__.removesuffix('.__init__').lstrip('_')}"
 
 
 def _dismiss(at: str, key: str, value: object) -> None:
+    is_default = value is None or (isinstance(value, int) and value == _DEFAULTS.get(key))
     if key in _ACCURACY_HINTS:
         log_ignored_once(at, {} if value is None or value is False else {key: value})
-    elif key not in _PLACEMENT_HINTS and value is not None:
+    elif key not in _PLACEMENT_HINTS and not is_default:
         refuse(f"{at} with {key}")

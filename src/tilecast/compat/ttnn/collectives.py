@@ -5,10 +5,11 @@ from typing import Any
 
 import tilecast as tc
 from tilecast import ops
+from tilecast.compat.formulas import axis_of
 from tilecast.compat.refusals import refuse
 from tilecast.compat.ttnn import tuning
 from tilecast.compat.ttnn.calls import require
-from tilecast.compat.ttnn.operation import axis_of, op_with
+from tilecast.compat.ttnn.operation import op_with
 
 __all__ = ["all_gather", "all_reduce", "mesh_partition", "reduce_scatter"]
 

@@ -1,10 +1,12 @@
 """New tensors."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+import tilecast as tc
 from tilecast import ops
 from tilecast.compat.ttnn.calls import function, require, stored
 from tilecast.compat.ttnn.device import MeshDevice, require_no_capture, require_open
@@ -15,7 +17,7 @@ from tilecast.compat.ttnn.transfers import layout_for, placed
 from tilecast.compat.ttnn.types import DataType, Layout, Shape
 
 __all__ = ["allocate_tensor_on_device", "arange", "empty", "empty_like", "full", "full_like"]
-__all__ += ["ones", "ones_like", "rand", "zeros", "zeros_like"]
+__all__ += ["allocate_tensor_on_host", "ones", "ones_like", "rand", "zeros", "zeros_like"]
 
 
 @function
@@ -42,23 +44,45 @@ def full_like(
     device: MeshDevice | None = None,
     memory_config: MemoryConfig | None = None,
 ) -> Tensor:
-    shape, own_dtype, own_layout, own_config = require_tensor(x).spec
-    place = device or x.device(), memory_config or own_config
-    return full(shape, fill_value, dtype or own_dtype, layout or own_layout, *place)
+    place = device or require_tensor(x).device(), memory_config or x.memory_config()
+    return full(x.shape, fill_value, dtype or x.dtype, layout or x.layout, *place)
 
 
-def _filling(fill: Op, value: int) -> Op:
-    def filled(*args: Any, **kwargs: Any) -> Tensor:
-        if args:
-            return fill(args[0], value, *args[1:], **kwargs)
-        return fill(fill_value=value, **kwargs)
+def _filling(name: str, fill: Op, value: int) -> Op:
+    def filled(**arguments: Any) -> Tensor:
+        return fill(fill_value=value, **arguments)
 
-    return filled
+    others = [it for it in inspect.signature(fill).parameters.values() if it.name != "fill_value"]
+    vars(filled)["__signature__"] = inspect.Signature(others)
+    return function(filled, at=f"ttnn.{name}")
 
 
-zeros, ones = _filling(full, 0), _filling(full, 1)
-zeros_like, ones_like = _filling(full_like, 0), _filling(full_like, 1)
-empty, empty_like = zeros, zeros_like
+zeros, zeros_like = _filling("zeros", full, 0), _filling("zeros_like", full_like, 0)
+ones, ones_like = _filling("ones", full, 1), _filling("ones_like", full_like, 1)
+
+
+@function
+def empty(
+    shape: Sequence[int],
+    dtype: DataType | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    spec, _ = _spec_of_parts(shape, dtype, layout, device, memory_config)
+    return placed(_blank(spec, device), spec.layout, device, memory_config)
+
+
+@function
+def empty_like(
+    x: Tensor,
+    dtype: DataType | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    place = device or require_tensor(x).device(), memory_config or x.memory_config()
+    return empty(x.shape, dtype or x.dtype, layout or x.layout, *place)
 
 
 @function
@@ -96,29 +120,47 @@ def rand(
     return placed(stored(numbers, dtype.value), layout, device, memory_config)
 
 
-@function
-def allocate_tensor_on_device(
-    shape: Sequence[int] | TensorSpec,
-    dtype: Any = None,
-    layout: Layout | None = None,
-    device: MeshDevice | None = None,
-    memory_config: MemoryConfig | None = None,
-) -> Tensor:
-    """Also takes a spec and a device.
+def allocate_tensor_on_device(*args: Any, **kwargs: Any) -> Tensor:
+    """It takes a spec and a device, or what `empty` does.
 
     A model may deallocate its input while a trace records, and the program then allocates it
     again, counting on the same address. So during a capture, such storage is handed out first.
     """
-    if isinstance(shape, TensorSpec):
-        device, (shape, dtype, layout, memory_config) = device or dtype, shape
-    layout, device = layout_for(dtype, layout), require_open(device)
-    kind = Shape(shape), (dtype or DataType.BFLOAT16).value
-    require(min(kind[0], default=0) >= 0, f"{kind[0]} has a negative size")
-    released = device.capture.released if device.capture else []
+    spec, device = _spec_and_device("ttnn.allocate_tensor_on_device", args, kwargs)
+    released = device._capture.released if device._capture else []
     for at, storage in enumerate(released):
-        if kind == (storage.shape, storage.dtype):
-            return Tensor.of(released.pop(at), layout, device, memory_config)
-    # Each device has its own, since what is written later may differ between them.
-    blank = np.broadcast_to(np.uint8(0), kind[0])
-    shards = [stored(blank, kind[1]) for _ in range(device.mesh.size)]
-    return Tensor.of(joined(shards, device.mesh), layout, device, memory_config)
+        if (spec.shape, spec.dtype.value) == (storage.shape, storage.dtype):
+            return Tensor._of(released.pop(at), spec.layout, device, spec.memory_config)
+    return Tensor._of(_blank(spec, device), spec.layout, device, spec.memory_config)
+
+
+def allocate_tensor_on_host(*args: Any, **kwargs: Any) -> Tensor:
+    """With a shard for each device, for `copy_device_to_host_tensor` to fill."""
+    spec, device = _spec_and_device("ttnn.allocate_tensor_on_host", args, kwargs)
+    return Tensor._of(_blank(spec, device), spec.layout)
+
+
+def _spec_and_device(at: str, args: Any, kwargs: Any) -> tuple[TensorSpec, MeshDevice]:
+    has_spec = isinstance(args[0] if args else kwargs.get("tensor_spec"), TensorSpec)
+    parse = (lambda tensor_spec, device: (tensor_spec, device)) if has_spec else _spec_of_parts
+    spec, device = function(parse, at)(*args, **kwargs)
+    return spec, require_open(device)
+
+
+def _spec_of_parts(
+    shape: Sequence[int],
+    dtype: DataType | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+) -> tuple[TensorSpec, MeshDevice | None]:
+    kind = dtype or DataType.BFLOAT16, layout_for(dtype, layout)
+    return TensorSpec(shape, *kind, memory_config=memory_config), device
+
+
+def _blank(spec: TensorSpec, device: MeshDevice | None) -> tc.Tensor:
+    """Each device has its own storage, since what is written later may differ between them."""
+    require(min(spec.shape, default=0) >= 0, f"{spec.shape} has a negative size")
+    mesh = require_open(device)._mesh if device else tc.Mesh(1)
+    blank = np.broadcast_to(np.uint8(0), spec.shape)
+    return joined([stored(blank, spec.dtype.value) for _ in range(mesh.size)], mesh)

@@ -5,22 +5,23 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
 import tilecast as tc
-from tilecast.compat.refusals import Misuse, refuse, refusing
+from tilecast.compat.refusals import Misuse, refuse
 from tilecast.compat.ttnn import tuning
-from tilecast.compat.ttnn.calls import function, require, require_kind
+from tilecast.compat.ttnn.calls import function, public_class, require, require_kind
 from tilecast.compat.ttnn.memory import CoreCoord, CoreGrid
-from tilecast.compat.ttnn.types import MeshShape
+from tilecast.compat.ttnn.types import MeshShape, reexporting
 
 __all__ = ["CloseDevice", "CreateDevice", "Device", "GetNumAvailableDevices", "MeshDevice"]
 __all__ += ["close_device", "close_mesh_device", "get_arch_name", "get_device_ids"]
 __all__ += ["get_num_devices", "manage_device", "open_device", "open_mesh_device"]
-__getattr__ = refusing("ttnn.device")
+__all__ += ["create_mesh_device"]
+__getattr__ = reexporting("ttnn.device")
 
 Arch = tuning.NAMES["Arch"]
 _SYSTEMS = {"N150": "1x1", "N300": "1x2", "N150x4": "1x4", "T3K": "1x8", "TG": "8x4"}
@@ -36,25 +37,25 @@ class Capture:
     released: list[tc.Tensor] = field(default_factory=list)  # older tensors, deallocated since
 
 
+@public_class
 class MeshDevice:
     """It describes itself as Wormhole chips."""
 
-    __getattr__ = refusing("ttnn.MeshDevice")
     enable_program_cache = disable_and_clear_program_cache = tuning.idle
     enable_async = clear_program_cache = tuning.idle
 
     def __init__(self, shape: Sequence[int], ids: Sequence[int] = ()) -> None:
-        self.mesh = tc.Mesh(shape)
-        self.traces: dict[int, tc.Trace] = {}
-        self.capture: Capture | None = None
-        self.is_open = True
-        self._ids = list(ids or range(self.mesh.size))
+        self._mesh = tc.Mesh(shape)
+        self._traces: dict[int, tc.Trace] = {}
+        self._capture: Capture | None = None
+        self._is_open = True
+        self._ids = list(ids or range(self._mesh.size))
         self._submeshes: list[MeshDevice] = []
-        require(len(self._ids) == self.mesh.size, f"{self._ids} are not the ids of {self}")
+        require(len(self._ids) == self._mesh.size, f"{self._ids} are not the ids of {self}")
 
     @property
     def shape(self) -> MeshShape:
-        return MeshShape(self.mesh.shape)
+        return MeshShape(self._mesh.shape)
 
     @property
     def core_grid(self) -> CoreGrid:
@@ -76,14 +77,14 @@ class MeshDevice:
         return list(self._ids)
 
     def get_num_devices(self) -> int:
-        return self.mesh.size
+        return self._mesh.size
 
     def get_submeshes(self) -> list[MeshDevice]:
         return list(self._submeshes)
 
     @function
     def create_submesh(self, submesh_shape: Sequence[int], offset: Sequence[int] = ()) -> Any:
-        ids = [self._ids[it] for it in devices_within(self.mesh, submesh_shape, offset)]
+        ids = [self._ids[it] for it in devices_within(self._mesh, submesh_shape, offset)]
         self._submeshes.append(MeshDevice(submesh_shape, ids))
         return self._submeshes[-1]
 
@@ -98,8 +99,8 @@ class MeshDevice:
     @function
     def reshape(self, new_shape: Sequence[int]) -> None:
         mesh = tc.Mesh(new_shape)
-        require(mesh.size == self.mesh.size, f"{self} cannot take the shape {list(new_shape)}")
-        self.mesh = mesh
+        require(mesh.size == self._mesh.size, f"{self} cannot take the shape {list(new_shape)}")
+        self._mesh = mesh
 
     def __repr__(self) -> str:
         return f"MeshDevice({'x'.join(map(str, self.shape))})"
@@ -118,14 +119,14 @@ def devices_within(mesh: tc.Mesh, shape: Sequence[int], offset: Sequence[int] = 
 def require_open(device: Any) -> MeshDevice:
     if not isinstance(device, MeshDevice):
         raise Misuse(f"{device!r} is no device", fix="use `ttnn.open_device`")
-    if not device.is_open:
+    if not device._is_open:
         raise Misuse(f"{device} is closed")
     return device
 
 
 def require_no_capture(device: MeshDevice) -> None:
     problem = "a trace cannot capture a read or a write by the host"
-    require(not device.capture, problem, "do it before the capture begins, or after it ends")
+    require(not device._capture, problem, "do it before the capture begins, or after it ends")
 
 
 def _system() -> tc.Mesh:
@@ -148,6 +149,14 @@ def get_arch_name() -> str:
     return Arch.WORMHOLE_B0.name.lower()
 
 
+def is_wormhole_b0(device: object = None) -> bool:
+    return True
+
+
+def is_blackhole(device: object = None) -> bool:
+    return False
+
+
 @function
 def open_mesh_device(
     mesh_shape: Sequence[int] | None = None,
@@ -168,14 +177,21 @@ def close_device(device: MeshDevice) -> None:
     """Also drops a capture that never ended, which would go on recording every later op."""
     for submesh in require_kind(device, MeshDevice).get_submeshes():
         close_device(submesh)
-    if device.capture:
-        device.capture.recording.__exit__(GeneratorExit, GeneratorExit(), None)
-    device.traces, device.capture, device.is_open = {}, None, False
+    if device._capture:
+        device._capture.recording.__exit__(GeneratorExit, GeneratorExit(), None)
+    device._traces, device._capture, device._is_open = {}, None, False
+
+
+def manage_device(*args: Any, **kwargs: Any) -> AbstractContextManager[MeshDevice]:
+    return _closing(open_device(*args, **kwargs))
+
+
+def create_mesh_device(*args: Any, **kwargs: Any) -> AbstractContextManager[MeshDevice]:
+    return _closing(open_mesh_device(*args, **kwargs))
 
 
 @contextmanager
-def manage_device(device_id: int = 0) -> Iterator[MeshDevice]:
-    device = open_device(device_id)
+def _closing(device: MeshDevice) -> Iterator[MeshDevice]:
     try:
         yield device
     finally:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import tilecast as tc
-from tilecast.compat.refusals import refusing
-from tilecast.compat.ttnn.calls import function, require, require_kind, stored
+from tilecast.compat.formulas import axis_of
+from tilecast.compat.ttnn.calls import function, public_class, require, require_kind, stored
 from tilecast.compat.ttnn.device import MeshDevice, devices_within, require_open
-from tilecast.compat.ttnn.operation import axis_of
 from tilecast.compat.ttnn.tensor import Tensor, joined, require_tensor
+from tilecast.compat.ttnn.types import reexporting
 
 __all__ = ["ConcatMesh2dToTensor", "ConcatMeshToTensor", "MeshComposerConfig", "MeshMapperConfig"]
 __all__ += ["MeshToTensor", "PlacementReplicate", "PlacementShard", "ReplicateTensorToMesh"]
@@ -19,25 +19,29 @@ __all__ += ["ShardTensor2dMesh", "ShardTensorToMesh", "TensorToMesh", "aggregate
 __all__ += ["combine_device_tensors", "concat_mesh_to_tensor_composer", "create_mesh_composer"]
 __all__ += ["CppMeshToTensor", "create_mesh_mapper", "distribute", "get_device_tensors"]
 __all__ += ["CppTensorToMesh", "replicate_tensor_to_mesh_mapper", "shard_tensor_to_mesh_mapper"]
-__getattr__ = refusing("ttnn.distributed")
+__getattr__ = reexporting("ttnn.distributed")
 
 
+@public_class
 @dataclass(frozen=True)
 class PlacementReplicate:
     dim = None
 
 
+@public_class
 @dataclass(frozen=True)
 class PlacementShard:
     dim: int
 
 
+@public_class
 @dataclass(frozen=True)
 class MeshMapperConfig:
     placements: Sequence[PlacementReplicate | PlacementShard]
     mesh_shape_override: Sequence[int] | None = None
 
 
+@public_class
 @dataclass(frozen=True)
 class MeshComposerConfig:
     dims: Sequence[int]
@@ -48,54 +52,54 @@ class MeshComposerConfig:
 class _Arrangement:
     """The devices of `mesh` seen as `grid`, and the tensor's dim for each axis of that."""
 
-    mesh: tc.Mesh
-    grid: tc.Mesh
-    dims: tuple[int | None, ...]
+    _mesh: tc.Mesh
+    _grid: tc.Mesh
+    _dims: tuple[int | None, ...]
 
     def __post_init__(self) -> None:
-        fits = len(self.dims) == len(self.grid.shape)
-        require(fits, f"the dims {list(self.dims)} are not one for each axis of {self.grid}")
+        fits = len(self._dims) == len(self._grid.shape)
+        require(fits, f"the dims {list(self._dims)} are not one for each axis of {self._grid}")
 
 
 class TensorToMesh(_Arrangement):
-    def shards(self, whole: Any, dtype: str) -> tc.Tensor:
+    def _shards(self, whole: Any, dtype: str) -> tc.Tensor:
         """Replicas share their storage."""
-        require(self.grid.size == self.mesh.size, f"{self.grid} does not fill {self.mesh}")
-        parts = [self._part(whole, device) for device in range(self.grid.size)]
+        require(self._grid.size == self._mesh.size, f"{self._grid} does not fill {self._mesh}")
+        parts = [self._part(whole, device) for device in range(self._grid.size)]
         made = {
             part: stored(whole[(*(slice(it.start, it.stop) for it in part), ...)], dtype)
             for part in set(parts)
         }
-        return joined([made[part] for part in parts], self.mesh)
+        return joined([made[part] for part in parts], self._mesh)
 
     def _part(self, whole: Any, device: int) -> tuple[range, ...]:
         """Chunks are as long as the first, so they may run out, which only a line allows."""
         spans = [*map(range, whole.shape)]
-        places = zip(self.dims, self.grid.shape, self.grid.coordinates(device), strict=True)
+        places = zip(self._dims, self._grid.shape, self._grid.coordinates(device), strict=True)
         for dim, count, at in places:
             if dim is not None:
                 axis = axis_of(whole, dim)
                 length = -(-len(spans[axis]) // count)
                 spans[axis] = spans[axis][at * length : (at + 1) * length]
-                is_filled = spans[axis] or not length or len(self.dims) == 1
+                is_filled = spans[axis] or not length or len(self._dims) == 1
                 require(is_filled, f"dim {dim} of {list(whole.shape)} has no {count} chunks")
         return tuple(spans)
 
 
 class MeshToTensor(_Arrangement):
-    def whole(self, storage: tc.Tensor) -> Any:
+    def _whole(self, storage: tc.Tensor) -> Any:
         """As a torch tensor. A smaller grid takes the devices in the mesh's first corner."""
         if storage.mesh is None:
             return storage.torch()
         shards = [*storage.shards]
-        if self.grid.size != len(shards):
-            shards = [shards[it] for it in devices_within(storage.mesh, self.grid.shape)]
-        return tc.Tensor.from_shards(shards, self.grid).torch(self.dims)
+        if self._grid.size != len(shards):
+            shards = [shards[it] for it in devices_within(storage.mesh, self._grid.shape)]
+        return tc.Tensor.from_shards(shards, self._grid).torch(self._dims)
 
 
 def _arranged(kind: Any, device: MeshDevice, shape: Any, dims: Sequence[int | None]) -> Any:
     """With no shape, one dim is for all the devices in a line, and two are for the mesh's axes."""
-    mesh = require_open(device).mesh
+    mesh = require_open(device)._mesh
     default = mesh.size if len(dims) == 1 else mesh.shape
     return kind(mesh, tc.Mesh(default if shape is None else shape), tuple(dims))
 
@@ -165,13 +169,13 @@ def chosen(given: object, kind: type[_Arrangement]) -> Any:
 @function
 def get_device_tensors(x: Tensor) -> list[Tensor]:
     """Devices that were left without a chunk have no part."""
-    storage = require_tensor(x).storage
+    storage = require_tensor(x)._stored
     shape = None if x.shape == storage.shape else x.shape
     held = [it for it in storage.shards if 0 not in it.shape] or storage.shards
-    parts = [Tensor.of(it, x.layout, x.device(), x.memory_config(), shape) for it in held]
-    is_shared = x.is_read_only or storage.nbytes < sum(it.nbytes for it in held)
+    parts = [Tensor._of(it, x.layout, x.device(), x.memory_config(), shape) for it in held]
+    is_shared = x._is_read_only or storage.nbytes < sum(it.nbytes for it in held)
     for part in parts:
-        part.is_read_only = is_shared
+        part._is_read_only = is_shared
     return parts
 
 
@@ -179,12 +183,12 @@ def get_device_tensors(x: Tensor) -> list[Tensor]:
 def combine_device_tensors(tensors: Sequence[Tensor]) -> Tensor:
     first = require_tensor(tensors[0] if tensors else None)
     device, count = first.device(), len(tensors)
-    mesh = device.mesh if device else tc.Mesh((1, count))
+    mesh = device._mesh if device else tc.Mesh((1, count))
     require(count == mesh.size, f"{count} tensors are not one for each device of {device}")
     shards = [
-        it.read().to() if it.is_read_only else it.read() for it in map(require_tensor, tensors)
+        it._read().to() if it._is_read_only else it._read() for it in map(require_tensor, tensors)
     ]
-    return Tensor.of(joined(shards, mesh), first.layout, device, first.memory_config())
+    return Tensor._of(joined(shards, mesh), first.layout, device, first.memory_config())
 
 
 aggregate_as_tensor = combine_device_tensors

@@ -134,24 +134,15 @@ def _filled(
     return written(cache, x, same_position(pages[:, 0], 0), pages)
 
 
-_update, paged_fill_cache = (
-    writer("paged_update_cache", _updated),
-    writer("paged_fill_cache", _filled),
-)
+_update = writer("paged_update_cache", _updated)
+paged_fill_cache = writer("paged_fill_cache", _filled)
 
 
 def paged_update_cache(
-    cache_tensor: Tensor,
-    input_tensor: Tensor,
-    *,
-    update_idxs: Sequence[int] = (),
-    batch_offset: int = 0,
-    share_cache: bool | None = None,
-    **options: Any,
+    cache_tensor: Tensor, input_tensor: Tensor, *, update_idxs: Sequence[int] = (), **options: Any
 ) -> Tensor:
     if options.get("update_idxs_tensor") is None:
         options["update_idxs_tensor"] = constant(update_idxs, cache_tensor)
-    options |= {"batch_offset": batch_offset or None, "share_cache": share_cache or None}
     return _update(cache_tensor, input_tensor, **options)
 
 

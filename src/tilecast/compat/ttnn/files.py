@@ -56,7 +56,7 @@ def as_tensor(
         dtype_name, layout_name = (it.name if it else None for it in (dtype, layout))
         path = Path(f"{cache_file_name}_dtype_{dtype_name}_layout_{layout_name}.tensorbin")
         host = _cached(path, _cut_of(mapper), converted)
-    storage = joined(host.storage.shards, mapper.mesh) if mapper else host.storage
+    storage = joined(host._stored.shards, mapper._mesh) if mapper else host._stored
     return uploaded(storage, host.layout, device, memory_config)
 
 
@@ -68,14 +68,14 @@ def dump_tensor(file_name: PathLike, tensor: Tensor) -> None:
 @function
 def load_tensor(file_name: PathLike, *, device: MeshDevice | None = None) -> Tensor:
     host, _ = _load(file_name)
-    return uploaded(host.storage, host.layout, device)
+    return uploaded(host._stored, host.layout, device)
 
 
 def _cut_of(mapper: TensorToMesh | None) -> list[Any]:
     """A whole tensor serves any mesh that replicates it."""
-    if mapper is None or mapper.grid.size == 1 or set(mapper.dims) == {None}:
+    if mapper is None or mapper._grid.size == 1 or set(mapper._dims) == {None}:
         return []
-    return [list(mapper.grid.shape), list(mapper.dims)]
+    return [list(mapper._grid.shape), list(mapper._dims)]
 
 
 def _cached(path: Path, cut: list[Any], converted: Callable[[], Tensor]) -> Tensor:
@@ -84,7 +84,7 @@ def _cached(path: Path, cut: list[Any], converted: Callable[[], Tensor]) -> Tens
         if own_cut == cut:
             return found
     made = converted()
-    whole = made if cut else Tensor.of(made.storage.shards[0], made.layout)
+    whole = made if cut else Tensor._of(made._stored.shards[0], made.layout)
     try:
         if not _is_the_vendors(path):
             _save(path, whole, cut)
@@ -130,6 +130,6 @@ def _load(path: PathLike) -> tuple[Tensor, list[Any] | None]:
         dtype = DataType(header["dtype"]).value
         shards = {name: stored(it.read(), dtype) for name, it in file.tensors.items()}
         storage = joined([shards[name] for name in header["shards"]], tc.Mesh(header["mesh"]))
-        return Tensor.of(storage, Layout(header["layout"])), header["cut"]
+        return Tensor._of(storage, Layout(header["layout"])), header["cut"]
     except (Error, KeyError, TypeError, ValueError):
         raise FileError(f"this is not a {_KIND} file, or it is damaged", at=path) from None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilecast.compat.ttnn.calls import function, require, require_kind
+from tilecast.compat.ttnn.calls import function, public_class, require, require_kind
 from tilecast.compat.ttnn.types import Shape, choice
 
 __all__ = ["DRAM_MEMORY_CONFIG", "L1_BLOCK_SHARDED_MEMORY_CONFIG", "L1_MEMORY_CONFIG"]
@@ -22,6 +22,7 @@ TensorMemoryLayout = choice(
 )
 
 
+@public_class
 @dataclass(frozen=True, order=True)
 class CoreCoord:
     x: int
@@ -31,6 +32,7 @@ class CoreCoord:
         return iter((self.x, self.y))
 
 
+@public_class
 @dataclass(frozen=True, kw_only=True)
 class CoreGrid:
     x: int
@@ -41,6 +43,7 @@ class CoreGrid:
         return self.x * self.y
 
 
+@public_class
 @dataclass(frozen=True, order=True)
 class CoreRange:
     """Both corners are inside."""
@@ -55,6 +58,7 @@ class CoreRange:
         return CoreCoord(self.end.x - self.start.x + 1, self.end.y - self.start.y + 1)
 
 
+@public_class
 @dataclass(frozen=True)
 class CoreRangeSet:
     core_ranges: Iterable[CoreRange]
@@ -73,13 +77,13 @@ class CoreRangeSet:
         return CoreRange(CoreCoord(min(xs), min(ys)), CoreCoord(max(xs), max(ys)))
 
 
+@public_class
 @dataclass(frozen=True, init=False)
 class ShardSpec:
     grid: CoreRangeSet
     shape: Shape
     orientation: Any
 
-    @function
     def __init__(
         self,
         grid: CoreRangeSet,
@@ -92,11 +96,16 @@ class ShardSpec:
         return self.grid.num_cores()
 
 
+@public_class
 @dataclass(frozen=True)
 class MemoryConfig:
     memory_layout: Any = TensorMemoryLayout.INTERLEAVED
     buffer_type: Any = BufferType.DRAM
     shard_spec: ShardSpec | None = None
+
+    def __post_init__(self) -> None:
+        require_kind(self.memory_layout, TensorMemoryLayout)
+        require_kind(self.buffer_type, BufferType)
 
     @property
     def interleaved(self) -> bool:
@@ -127,20 +136,27 @@ def create_sharded_memory_config(
         core_grid = num_cores_to_corerangeset(core_grid.num_cores, core_grid)
     require_kind(core_grid, CoreRangeSet)
     orientation = orientation or ShardOrientation.ROW_MAJOR
-    order = 1 if orientation is ShardOrientation.ROW_MAJOR else -1
     if use_height_and_width_as_shard_shape:
-        shard = tuple(shape)[-2:][::order]
+        *_, height, width = shape
+        shard = (height, width) if orientation is ShardOrientation.ROW_MAJOR else (width, height)
     else:
-        across, down = tuple(core_grid.bounding_box().grid_size())[::order]
-        cores, height, width = core_grid.num_cores(), math.prod(shape[:-1]), shape[-1]
-        rows, columns = {"HEIGHT": (cores, 1), "WIDTH": (1, cores)}.get(
-            strategy.name, (down, across)
-        )
+        height, width = math.prod(shape[:-1]), shape[-1]
+        rows, columns = _shard_counts(core_grid, strategy, orientation)
         is_even = height % rows == width % columns == 0
         require(is_even, f"{height} x {width} does not divide over {rows} x {columns} cores")
         shard = height // rows, width // columns
     layout = TensorMemoryLayout[f"{strategy.name}_SHARDED"]
     return MemoryConfig(layout, BufferType.L1, ShardSpec(core_grid, shard, orientation))
+
+
+def _shard_counts(cores: CoreRangeSet, strategy: Any, orientation: Any) -> tuple[int, int]:
+    """How many shards lie down a tensor, and how many across it."""
+    if strategy is ShardStrategy.HEIGHT:
+        return cores.num_cores(), 1
+    if strategy is ShardStrategy.WIDTH:
+        return 1, cores.num_cores()
+    x, y = cores.bounding_box().grid_size()
+    return (y, x) if orientation is ShardOrientation.ROW_MAJOR else (x, y)
 
 
 @function

@@ -5,15 +5,16 @@ import math
 from collections.abc import Sequence
 
 from tilecast import ops
+from tilecast.compat.formulas import axis_of, narrowed, new_axis_of, stacked, tiled
 from tilecast.compat.ttnn.calls import function, require
 from tilecast.compat.ttnn.memory import DRAM_MEMORY_CONFIG, MemoryConfig
-from tilecast.compat.ttnn.operation import Value, axis_of, named, op, op_with
+from tilecast.compat.ttnn.operation import Value, named, op, op_with, sizes
 from tilecast.compat.ttnn.tensor import Tensor, require_tensor
 from tilecast.compat.ttnn.types import TILE_SIZE, Layout, Shape, in_whole_tiles
 
 __all__ = ["chunk", "concat", "expand", "pad", "permute", "repeat", "repeat_interleave", "reshape"]
 __all__ += ["slice", "split", "squeeze", "stack", "transpose", "unsqueeze", "unsqueeze_to_4D"]
-__all__ += ["gather", "tril", "triu", "view"]
+__all__ += ["gather", "narrow", "tril", "triu", "view"]
 
 
 @function
@@ -32,7 +33,7 @@ def reshape(
         return _cut_from_tiles(x, shape, padded_shape, memory_config=memory_config)
     is_valid = math.prod(wanted) == volume and shape.count(-1) < 2 and min(shape, default=0) >= -1
     if is_valid and memory_config in (None, x.memory_config()) and _can_view(x, wanted):
-        return x.view(wanted)
+        return x._view(wanted)
     return _reshaped(x, shape, memory_config=memory_config)
 
 
@@ -43,7 +44,7 @@ _reshaped = named("reshape", lambda x, shape: ops.reshape(x, shape))
 def _can_view(x: Tensor, shape: Sequence[int]) -> bool:
     (old_rows, old_width), (rows, width) = ((1, 1, *it)[-2:] for it in (x.shape, shape))
     keeps_tiles = old_rows == rows or old_rows % TILE_SIZE == rows % TILE_SIZE == 0
-    is_even = len({it.shape for it in x.storage.shards}) == 1
+    is_even = len({it.shape for it in x._stored.shards}) == 1
     return is_even and old_width == width and (keeps_tiles or x.layout is Layout.ROW_MAJOR)
 
 
@@ -61,13 +62,13 @@ def _cut_from_tiles(x: Value, shape: Sequence[int], padded_shape: Sequence[int])
 @function
 def unsqueeze_to_4D(x: Tensor) -> Tensor:
     shape = require_tensor(x).shape
-    require(len(shape) <= 4, f"{x!r} has over 4 dimensions")
+    require(len(shape) <= 4, f"the shape {list(shape)} has over 4 dimensions")
     return _with_ones(x, range(4 - len(shape)), ())
 
 
 @function
 def unsqueeze(x: Tensor, dim: int) -> Tensor:
-    return _with_ones(x, [axis_of(require_tensor(x), dim, new=True)], ())
+    return _with_ones(x, [new_axis_of(require_tensor(x), dim)], ())
 
 
 @function
@@ -79,13 +80,13 @@ def squeeze(x: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
 
 def _with_ones(x: Tensor, added: Sequence[int], dropped: Sequence[int]) -> Tensor:
     """Where the shards differ in a size, it is left for each to work out."""
-    shards = {it.shape for it in x.storage.shards}
+    shards = {it.shape for it in x._stored.shards}
     agreed = [it[0] if len(set(it)) == 1 else -1 for it in zip(*shards, strict=True)]
     shape = x.shape if len(shards) == 1 else agreed
-    sizes = [size for axis, size in enumerate(shape) if axis not in dropped]
+    wanted = [size for axis, size in enumerate(shape) if axis not in dropped]
     for axis in added:
-        sizes.insert(axis, 1)
-    return reshape(x, sizes)
+        wanted.insert(axis, 1)
+    return reshape(x, wanted)
 
 
 @op
@@ -105,8 +106,7 @@ def concat(tensors: Sequence[Value], dim: int = 0) -> Value:
 
 @op
 def stack(input_tensors: Sequence[Value], dim: int = 0) -> Value:
-    axis = axis_of(input_tensors[0], dim, new=True)
-    return ops.concat([it[(builtins.slice(None),) * axis + (None,)] for it in input_tensors], axis)
+    return stacked(input_tensors, dim)
 
 
 def _split(x: Value, split_size: int | Sequence[int], dim: int = 0) -> list[Value]:
@@ -140,7 +140,15 @@ def slice(
 
 
 @op
+def narrow(x: Value, dim: int, start: int, length: int) -> Value:
+    return narrowed(x, dim, start, length)
+
+
+@op
 def gather(x: Value, dim: int, index: Value) -> Value:
+    """As `torch.gather`: on the other dimensions the index may be shorter, and never broadcasts."""
+    for axis, size in enumerate(sizes(index, len(x.shape))):
+        x = x if axis == axis_of(x, dim) else narrowed(x, axis, 0, size)
     return ops.take_along_axis(x, index, dim)
 
 
@@ -151,13 +159,7 @@ def pad(x: Value, padding: Sequence[Sequence[int]], value: float = 0) -> Value:
 
 @op
 def repeat(x: Value, repeat_dims: Sequence[int]) -> Value:
-    """The whole tensor again and again, as `torch.Tensor.repeat`."""
-    rank = max(len(x.shape), len(repeat_dims))
-    counts, shape = ((1,) * (rank - len(it)) + tuple(it) for it in (repeat_dims, x.shape))
-    pairs = [*zip(counts, shape, strict=True)]
-    spaced = ops.reshape(x, [it for _, size in pairs for it in (1, size)])
-    copies = ops.broadcast_to(spaced, [it for pair in pairs for it in pair])
-    return ops.reshape(copies, [*map(math.prod, pairs)])
+    return tiled(x, repeat_dims)
 
 
 @op

@@ -39,12 +39,9 @@ def op(
     own = inspect.signature(definition).parameters
 
     def rounded(arguments: dict[str, Any], dtype: str, is_given: bool) -> Any:
-        widened = partial(_widened, is_counted="int" in dtype)
+        widened = partial(_widened, beside_integers="int" in dtype)
         given = {key: it if key in stored else _each(it, widened) for key, it in arguments.items()}
-        try:
-            result = definition(**given)
-        except (AttributeError, TypeError) as error:
-            raise Misuse(f"an argument is of the wrong kind: {error}") from error
+        result = definition(**given)
         if any(result is arguments[key] for key in stored):
             return result
         return _each(result, partial(_cast, dtype=dtype, is_given=is_given))
@@ -69,7 +66,7 @@ def op(
             output = first
         if output is not None:
             _operands({"x": first, "output": require_tensor(output)})
-            output.require_writable()
+            output._require_writable()
             dtype = output.dtype
 
         values = {key: _each(it, _read) for key, it in arguments.items()}
@@ -79,10 +76,10 @@ def op(
             result = definition(**values)
             result = result if dtype in (None, model.dtype) else result.to(dtype.value)
         if output is not None:
-            return output.write(result)
+            return output._write(result)
         layout = options.get("layout", model.layout)
         memory_config = options.get("memory_config", first.memory_config())
-        return _each(result, lambda it: Tensor.of(it, layout, first.device(), memory_config))
+        return _each(result, lambda it: Tensor._of(it, layout, first.device(), memory_config))
 
     keyword = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY, default=None)
     shared = [keyword(name) for name in _SHARED if name not in own]
@@ -105,13 +102,6 @@ def sizes(x: Value, rank: int) -> Shape:
     shape = Shape(getattr(x, "shape", ()))
     require(len(shape) == rank, f"an operand of shape {list(shape)} needs {rank} dimensions")
     return shape
-
-
-def axis_of(x: Value, dim: int, new: bool = False) -> int:
-    """A `new` dimension may also come after the last."""
-    rank = len(x.shape) + new
-    require(dim in range(-rank, rank), f"a tensor of shape {list(x.shape)} has no dim {dim!r}")
-    return dim % rank
 
 
 def _operands(arguments: dict[str, Any], like: str = "") -> tuple[Tensor, Tensor]:
@@ -138,12 +128,12 @@ def _each(argument: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def _read(item: Any) -> Any:
-    return item.read() if isinstance(item, Tensor) else item
+    return item._read() if isinstance(item, Tensor) else item
 
 
-def _widened(item: Any, is_counted: bool) -> Any:
+def _widened(item: Any, beside_integers: bool) -> Any:
     """Beside integers, a whole number such as 0.0 is an integer."""
-    if is_counted and isinstance(item, float) and item.is_integer():
+    if beside_integers and isinstance(item, float) and item.is_integer():
         return int(item)
     return ops.cast(item, _WIDE) if "float" in getattr(item, "dtype", "") else item
 

@@ -3,10 +3,11 @@
 from typing import Any
 
 from tilecast import ops
+from tilecast.compat.formulas import axis_of
 from tilecast.compat.ttnn.calls import function
 from tilecast.compat.ttnn.memory import MemoryConfig
 from tilecast.compat.ttnn.movement import gather
-from tilecast.compat.ttnn.operation import Op, Value, axis_of, named, op, op_with
+from tilecast.compat.ttnn.operation import Op, Value, named, op, op_with
 from tilecast.compat.ttnn.tensor import Tensor, require_tensor
 from tilecast.compat.ttnn.types import DataType, Layout
 
@@ -14,21 +15,27 @@ __all__ = ["argmax", "cumsum", "max", "mean", "min", "prod", "softmax", "softmax
 __all__ += ["sort", "sum", "topk", "var"]
 
 
-def _reduction(name: str, formula: Op, is_corrected: bool = False) -> Op:
+def _axes(dim: Any) -> Any:
+    return None if dim in ((), []) else dim
+
+
+def _reduction(name: str) -> Op:
+    """Only `var` and `std` read `correction`, but ttnn takes it for all."""
+
     def definition(
         x: Value, dim: Any = None, keepdim: bool = False, scalar: float = 1, correction: bool = True
     ) -> Value:
-        extra = [int(correction)] if is_corrected else []
-        return formula(x * scalar, None if dim in ((), []) else dim, keepdim, *extra)
+        if name not in ("var", "std"):
+            return getattr(ops, name)(x * scalar, _axes(dim), keepdim)
+        variance = ops.variance(x * scalar, _axes(dim), keepdim, int(correction))
+        return ops.sqrt(variance) if name == "std" else variance
 
     return named(name, definition)
 
 
-sum, prod, mean, max, min = (
-    _reduction(name, getattr(ops, name)) for name in ("sum", "prod", "mean", "max", "min")
+sum, prod, mean, max, min, var, std = map(
+    _reduction, ("sum", "prod", "mean", "max", "min", "var", "std")
 )
-var = _reduction("var", ops.variance, is_corrected=True)
-std = _reduction("std", lambda *given: ops.sqrt(ops.variance(*given)), is_corrected=True)
 
 
 @op_with(dtype=DataType.UINT32, layout=Layout.ROW_MAJOR)

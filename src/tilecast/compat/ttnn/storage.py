@@ -4,7 +4,7 @@ from typing import Any
 
 from tilecast.compat.ttnn.calls import function
 from tilecast.compat.ttnn.memory import DRAM_MEMORY_CONFIG, MemoryConfig
-from tilecast.compat.ttnn.operation import Value, named, op
+from tilecast.compat.ttnn.operation import Op, Value, named, op
 from tilecast.compat.ttnn.tensor import Tensor, require_tensor
 from tilecast.compat.ttnn.types import BLOCK_TYPES, DataType, Layout, StorageType
 
@@ -12,6 +12,7 @@ __all__ = ["assign", "clone", "copy", "deallocate", "get_memory_config", "has_st
 __all__ += ["interleaved_to_sharded", "is_sharded", "is_tensor_storage_on_device", "move"]
 __all__ += ["reallocate", "reshard", "sharded_to_interleaved", "tilize", "to_dtype", "to_layout"]
 __all__ += ["to_memory_config", "typecast", "untilize"]
+__all__ += ["fill_implicit_tile_padding", "get_fallback_function"]
 
 
 @op
@@ -41,10 +42,10 @@ def to_layout(
     """With nothing to change, it gives a view. Out of tiles, a block format becomes bfloat16."""
     dtype = dtype or require_tensor(x).dtype
     dtype = DataType.BFLOAT16 if dtype in BLOCK_TYPES and layout is Layout.ROW_MAJOR else dtype
-    wanted = dtype, layout, memory_config or x.memory_config()
-    if wanted == x.spec[1:] and output_tensor is None:
-        return x.view()
-    return _converted(x, layout, dtype=dtype, memory_config=wanted[2], output_tensor=output_tensor)
+    config = memory_config or x.memory_config()
+    if (dtype, layout, config) == (x.dtype, x.layout, x.memory_config()) and output_tensor is None:
+        return x._view()
+    return _converted(x, layout, dtype=dtype, memory_config=config, output_tensor=output_tensor)
 
 
 @function
@@ -75,8 +76,34 @@ def copy(a: Tensor, b: Tensor) -> Tensor:
     return _unchanged(a, output_tensor=require_tensor(b))
 
 
-assign = copy
 _unchanged = named("copy", lambda x: x, fused=False)
+
+
+@function
+def assign(
+    a: Tensor,
+    b: Tensor | None = None,
+    *,
+    dtype: DataType | None = None,
+    memory_config: MemoryConfig | None = None,
+    output_tensor: Tensor | None = None,
+) -> Tensor:
+    """A `copy` if it is given a second tensor, and else a `clone`."""
+    target = output_tensor if b is None else b
+    return clone(a, dtype, memory_config) if target is None else copy(a, target)
+
+
+@function
+def fill_implicit_tile_padding(
+    x: Tensor, fill_value: float, *, memory_config: MemoryConfig | None = None
+) -> Tensor:
+    """Tests poison the padding with it, to see that an op does not read that. None here does."""
+    return to_layout(x, require_tensor(x).layout, memory_config=memory_config)
+
+
+def get_fallback_function(operation: Op) -> Op:
+    """ttnn's runs on the host what a chip cannot. Here the op itself has no such limits."""
+    return operation
 
 
 @function

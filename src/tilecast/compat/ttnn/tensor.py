@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 import tilecast as tc
 from tilecast import ops
 from tilecast.compat import ttnn
-from tilecast.compat.refusals import Misuse, refusing
-from tilecast.compat.ttnn.calls import require, require_kind, stored
+from tilecast.compat.refusals import Misuse, refuse, refusing
+from tilecast.compat.ttnn.calls import function, public_class, require, require_kind, stored
 from tilecast.compat.ttnn.device import MeshDevice
-from tilecast.compat.ttnn.memory import DRAM_MEMORY_CONFIG, MemoryConfig
+from tilecast.compat.ttnn.memory import DRAM_MEMORY_CONFIG, BufferType, MemoryConfig
 from tilecast.compat.ttnn.types import (
     BLOCK_TYPES,
     DataType,
@@ -27,11 +30,29 @@ __all__ = ["Tensor", "TensorSpec"]
 _API: Any = ttnn  # the methods spell functions that are built on this class
 
 
-class TensorSpec(NamedTuple):
-    shape: Sequence[int]
+@public_class
+@dataclass(frozen=True, init=False)
+class TensorSpec:
+    shape: Shape
     dtype: DataType
     layout: Layout
-    memory_config: MemoryConfig = DRAM_MEMORY_CONFIG
+    memory_config: MemoryConfig
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        dtype: DataType,
+        layout: Layout,
+        buffer_type: Any = BufferType.DRAM,
+        *,
+        memory_config: MemoryConfig | None = None,
+    ) -> None:
+        vars(self).update(
+            shape=Shape(shape),
+            dtype=require_kind(dtype, DataType),
+            layout=layout,
+            memory_config=memory_config or MemoryConfig(buffer_type=buffer_type),
+        )
 
 
 class Tensor:
@@ -47,23 +68,16 @@ class Tensor:
     _device: MeshDevice | None
     _memory_config: MemoryConfig
     _capture: object  # the one during which it was made
-    is_read_only = False
+    _is_read_only = False
 
-    def __init__(
-        self,
-        tensor: Any,
-        data_type: DataType | None = None,
-        device: MeshDevice | None = None,
-        layout: Layout | None = None,
-        mem_config: MemoryConfig | None = None,
-    ) -> None:
-        made = _API.from_torch(
-            tensor, data_type, layout=layout, device=device, memory_config=mem_config
-        )
-        vars(self).update(vars(made))
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """Of a torch tensor or an array, or else of a flat list and a shape."""
+        is_listed = isinstance(args[0] if args else kwargs.get("data"), list)
+        make = function(_of_list if is_listed else _of_array, at="ttnn.Tensor")
+        vars(self).update(vars(make(*args, **kwargs)))
 
     @staticmethod
-    def of(
+    def _of(
         storage: tc.Tensor,
         layout: Layout,
         device: MeshDevice | None = None,
@@ -78,42 +92,43 @@ class Tensor:
         self._dtype = DataType(storage.dtype)
         self._layout = Layout.TILE if self._dtype in BLOCK_TYPES else layout
         self._device, self._memory_config = device, memory_config
-        self._capture = device and device.capture
+        self._capture = device and device._capture
         return self
 
     @property
-    def storage(self) -> tc.Tensor:
+    def _stored(self) -> tc.Tensor:
         if self._storage is None:
-            raise Misuse(f"{self!r} is used after it was deallocated")
+            raise Misuse(f"{summary(self)} is used after it was deallocated")
         return self._storage
 
-    def read(self) -> tc.Tensor:
+    def _read(self) -> tc.Tensor:
         """A view is reshaped each time, so that it sees every write to its storage."""
-        storage = self.storage
+        storage = self._stored
         return storage if self._shape == storage.shape else ops.reshape(storage, self._shape)
 
-    def write(self, values: tc.Tensor) -> Tensor:
+    def _write(self, values: tc.Tensor) -> Tensor:
         """Overwrite the elements where they are, so that traces and views see it."""
-        storage = self.storage
-        require(self.shape == values.shape, f"cannot write {list(values.shape)} to {self!r}")
+        storage = self._stored
+        if self.shape != values.shape:
+            raise Misuse(f"cannot write {list(values.shape)} to {summary(self)}")
         if values is not storage:
-            self.require_writable()
+            self._require_writable()
             is_view = self.shape != storage.shape
             storage.copy_(ops.reshape(values, storage.shape) if is_view else values)
         return self
 
-    def require_writable(self) -> None:
+    def _require_writable(self) -> None:
         problem = "one device's part of a replicated tensor cannot be written"
-        require(not self.is_read_only, problem, "write the whole, or a clone of the part")
+        require(not self._is_read_only, problem, "write the whole, or a clone of the part")
 
-    def view(self, shape: Sequence[int] | None = None) -> Tensor:
+    def _view(self, shape: Sequence[int] | None = None) -> Tensor:
         shape = self.shape if shape is None else shape
-        view = Tensor.of(self.storage, self.layout, self._device, self._memory_config, shape)
-        view.is_read_only = self.is_read_only
+        view = Tensor._of(self._stored, self.layout, self._device, self._memory_config, shape)
+        view._is_read_only = self._is_read_only
         return view
 
     def deallocate(self, force: bool = False) -> None:
-        capture = self._device.capture if self._device else None
+        capture = self._device._capture if self._device else None
         if capture and capture is not self._capture and self._storage is not None:
             capture.released.append(self._storage)
         self._storage = None
@@ -136,7 +151,7 @@ class Tensor:
 
     @property
     def spec(self) -> TensorSpec:
-        return TensorSpec(self.shape, self.dtype, self.layout, self._memory_config)
+        return TensorSpec(self.shape, self.dtype, self.layout, memory_config=self._memory_config)
 
     def get_dtype(self) -> DataType:
         return self.dtype
@@ -160,7 +175,7 @@ class Tensor:
         return self._storage is not None
 
     def buffer_address(self) -> int:
-        return self.storage.address
+        return self._stored.address
 
     def volume(self) -> int:
         return math.prod(self.padded_shape)
@@ -181,6 +196,8 @@ class Tensor:
     def tolist(self) -> Any:
         return self.to_torch().tolist()
 
+    to_list = tolist
+
     def item(self) -> Any:
         return self.to_torch().item()
 
@@ -191,6 +208,9 @@ class Tensor:
     def __getitem__(self, key: object) -> Tensor:
         return _API.movement.indexed(self, key)
 
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[at] for at in range(self.shape[0]))
+
     def __matmul__(self, other: Tensor) -> Tensor:
         return _API.matmul(self, other)
 
@@ -198,7 +218,44 @@ class Tensor:
         return _API.neg(self)
 
     def __repr__(self) -> str:
-        return f"ttnn.Tensor(shape={self.shape}, dtype={self.dtype}, layout={self.layout})"
+        """With the values of each shard, where they can be read."""
+        if not self.is_allocated() or (self._device and self._device._capture):
+            return summary(self)
+        arrays = (it.numpy() for it in self._read().shards)
+        texts = (np.array2string(it, separator=", ", prefix="ttnn.Tensor(") for it in arrays)
+        return "\n".join(f"ttnn.Tensor({text}, {_traits(self)})" for text in texts)
+
+
+def _of_array(
+    tensor: Any,
+    dtype: DataType | None = None,
+    device: MeshDevice | None = None,
+    layout: Layout | None = None,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    require(tensor is not None, "there is no tensor")
+    return _API.from_torch(tensor, dtype, layout=layout, device=device, memory_config=memory_config)
+
+
+def _of_list(
+    data: list[float],
+    shape: Sequence[int],
+    dtype: DataType,
+    layout: Layout = Layout.ROW_MAJOR,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    if layout is Layout.TILE:  # ttnn's releases disagree on the order of the elements
+        refuse("a ttnn.Tensor in tiles from a list", "make it row-major, and use `ttnn.to_layout`")
+    return _of_array(np.reshape(data, Shape(shape)), dtype, device, layout, memory_config)
+
+
+def summary(x: Tensor) -> str:
+    return f"ttnn.Tensor({_traits(x)})"
+
+
+def _traits(x: Tensor) -> str:
+    return f"shape={x.shape}, dtype={x.dtype}, layout={x.layout}"
 
 
 def require_tensor(x: Any) -> Tensor:
@@ -217,7 +274,7 @@ def joined(shards: Sequence[tc.Tensor], mesh: tc.Mesh) -> tc.Tensor:
 
 def constant(values: Sequence[Any], beside: Tensor) -> Tensor:
     """Integers as an operand for an op on `beside`. Unlike a write, a trace can hold it."""
-    storage, mesh = stored(list(values), "int32"), require_tensor(beside).storage.mesh
-    return Tensor.of(
+    storage, mesh = stored(list(values), "int32"), require_tensor(beside)._stored.mesh
+    return Tensor._of(
         joined([storage], mesh) if mesh else storage, Layout.ROW_MAJOR, beside.device()
     )

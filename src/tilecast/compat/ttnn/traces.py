@@ -19,17 +19,17 @@ _ids = count(1)  # programs test an id for truth
 def begin_trace_capture(device: MeshDevice, cq_id: object = 0) -> int:
     require_open(device)
     capture = Capture(next(_ids), ExitStack())
-    device.traces[capture.trace_id] = capture.recording.enter_context(tc.trace())
-    device.capture = capture
+    device._traces[capture.trace_id] = capture.recording.enter_context(tc.trace())
+    device._capture = capture
     return capture.trace_id
 
 
 @function
 def end_trace_capture(device: MeshDevice, trace_id: int, cq_id: object = 0) -> None:
-    capture = require_open(device).capture
+    capture = require_open(device)._capture
     if capture is None or capture.trace_id != trace_id:
         raise Misuse(f"trace {trace_id!r} is not being captured")
-    device.capture = None
+    device._capture = None
     capture.recording.close()
 
 
@@ -37,7 +37,7 @@ def end_trace_capture(device: MeshDevice, trace_id: int, cq_id: object = 0) -> N
 def execute_trace(
     device: MeshDevice, trace_id: int, cq_id: object = None, blocking: bool = True
 ) -> None:
-    traces = require_open(device).traces
+    traces = require_open(device)._traces
     require(trace_id in traces, f"{device} has no trace {trace_id!r}, or it was released")
     traces[trace_id]()
 
@@ -45,4 +45,4 @@ def execute_trace(
 @function
 def release_trace(device: MeshDevice, trace_id: int) -> None:
     """One that is gone already, as after its device was closed, is no error."""
-    require_kind(device, MeshDevice).traces.pop(trace_id, None)
+    require_kind(device, MeshDevice)._traces.pop(trace_id, None)

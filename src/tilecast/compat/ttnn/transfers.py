@@ -8,11 +8,12 @@ from tilecast.compat.ttnn.calls import function, require, require_kind, stored
 from tilecast.compat.ttnn.device import MeshDevice, require_no_capture, require_open
 from tilecast.compat.ttnn.distributed import MeshToTensor, TensorToMesh, chosen
 from tilecast.compat.ttnn.memory import MemoryConfig
-from tilecast.compat.ttnn.tensor import Tensor, joined, require_tensor
+from tilecast.compat.ttnn.tensor import Tensor, joined, require_tensor, summary
 from tilecast.compat.ttnn.types import BLOCK_TYPES, DataType, Layout
 from tilecast.runtime.tensors import dtype_name, is_tensor
 
 __all__ = ["copy_host_to_device_tensor", "from_device", "from_torch", "to_device", "to_torch"]
+__all__ += ["copy_device_to_host_tensor"]
 
 # What stands in for the types that ttnn lacks.
 _NEAREST = {"float64": "float32", "float16": "bfloat16", "int64": "uint32", "int16": "uint16"}
@@ -38,7 +39,7 @@ def from_torch(
     own = dtype_name(tensor.dtype)
     name = dtype.value if dtype else _NEAREST.get(own, own)
     mapper = chosen(mesh_mapper, TensorToMesh)
-    storage = mapper.shards(tensor, name) if mapper else stored(tensor, name)
+    storage = mapper._shards(tensor, name) if mapper else stored(tensor, name)
     return uploaded(storage, layout, device, memory_config)
 
 
@@ -53,8 +54,8 @@ def to_torch(
     values, composer = downloadable(x), chosen(mesh_composer, MeshToTensor)
     if composer is None and values.mesh:
         fix = "pass a `mesh_composer`, or one of `ttnn.get_device_tensors`"
-        raise Misuse(f"{x!r} has a shard on each of {values.mesh.size} devices", fix=fix)
-    whole = composer.whole(values) if composer else values.torch()
+        raise Misuse(f"{summary(x)} has a shard on each of {values.mesh.size} devices", fix=fix)
+    whole = composer._whole(values) if composer else values.torch()
     while torch_rank is not None and whole.ndim > torch_rank:
         require(whole.shape[:1] == (1,), f"cannot squeeze {list(whole.shape)} to rank {torch_rank}")
         whole = whole[0]
@@ -67,23 +68,35 @@ def to_torch(
 def to_device(x: Tensor, device: MeshDevice, memory_config: MemoryConfig | None = None) -> Tensor:
     """A tensor that is already there stays as it is."""
     if require_tensor(x).device() is require_open(device):
-        return x.view()
+        return x._view()
     return uploaded(downloadable(x).to(), x.layout, device, memory_config)
 
 
 @function
 def from_device(x: Tensor, blocking: bool = True) -> Tensor:
-    return Tensor.of(downloadable(x).to(), x.layout)
+    return Tensor._of(downloadable(x).to(), x.layout)
 
 
 @function
 def copy_host_to_device_tensor(
     host_tensor: Tensor, device_tensor: Tensor, cq_id: object = None
 ) -> None:
-    device = require_tensor(device_tensor).device()
-    is_upload = device and not require_tensor(host_tensor).device()
-    require(is_upload, "the first tensor must be on the host, and the second on a device")
-    device_tensor.write(uploaded(host_tensor.read(), host_tensor.layout, device).storage)
+    _require_device_and_host(device_tensor, host_tensor)
+    device = device_tensor.device()
+    device_tensor._write(uploaded(host_tensor._read(), host_tensor.layout, device)._stored)
+
+
+@function
+def copy_device_to_host_tensor(
+    device_tensor: Tensor, host_tensor: Tensor, blocking: bool = True, cq_id: object = None
+) -> None:
+    _require_device_and_host(device_tensor, host_tensor)
+    host_tensor._write(downloadable(device_tensor))
+
+
+def _require_device_and_host(device_tensor: Tensor, host_tensor: Tensor) -> None:
+    require(require_tensor(device_tensor).device(), "device_tensor is on the host")
+    require(not require_tensor(host_tensor).device(), "host_tensor is on a device")
 
 
 def layout_for(dtype: DataType | None, layout: Layout | None) -> Layout:
@@ -101,10 +114,10 @@ def placed(
 ) -> Tensor:
     """A tensor in this storage. A plain one is replicated over the device's mesh."""
     if device is None:
-        return Tensor.of(storage, layout)
-    shards, mesh = storage.shards, require_open(device).mesh
+        return Tensor._of(storage, layout)
+    shards, mesh = storage.shards, require_open(device)._mesh
     require(len(shards) in (1, mesh.size), f"{len(shards)} shards do not fit {device}")
-    return Tensor.of(joined(shards, mesh), layout, device, memory_config)
+    return Tensor._of(joined(shards, mesh), layout, device, memory_config)
 
 
 def uploaded(
@@ -121,4 +134,4 @@ def uploaded(
 def downloadable(x: Tensor) -> tc.Tensor:
     if device := require_tensor(x).device():
         require_no_capture(device)
-    return x.read()
+    return x._read()

@@ -3,7 +3,7 @@
 from dataclasses import field, make_dataclass
 from typing import Any
 
-from tilecast.compat.ttnn.calls import function
+from tilecast.compat.ttnn.calls import public_class
 from tilecast.compat.ttnn.types import PACKAGE, choice
 
 _CHOICES = {
@@ -14,6 +14,7 @@ _CHOICES = {
     "FabricConfig": "DISABLED FABRIC_1D FABRIC_1D_RING FABRIC_2D FABRIC_2D_TORUS_XY",
     "MathFidelity": "LoFi HiFi2 HiFi3 HiFi4",
     "ReduceType": "Sum",
+    "ThrottleLevel": "NO_THROTTLE LEVEL_1 LEVEL_2 LEVEL_3 LEVEL_4 LEVEL_5",
     "Topology": "Linear Ring",
 }
 _GRID = "compute_with_storage_grid_size"
@@ -43,13 +44,14 @@ _FIELDS = {
     ),
     "SoftmaxDefaultProgramConfig": "",
     "SoftmaxShardedMultiCoreProgramConfig": _ROWS,
+    "Tile": "tile_shape transpose_tile",
     "WormholeComputeKernelConfig": f"{_KERNEL} throttle_level",
 }
 # Each op is done when it returns, so there is nothing to wait for or to signal.
 _IDLE = """
     create_global_semaphore reset_global_semaphore_value record_event wait_for_event
     event_synchronize synchronize_device set_fabric_config enable_program_cache
-    disable_and_clear_program_cache ReadDeviceProfiler
+    disable_and_clear_program_cache ReadDeviceProfiler set_printoptions
 """
 
 
@@ -57,8 +59,7 @@ def _config(name: str, fields: str) -> type:
     optional = [(it, Any, field(default=None)) for it in fields.split()]
     config: Any = make_dataclass(name, optional, namespace={"__repr__": _described}, repr=False)
     config.__module__, config.__init__.__qualname__ = PACKAGE, name
-    config.__init__ = function(config.__init__)
-    return config
+    return public_class(config)
 
 
 def _described(config: object) -> str:

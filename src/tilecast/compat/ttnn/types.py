@@ -2,19 +2,32 @@
 
 import math
 import operator
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
 from enum import Enum, EnumType
 from typing import Any, Self
 
-from tilecast.compat.refusals import Misuse, refusing
+from tilecast.compat.refusals import Misuse, refuse_options, refusing
 
 __all__ = ["DEVICE_STORAGE_TYPE", "ROW_MAJOR_LAYOUT", "TILE_LAYOUT", "TILE_SIZE", "DataType"]
 __all__ += ["Layout", "MeshCoordinate", "MeshShape", "Shape", "StorageType", "bfloat4_b"]
 __all__ += ["bfloat8_b", "bfloat16", "float32", "int8", "int32", "uint8", "uint16", "uint32"]
-__getattr__ = refusing("ttnn.types")
 
 TILE_SIZE = 32
 PACKAGE = "tilecast.compat.ttnn"  # where pickle finds the classes that are made from tables
+
+
+def reexporting(owner: str) -> Callable[[str], Any]:
+    """The `__getattr__` of a module in which ttnn defines names that it exports, as we may not."""
+
+    def __getattr__(name: str) -> Any:
+        exported = vars(sys.modules[PACKAGE])
+        return exported[name] if name in exported.get("__all__", ()) else refusing(owner)(name)
+
+    return __getattr__
+
+
+__getattr__ = reexporting("ttnn.types")
 
 
 class _Refusing(EnumType):
@@ -64,6 +77,8 @@ BLOCK_TYPES = (bfloat8_b, bfloat4_b)
 class Shape(tuple[int, ...]):
     """Equal to a list of its sizes, as well as to a tuple."""
 
+    __getattr__ = refusing("ttnn.Shape")
+
     def __new__(cls, sizes: Iterable[int] = ()) -> Self:
         try:
             return super().__new__(cls, map(operator.index, sizes))
@@ -87,7 +102,8 @@ class Shape(tuple[int, ...]):
 
 
 class MeshCoordinate(Shape):
-    def __new__(cls, *sizes: Any) -> Self:
+    def __new__(cls, *sizes: Any, **options: object) -> Self:
+        refuse_options(f"ttnn.{cls.__name__}", **options)
         is_listed = len(sizes) == 1 and isinstance(sizes[0], Iterable)
         return super().__new__(cls, sizes[0] if is_listed else sizes)
 

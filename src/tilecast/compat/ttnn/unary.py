@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilecast import ops
-from tilecast.compat.refusals import log_ignored_once, refuse
+from tilecast.compat.formulas import axis_of, heaviside
+from tilecast.compat.refusals import log_ignored_once, refuse, refuse_options
 from tilecast.compat.ttnn.operation import Op, Value, named
 from tilecast.compat.ttnn.types import choice
 
@@ -14,6 +15,8 @@ _ALIKE = """
     sinh cosh tanh asin acos atan asinh acosh atanh isnan isinf isfinite logical_not bitwise_not
     relu sigmoid silu gelu
 """
+_GATES = {"glu": ops.sigmoid, "reglu": ops.relu, "geglu": ops.gelu, "swiglu": ops.silu}
+# As activations, these take parameters that only choose a rougher form.
 _APPROXIMABLE = ("gelu", "exp", "erf", "erfc", "rsqrt", "sigmoid", "tanh", "log")
 
 
@@ -27,6 +30,20 @@ def _clip(x: Value, min: Value = None, max: Value = None) -> Value:
 
 def _softplus(x: Value, beta: float = 1, threshold: float = 20) -> Value:
     return ops.where(x * beta > threshold, x, ops.softplus(x * beta) / beta)
+
+
+def _elu(x: Value, alpha: float = 1) -> Value:
+    return ops.where(x > 0, x, alpha * ops.expm1(x))
+
+
+def _gated(activation: Op) -> Op:
+    """The first half of `dim`, times the activation of the second."""
+
+    def definition(x: Value, dim: int = -1) -> Value:
+        values, gates = ops.split(x, 2, axis_of(x, dim))
+        return values * activation(gates)
+
+    return definition
 
 
 def _plus_one(x: Value, skip_negative_entries: bool = False) -> Value:
@@ -43,6 +60,10 @@ _FORMULAS: dict[str, Any] = {
     "log10": lambda x: ops.log(x) / math.log(10),
     "frac": lambda x: x - ops.trunc(x),
     "round": lambda x, decimals=0: ops.round(x * 10.0**decimals) / 10.0**decimals,
+    "deg2rad": lambda x: x * (math.pi / 180),
+    "rad2deg": lambda x: x * (180 / math.pi),
+    "isposinf": lambda x: ops.isinf(x) & (x > 0),
+    "isneginf": lambda x: ops.isinf(x) & (x < 0),
     "eqz": lambda x: ops.equal(x, 0),
     "nez": lambda x: ops.not_equal(x, 0),
     "gtz": lambda x: x > 0,
@@ -56,7 +77,15 @@ _FORMULAS: dict[str, Any] = {
     "hardsigmoid": lambda x: ops.clip(x + 3, 0, 6) / 6,
     "hardswish": lambda x: x * ops.clip(x + 3, 0, 6) / 6,
     "leaky_relu": lambda x, negative_slope=0.01: ops.leaky_relu(x, negative_slope),
-    "elu": lambda x, alpha=1: ops.where(x > 0, x, alpha * ops.expm1(x)),
+    "relu_max": lambda x, upper_limit: ops.relu(ops.minimum(x, upper_limit)),
+    "relu_min": lambda x, lower_limit: ops.maximum(x, lower_limit),
+    "threshold": lambda x, threshold, value: ops.where(x <= threshold, value, x),
+    "heaviside": heaviside,
+    "hardshrink": lambda x, lambd=0.5: ops.where(ops.abs(x) <= lambd, 0, x),
+    "softshrink": lambda x, lambd=0.5: x - ops.clip(x, -lambd, lambd),
+    "tanhshrink": lambda x: x - ops.tanh(x),
+    "elu": _elu,
+    "celu": lambda x, alpha=1: ops.where(x > 0, x, alpha * ops.expm1(x / alpha)),
     "softplus": _softplus,
     "softsign": lambda x: x / (1 + ops.abs(x)),
     "log_sigmoid": lambda x: -ops.softplus(-x),
@@ -73,28 +102,40 @@ class UnaryWithParam:
     op_type: Any
     params: tuple[float, ...]
 
-    def __init__(self, op_type: Any, *params: float) -> None:
+    def __init__(self, op_type: Any, *params: float, **options: object) -> None:
+        refuse_options("ttnn.UnaryWithParam", **options)
         vars(self).update(op_type=op_type, params=params)
 
 
 def activated(x: Value, *activations: Any) -> Value:
     """Each is None, a name, a `UnaryOpType`, or one of those with its parameters."""
-    for given in (it for it in activations if it is not None):
-        parts = (given.op_type, *given.params) if isinstance(given, UnaryWithParam) else given
-        kind, *params = parts if isinstance(parts, tuple | list) else [parts]
-        spelt = kind.name.lower() if isinstance(kind, UnaryOpType) else str(kind)
-        name = spelt.removesuffix("_approx")
+    for given in activations:
+        if given is None:
+            continue
+        name, params = _parsed(given)
+        if name in _APPROXIMABLE:
+            if any(params):
+                log_ignored_once(f"ttnn.{name}", {"approximate": True})
+            params = []
         formula = _ACTIVATIONS.get(name)
-        if name in _APPROXIMABLE and (params or name != spelt):
-            is_rough, params = any(params) or name != spelt, []
-            log_ignored_once(f"ttnn.{name}", {"approximate": True} if is_rough else {})
         if formula is None or len(params) >= formula.__code__.co_argcount:
             refuse(f"the ttnn activation {given!r}")
         x = formula(x, *params)
     return x
 
 
+def _parsed(activation: Any) -> tuple[str, list[float]]:
+    if isinstance(activation, UnaryWithParam):
+        activation = activation.op_type, *activation.params
+    kind, *params = activation if isinstance(activation, tuple | list) else [activation]
+    name = kind.name.lower() if isinstance(kind, UnaryOpType) else str(kind)
+    if name.removesuffix("_approx") in _APPROXIMABLE and name.endswith("_approx"):
+        return name.removesuffix("_approx"), [True]
+    return name, params
+
+
 _OPS = {name: named(name, formula) for name, formula in _FORMULAS.items()}
+_OPS |= {name: named(name, _gated(activation)) for name, activation in _GATES.items()}
 _OPS["plus_one"] = named("plus_one", _plus_one, in_place=True)
 __all__ = ["UnaryOpType", "UnaryWithParam", *_OPS]
 globals().update(_OPS)
