@@ -48,8 +48,21 @@ def test_the_ops_and_settings_of_pybuda_are_those_listed():
 def test_the_names_of_ttnn_are_those_listed():
     text = section("ttnn")
     assert quoted(between(text, "| names in `ttnn` |", "\n\n")) == set(ttnn.__all__)
-    for name in ("transformer", "experimental"):
+    for name in ("transformer", "experimental", "model_preprocessing"):
         assert quoted(between(text, f"| `ttnn.{name}` |", "\n")) == set(getattr(ttnn, name).__all__)
+
+
+def test_the_members_of_the_classes_are_those_listed(device):
+    tensor = ttnn.zeros([1])
+    module = pybuda.PyBudaModule("module")
+    for title, instance in [
+        ("ttnn.Tensor", tensor),
+        ("ttnn.MeshDevice", device),
+        ("pybuda.Tensor", pybuda.Tensor.create_from_torch(tensor.to_torch())),
+        ("pybuda.PyBudaModule", module),
+    ]:
+        members = {name for name in dir(instance) if name[0] != "_"}
+        assert quoted(between(PAGE, f"| `{title}` |", "\n")) == members
 
 
 def test_the_names_of_torch_atb_are_those_listed():

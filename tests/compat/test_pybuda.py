@@ -1,3 +1,5 @@
+"""PyBuda's devices, queues, images and verification."""
+
 import queue
 
 import pybuda
@@ -154,6 +156,24 @@ def test_data_formats_pick_the_precision(tmp_path, override, fallback, precision
     assert tc.load(tmp_path / "a.tti")._model.options.precision_of("") == precision
 
 
+def test_the_environment_can_name_the_data_format(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("PYBUDA_DEFAULT_DF", "Float32")
+    device = pybuda.TTDevice("tt0", module=Affine())
+    device.compile_to_image(img_path=tmp_path / "a.tti", sample_inputs=(torch.ones(1, 4),))
+    assert tc.load(tmp_path / "a.tti")._model.options.precision_of("") == "float32"
+    assert "PYBUDA_DEFAULT_DF" not in caplog.text
+
+
+def test_an_image_with_no_mask_loads_under_skip_padding(tmp_path, caplog):
+    module, x, path = Affine(), torch.ones(1, 4), tmp_path / "a.tti"
+    pybuda.TTDevice("tt0", module=module).compile_to_image(img_path=path, sample_inputs=(x,))
+    pybuda.pybuda_reset()
+    compat.install(skip_padding=True)
+    pybuda.TTDevice.load_image(img_path=path).push_to_inputs(x.numpy())
+    assert_gives(pybuda.run_inference().get(), module.expected(x))
+    assert "skip_padding=True" in caplog.text
+
+
 def test_skip_padding_passes_through():
     compat.install(skip_padding=True)
     model, inputs = bert(num_hidden_layers=1), tokens(2, 9)
@@ -177,24 +197,6 @@ def test_verification():
     assert verify_module(module, [(2, 4)], VerifyConfig(pcc=0.999))[0].modules == [module]
     with pytest.raises(tc.Error, match="test_kind"):
         verify_module(module, [(2, 4)], VerifyConfig(test_kind=TestKind.TRAINING))
-
-
-def test_a_module_in_pybuda_ops_compiled_and_eager():
-    op = pybuda.op
-
-    class Attention(pybuda.PyBudaModule):
-        def forward(self, x, gain):
-            heads = op.HSlice("heads", op.Layernorm("norm", x, gain, gain), 2)
-            scores = op.Matmul("scores", heads, op.Transpose("keys", heads, 2, 3))
-            mixed = op.Matmul("mix", op.Softmax("weights", scores, dim=-1), heads)
-            return op.Gelu("gelu", op.HStack("join", mixed, 2)), op.ReduceSum("sum", x, -1)
-
-    x, gain = torch.randn(2, 1, 3, 8), torch.randn(8)
-    normed = torch.nn.functional.layer_norm(x, (8,), gain, gain)
-    mixed = torch.cat([(it @ it.mT).softmax(-1) @ it for it in normed.chunk(2, -1)], -1)
-    expected = [torch.nn.functional.gelu(mixed), x.sum(-1, keepdim=True)]
-    assert_gives(Attention("compiled").run(x, gain), *expected)
-    torch.testing.assert_close(Attention("eager").cpu_eval_forward(x, gain), expected)
 
 
 def test_a_transformers_pipeline():

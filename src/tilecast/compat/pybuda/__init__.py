@@ -5,6 +5,7 @@ from tilecast.compat.pybuda._C import DataFormat, MathFidelity, k_dim
 from tilecast.compat.pybuda._C.backend_api import BackendDevice, BackendType
 from tilecast.compat.pybuda.config import (
     CompilerConfig,
+    PerfTraceLevel,
     configure_mixed_precision,
     insert_buffering_nop,
     override_dram_queue_placement,
@@ -43,6 +44,7 @@ __all__ = [
     "MathFidelity",
     "Module",
     "Parameter",
+    "PerfTraceLevel",
     "PyBudaModule",
     "PyTorchModule",
     "TTDevice",

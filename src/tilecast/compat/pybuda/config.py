@@ -3,12 +3,15 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any
 
 from tilecast.compat.pybuda._C import DataFormat, MathFidelity
 from tilecast.compat.refusals import Misuse, refuse, refuse_options, refusing
 
 __getattr__ = refusing("pybuda.config")
+
+PerfTraceLevel = Enum("PerfTraceLevel", "NONE LIGHT VERBOSE")
 
 PRECISIONS = {
     "float32": ("Float32",),
@@ -37,6 +40,7 @@ _OTHER_OPTIONS = (
     "store_backend_db_to_yaml use_interactive_placer"
 )
 _VARIABLES = ("PYBUDA_", "TT_BACKEND_")
+_FORMAT_VARIABLE = "PYBUDA_DEFAULT_DF"
 
 
 def _hint_method(name: str) -> Callable[..., None]:
@@ -65,6 +69,11 @@ class CompilerConfig:
     default_dram_parameters: bool | None = None
     cpu_fallback_ops: set[str] = field(default_factory=lambda: {"embedding"})
     tvm_constnat_prop_mask: set[str] = field(default_factory=set)  # PyBuda's own spelling
+    amp_properties: list[object] = field(default_factory=list)
+    insert_queues: list[object] = field(default_factory=list)
+    op_names_to_epoch_break: list[object] = field(default_factory=list)
+    conv_multi_op_fracture_factor_override: dict[str, int] = field(default_factory=dict)
+    paddings: dict[str, bool] = field(default_factory=dict)
     enable_auto_fusing: bool = True
     enable_auto_transposing_placement: bool = False
     enable_conv_prestride: bool = True
@@ -90,7 +99,7 @@ class CompilerConfig:
     def _precision(self, fp32_fallback: DataFormat = DataFormat.Float16_b) -> str:
         refused = {name: bool(vars(self).get(name)) for name in REFUSED_FIELDS}
         refuse_options("pybuda.CompilerConfig", **refused)
-        chosen = self.default_df_override or fp32_fallback
+        chosen = self.default_df_override or _format_of_variable() or fp32_fallback
         if not isinstance(chosen, DataFormat):
             raise Misuse(f"{chosen!r} is no data format", fix="give a pybuda.DataFormat")
         for precision, names in PRECISIONS.items():
@@ -103,7 +112,15 @@ class CompilerConfig:
         plain = vars(CompilerConfig(self.default_df_override, _calls=self._calls))
         hints = {name: it for name, it in vars(self).items() if plain.get(name) != it}
         hints |= dict.fromkeys(sorted(self._calls), "...")
-        return hints | {name: it for name, it in os.environ.items() if name.startswith(_VARIABLES)}
+        variables = sorted(os.environ.keys() - {_FORMAT_VARIABLE})
+        return hints | {it: os.environ[it] for it in variables if it.startswith(_VARIABLES)}
+
+
+def _format_of_variable() -> DataFormat | None:
+    name = os.environ.get(_FORMAT_VARIABLE)
+    if name and name not in DataFormat.__members__:
+        refuse(f"{_FORMAT_VARIABLE}={name}", "name a pybuda.DataFormat")
+    return DataFormat[name] if name else None
 
 
 _global = CompilerConfig()

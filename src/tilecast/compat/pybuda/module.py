@@ -3,8 +3,9 @@
 import copy
 import inspect
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import chain, count
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -19,10 +20,12 @@ from tilecast.compat.pybuda.tensor import (
     input_set,
     mapped,
 )
-from tilecast.compat.pybuda.tracing import building
-from tilecast.compat.refusals import Misuse, log_ignored, refusing
+from tilecast.compat.pybuda.tracing import building, operand
+from tilecast.compat.refusals import Misuse, bound, log_ignored, refusing
 
 __getattr__ = refusing("pybuda.module")
+
+Member = TypeVar("Member")
 
 
 class Module:
@@ -34,6 +37,12 @@ class Module:
 
     def get_name(self) -> str:
         return self.name
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise Misuse("it has no forward method", at=self)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)
 
     def run(self, *args: Any) -> list[Tensor]:
         from tilecast.compat.pybuda.run import run_inference  # which places modules on devices
@@ -109,51 +118,72 @@ class PyTorchModule(Module):
 
 
 class PyBudaModule(Module):
-    """A subclass writes `forward` in `pybuda.op`, and keeps its `Parameter`s as attributes."""
+    """A subclass writes `forward` in `pybuda.op`. Its `Parameter`s are attributes, or in those."""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._added: dict[str, Parameter] = {}
+        self._constants: dict[str, Tensor | None] = {}
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        raise Misuse("it has no forward method", at=self)
+    def add_parameter(self, name: str, parameter: Parameter, prepend_name: bool = False) -> None:
+        self._added[name] = parameter
 
-    def get_parameters(self) -> list[Parameter]:
-        return list(_parameters_in([*vars(self).values()]))
+    def get_parameters(self, submodules: bool = True) -> list[Parameter]:
+        found = [it for _, it in self._members(Parameter)]
+        if submodules:
+            found += [it for _, sub in self._members(PyBudaModule) for it in sub.get_parameters()]
+        return list(dict.fromkeys(found))
 
     def get_parameter(self, name: str) -> Parameter:
-        if not isinstance(parameter := vars(self).get(name), Parameter):
+        if (parameter := dict(self._members(Parameter)).get(name)) is None:
             raise Misuse(f"it has no parameter {name!r}", at=self)
         return parameter
 
     def set_parameter(self, name: str, data: Any) -> None:
         self.get_parameter(name).set_value(data)
 
+    def load_parameter_dict(self, data: Mapping[str, Any]) -> None:
+        for name, value in data.items():
+            self.set_parameter(name, value)
+
+    def add_constant(self, name: str, prepend_name: bool = False, shape: object = None) -> None:
+        self._constants[name] = None
+
+    def get_constant(self, name: str) -> Tensor:
+        if (constant := self._constants.get(name)) is None:
+            raise Misuse(f"it has no value for the constant {name!r}", at=self)
+        return constant
+
+    def set_constant(self, name: str, data: Any) -> None:
+        if name not in self._constants:
+            raise Misuse(f"it has no constant {name!r}", at=self, fix="call add_constant first")
+        self._constants[name] = Tensor.create_from_torch(data)
+
+    def _members(self, kind: type[Member]) -> Iterator[tuple[str, Member]]:
+        """With their names. One in a dictionary goes by its key, and one in a list by its place."""
+        for name, value in vars(self).items():
+            named = {name: value}
+            if isinstance(value, dict):
+                named = value
+            elif isinstance(value, list | tuple):
+                named = {f"{name}_{at}": it for at, it in enumerate(value)}
+            yield from ((key, it) for key, it in named.items() if isinstance(it, kind))
+
     def _uncompiled(self, inputs: Inputs) -> tuple[Any, ...]:
         return tuple(it.value() for it in flattened(called(self, mapped(Tensor, inputs))))
 
     def _compiled(self, inputs: Inputs, precision: str, notes: Mapping[str, Any]) -> tc.Program:
         graph, signature = tc.Graph(self.name), inspect.signature(self.forward)
-        try:
-            arguments = called(signature.bind, inputs).args
-        except TypeError as error:
-            raise Misuse(f"the inputs do not fit forward: {error}", at=self) from None
-        if not all(isinstance(it, torch.Tensor) for it in arguments):
-            raise Misuse("each input must be one tensor", at=self)
+        called(partial(bound, self, signature), inputs)
         names = chain(signature.parameters, (f"input {at}" for at in count()))
-        nodes = [graph.input(next(names), it.shape, it.dtype) for it in arguments]
+        named = inputs if isinstance(inputs, dict) else dict(zip(names, inputs, strict=False))
+        if not all(isinstance(it, torch.Tensor) for it in named.values()):
+            raise Misuse("each input must be one tensor", at=self)
+        nodes = {name: Tensor(graph.input(name, it.shape, it.dtype)) for name, it in named.items()}
         with building(graph):
-            for at, result in enumerate(flattened(self(*map(Tensor, nodes)))):
-                graph.output(f"output {at}", result._content)
+            results = called(self, nodes if isinstance(inputs, dict) else tuple(nodes.values()))
+            for at, result in enumerate(flattened(results)):
+                graph.output(f"output {at}", operand(result))
         for name, note in notes.items():
             graph.weight(name, note)
         return tc.compile(graph, device=settings.options.device, precision=precision)
-
-
-def _parameters_in(items: Any) -> Iterator[Parameter]:
-    for item in items:
-        if isinstance(item, Parameter):
-            yield item
-        elif isinstance(item, PyBudaModule):
-            yield from item.get_parameters()
-        elif isinstance(item, list | tuple | dict):
-            yield from _parameters_in(item.values() if isinstance(item, dict) else item)

@@ -4,17 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
-from typing import Any, TypeAlias
+from operator import itemgetter
+from typing import Any, Self, TypeAlias
 
+import numpy as np
 import torch
 
-from tilecast.compat.refusals import Misuse, log_ignored_once, refusing
+from tilecast.compat.refusals import Misuse, log_ignored_once, refuse, refusing, reported
 from tilecast.runtime.signature import DEEPEST_NESTING
 
 Inputs: TypeAlias = tuple[Any, ...] | dict[str, Any]  # by position, or by keyword
 
 
 class TensorShape(tuple[int, ...]):
+    """PyBuda calls the last four dimensions w, z, r and c."""
+
+    __getattr__ = refusing("pybuda.TensorShape")
+
+    w, z, r, c = (property(itemgetter(at)) for at in range(-4, 0))
+    dims = property(tuple)
+
     def get_pytorch_shape(self) -> tuple[int, ...]:
         return tuple(self)
 
@@ -30,12 +39,12 @@ class Tensor:
     def __init__(self, content: Any) -> None:
         self._content = content
 
-    @staticmethod
+    @classmethod
     def create_from_torch(
-        torch_tensor: Any, dev_data_format: object = None, constant: bool = False
-    ) -> Tensor:
+        cls, torch_tensor: Any, dev_data_format: object = None, constant: bool = False
+    ) -> Self:
         _log_format(dev_data_format)
-        return Tensor(torch_tensor)
+        return cls(as_torch(torch_tensor))
 
     @property
     def shape(self) -> TensorShape:
@@ -55,6 +64,14 @@ class Tensor:
 
     to_pytorch = value
 
+    def to_framework(self, framework: str) -> Any:
+        if framework != "pytorch":
+            refuse(f"pybuda.Tensor.to_framework({framework!r})")
+        return self.value()
+
+    def clone(self) -> Tensor:
+        return Tensor(self.value().clone())
+
     def detach(self) -> Tensor:
         return Tensor(self.value().detach())
 
@@ -63,6 +80,9 @@ class Tensor:
 
     def __sub__(self, other: Any) -> Tensor:
         return _apply("Subtract", self, other)
+
+    def __rsub__(self, other: Any) -> Tensor:
+        return _apply("Subtract", other, self)
 
     def __mul__(self, other: Any) -> Tensor:
         return _apply("Multiply", self, other)
@@ -84,15 +104,29 @@ class Parameter(Tensor):
         dev_data_format: object = None,
     ) -> None:
         _log_format(dev_data_format)
-        first = tensor_or_sizes[0] if tensor_or_sizes else None
-        is_given = isinstance(first, torch.Tensor)
-        super().__init__(first if is_given else torch.empty(*tensor_or_sizes, device="meta"))
+        self.requires_grad = requires_grad
+        if tensor_or_sizes and isinstance(tensor_or_sizes[0], _TENSORS):
+            super().__init__(as_torch(tensor_or_sizes[0]))
+        else:
+            with reported("pybuda.Parameter"):
+                super().__init__(torch.empty(*tensor_or_sizes, device="meta"))
 
     def set_value(self, value: Any) -> None:
-        self._content = value.value() if isinstance(value, Tensor) else value
+        self._content = as_torch(value)
 
     def set_data_format(self, data_format: object) -> None:
         _log_format(data_format)
+
+
+_TENSORS = (Tensor, torch.Tensor, np.ndarray)
+
+
+def as_torch(tensor: Any) -> Any:
+    if not isinstance(tensor, _TENSORS):
+        raise Misuse(f"{type(tensor).__name__} is no tensor", fix="give a torch tensor")
+    if isinstance(tensor, np.ndarray):
+        return torch.from_numpy(tensor.copy())
+    return tensor.value() if isinstance(tensor, Tensor) else tensor
 
 
 def input_set(*given: Any) -> Inputs:
@@ -100,7 +134,7 @@ def input_set(*given: Any) -> Inputs:
     if len(given) == 1 and isinstance(given[0], tuple | list):
         given = tuple(given[0])
     is_by_keyword = len(given) == 1 and isinstance(given[0], Mapping)
-    return mapped(_own_copy, given[0] if is_by_keyword else given)
+    return mapped(lambda it: as_torch(it).detach().clone(), given[0] if is_by_keyword else given)
 
 
 def mapped(change: Callable[[Any], Any], item: Any, depth: int = DEEPEST_NESTING) -> Any:
@@ -110,7 +144,7 @@ def mapped(change: Callable[[Any], Any], item: Any, depth: int = DEEPEST_NESTING
         return {key: mapped(change, it, depth - 1) for key, it in item.items()}
     if isinstance(item, tuple | list):
         return tuple(mapped(change, it, depth - 1) for it in item)
-    return change(item) if isinstance(item, Tensor | torch.Tensor) else item
+    return change(item) if isinstance(item, _TENSORS) else item
 
 
 def flattened(item: Any) -> Iterator[Any]:
@@ -126,10 +160,6 @@ def flattened(item: Any) -> Iterator[Any]:
 
 def called(function: Callable[..., Any], inputs: Inputs) -> Any:
     return function(**inputs) if isinstance(inputs, dict) else function(*inputs)
-
-
-def _own_copy(tensor: Any) -> Any:
-    return (tensor.value() if isinstance(tensor, Tensor) else tensor).detach().clone()
 
 
 def _log_format(data_format: object) -> None:

@@ -1,5 +1,6 @@
 """Where an op of a `PyBudaModule` goes: into the graph being built, or else to eager tensors."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,6 +10,7 @@ from typing import Any
 
 import tilecast as tc
 from tilecast.compat.pybuda.tensor import Tensor
+from tilecast.compat.refusals import bound, reported
 from tilecast.frontends.builder.graph import Graph, Node
 
 _weight_of: ContextVar[Callable[[Tensor], Node] | None] = ContextVar("weight_of", default=None)
@@ -25,17 +27,27 @@ def building(graph: Graph) -> Iterator[None]:
         _weight_of.reset(token)
 
 
-def pybuda_op(function: Callable[..., Any]) -> Callable[..., Tensor]:
+def pybuda_op(definition: Callable[..., Any], op_name: str = "") -> Callable[..., Tensor]:
     """A function of `tc.ops` as an op of PyBuda, whose first argument names the call."""
+    at = f"pybuda.op.{op_name or definition.__name__}"
+    name = inspect.Parameter("name", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    signature = inspect.Signature([name, *inspect.signature(definition).parameters.values()])
 
-    def op(name: str, *args: Any, **kwargs: Any) -> Tensor:
-        result = function(*map(_operand, args), **{k: _operand(it) for k, it in kwargs.items()})
+    def op(*args: Any, **kwargs: Any) -> Tensor:
+        given = bound(at, signature, *args, **kwargs)
+        name, *operands = given.args
+        with reported(f"{at} {name!r}"):
+            keywords = {key: operand(it) for key, it in given.kwargs.items()}
+            result = definition(*map(operand, operands), **keywords)
+        if isinstance(result, Tensor):
+            return result
         return Tensor(result if isinstance(result, Node) else result.torch())
 
     return op
 
 
-def _operand(argument: Any) -> Any:
+def operand(argument: Any) -> Any:
+    """As `tc.ops` takes it."""
     if not isinstance(argument, Tensor):
         return argument
     if isinstance(argument._content, Node):

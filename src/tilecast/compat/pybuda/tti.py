@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,8 @@ import tilecast as tc
 from tilecast.compat import settings
 from tilecast.compat.pybuda.module import Module
 from tilecast.compat.pybuda.tensor import Inputs, flattened
-from tilecast.compat.refusals import Misuse, refuse, refusing
-from tilecast.errors import FileError
+from tilecast.compat.refusals import Misuse, log_ignored, refuse, refusing
+from tilecast.errors import FileError, OptionError
 from tilecast.ir.dtypes import FLOATS
 
 __getattr__ = refusing("pybuda.tti")
@@ -38,9 +39,13 @@ class TTDeviceImage:
     def load_from_disk(
         tti_file_path: str | os.PathLike[str], device_id_overrides: object = None
     ) -> TTDeviceImage:
-        device, skip_padding = settings.options.device, settings.options.skip_padding or None
-        program = tc.load(tti_file_path, device=device, skip_padding=skip_padding)
-        return TTDeviceImage(program, tti_file_path)
+        load = partial(tc.load, tti_file_path, device=settings.options.device)
+        if settings.options.skip_padding:
+            try:
+                return TTDeviceImage(load(skip_padding=True), tti_file_path)
+            except OptionError as error:  # such as for a model that takes no mask
+                log_ignored(f"{tti_file_path}, as {error.problem}", {"skip_padding": True})
+        return TTDeviceImage(load(), tti_file_path)
 
     def get_input_shapes(self) -> list[list[int]]:
         weights = self._program._model.weights

@@ -13,9 +13,10 @@ from tilecast.compat.pybuda.tensor import Inputs, called, flattened
 from tilecast.compat.refusals import log_ignored_once, refuse, refuse_options
 from tilecast.errors import Error
 
-# They loosen the check, repeat it at stages that there are not here, or place the module.
+# They repeat the check at stages that there are not here, place the module, or are for training.
 _HINTS = (
-    "rtol atol chip_ids num_chips devmode dump_tensors_path epoch_breaks "
+    "accumulation_steps enable_input_gradient_checking enable_parameter_gradient_checking epochs "
+    "optimizer scale_loss steps chip_ids num_chips devmode dump_tensors_path epoch_breaks "
     "golden_ignore_df_precision graph_name run_golden run_net2pipe skip_shutdown verify_all "
     "verify_each_buda_pass verify_last verify_pipeline_result_vs_framework verify_post_placer "
     "verify_post_autograd_passes verify_pybuda_codegen_vs_framework verify_tvm_compile "
@@ -48,6 +49,8 @@ class VerifyConfig:
         enabled: bool = True,
         intermediates: bool = True,
         pcc: float | None = None,
+        rtol: object = None,
+        atol: object = None,
         relative_atol: float = 0.1,
         test_kind: TestKind = TestKind.INFERENCE,
         devtype: BackendType = BackendType.Golden,
@@ -61,6 +64,7 @@ class VerifyConfig:
             refuse(f"pybuda.VerifyConfig with {min(unknown)}")
         self.enabled, self.intermediates, self.test_kind = enabled, intermediates, test_kind
         self.pcc, self.relative_atol = 0.99 if pcc is None else pcc, relative_atol
+        self.rtol, self.atol = rtol, atol
         self.devtype, self.arch, self.fp32_fallback = devtype, arch, fp32_fallback
         self.microbatch_count, self.sequential = microbatch_count, sequential
         vars(self).update(hints)
@@ -74,7 +78,8 @@ class VerifyConfig:
         refuse_options("pybuda.VerifyConfig", test_kind=self.test_kind.is_training())
         if not self.enabled:
             return
-        hints = {name: it for name, it in vars(self).items() if name in _HINTS.split()}
+        unread = ("rtol", "atol", *_HINTS.split())
+        hints = {name: it for name, it in vars(self).items() if name in unread and it is not None}
         log_ignored_once("pybuda.VerifyConfig", hints)
         report: Any
         if isinstance(module, PyTorchModule):
