@@ -141,8 +141,8 @@ def Layernorm(
     operandA: Value, weights: Value, bias: Value, dim: int = -1, epsilon: float = 1e-5
 ) -> Value:
     """Over the one dimension, and not over those after it."""
-    normalised = ops.layer_norm(ops.swap_axes(operandA, dim, -1), eps=epsilon)
-    return ops.swap_axes(normalised, dim, -1) * weights + bias
+    normalised = ops.layer_norm(ops.swapaxes(operandA, dim, -1), eps=epsilon)
+    return ops.swapaxes(normalised, dim, -1) * weights + bias
 
 
 @pybuda_op
@@ -166,7 +166,7 @@ def Transpose(
     operandA: Value, dim0: int, dim1: int, z_dim_slice: int = -1, out_dtype: Any = None
 ) -> Value:
     """The last two say how the chip lays out and stores the result."""
-    return ops.swap_axes(operandA, dim0, dim1)
+    return ops.swapaxes(operandA, dim0, dim1)
 
 
 @pybuda_op
@@ -219,7 +219,7 @@ def HSlice(operandA: Value, slices: int) -> Value:
     """[w, z, r, slices * c] to [w, z * slices, r, c]. The result has at least four dimensions."""
     *outer, z, r, c = _with_ones(operandA, 4)
     parts = ops.reshape(operandA, [*outer, z, r, slices, _share(c, slices)])
-    return ops.reshape(ops.swap_axes(parts, -2, -3), [*outer, z * slices, r, c // slices])
+    return ops.reshape(ops.swapaxes(parts, -2, -3), [*outer, z * slices, r, c // slices])
 
 
 @pybuda_op
@@ -228,7 +228,7 @@ def HStack(operandA: Value, slices: int = -1) -> Value:
     *outer, z, r, c = _with_ones(operandA, 3)
     slices = z if slices == -1 else slices
     parts = ops.reshape(operandA, [*outer, _share(z, slices), slices, r, c])
-    return ops.reshape(ops.swap_axes(parts, -2, -3), [*outer, z // slices, r, slices * c])
+    return ops.reshape(ops.swapaxes(parts, -2, -3), [*outer, z // slices, r, slices * c])
 
 
 @pybuda_op

@@ -32,9 +32,7 @@ def same_position(users: Value, position: Value) -> Value:
 def _updated(cache: Value, x: Value, positions: Value) -> Value:
     users = sizes(cache, 4)[0]
     require(sizes(x, 4)[2] >= users, f"{list(x.shape)} has no row for each of {users} users")
-    return written(
-        cache, ops.swap_axes(x[:, :, :users], 0, 2), ops.broadcast_to(positions, [users])
-    )
+    return written(cache, ops.swapaxes(x[:, :, :users], 0, 2), ops.broadcast_to(positions, [users]))
 
 
 _fill, _update = writer("fill_cache", written), writer("update_cache", _updated)

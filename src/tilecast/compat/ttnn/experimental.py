@@ -91,7 +91,7 @@ def nlp_create_qkv_heads(
 @op_with(memory_config=L1_HEIGHT_SHARDED_MEMORY_CONFIG)
 def nlp_create_qkv_heads_decode(x: Value, num_heads: int, num_kv_heads: int | None = None) -> Value:
     parts = split_heads(x, None, num_heads, num_kv_heads, transpose_key=False)
-    return tuple(ops.swap_axes(it, 1, 2) for it in parts)
+    return tuple(ops.swapaxes(it, 1, 2) for it in parts)
 
 
 @op

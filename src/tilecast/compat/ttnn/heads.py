@@ -14,11 +14,11 @@ def split_heads(
     fits = len(x.shape) > 2 and min(counts) > 0 and x.shape[-1] % sum(counts) == 0
     require(fits, f"{list(x.shape)} does not hold {counts} heads of queries, keys and values")
     rows = ops.reshape(x, (x.shape[0], x.shape[-2], sum(counts), x.shape[-1] // sum(counts)))
-    q, k, v = ops.split(ops.swap_axes(rows, 1, 2), counts, 1)
-    return q, ops.swap_axes(k, 2, 3) if transpose_key else k, v
+    q, k, v = ops.split(ops.swapaxes(rows, 1, 2), counts, 1)
+    return q, ops.swapaxes(k, 2, 3) if transpose_key else k, v
 
 
 def join_heads(x: Value) -> Value:
     """Gives [batch, length, heads * size]."""
     batch, heads, length, size = sizes(x, 4)
-    return ops.reshape(ops.swap_axes(x, 1, 2), (batch, length, heads * size))
+    return ops.reshape(ops.swapaxes(x, 1, 2), (batch, length, heads * size))

@@ -26,8 +26,8 @@ def product(
     fused_activation: Any = None,
 ) -> Value:
     """b is [inputs, outputs]. A program config supplies `fused_activation`."""
-    a = ops.swap_axes(a, -1, -2) if transpose_a else a
-    b = ops.swap_axes(b, -1, -2) if transpose_b else b
+    a = ops.swapaxes(a, -1, -2) if transpose_a else a
+    b = ops.swapaxes(b, -1, -2) if transpose_b else b
     result = ops.matmul(a, b)
     if bias is not None:
         result += ops.reshape(bias, [-1]) if math.prod(bias.shape[:-1]) == 1 else bias

@@ -91,7 +91,7 @@ def _with_ones(x: Tensor, added: Sequence[int], dropped: Sequence[int]) -> Tenso
 
 @op
 def transpose(x: Value, dim1: int, dim2: int) -> Value:
-    return ops.swap_axes(x, dim1, dim2)
+    return ops.swapaxes(x, dim1, dim2)
 
 
 @op

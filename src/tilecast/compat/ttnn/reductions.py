@@ -27,7 +27,7 @@ def _reduction(name: str) -> Op:
     ) -> Value:
         if name not in ("var", "std"):
             return getattr(ops, name)(x * scalar, _axes(dim), keepdim)
-        variance = ops.variance(x * scalar, _axes(dim), keepdim, int(correction))
+        variance = ops.var(x * scalar, _axes(dim), keepdim, int(correction))
         return ops.sqrt(variance) if name == "std" else variance
 
     return named(name, definition)
