@@ -12,8 +12,5 @@ globals().update(_operands.VOCABULARY)
 
 
 def __getattr__(name: str) -> _operands.Op:
-    if name in ("negate", "swap_axes", "shift_left", "shift_right", "variance"):  # to be dropped
-        old = {"negate": "negative", "swap_axes": "swapaxes", "variance": "var"}
-        return _operands.VOCABULARY[old.get(name) or f"{name[6:]}_shift"]
     hint = "".join(f"; did you mean {it!r}?" for it in _difflib.get_close_matches(name, __all__, 1))
     raise AttributeError(f"tilecast.ops has no op {name!r}{hint}")

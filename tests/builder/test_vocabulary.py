@@ -1,5 +1,7 @@
 """Every op against PyTorch in float64, as eager tensors and through a graph."""
 
+import operator
+
 import numpy as np
 import pytest
 import torch
@@ -148,42 +150,17 @@ def test_op_in_an_untyped_graph(name, reference, tensors, options):
     assert_agrees(interpret(imported.graph, arrays), reference, tensors)
 
 
-def test_operators_spell_ops():
-    def formula(x, y):
-        return (2 - x * y / 3) ** 2 @ abs(-y[0, 0]) + (x > y)[..., 0] + np.float32(2) * x[..., 1]
-
-    assert_agrees([tc.fuse(formula)(tc.tensor(X), tc.tensor(Y))], formula, (X, Y))
+def test_concat():
     joined = ops.concat([tc.tensor(X), tc.tensor(Y[:, :2])], axis=1)
     assert_agrees([joined], lambda x, y: torch.cat([x, y[:, :2]], 1), (X, Y))
 
 
-@pytest.mark.parametrize(
-    ("a", "b", "result"),
-    [
-        ("bfloat16", "bfloat16", "bfloat16"),
-        ("bfloat16", "float16", "float32"),
-        ("float16", "int32", "float16"),
-        ("bfloat8_b", "bfloat8_b", "bfloat8_b"),
-        ("bfloat8_b", "bfloat4_b", "bfloat16"),
-        ("uint8", "int16", "int16"),
-        ("float64", "bfloat16", "float64"),
-        ("bfloat16", 0.5, "bfloat16"),
-        ("uint8", 3, "uint8"),
-        ("int32", 0.5, "float32"),
-    ],
-)
-def test_the_type_of_a_result(a, b, result):
-    graph = tc.Graph()
-    other = graph.input("b", [4], b) if isinstance(b, str) else b
-    assert (graph.input("a", [4], a) + other).dtype == result
+def test_operators_spell_ops():
+    def formula(x, y, n):
+        mixed = (2 - x * y / 3) ** 2 @ abs(-y[0, 0]) + (x > y)[..., 0] + np.float32(2) * x[..., 1]
+        return mixed, 9 // n + 9 % n + (1 << abs(n)) + (64 >> abs(n)) + (5 & n | 2 ^ ~n) * +n
 
-
-def test_a_result_is_rounded_once():
-    x, weight, bias = (it.bfloat16() for it in (X, MATRIX, ROW[:7]))
-    exact = F.linear(x.double(), weight.double(), bias.double())
-    operands = [*map(tc.tensor, (x, weight, bias))]
-    assert torch.equal(ops.linear(*operands).torch(), exact.bfloat16())
-    torch.testing.assert_close(ops.linear(*operands, dtype="float32").torch(), exact.float())
+    assert_agrees(tc.fuse(formula)(*map(tc.tensor, (X, Y, B))), formula, (X, Y, B))
 
 
 @pytest.mark.parametrize(
@@ -207,6 +184,13 @@ def test_a_result_is_rounded_once():
         (lambda x: x[[0, 1]], "`gather` takes tensors"),
         (lambda x: x * 10**400, "cannot take 1000"),
         (lambda x: ops.reshape(x, [1] * 70 + [-1]), "at most 32 axes"),
+        (lambda x: ops.gather(*[tc.tensor(np.zeros([1] * 20, int))] * 2), "at most 32 axes"),
+        (lambda x: ops.layer_norm(x, eps=10**400), "cannot take 1000"),
+        (lambda x: ops.take_along_axis(x[0], tc.tensor(INDICES)), "do not broadcast"),
+        (lambda x: tc.tensor([1], "uint64") < tc.tensor([1]), "no integer holds both"),
+        (lambda x: x == X.numpy(), "cannot take ndarray"),
+        (lambda x: operator.setitem(x, 0, 1), "cannot be assigned to"),
+        (lambda x: tc.fuse(lambda _: x)(x), "a tensor that it did not compute"),
         (lambda x: x[x], "`gather` takes tensors"),
         (lambda x: tc.tensor(A, "uint8") + 300, "300 does not fit uint8"),
         (lambda x: tc.tensor(A) // 0, "divided by zero"),

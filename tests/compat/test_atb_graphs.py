@@ -80,18 +80,17 @@ def test_parameters_are_copied_and_names_can_be_written_again():
     assert graph.forward([torch.tensor([2.0]), torch.tensor([3.0])])[0].tolist() == [15]
 
 
-def test_a_write_through_a_reshaped_name_reaches_the_input():
-    graph = (
-        atb.GraphBuilder("store")
-        .set_input_output(["new", "keys", "values", "slots"], ["v"])
-        .reshape("keys", lambda shape: [2, 2, 1, 3], "pages")
-        .add_operation(
-            atb.Operation(atb.ReshapeAndCacheParam()),
-            ["new", "new", "pages", "values", "slots"],
-            ["k", "v"],
-        )
-        .build()
-    )
+def test_a_write_through_reshaped_names_reaches_the_input():
+    def around(operation, inputs, outputs, shape):
+        builder = atb.GraphBuilder("store")
+        builder.set_input_output(["new", "keys", "values", "slots"], ["v"])
+        builder.reshape("keys", lambda _: shape, "pages")
+        return builder.add_operation(
+            operation, [*inputs, "pages", "values", "slots"], outputs
+        ).build()
+
+    store = atb.Operation(atb.ReshapeAndCacheParam())
+    graph = around(around(store, ["new", "new"], ["k", "v"], [2, 2, 1, 3]), ["new"], ["v"], [12])
     keys = torch.zeros(4, 3)
     graph.forward([torch.ones(1, 1, 3), keys, torch.zeros(2, 2, 1, 3), torch.tensor([2])])
     assert keys.sum(1).tolist() == [0, 0, 3, 0]

@@ -174,6 +174,11 @@ def test_movement():
     (x,), indices = halves((2, 6, 4)), ints([[5, 0, 1], [2, 2, 3]])
     check(atb.GatherParam(axis=1), [x, indices], lambda x, at: x[:, at])
     check(atb.GatherParam(1, 1), [x, indices], lambda x, at: x[torch.arange(2)[:, None], at])
+    check(
+        atb.GatherParam(2, 1),
+        [x, ints([[[3], [0]], [[1], [1]]])],
+        lambda x, at: torch.stack([row[:, own] for row, own in zip(x, at, strict=True)]),
+    )
     check(atb.ConcatParam(-1), [x, x[..., :1]], lambda *parts: torch.cat(parts, -1))
     check(atb.TransposeParam([2, 0, 1]), [x], lambda x: x.permute(2, 0, 1))
     check(atb.SplitParam(1, 3), [x], lambda x: x.chunk(3, 1))

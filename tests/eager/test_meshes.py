@@ -1,7 +1,4 @@
 import itertools
-import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -106,6 +103,10 @@ def on_pair(shard, array=X[:4, :4]):
         (lambda: on_pair(0) + tc.tensor(X[:4, :4], mesh=GRID), "not on the same mesh"),
         (lambda: ops.softmax(on_pair(1)), "needs the whole of an axis"),
         (lambda: ops.mean(on_pair(0)), "still partial"),
+        (lambda: ops.cast(ops.sum(on_pair(0)), "int32"), "still partial"),
+        (lambda: ops.sum(on_pair(0), dtype="bool"), "still partial"),
+        (lambda: tc.fuse(lambda x: x / x.shape[0])(on_pair(0)), "size of an axis that is split"),
+        (lambda: tc.Tensor.from_shards(None, PAIR), "pass 2 tensors"),
         (lambda: ops.reshape(on_pair(1), [-1]), "move elements between devices"),
         (lambda: ops.reshape(on_pair(0), [2, -1]), "write -1"),
         (lambda: ops.sum(on_pair(0)).numpy(), "all_reduce"),
@@ -143,66 +144,3 @@ def test_the_cache_tells_tables_meshes_and_formats_apart(monkeypatch, tmp_path):
     check()
     monkeypatch.setattr(Entry, "write", None)
     check()
-
-
-@pytest.mark.parametrize(
-    ("mesh", "shard"),
-    [
-        (None, None),
-        (GRID, None),
-        (GRID, "width"),
-        (GRID, "vocabulary"),
-        (tc.Mesh(16), "vocabulary"),
-    ],
-)
-def test_an_embedding_is_updated_under_its_trace(mesh, shard):
-    tables, ids = torch.randn(3, 11, 7), torch.tensor([[0, 10], [5, 5], [3, 8]])
-    embedding = tc.nn.Embedding(tables[0], scale=2, mesh=mesh, shard=shard, padded_vocabulary=14)
-    assert embedding.weight.nbytes == 14 * 7 * 4
-    assert torch.equal(embedding(ids).torch(), tables[0][ids] * 2)
-    step = tc.trace(embedding, tc.tensor(ids, mesh=mesh, shard=(0, None) if mesh is GRID else None))
-    embedding.update(tc.tensor(tables[1][None, None], mesh=mesh))
-    assert torch.equal(step().torch(), tables[1][ids] * 2)
-    embedding.update(torch.cat([tables[2], torch.ones(3, 7)]))
-    assert torch.equal(step().torch(), tables[2][ids] * 2)
-    for bad in (-1, 11):
-        with pytest.raises(tc.InputError, match=f"index {bad} is outside a table of 11"):
-            embedding([bad])
-    with pytest.raises(tc.ShapeError, match=r"takes \[11, 7\]"):
-        embedding.update(tables[0].T)
-
-
-ON_RANKS = """
-import numpy as np
-import tilecast as tc
-
-mesh, table = tc.Mesh((1, 2), timeout=60), np.arange(77, dtype=np.float32).reshape(11, 7)
-embedding = tc.nn.Embedding(table, mesh=mesh, shard="vocabulary")
-head = tc.tensor(table, mesh=mesh, shard=0)
-assert len(head.shards) == 1 and head.nbytes < 0.6 * table.nbytes
-assert (head.numpy() == table).all()
-
-def model(ids):
-    return tc.ops.all_gather(tc.ops.linear(embedding(ids), head), -1)
-
-ids = tc.tensor([0, 10], mesh=mesh)
-assert (model(ids).shards[0].numpy() == table[[0, 10]] @ table.T).all()
-step = tc.trace(model, ids)
-embedding.update(-table)
-assert (step([9, 1]).shards[0].numpy() == -table[[9, 1]] @ table.T).all()
-"""
-
-
-def test_the_same_script_runs_on_two_ranks(tmp_path):
-    (script := tmp_path / "script.py").write_text(ON_RANKS)
-    launcher = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-    ]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
-    subprocess.run(
-        [*launcher, "--nproc-per-node=2", script], env=environment, check=True, timeout=240
-    )

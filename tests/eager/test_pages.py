@@ -15,5 +15,14 @@ def test_the_examples_run(page):
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
 
 
-def test_every_op_is_listed():
-    assert set(tc.ops.__all__) <= set(re.findall(r"`(\w+)[`(]", "".join(PAGES)))
+def public(owner):
+    return {name for name in dir(owner) if not name.startswith("_")}
+
+
+def test_all_that_is_public_is_listed():
+    x, graph = tc.tensor([[1.0]]), tc.Graph()
+    owners = [tc.ops, tc.nn, x, graph, graph.input("x"), tc.trace(), tc.nn.Embedding(x)]
+    tc.fuse(owners.append)(x)
+    listed = set(re.findall(r"[`.](\w+)[`(]", "".join(PAGES)))
+    assert set().union(*map(public, owners)) <= listed
+    assert not public(tc.ops.add) and not public(tc.fuse(abs))

@@ -31,6 +31,17 @@ def test_other_sources():
     assert (tc.tensor(np.ones((0, 3)), "bfloat16") + 1).numpy().shape == (0, 3)
 
 
+def test_python_floats_are_rounded_only_to_the_type_asked_for():
+    x = tc.tensor([0.1], "float64")
+    assert x.numpy() == 0.1 and x.copy_([0.3]).numpy() == 0.3
+    assert tc.tensor([2.0**24 + 1], "int32").numpy() == 2**24 + 1
+
+
+def test_a_block_format_carries_over_from_a_tensor():
+    x = tc.tensor([[1.0]], "bfloat8_b")
+    assert tc.tensor(x).dtype == tc.nn.Embedding(x).weight.dtype == "bfloat8_b"
+
+
 def test_layouts():
     x = tc.tensor(np.ones((2, 33, 5), np.float32), layout="tile")
     assert (x.shape, x.padded_shape, (x + 1).layout) == ((2, 33, 5), (2, 64, 32), "tile")
@@ -119,6 +130,8 @@ def test_a_freed_tensor_is_refused(use):
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
+        (lambda: tc.Tensor([1.0]), "make a tensor with `tc.tensor`"),
+        (lambda: tc.tensor(np.ones([1] * 64), "bfloat8_b"), "at most 32 axes"),
         (lambda: tc.tensor("text"), "cannot make a tensor"),
         (lambda: tc.tensor([[1], [2, 3]]), "is no array"),
         (lambda: tc.tensor(np.ones(2, complex)), "complex"),

@@ -53,6 +53,22 @@ def test_arguments_can_change_places():
     assert tc.trace(ops.subtract, a, b)(b, a).numpy() == 2
 
 
+def test_one_tensor_traced_as_two_arguments_cannot_take_two_values():
+    a, b = tc.tensor([1.0]), tc.tensor([3.0])
+    step = tc.trace(ops.add, a, a)
+    assert step(b, b).numpy() == 6
+    with pytest.raises(tc.InputError, match="traced as two arguments"):
+        step(a, b)
+
+
+def test_precision_patterns_name_the_graphs_in_a_trace():
+    graph, x = tc.Graph("layer"), tc.tensor([[2.0]])
+    graph.output("y", ops.square(graph.input("x")))
+    assert tc.trace(graph, x, precision={"layer": "16bit"})().numpy() == 4
+    with pytest.raises(tc.OptionError, match="did you mean 'layer'"):
+        tc.trace(graph, x, precision={"laier": "16bit"})
+
+
 def test_recording_runs_nothing_and_writes_keep_their_order():
     position, cache = tc.tensor([0]), tc.tensor(np.zeros((1, 4, 1, 1)))
     step = tc.trace()

@@ -112,7 +112,10 @@ class Buffer(Operand):
 
 
 class Sketch:
-    """An op applied to operands of some kinds. `sharing` has each operand's first occurrence."""
+    """An op as IR, for operands of some kinds.
+
+    If a buffer comes twice, `sharing` has for each operand the place where it came first.
+    """
 
     def __init__(self, call: Call, kinds: Sequence[Kind], sharing: Sequence[int] = ()) -> None:
         self.inputs = [Cell.input(f"operand {at + 1}", kind) for at, kind in enumerate(kinds)]
@@ -122,6 +125,7 @@ class Sketch:
 
 
 def require_sizes(graph: Graph) -> None:
+    """For a graph with no symbols."""
     for guard in guards_of(graph):
         if not at_most(0, guard.margin):
             raise ShapeError(f"the operands need {guard.requirement}")
@@ -129,13 +133,25 @@ def require_sizes(graph: Graph) -> None:
 
 @dataclass(frozen=True, slots=True)
 class _Plan:
+    """How to run one call, and to make its result of what the executable gives."""
+
     bound: Bound
     kinds: Sequence[Kind]  # of the outputs that are new
-    aliases: Sequence[int]  # the outputs that the passes found to be an operand
+    aliases: Sequence[int]  # the outputs that need a copy
     written: Sequence[int]
     template: Hashable
     returned: Sequence[int]  # for each hole, its place among the operands and then the outputs
     only_result: Kind | None  # set in the common case, which needs none of the above
+
+
+def _aliases(steps: Graph, count: int) -> list[int]:
+    """Of the first `count` outputs, those in the storage of an input or of an earlier output."""
+    taken, aliases = set(steps.inputs), []
+    for at, storage in enumerate(map(storage_of, steps.outputs[:count])):
+        if storage in taken:
+            aliases.append(at)
+        taken.add(storage)
+    return aliases
 
 
 @lru_cache(_PLANS_KEPT)
@@ -147,10 +163,7 @@ def _plan(call: Call, device: str, kinds: tuple[Kind, ...], sharing: tuple[int, 
     require_sizes(graph)
     bound = executable_for(graph, device)
 
-    steps = bound.executable.graph
-    storages = [*steps.inputs, *map(storage_of, steps.outputs)]
-    outputs = enumerate(storages[len(steps.inputs) :][: len(new)])
-    aliases = [at for at, it in outputs if storages.index(it) < len(steps.inputs) + at]
+    aliases = _aliases(bound.executable.graph, len(new))
     is_plain = sketch.template is HOLE and new and not aliases
     return _Plan(
         bound,

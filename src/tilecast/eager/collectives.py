@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
 from itertools import repeat
+from numbers import Integral
 from operator import add
 from typing import Any
 
 from tilecast.eager import memory
 from tilecast.eager.buffers import Buffer, recorder
 from tilecast.eager.placement import PARTIAL, Placement, State, piece
-from tilecast.eager.tensor import Tensor
+from tilecast.eager.tensor import Tensor, tensor_of
 from tilecast.errors import InputError, ShapeError
 from tilecast.frontends.builder.formats import Kind
 from tilecast.frontends.builder.operands import VOCABULARY
@@ -24,10 +25,10 @@ def all_gather(x: Tensor, axis: int, mesh_axis: int | None = None) -> Tensor:
     """Each device gets its group's shards, joined along `axis`."""
     along = _Along("all_gather", x, mesh_axis)
     axis = along.tensor_axis(axis)
-    if along.holds(None):
-        placement = along.placed(None, axis, lambda size: size * along.count)
+    if along.holds(None):  # joining replicas makes a longer whole
+        placement = along.moved([None], None, axis, size=x.shape[axis] * along.count)
     else:
-        placement = along.placed(None, axis, needs=axis)
+        placement = along.moved([axis], None, axis)
     return along.result(along.combined(lambda group: VOCABULARY["concat"](group, axis)), placement)
 
 
@@ -36,11 +37,11 @@ def all_reduce(x: Tensor, mesh_axis: int | None = None) -> Tensor:
     along = _Along("all_reduce", x, mesh_axis)
     split = next((axis for axis in range(len(x.shape)) if along.axes and along.holds(axis)), None)
     if along.holds(None, PARTIAL) or split is None:
-        placement = along.placed(None, needs=(None, PARTIAL))
+        placement = along.moved([None, PARTIAL], None)
     elif x.shape[split] % along.count:
         raise ShapeError(f"the shards of {x!r} differ in shape", at="all_reduce")
-    else:
-        placement = along.placed(None, split, lambda size: size // along.count, needs=split)
+    else:  # adding up the parts makes a shorter whole
+        placement = along.moved([split], None, split, size=x.shape[split] // along.count)
     return along.result(along.combined(_sum), placement)
 
 
@@ -48,7 +49,7 @@ def partition(x: Tensor, axis: int, mesh_axis: int | None = None) -> Tensor:
     """Each device keeps its own part of its shard along `axis`. It undoes `all_gather`."""
     along = _Along("partition", x, mesh_axis)
     axis = along.tensor_axis(axis)
-    placement = along.placed(axis, axis)
+    placement = along.moved([None], axis, axis)
 
     @cache
     def cut(buffer: Buffer, start: int, stop: int) -> Buffer:
@@ -92,37 +93,40 @@ class _Along:
 
     def tensor_axis(self, axis: int) -> int:
         rank = len(self.x.shape)
-        if not isinstance(axis, int) or not -rank <= axis < rank:
+        if not isinstance(axis, Integral) or not -rank <= axis < rank:
             raise ShapeError(f"{self.x!r} has no axis {axis!r}", at=self.name)
-        return axis % rank
+        return int(axis) % rank
 
     def holds(self, *states: State) -> bool:
+        """Whether the tensor is in one of these states along each axis. Per-device ones are."""
         return self.x.shard is None or all(self.x.shard[axis] in states for axis in self.axes)
 
-    def placed(
+    def moved(
         self,
-        state: State,
+        before: Sequence[State],
+        after: State,
         axis: int | None = None,
-        resize: Callable[[int], int] | None = None,
-        needs: State | tuple[State, ...] = None,
+        size: int | None = None,
     ) -> Placement | None:
-        """The result's placement, if the operand is as the collective `needs`."""
+        """The placement in the state `after`, if it is now in one of `before`.
+
+        `axis` is that of the tensor which is joined or cut, and `size` its new size in the whole.
+        """
         if (old := self.x._placement) is None or not self.axes:
             return old
-        # Another axis of the mesh may split the same axis, if the parts stay in order.
+        # An earlier axis of the mesh may split the same axis, since its parts stay in order.
         others = [at for at, it in enumerate(old.shard) if at not in self.axes and it == axis]
-        in_order = axis is None or all(at < self.axes[0] and not resize for at in others)
-        if not in_order or not self.holds(*(needs if isinstance(needs, tuple) else [needs])):
+        in_order = axis is None or all(at < self.axes[0] and size is None for at in others)
+        if not in_order or not self.holds(*before):
             where = "the mesh" if self.mesh_axis is None else f"axis {self.mesh_axis} of the mesh"
             problem = f"{self.x!r} is not placed for this along {where}"
             raise ShapeError(problem, at=self.name, fix="check the axes, or use `per_device()`")
-        shard = tuple(state if at in self.axes else it for at, it in enumerate(old.shard))
-        shape = tuple(
-            resize(it) if resize and at == axis else it for at, it in enumerate(old.shape)
-        )
-        return Placement(self.mesh, shard, shape)
+        shard = tuple(after if at in self.axes else it for at, it in enumerate(old.shard))
+        shape = (size if at == axis and size is not None else it for at, it in enumerate(old.shape))
+        return Placement(self.mesh, shard, tuple(shape))
 
     def combined(self, combine: Callable[[tuple[Buffer, ...]], Buffer]) -> list[Buffer]:
+        """For each local device, what `combine` makes of its group's shards."""
         if self.mesh.ranks:
             return [combine(self._received(self.mesh.ranks.own))]
         once, held = cache(combine), self.x._buffers
@@ -132,7 +136,7 @@ class _Along:
         return [by_device[device] for device in self.mesh.local_devices]
 
     def result(self, buffers: list[Buffer], placement: Placement | None) -> Tensor:
-        return Tensor(buffers, self.x.layout, self.mesh, placement)
+        return tensor_of(buffers, self.x.layout, self.mesh, placement)
 
     def _received(self, own: int) -> tuple[Buffer, ...]:
         """The shards of this rank's group. Those of a per-device tensor must be alike."""

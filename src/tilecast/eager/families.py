@@ -42,16 +42,15 @@ class Bound:
 
 @dataclass(frozen=True)
 class _Member:
-    example: Sequence[Number]
-    pattern: Sequence[Number | Symbol]
+    example: Sequence[Number]  # those that it was compiled for
+    pattern: Sequence[Number | Symbol]  # the same, with a symbol for each that may vary
     executable: Executable
 
     def bound_to(self, numbers: Sequence[Number]) -> Bound | None:
         values: dict[Symbol, Any] = {}
         for wanted, number in zip(self.pattern, numbers, strict=True):
-            if (
-                values.setdefault(wanted, number) if isinstance(wanted, Symbol) else wanted
-            ) != number:
+            value = values.setdefault(wanted, number) if isinstance(wanted, Symbol) else wanted
+            if value != number:
                 return None
         scalars = [it.reference() for it in values.values() if isinstance(it, ops.Constant)]
         sizes = tuple(pair for pair in values.items() if isinstance(pair[1], int))
@@ -69,8 +68,8 @@ def executable_for(graph: Graph, device: str) -> Bound:
     widest = [_pattern([it.example for it in family], numbers)] if len(family) >= _FEW else []
     for pattern in (*widest, *nearest):
         with suppress(ShapeError):  # the type rules need a relation that the symbols lack
-            return _joined(family, numbers, pattern, _generalised(graph, pattern), device)
-    return _joined(family, numbers, numbers, graph, device)
+            return _compiled_into(family, numbers, pattern, _generalised(graph, pattern), device)
+    return _compiled_into(family, numbers, numbers, graph, device)
 
 
 @lru_cache(_FAMILIES_KEPT)
@@ -78,16 +77,15 @@ def _family(skeleton: Hashable, device: str) -> list[_Member]:
     return []
 
 
-def _joined(
+def _compiled_into(
     family: list[_Member],
     numbers: Sequence[Number],
     pattern: Sequence[Any],
     graph: Graph,
     device: str,
 ) -> Bound:
-    member = _Member(
-        numbers, pattern, build(graph, dict[str, Array]().__getitem__, Options(device))
-    )
+    no_weights: dict[str, Array] = {}
+    member = _Member(numbers, pattern, build(graph, no_weights.__getitem__, Options(device)))
     family[:] = [*family[1 - _MEMBERS_KEPT :], member]
     bound = member.bound_to(numbers)
     assert bound is not None

@@ -1,5 +1,6 @@
 """Users' arrays into buffers, and back."""
 
+import importlib
 from collections.abc import Sequence
 from functools import cache as once
 from typing import Any
@@ -11,9 +12,9 @@ from tilecast.eager.buffers import Buffer, recorder, unrecorded
 from tilecast.eager.placement import Shard
 from tilecast.errors import InputError, ShapeError, first_line
 from tilecast.extras import require_extra
-from tilecast.frontends.builder.formats import BLOCK_BITS, Kind
+from tilecast.frontends.builder.formats import BLOCK_BITS, Kind, checked_dtype, require_storable
 from tilecast.frontends.builder.operands import VOCABULARY
-from tilecast.ir.dtypes import ALL, F32, F64, Array
+from tilecast.ir.dtypes import ALL, BF16, F32, F64, Array
 from tilecast.runtime.cache import Entry
 from tilecast.runtime.files import bytes_of
 from tilecast.runtime.mesh import Mesh
@@ -21,8 +22,11 @@ from tilecast.runtime.sources import digest_of
 from tilecast.runtime.tensors import is_tensor, to_numpy, to_torch
 
 
-def as_array(data: Any) -> Array:
-    """Not always a copy. Python's floats become float32."""
+def as_array(data: Any, dtype: Any = None) -> tuple[Array, str]:
+    """The data, which may not be a copy, and the name of the type that it is to be stored in.
+
+    Python's floats default to float32.
+    """
     try:
         if is_tensor(data):
             array = to_numpy(data, "data")
@@ -35,18 +39,31 @@ def as_array(data: Any) -> Array:
     if array.dtype.newbyteorder("=") not in ALL:
         problem = f"cannot make a tensor of {type(data).__name__} with elements of {array.dtype}"
         raise InputError(problem, fix="pass an array of bools, integers or floats")
-    return array.astype(F32) if array.dtype == F64 and type(data) in (float, list, tuple) else array
+    require_storable(array.shape)
+    if dtype is not None:
+        return array, checked_dtype(dtype)
+    if (own := str(getattr(data, "dtype", ""))) in BLOCK_BITS:  # an eager tensor
+        return array, own
+    if array.dtype == F64 and type(data) in (float, list, tuple):
+        with np.errstate(over="ignore"):
+            array = array.astype(F32)
+    return array, array.dtype.name
 
 
-def as_torch(array: Array) -> Any:
+def torch_view(array: Array) -> Any:
+    """`to_torch` for a user who may not have imported torch, or installed it."""
     require_extra("torch", "torch")
-    import torch  # noqa: F401
-
+    importlib.import_module("torch")
     return to_torch(array)
 
 
+def exporter(array: Array) -> Any:
+    """The array as an object that speaks DLPack. NumPy does not for bfloat16."""
+    return array if isinstance(array, np.ndarray) and array.dtype != BF16 else torch_view(array)
+
+
 def upload(
-    array: Array, dtype: str, parts: Sequence[Any], cache: bool, device: str
+    array: Array, dtype: str, parts: Sequence[Any], device: str, *, cache: bool
 ) -> list[Buffer]:
     """A buffer for each part of the array, given as slices. Equal parts share one."""
     digest = once(lambda: digest_of(array))

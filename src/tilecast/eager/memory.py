@@ -7,13 +7,13 @@ import numpy as np
 from tilecast.backends.cuda.opening import open_device
 from tilecast.frontends.builder.formats import Kind
 from tilecast.ir.dtypes import Array
-from tilecast.runtime.memory import require_memory
+from tilecast.runtime.memory import address_of, require_memory
 from tilecast.runtime.mesh import Mesh
 from tilecast.runtime.options import Options
-from tilecast.runtime.tensors import TorchArray, to_torch
+from tilecast.runtime.tensors import TorchArray
 
 
-def named(device: object, mesh: Mesh | None) -> str:
+def device_name(device: object, mesh: Mesh | None) -> str:
     """The one name of a device, by which tensors are seen to be on the same."""
     name = Options(str(device)).device
     return name if name == "cpu" else f"cuda:{open_device(name, mesh).place.index or 0}"
@@ -42,10 +42,11 @@ def to_host(array: Array) -> Array:
     return duplicate(array, "cpu")
 
 
-def settled(array: Array) -> Any:
+def pinned(array: Array) -> Any:
     """For a trace, whose recording then reads the tensor where it is."""
     return TorchArray(array.tensor, never_moves=True) if isinstance(array, TorchArray) else array
 
 
-def address_of(array: Array) -> int:
-    return array.ctypes.data if isinstance(array, np.ndarray) else to_torch(array).data_ptr()
+def location_of(array: Array) -> int:
+    """Its address on its own device."""
+    return array.tensor.data_ptr() if isinstance(array, TorchArray) else address_of(array)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilecast.compiler import build
 from tilecast.eager.buffers import Buffer, require_sizes
-from tilecast.eager.memory import settled
+from tilecast.eager.memory import pinned
 from tilecast.errors import InputError
 from tilecast.frontends.builder.cells import Cell, graph_of
 from tilecast.ir import ops
@@ -44,8 +44,9 @@ class Stage:
         }
         self._versions = {name: buffer.version for name, buffer in self._packed.items()}
         self._sources = _Lent({name: Source(arrays[it]) for name, it in self._packed.items()})
-        self._arguments = [settled(arrays[buffer]) for buffer in cells]
+        self._arguments = [pinned(arrays[buffer]) for buffer in cells]
         self._written = [buffer for buffer, cell in cells.items() if cell.is_written]
+        self.modules = {node.origin.module for node in graph.nodes}
         self.executable = build(graph, self._sources.__getitem__, replace(options, device=device))
 
     def __call__(self) -> None:

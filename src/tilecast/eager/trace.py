@@ -67,19 +67,10 @@ class Trace:
     def __call__(self, *arguments: Any) -> Any:
         """Replay. A traced function's arguments, if given, are first copied to its own."""
         recording = self._completed()
-        if arguments and len(arguments) != len(self._arguments):
-            problem = f"{len(arguments)} arguments were given to a trace of {len(self._arguments)}"
-            raise InputError(problem, fix="give all of them, or none")
         with self._turn.held:
             recording.require_operands()
-            pairs = zip(self._arguments, arguments, strict=False)
-            # A recorded argument that comes in another place is about to be overwritten.
-            held = {id(it) for it in self._arguments}
-            copies = [
-                (own, it.to() if id(it) in held else it) for own, it in pairs if it is not own
-            ]
-            for own, given in copies:
-                own.copy_(given)
+            if arguments:
+                self._take(arguments)
             recording.replay()
         return self._result
 
@@ -90,6 +81,24 @@ class Trace:
             it.executable.explain() if isinstance(it, Stage) else "exchange between ranks"
             for it in steps
         )
+
+    def _take(self, arguments: Sequence[Any]) -> None:
+        if len(arguments) != len(self._arguments):
+            problem = f"{len(arguments)} arguments were given to a trace of {len(self._arguments)}"
+            raise InputError(problem, fix="give all of them, or none")
+        sources: dict[int, Any] = {}  # by identity, since `==` is an op
+        for own, given in zip(self._arguments, arguments, strict=True):
+            if sources.setdefault(id(own), given) is not given:
+                problem = "one tensor was traced as two arguments, which now differ"
+                raise InputError(problem, fix="trace the function on separate tensors")
+        # A recorded argument that comes in another place is about to be overwritten.
+        copies = [
+            (own, given.to() if id(given) in sources else given)
+            for own, given in zip(self._arguments, arguments, strict=True)
+            if given is not own
+        ]
+        for own, given in copies:
+            own.copy_(given)
 
     def _completed(self) -> _Recording:
         if recorder.get() or not self._recording or not self._is_complete:
@@ -117,7 +126,10 @@ def trace(
 
 
 class _Recording:
+    """Builds IR from the calls, and compiles it into a stage at each host step and at the end."""
+
     def __init__(self, options: Options, changing: Sequence[Buffer]) -> None:
+        """Buffers that are `changing` from one replay to the next are not worth packing."""
         self.steps: list[Callable[[], None]] = []
         self._options, self._changing = options, set(changing)
         self._arrays: dict[Buffer, Array] = {}  # kept, since a tensor may be freed while recording
@@ -153,6 +165,8 @@ class _Recording:
 
     def finish(self) -> None:
         self._close_stage()
+        stages = [it for it in self.steps if isinstance(it, Stage)]
+        self._options.check_patterns({module for it in stages for module in it.modules})
         self._operands = {it: n for it, n in self._operands.items() if it.fault != FREED}
 
     def require_operands(self) -> None:
