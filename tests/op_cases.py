@@ -142,6 +142,9 @@ CASES = {
     "convolution": build(
         ops.Convolution((2, 1), (1, 2), ((1, 2), (2, 2))), (2, R, C, 3), (3, 3, 3, 5)
     ),
+    "convolution_of_doubles": build(
+        ops.Convolution((1,), (1,), ((1, 1),)), (R, C, 3), (3, 3, 4), dtype=F64
+    ),
     "convolution_grouped": build(ops.Convolution((1,), (1,), ((1, 1),), 2), (R, C, 6), (3, 3, 4)),
     "convolution_depthwise": build(
         ops.Convolution((1,), (1,), ((2, 0),), 9), (R, C, 9), (3, 1, 18)
@@ -153,5 +156,8 @@ CASES = {
     "attention_nan_rows": _attention(ops.Attention(0.3, zero_empty_rows=False), keep=(R, 1)),
     "attention_soft_fill": _attention(ops.Attention(0.3, fill=-2.0), keep=(C,)),
     "attention_huge_fill": _attention(ops.Attention(0.3, fill=-3e38), value_size=1, keep=(R, 1)),
+    "attention_to_no_keys": build(
+        ops.Attention(0.3, zero_empty_rows=False), (2, R, 1, 8), *[(2, 0, 1, 8)] * 2, (), ((), BOOL)
+    ),
     "attention_of_doubles": _attention(ops.Attention(0.3), keep=(R, C), dtype=F64),
 }

@@ -1,10 +1,9 @@
 """What surrounds the kernels: replays, arguments, results, updates and errors."""
 
-import os
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from threading import Event
 
 import numpy as np
 import pytest
@@ -13,12 +12,14 @@ from support import ROWS, assert_close, assert_same_results, build, native, size
 from torch import nn
 
 import tilecast as tc
+from tilecast.backends.cuda.libraries import float32_sums
 from tilecast.backends.cuda.opening import INTERPRET
 from tilecast.backends.cuda.schedule import bucket_of_count
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, I64
 from tilecast.ir.graph import Graph, Op
 from tilecast.ir.sizes import symbol
+from tilecast.runtime.tensors import TorchArray
 
 
 def network():
@@ -157,6 +158,15 @@ def test_state_changes_in_place_unless_a_check_fails(device):
         run([np.zeros((3, 4), F32).T, np.array([0])])
 
 
+def test_state_that_was_made_in_inference_mode_is_written_back():
+    table = ops.State("table", F32, (3,))()
+    run = native(Graph((table,), (ops.Put()(table, table + 1) * 2,)), device="cuda")
+    with torch.inference_mode():
+        state = torch.zeros(4)[1:]  # unaligned, so the call works on a copy
+    run([TorchArray.of(state)])
+    assert state.tolist() == [1, 1, 1]
+
+
 def test_a_call_that_cannot_fit_says_so():
     run = native(
         build(lambda x: ops.Softmax()(ops.broadcast(x, (ROWS, 2**20))), (1,)), device="cuda"
@@ -197,6 +207,24 @@ def test_float32_stays_exact_where_torch_may_round(model, program, monkeypatch, 
     assert matmul.fp32_precision == "tf32" and matmul.allow_bf16_reduced_precision_reduction
 
 
+def test_calls_on_two_gpus_do_not_restore_each_others_switches():
+    matmul, entered, left = torch.backends.cuda.matmul, Event(), Event()
+
+    def other_call():
+        with float32_sums():
+            entered.set()
+            assert left.wait(60)
+            return matmul.allow_bf16_reduced_precision_reduction
+
+    with ThreadPoolExecutor(1) as thread:
+        with float32_sums():
+            seen = thread.submit(other_call)
+            entered.wait(0.1)
+        left.set()
+        assert not seen.result()
+    assert matmul.allow_bf16_reduced_precision_reduction
+
+
 def test_8bit_is_served_by_16(saved):
     x = ids(2, 3)
     results = (tc.load(saved[1], device="cuda", precision=it)(x) for it in ("8bit", "16bit"))
@@ -234,13 +262,13 @@ def test_an_op_with_no_kernel_is_refused_by_name():
         native(build(Mystery(), (3,)), device="cuda")
 
 
-def test_no_gpu_is_an_error(saved):
-    environment = {name: it for name, it in os.environ.items() if name != INTERPRET}
-    code = "import sys, tilecast; tilecast.load(sys.argv[1], device='cuda')"
-    command, hidden = [sys.executable, "-c", code, saved[1]], {"CUDA_VISIBLE_DEVICES": ""}
-    ended = subprocess.run(command, env=environment | hidden, capture_output=True, text=True)
-    last = ended.stderr.splitlines()[-1]
-    assert "ResourceError" in last and "NVIDIA GPU" in last and "device='cpu'" in last
+@pytest.mark.parametrize("built_for", [None, "13.0"])
+def test_no_gpu_is_an_error(saved, built_for, monkeypatch):
+    monkeypatch.delenv(INTERPRET, raising=False)
+    monkeypatch.setattr(torch.version, "cuda", built_for)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(tc.ResourceError, match=r"NVIDIA GPU.*device='cpu'"):
+        tc.load(saved[1], device="cuda")
 
 
 def test_a_missing_extra_and_a_bad_name(saved, monkeypatch):

@@ -1,13 +1,11 @@
 """Meshes in one process, and two ranks on loopback: through NCCL with two GPUs, or else Gloo."""
 
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from mesh.launching import run_on_two_ranks
 from support import assert_close, assert_same_results
 from torch import nn
 
@@ -36,15 +34,7 @@ def test_a_grid_in_one_process(saved, device):
 @pytest.mark.skipif(torch.cuda.device_count() == 1, reason="NCCL needs a GPU for each rank")
 def test_two_ranks(saved):
     folder, _, expected = saved
-    torchrun = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2"
-    command = [
-        sys.executable,
-        *torchrun.split(),
-        Path(__file__).with_name("rank_script.py"),
-        folder,
-    ]
-    loopback = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
-    subprocess.run(command, env=os.environ | loopback, check=True, timeout=300)
+    run_on_two_ranks(Path(__file__).with_name("rank_script.py"), folder)
     for rank in (0, 1):
         seen = np.load(folder / f"{rank}.npz")
         assert "all_reduce" in seen["steps"].item() and "all_gather" in seen["steps"].item()

@@ -180,6 +180,19 @@ def test_a_rank_with_no_share_joins_in_every_collective():
             assert_close(actual, *layers.run(graph))
 
 
+def test_every_column_checks_all_of_an_index():
+    """A rank that failed alone would leave the others waiting for it."""
+    layers = Layers()
+
+    def model(x):
+        index = ops.CheckIndex(-99, 99)(ops.cast(layers.linear(x), dtypes.I64))
+        return layers.linear(layers.linear(x) * ops.cast(index, x.dtype))
+
+    partitioned = Partition(build(model, (ROWS, WIDTH)), 2).graph
+    checks = [node.result for node in partitioned.nodes if isinstance(node.op, ops.Check)]
+    assert [it.shape for it in checks] == [(ROWS, WIDTH)]
+
+
 def test_a_norm_between_products_stays_replicated():
     layers = Layers()
     graph = build(lambda x: layers.linear(layers.norm(layers.linear(x))), (ROWS, WIDTH))

@@ -1,14 +1,12 @@
 """Two real ranks on loopback. One launch makes every observation."""
 
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from mesh.launching import run_on_two_ranks
 from safetensors.torch import save_model
 from support import assert_close
 from tiny_models import from_config, tokens
@@ -37,14 +35,7 @@ def launch(tmp_path_factory):
         "mask": inputs["attention_mask"].numpy()[..., None],
         "bytes": alone._executable.weights.nbytes,
     }
-    torchrun = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2"
-    command = [
-        sys.executable,
-        *torchrun.split(),
-        Path(__file__).with_name("rank_script.py"),
-        folder,
-    ]
-    subprocess.run(command, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, check=True, timeout=300)
+    run_on_two_ranks(Path(__file__).with_name("rank_script.py"), folder)
     return expected, [json.loads((folder / f"{rank}.json").read_text()) for rank in (0, 1)]
 
 

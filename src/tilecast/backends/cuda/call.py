@@ -46,8 +46,8 @@ class Call:
                 may_stay = argument.never_moves or not is_recorded
                 if may_stay and self._is_usable(argument.tensor):
                     self.held[parameter] = argument.tensor
-        for storage in () if is_recorded else map(storage_of, graph.outputs):
-            if storage not in self.held:
+        for storage in map(storage_of, graph.outputs):
+            if not is_recorded and storage not in self.held:
                 self.held[storage] = device.empty(self._shape(storage), storage.dtype)
 
     def move_in(self, block: torch.Tensor, offsets: Mapping[Value, int]) -> None:
@@ -67,7 +67,8 @@ class Call:
     def results(self) -> list[Array]:
         """The caller's own: on the GPU if an argument was, and otherwise on the host."""
         for given, state in self._borrowed:
-            given.copy_(state)
+            with torch.inference_mode():  # the only mode that may write to a tensor made in it
+                given.copy_(state)
         is_on_device = any(
             isinstance(argument, TorchArray) and argument.tensor.device.type == self._place.type
             for parameter, argument in self._arguments.items()
@@ -98,5 +99,6 @@ class Call:
             raise InputError(f"input {op.label!r} cannot be changed in place", fix=fix)
         if self._is_usable(given := to_torch(argument)):
             return given
-        self._borrowed.append((given, given.to(self._place, copy=True)))
-        return self._borrowed[-1][1]
+        fetched = given.to(self._place, copy=True)
+        self._borrowed.append((given, fetched))
+        return fetched

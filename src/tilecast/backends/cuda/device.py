@@ -17,6 +17,7 @@ from tilecast.runtime.concurrency import Mutex
 from tilecast.runtime.tensors import TorchArray
 
 Work: TypeAlias = Callable[[], object]  # queues something on the device
+Fetch: TypeAlias = Callable[[], list[list[int]]]  # waits for a copy to reach the host
 Launcher: TypeAlias = Callable[[int, Sequence[Any]], None]  # takes a count of programs
 
 
@@ -92,7 +93,7 @@ class Device(ABC):
         """A quicker way to queue the same work, which this thread has just queued once."""
 
     @abstractmethod
-    def fetch(self, words: torch.Tensor) -> Callable[[], list[list[int]]]:
+    def fetch(self, words: torch.Tensor) -> Fetch:
         """Queue a copy to the host. The result waits for it, but not for later work."""
 
     @abstractmethod

@@ -9,23 +9,19 @@ from tilecast.backends.mesh.exchanges import Exchange
 from tilecast.ir.ops.collectives import AllGather
 
 
-def exchange(op: Exchange, out: torch.Tensor, own: torch.Tensor | None) -> None:
+def exchange(op: Exchange, out: torch.Tensor, own: torch.Tensor | None = None) -> None:
     """NCCL queues behind the work so far, and the work after it waits on the GPU, not the host."""
     if not out.numel():
         return
     if isinstance(op.collective, AllGather):
         _gather(op, out, own, op.collective.axis)
         return
-    # Half types are added in float32, as on the CPU. Unsigned ones wrap as signed ones do.
-    signed = getattr(torch, op.dtype.name.removeprefix("u"))
-    total = torch.zeros_like(out, dtype=signed) if own is None else own.view(signed)
-    if out.is_floating_point() and out.itemsize < 4:
-        total = total.float()
+    if own is None:
+        out.zero_()
     else:
-        total = out.view(signed).copy_(total)
+        out.copy_(own)
     with op.ranks.connection(op.group, out.is_cuda) as group:
-        torch.distributed.all_reduce(total, group=group)
-    out.view(signed).copy_(total)
+        torch.distributed.all_reduce(out, group=group)  # sharding sums only float32 and float64
 
 
 def _gather(op: Exchange, out: torch.Tensor, own: torch.Tensor | None, axis: int) -> None:

@@ -9,7 +9,7 @@ import torch
 
 from tilecast.backends.cuda.call import Call
 from tilecast.backends.cuda.ceilings import measure_ceilings
-from tilecast.backends.cuda.device import Device, Work
+from tilecast.backends.cuda.device import Device, Fetch, Work
 from tilecast.backends.cuda.exchanges import exchange
 from tilecast.backends.cuda.kernels.library import template_of
 from tilecast.backends.cuda.layout import lay_out
@@ -22,7 +22,6 @@ from tilecast.backends.cuda.schedule import (
     bucket_of_loose,
     count_of,
     is_library_call,
-    jump_of,
     loose_sizes,
     segments_of,
 )
@@ -36,6 +35,7 @@ from tilecast.ir.ops.host import runs_on_host
 from tilecast.ir.printer import describe
 from tilecast.ir.sizes import Symbol, evaluate
 from tilecast.ir.storage import body_of
+from tilecast.passes.lowering.jumps import jump_of
 from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.memory import format_bytes
 from tilecast.runtime.memory_plan import plan_memory
@@ -71,7 +71,7 @@ class CudaExecutable:
         }
         self._segments = {it.steps.start: it for it in segments_of(self.steps)}
         self._is_recorded = len(self.steps) >= _FEWEST_RECORDED
-        self._counts = [*filter(None, map(count_of, bodies))]
+        self._counts = [count for body in bodies if (count := count_of(body))]
         plan = plan_memory(self.graph, ())
         self._layout = lru_cache(_REMEMBERED)(partial(lay_out, self.graph, plan))
         self.weights: PreparedWeights = DeviceWeights(
@@ -127,15 +127,13 @@ class CudaExecutable:
             at = 0
             while segment := self._segments.get(at):
                 if jump := jump_of(self._bodies[at]):
-                    *chosen, otherwise = jump.distances
-                    number = int(call.tensor(self.steps[at].operands[0]))
-                    at += chosen[number] if 0 <= number < len(chosen) else otherwise
+                    at += jump.distance_for(int(call.tensor(self.steps[at].operands[0])))
                     continue
                 queue(segment, call)
                 at = segment.steps.stop
                 if segment.is_reported:
                     fetched = self.device.fetch(self._report.pairs)
-                    pending = partial(self._heed, fetched, segment, call)
+                    pending = partial(self._read_report, fetched, segment, call)
                 if pending and segment.is_awaited:
                     pending()
                     pending = None
@@ -155,12 +153,13 @@ class CudaExecutable:
         recordings = self._arena.recordings.setdefault(self, {})
         addresses = ((it, tensor.data_ptr()) for it, tensor in call.held.items())
         key: Hashable = segment, self._planned(call.sizes), *addresses
-        is_known, replay = key in recordings, recordings.pop(key, None)
+        has_come_before = key in recordings
+        replay = recordings.pop(key, None)
         if replay:
             replay()
         else:
             work = self._launch(segment, call)
-            if is_known and not segment.is_on_host:
+            if has_come_before and not segment.is_on_host:
                 replay = self.device.record(work)
         recordings[key] = replay  # last, as the most recently used
         if len(recordings) > _REMEMBERED:
@@ -189,7 +188,7 @@ class CudaExecutable:
 
         return [*map(bind, segment.steps)]
 
-    def _heed(self, fetched: Callable[[], list[list[int]]], segment: Segment, call: Call) -> None:
+    def _read_report(self, fetched: Fetch, segment: Segment, call: Call) -> None:
         """Raise for the first check that failed, and take in the count that the segment found."""
         counts = self._report.read(fetched(), call.sizes)
         if count := count_of(self._bodies[segment.steps[-1]]):
@@ -204,6 +203,7 @@ class CudaExecutable:
         return known
 
     def _planned(self, known: dict[Symbol, int]) -> Sizes:
+        """The sizes that memory and recordings are planned for."""
         return tuple(
             (it, bucket_of_loose(n) if it in self._loose else n) for it, n in known.items()
         )
@@ -218,7 +218,7 @@ def _do_all(steps: Sequence[Work]) -> None:
 def _run_on_host(body: Graph, tensors: Sequence[torch.Tensor], sizes: dict[Symbol, int]) -> None:
     if isinstance(op := body.outputs[0].op, Exchange):
         _, *own, out, _ = tensors  # the batons only keep the order
-        exchange(op.with_sizes(sizes), out, own[0] if own else None)
+        exchange(op.with_sizes(sizes), out, *own)
         return
     operands = [to_numpy(it, "an operand") for it in tensors[: len(body.inputs)]]
     results = interpret(body, operands, sizes=sizes)

@@ -1,6 +1,6 @@
 """All that only a real GPU can run: launches, streams, events, CUDA graphs and cuDNN."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import triton
 
-from tilecast.backends.cuda.device import Device, Launcher, Work, out_of_memory
+from tilecast.backends.cuda.device import Device, Fetch, Launcher, Work, out_of_memory
 from tilecast.backends.cuda.jit import compile_variant, constants_of
 from tilecast.backends.cuda.kernels.library import Variant
 from tilecast.errors import ResourceError, first_line
@@ -76,7 +76,7 @@ class Gpu(Device):
         self._first_graph = self._first_graph or graph
         return graph.replay
 
-    def fetch(self, words: torch.Tensor) -> Callable[[], list[list[int]]]:
+    def fetch(self, words: torch.Tensor) -> Fetch:
         copy = torch.empty(words.shape, dtype=words.dtype, device="cpu", pin_memory=True)
         copy.copy_(words, non_blocking=True)
         copied = torch.cuda.Event()
@@ -116,8 +116,8 @@ class Gpu(Device):
             return list(helpers.map(self._launcher, variants))
 
     def _launcher(self, variant: Variant) -> Launcher:
-        kernel = compile_variant(variant, self._architecture)
         with _needing_tools(), torch.cuda.device(self.place):
+            kernel = compile_variant(variant, self._architecture)
             kernel[1, 1, 1]  # loads it, which may not happen while a graph is captured
         constants = constants_of(variant).values()
         return lambda programs, arguments: kernel[programs, 1, 1](*arguments, *constants)
@@ -145,5 +145,5 @@ def _needing_tools() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        fix = "it needs a C compiler, Python's headers and a driver that suits it"
+        fix = "it needs a C compiler, Python's headers, a writable cache and a recent driver"
         raise ResourceError(f"Triton cannot use the GPU: {first_line(error)}", fix=fix) from error

@@ -19,7 +19,7 @@ import triton.language as tl
 from triton.runtime.interpreter import InterpretedFunction, TensorHandle
 from triton.runtime.interpreter import interpreter_builder as builder
 
-from tilecast.backends.cuda.device import Device, Launcher, Work
+from tilecast.backends.cuda.device import Device, Fetch, Launcher, Work
 from tilecast.backends.cuda.jit import constants_of, define
 from tilecast.backends.cuda.kernels.library import ALIGNED, Variant
 from tilecast.backends.cuda.kernels.maths import COMBINERS, LIBDEVICE_NAMES
@@ -27,6 +27,7 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import BF16, F32, U8, U16, Array
 from tilecast.ir.ops.pointwise import FUNCTIONS
 from tilecast.runtime.memory import require_memory
+from tilecast.runtime.tensors import dtype_name
 
 
 class Interpreter(Device):
@@ -48,7 +49,7 @@ class Interpreter(Device):
         """As in a CUDA graph, the addresses and arguments are those of this time."""
         return work
 
-    def fetch(self, words: torch.Tensor) -> Callable[[], list[list[int]]]:
+    def fetch(self, words: torch.Tensor) -> Fetch:
         return words.clone().tolist
 
     def seconds(self, work: Work) -> float:
@@ -80,12 +81,12 @@ def _binary_op(left: Any, right: Any, function: Any) -> Any:
 
 
 def _launch(variant: Variant, kernel: Any, programs: int, arguments: Sequence[Any]) -> None:
-    for (name, dtype, is_pointer), argument in zip(variant.parameters, arguments, strict=True):
-        if is_pointer:
-            assert str(argument.dtype) == f"torch.{dtype.name}" and argument.is_contiguous()
-            assert argument.data_ptr() % ALIGNED == 0
-        else:
-            assert argument % ALIGNED == 0 or name not in variant.multiples
+    """Holds the arguments to all that a compiled kernel is promised."""
+    for parameter, argument in zip(variant.parameters, arguments, strict=True):
+        if parameter.is_pointer:
+            assert dtype_name(argument.dtype) == parameter.dtype.name and argument.is_contiguous()
+        if parameter.is_aligned:
+            assert (argument.data_ptr() if parameter.is_pointer else argument) % ALIGNED == 0
     kernel[programs,](*arguments, *constants_of(variant).values())
 
 

@@ -38,9 +38,9 @@ def compile_variant(variant: Variant, architecture: int) -> Any:
     """Needs no GPU. Triton keeps what it compiles in a cache of its own."""
     function = define(variant.name, variant.source, tl=tl, libdevice=libdevice, **_combiners())
     constants, signature, promises = constants_of(variant), {}, {}
-    for at, (name, dtype, is_pointer) in enumerate(variant.parameters):
-        signature[name] = "*" * is_pointer + _type_code(dtype)
-        if is_pointer or name in variant.multiples:
+    for at, (name, dtype, is_pointer, is_aligned) in enumerate(variant.parameters):
+        signature[name] = f"*{_type_code(dtype)}" if is_pointer else _type_code(dtype)
+        if is_aligned:
             promises[at,] = [["tt.divisibility", ALIGNED]]
     signature |= dict.fromkeys(constants, "constexpr")
     options = {

@@ -9,6 +9,9 @@ import torch
 from tilecast.backends.cuda.device import Device, Work
 from tilecast.backends.cuda.ops import CublasProduct, CudnnConvolution
 from tilecast.ir.graph import Graph
+from tilecast.runtime.concurrency import Mutex
+
+_switching = Mutex()  # a call on one GPU must not turn TF32 back on under a call on another
 
 
 def library_call(device: Device, body: Graph, tensors: Sequence[torch.Tensor]) -> Work:
@@ -36,7 +39,7 @@ def library_call(device: Device, body: Graph, tensors: Sequence[torch.Tensor]) -
 def float32_sums() -> Iterator[None]:
     """Torch takes these switches for the whole process, so they are changed only while we queue."""
     matmul = torch.backends.cuda.matmul
-    with ExitStack() as restore:
+    with _switching.held, ExitStack() as restore:
 
         def turn_off(name: str, off: object, before: object) -> None:
             restore.callback(setattr, matmul, name, before)

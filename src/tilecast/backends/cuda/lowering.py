@@ -31,6 +31,7 @@ from tilecast.passes.static import is_static
 from tilecast.runtime.options import Options
 
 _LARGEST_HEAD = 256  # a tile of queries holds its whole result in registers
+_FOR_CUDNN = FLOATS - {F64}  # torch itself never gives it float64 that is channels-last
 _WITHOUT_EPILOGUE = LibraryOp | Unfused | ops.TruePositions | ops.Put
 
 
@@ -51,7 +52,7 @@ def _convolve_simply(value: Value, op: ops.Convolution, x: Value, filters: Value
     is_depthwise = filters.shape[-2] == 1 and op.groups > 1
     if all(size == 1 for size in (*filters.shape[:-2], *op.strides, op.groups)):
         return ops.matmul(pad_image(x, op.padding), ops.reshape(filters, filters.shape[-2:]))
-    if is_depthwise or value.dtype not in FLOATS or len(op.strides) > 3 or is_static(value):
+    if is_depthwise or value.dtype not in _FOR_CUDNN or len(op.strides) > 3 or is_static(value):
         return op.decompose(x, filters)
     if not all(isinstance(before, int) and before == after for before, after in op.padding):
         return replace(op, padding=((0, 0),) * len(op.padding))(pad_image(x, op.padding), filters)

@@ -10,7 +10,7 @@ from tilecast.ir.ops.checks import checks_in
 from tilecast.ir.ops.host import runs_on_host
 from tilecast.ir.sizes import Size, Symbol, as_symbol, symbols_in, terms_of
 from tilecast.ir.storage import body_of, written_operand
-from tilecast.passes.lowering.jumps import Jump
+from tilecast.passes.lowering.jumps import jump_of
 from tilecast.runtime.memory import aligned
 
 _BUCKETS_PER_DOUBLING = 16  # so that at most one row in 16 is spare
@@ -44,11 +44,6 @@ def segments_of(steps: Sequence[Node]) -> Iterator[Segment]:
             is_awaited = at in counting or at < max(lasting, default=0)
             yield Segment(range(start, at + 1), at in hosted, at in reported, is_awaited)
             start = at + 1
-
-
-def jump_of(body: Graph) -> Jump | None:
-    op = body.outputs[0].op
-    return op if isinstance(op, Jump) else None
 
 
 def count_of(body: Graph) -> Symbol | None:

@@ -29,13 +29,13 @@ class MeshExecutable(SlicedExecutable):
     """Every device is in this process: all columns are one command list, which rows run in turn."""
 
     def __init__(self, graph: Graph, mesh: Mesh, options: Options, back_end: BackEnd) -> None:
-        self.mesh, (self.rows, self.columns) = mesh, (1, *mesh.shape)[-2:]
+        self.mesh = mesh
+        self.rows, self.columns = (1, *mesh.shape)[-2:]
         has_state = any(isinstance(it.op, ops.State) for it in graph.inputs)
         # Beam search moves state between samples, so rows can split it only if they share it.
         shares_memory = mesh.ranks is None and options.device == "cpu"
-        self.samples = samples = None
-        if self.rows > 1 and (shares_memory or not has_state):
-            self.samples = samples = find_samples(optimise(graph))
+        may_split = self.rows > 1 and (shares_memory or not has_state)
+        self.samples = samples = find_samples(optimise(graph)) if may_split else None
         graph = optimise(samples.graph if samples else graph, options.skipped_by)
         self.partition = Partition(graph, self.columns)
         super().__init__(back_end(self._local_graph(), options), lambda: samples, is_whole=False)

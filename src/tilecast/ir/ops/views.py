@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from tilecast.ir.axes import AxisMap, Factor, aligned_axes, layout
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Op, TensorType, Value, require
 from tilecast.ir.ops.pointwise import broadcast_shapes
+from tilecast.ir.ops.sources import Iota, Slot
 from tilecast.ir.sizes import (
     Shape,
     Size,
@@ -196,6 +197,11 @@ def views_behind(x: Value) -> list[Value]:
 def viewed(x: Value) -> Value:
     """The tensor whose elements x shows, through any number of views."""
     return views_behind(x)[-1]
+
+
+def resized(op: Op, shape: Shape) -> Op:
+    """The op for a result of another shape. Most take that from their operands."""
+    return replace(op, shape=shape) if isinstance(op, Reshape | Broadcast | Iota | Slot) else op
 
 
 def with_rank(x: Value, rank: int) -> Value:

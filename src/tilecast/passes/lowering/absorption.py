@@ -61,4 +61,4 @@ def _joined(first: Graph, follower: Node, keeps_own: bool) -> tuple[Graph, list[
         return parameters[-1:]
 
     outputs = rebuild(second, connect).outputs
-    return Graph(tuple(parameters), first.outputs * keeps_own + outputs), weights
+    return Graph(tuple(parameters), first.outputs + outputs if keeps_own else outputs), weights

@@ -1,11 +1,11 @@
 """Stops attention to a cache at the last key that any query sees, however large the cache is."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Pointwise, Value, rebuild
+from tilecast.ir.ops.views import resized
 from tilecast.ir.sizes import Size, at_most, symbol, unused_name
 
 _SHORTEST = 256  # below this, finding the horizon costs about what it saves
@@ -71,11 +71,10 @@ def _cut(x: Value, axis: int, length: Size) -> Value:
         holders = [it for layout in axes.operands for it in layout if set(it) & set(factors)]
         if len(factors) != 1 or set(holders) != {factors}:
             return ops.narrow(value, axis, 0, length)
-        if isinstance(op, ops.Reshape | ops.Broadcast):
-            op = replace(op, shape=ops.with_axis(op.shape, axis, length))
-        pairs = zip(value.operands, axes.operands, strict=True)
-        return op(
-            *(cut(it, own.index(factors), depth - 1) if factors in own else it for it, own in pairs)
+        operands = (
+            cut(operand, layout.index(factors), depth - 1) if factors in layout else operand
+            for operand, layout in zip(value.operands, axes.operands, strict=True)
         )
+        return resized(op, ops.with_axis(value.shape, axis, length))(*operands)
 
     return cut(x, axis, _DEEPEST)

@@ -15,6 +15,7 @@ from tilecast.ir.graph import Graph, Node, Op, TensorType, Value, inlined, rebui
 from tilecast.ir.ops.sources import parameters
 from tilecast.ir.printer import format_graph
 from tilecast.ir.storage import body_of, storage_of
+from tilecast.passes.lowering.steps import copy_of, step_of
 
 Lowered: TypeAlias = tuple[Graph, dict[str, Graph]]  # steps, and the recipes of their weights
 
@@ -32,10 +33,18 @@ class Jump(Op):
     def infer(self, *operands: TensorType) -> TensorType:
         return TensorType(BOOL, ())  # only for later steps to depend on
 
+    def distance_for(self, number: int) -> int:
+        return self.distances[number if 0 <= number < len(self.distances) else -1]
+
+
+def jump_of(body: Graph) -> Jump | None:
+    op = body.outputs[0].op
+    return op if isinstance(op, Jump) else None
+
 
 def jumps_back(body: Graph) -> bool:
-    op = body.outputs[0].op
-    return isinstance(op, Jump) and min(op.distances) < 0
+    jump = jump_of(body)
+    return jump is not None and min(jump.distances) < 0
 
 
 def flatten_control(
@@ -91,12 +100,12 @@ def _with_state(body: Graph, count: int) -> Graph:
 def _loop(condition: Graph, body: Graph, operands: Sequence[Value]) -> list[Value]:
     count = len(body.outputs)
     body = _writing(body, body.inputs[:count])
-    inside = [*map(_copy, operands[:count]), *operands[count:]]
+    inside = [*map(copy_of, operands[:count]), *operands[count:]]
     (flag,) = inlined(condition, inside)
     entered = _jump((_length(body) + 2, 1), flag)
     written = inlined(body, inside)
     left = _jump((-_length(body) - _length(condition) - 1,), entered, *inside, *written)
-    return [_copy(it, left) for it in inside[:count]]
+    return [copy_of(it, left) for it in inside[:count]]
 
 
 def _branch(branches: Sequence[Graph], selector: Value, shared: Sequence[Value]) -> list[Value]:
@@ -108,18 +117,18 @@ def _branch(branches: Sequence[Graph], selector: Value, shared: Sequence[Value])
     for start, branch in zip(starts, branches, strict=True):
         written = inlined(branch, [*shared, *results])
         last = _jump((end - start - _length(branch),), last, *written)
-    return [_copy(it, last) for it in results]
+    return [copy_of(it, last) for it in results]
 
 
 def _writing(region: Graph, targets: Sequence[Value]) -> Graph:
     """The region, then steps that put its outputs into `targets`, which are inputs of it."""
     owners = [*map(storage_of, region.outputs)]
     safe = [
-        _copy(output) if owner is not target and owner in targets else output
+        copy_of(output) if owner is not target and owner in targets else output
         for output, owner, target in zip(region.outputs, owners, targets, strict=True)
     ]
     written = (
-        output if owner is target else _step(ops.Put(), target, output)
+        output if owner is target else step_of(ops.Put(), target, output)
         for output, owner, target in zip(safe, owners, targets, strict=True)
     )
     return Graph(region.inputs, tuple(written))
@@ -129,18 +138,9 @@ def _length(region: Graph) -> int:
     return sum(isinstance(node.op, ops.Fused) for node in region.nodes)
 
 
-def _step(compute: Callable[..., Value], *operands: Value) -> Value:
-    inputs = parameters(it.type for it in operands)
-    return ops.Fused(Graph(inputs, (compute(*inputs),)))(*operands)
-
-
-def _copy(x: Value, *after: Value) -> Value:
-    return _step(lambda x, *_: ops.elementwise("copy", x), x, *after)
-
-
 def _zeros(type_: TensorType) -> Value:
-    return _step(lambda: ops.broadcast(ops.constant(0, type_.dtype), type_.shape))
+    return step_of(lambda: ops.broadcast(ops.constant(0, type_.dtype), type_.shape))
 
 
 def _jump(distances: tuple[int, ...], selector: Value, *kept: Value) -> Value:
-    return _step(lambda selector, *_: Jump(distances)(selector), selector, *kept)
+    return step_of(lambda selector, *_: Jump(distances)(selector), selector, *kept)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Value, rebuild
 from tilecast.ir.storage import storage_of, unshaped, written_operand
+from tilecast.passes.lowering.steps import copy_of
 
 
 def protect_tables(graph: Graph) -> Graph:
@@ -24,10 +25,11 @@ def protect_tables(graph: Graph) -> Graph:
             return node.with_operands([*map(unchanged, node.operands, rebuilt)]).results
         old, table = unshaped(node.operands[at]), rebuilt[at]
         owner = storage_of(table).op
-        if old in snapshots or (isinstance(owner, ops.Slot) and not isinstance(owner, ops.State)):
-            table = _copy(unchanged(old, table))
+        is_read_only = isinstance(owner, ops.Slot) and not isinstance(owner, ops.State)
+        if old in snapshots or is_read_only:
+            table = copy_of(unchanged(old, table))
         elif old in returned or last_reader[old] is not node or _reads_twice(node, old):
-            snapshots[old] = _copy(table)
+            snapshots[old] = copy_of(table)
         operands = [*map(unchanged, node.operands, rebuilt)]
         return node.with_operands([*operands[:at], table, *operands[at + 1 :]]).results
 
@@ -37,8 +39,3 @@ def protect_tables(graph: Graph) -> Graph:
 
 def _reads_twice(step: Node, table: Value) -> bool:
     return sum(unshaped(operand) is table for operand in step.operands) > 1
-
-
-def _copy(x: Value) -> Value:
-    parameter = ops.Input("in0", x.dtype, x.shape)()
-    return ops.Fused(Graph((parameter,), (ops.elementwise("copy", parameter),)))(x)

@@ -48,8 +48,5 @@ def _outcome(node: Node, numbers: list[Any]) -> Any:
     (number,) = (it for it in numbers if it is not None)
     is_zero = node.op.name in ("multiply", "and") and number == 0
     is_true = node.op.name == "or" and number is True
-    return (
-        number
-        if is_zero or is_true or (node.op.name == "add" and number < ABSORBS_SCORES)
-        else None
-    )
+    is_huge = node.op.name == "add" and number < ABSORBS_SCORES
+    return number if is_zero or is_true or is_huge else None

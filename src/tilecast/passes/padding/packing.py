@@ -6,12 +6,12 @@ again, and its kernel passes over the keys and queries that are hidden.
 """
 
 import math
-from dataclasses import replace
 
 from tilecast.errors import UnsupportedError
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, I64, Number
 from tilecast.ir.graph import Graph, Node, Pointwise, Value, originating_from, with_sizes
+from tilecast.ir.ops.views import resized
 from tilecast.ir.sizes import Shape, symbol, unused_name
 from tilecast.passes.padding.mask import find_mask, mask_ties
 from tilecast.passes.padding.proof import Proof
@@ -74,12 +74,8 @@ class _Packer:
             rebuilt = self._pack(node.op(*tensors, keep), *self.proof.leading)
         else:
             shape = self._packed_shape(value.shape, *self.proof.places[value])
-            op = (
-                replace(node.op, shape=shape)
-                if isinstance(node.op, ops.Reshape | ops.Broadcast)
-                else node.op
-            )
-            rebuilt = op(*(self._packed_operand(node, at) for at in range(len(node.operands))))
+            operands = (self._packed_operand(node, at) for at in range(len(node.operands)))
+            rebuilt = resized(node.op, shape)(*operands)
         self.rebuilt[value] = rebuilt
 
     def output(self, value: Value) -> Value:
@@ -92,9 +88,8 @@ class _Packer:
         """In its own shape again. The proof shows that the rest is known, or never matters."""
         if value not in self.proof.packed:
             return self.rebuilt[value]
-        return self._unpack(
-            value, self.kept, self.proof.hidden[value].get(self.proof.places[value], 0)
-        )
+        where_hidden = self.proof.hidden[value].get(self.proof.places[value], 0)
+        return self._unpack(value, self.kept, where_hidden)
 
     def _packed_operand(self, node: Node, at: int) -> Value:
         operand = node.operands[at]
@@ -126,10 +121,8 @@ class _Packer:
         places: Places = self.proof.places[value]
         fine, axes = split_at(value.shape, [place for place in places if place])
         others = [axis for axis in range(len(fine)) if axis not in axes]
-        sizes = [
-            self.count if axis == axes[-1] else 1 if axis in axes else it
-            for axis, it in enumerate(fine)
-        ]
+        sizes = [1 if axis in axes else size for axis, size in enumerate(fine)]
+        sizes[axes[-1]] = self.count
         table = ops.transpose(ops.reshape(self.rebuilt[value], sizes), [*axes, *others])
         tokens, rest = tuple(fine[axis] for axis in axes), table.shape[len(axes) :]
         rows = ops.Gather()(

@@ -68,7 +68,7 @@ class Proof:
     def _token_by_token(self, node: Node) -> Places | None:
         """Where the tokens are in the result, if each depends only on itself in the operands."""
         axes = node.axes()
-        pairs = list(zip(node.operands, axes.operands, strict=True))
+        pairs = zip(node.operands, axes.operands, strict=True)
         leads = self.packed if self.packed.intersection(node.operands) else self.places
         found = {
             follow(self.places[it], layout, axes.result) for it, layout in pairs if it in leads
@@ -76,7 +76,9 @@ class Proof:
         if len(found) > 1 or (places := found.pop()) is None:
             return None
         # Packing merges the sequences, so only a pointwise op can still tell them apart.
-        for _, layout in pairs if not isinstance(node.op, Pointwise | ops.Broadcast) else ():
+        if isinstance(node.op, Pointwise | ops.Broadcast):
+            return places
+        for layout in axes.operands:
             batch, length = (place and follow_one(place, axes.result, layout) for place in places)
             if batch and not length:
                 return None

@@ -35,18 +35,16 @@ def recognise_gelu(value: Value, op: Op, *operands: Value) -> Value | None:
     tolerance = _ROUNDINGS * float(ml_dtypes.finfo(value.dtype).eps)
 
     def equals(actual: Polynomial | None, expected: Polynomial) -> bool:
-        return (actual or {}).keys() == expected.keys() and all(
-            math.isclose(it, expected[powers], rel_tol=tolerance)
-            for powers, it in (actual or {}).items()
-        )
+        if actual is None or actual.keys() != expected.keys():
+            return False
+        return all(math.isclose(actual[it], expected[it], rel_tol=tolerance) for it in expected)
 
     for function in (it for it in _terms(value, _MOST_STEPS) if it.op.name in _FORMS):
         name, inner, outer = _FORMS[function.op.name]
         (argument,) = function.operands
         for x in (it for it in _terms(argument, _MOST_STEPS) if it.type == value.type):
-            if equals(_expand(argument, x, function, _MOST_STEPS), inner) and equals(
-                _expand(value, x, function, _MOST_STEPS), outer
-            ):
+            sides = (argument, inner), (value, outer)
+            if all(equals(_expand(it, x, function, _MOST_STEPS), form) for it, form in sides):
                 return ops.Activation(name)(x)
     return None
 

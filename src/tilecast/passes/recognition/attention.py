@@ -43,8 +43,9 @@ def recognise_attention(value: Value, op: Op, weights: Value, values: Value) -> 
         return None
     views, keys = [], -1
     while found := Rearrangement.made_by(weights, keys):
-        views.append(found[0])
-        weights, keys = weights.operands[0], found[1]
+        view, keys = found
+        views.append(view)
+        weights = weights.operands[0]
     if not isinstance(weights.op, ops.Softmax) or keys != -1:
         return None
     if (scores := _read_scores(weights.operands[0], -1, _MOST_STEPS)) is None:
@@ -113,6 +114,12 @@ def _for_every_row(matrices: Value) -> Value:
 
 
 @rule(ops.Attention)
+def attend_to_nothing(value: Value, op: Op, query: Value, key: Value, *_: Value) -> Value | None:
+    """A sum over no keys is zero, whereas kernels would take them for hidden ones."""
+    return ops.broadcast(ops.constant(0, value.dtype), value.shape) if key.shape[1] == 0 else None
+
+
+@rule(ops.Attention)
 def separate_mask(value: Value, op: ops.Attention, *operands: Value) -> Value | None:
     """A bias of select(mask, b, hugely negative) is a mask, whose hidden keys can be skipped."""
     *tensors, bias, keep = operands
@@ -121,14 +128,13 @@ def separate_mask(value: Value, op: ops.Attention, *operands: Value) -> Value | 
         return op(*tensors, *small)
     if isinstance(bias.op, ops.Reshape) and bias.shape == _lifted(bias):
         return op(*tensors, *bias.operands, keep)
-    masked = _read_mask(bias)
-    if masked is None or scalar_of(keep) is not True or not masked[2] < ABSORBS_SCORES:
+    if scalar_of(keep) is not True or (masked := _read_mask(bias)) is None:
         return None
     mask, rest, fill = masked
-    return replace(op, fill=fill)(*tensors, rest, mask)
+    return replace(op, fill=fill)(*tensors, rest, mask) if fill < ABSORBS_SCORES else None
 
 
-def _lifted(reshaped: Value) -> tuple[object, ...]:
+def _lifted(reshaped: Value) -> Shape:
     """The shape that `reshaped` would have if it only gained leading axes."""
     (source,) = reshaped.operands
     return (1,) * (reshaped.rank - source.rank) + source.shape
@@ -153,15 +159,17 @@ def _read_scores(value: Value, keys: int, steps: int) -> _Scores | None:
         sides = value.operands[0], ops.swap_axes(value.operands[1], -1, -2)
         query, key = sides if keys == -1 else sides[::-1]
         return _Scores(query, _for_every_row(key))
-    if view := Rearrangement.made_by(value, keys):
-        inner = _read_scores(value.operands[0], view[1], steps - 1)
-        return inner and inner.rearranged(view[0])
+    if found := Rearrangement.made_by(value, keys):
+        view, keys_before = found
+        inner = _read_scores(value.operands[0], keys_before, steps - 1)
+        return inner and inner.rearranged(view)
 
     def keys_last(x: Value) -> Value:
         return ops.moved(ops.with_rank(x, value.rank), keys, -1) if x.rank and keys != -1 else x
 
     if masked := _read_mask(value):
-        shown, x, fill = keys_last(masked[0]), *masked[1:]
+        shown, x, fill = masked
+        shown = keys_last(shown)
         inner = _read_scores(x, keys, steps - 1)
         if inner is None or (inner.keep and inner.fill != fill):
             return None

@@ -52,7 +52,8 @@ def operand_cuts(node: Node, axes: AxisMap, cut: Cut) -> tuple[Cut | None, ...] 
 
     Gives None if the op cannot make one shard without making the others.
     """
-    if not node.operands or len(node.results) > 1 or isinstance(node.op, ops.Put):
+    # Every column must see all that is checked, so that all fail together.
+    if not node.operands or len(node.results) > 1 or isinstance(node.op, ops.Put | ops.Check):
         return None
     if slices_along(node, cut):
         return _before_slicing(node, cut)

@@ -45,8 +45,9 @@ class Plan:
         self._varying = _following_from(graph.inputs, graph)
         products = (node for node in graph.nodes if isinstance(node.op, _PRODUCTS))
         self._before_products = set(ancestors(it for node in products for it in node.operands))
-        for node in reversed(graph.nodes) if columns > 1 else ():
-            self._decide(node)
+        if columns > 1:
+            for node in reversed(graph.nodes):
+                self._decide(node)
 
     def _decide(self, node: Node) -> None:
         result = node.results[0]

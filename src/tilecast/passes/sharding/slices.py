@@ -1,11 +1,11 @@
 """How a node makes a slice of its result from slices of its operands."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from tilecast.ir import ops
 from tilecast.ir.axes import AxisMap
 from tilecast.ir.graph import Node, Value
+from tilecast.ir.ops.views import resized
 from tilecast.ir.sizes import Shape
 
 
@@ -22,13 +22,11 @@ def axes_of(node: Node) -> AxisMap:
 
 def slice_of(node: Node, shape: Shape, operands: Sequence[Value]) -> Value:
     """The slice that has this shape. Each operand is cut as `axes_of` says."""
-    op, operands = node.op, list(operands)
-    if isinstance(op, ops.Reshape | ops.Broadcast | ops.Iota | ops.Slot):
-        op = replace(op, shape=shape)
+    operands = list(operands)
     for table_axis, axis in _counted_axes(node).items():  # each slice counts from zero
         rank = node.operands[1 + table_axis].rank
         operands[1 + table_axis] = ops.arange(shape[axis], axis - _picked(node) + rank, rank)
-    return op(*operands)
+    return resized(node.op, shape)(*operands)
 
 
 def _counted_axes(node: Node) -> dict[int, int]:

@@ -36,10 +36,8 @@ def _chain(node: Node, readers: dict[Value, list[Node | None]]) -> list[Node]:
 def _is_affine(step: Node, x: Value) -> bool:
     if isinstance(step.op, ops.Reshape):  # only another spelling of the sizes
         return (step.result.rank, step.result.shape[-1]) == (x.rank, x.shape[-1])
-    if step.op.name not in ("add", "multiply") and (step.op.name, step.operands[0]) != (
-        "subtract",
-        x,
-    ):
+    subtracts_from_x = step.op.name == "subtract" and step.operands[0] is x
+    if step.op.name not in ("add", "multiply") and not subtracts_from_x:
         return False
     other = _other(step, x)
     per_channel = all(size == 1 for size in other.shape[:-1])
@@ -47,7 +45,8 @@ def _is_affine(step: Node, x: Value) -> bool:
 
 
 def _other(step: Node, x: Value) -> Value:
-    return step.operands[step.operands[0] is x]
+    first, second = step.operands
+    return second if first is x else first
 
 
 def _folded(convolution: Node, steps: list[Node], rebuilt: dict[Value, Value]) -> Value:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tilecast.backends.cuda.kernels import maths
 from tilecast.backends.cuda.kernels.code import Block, type_name
-from tilecast.backends.cuda.kernels.frame import ALL, Frame, Lanes
+from tilecast.backends.cuda.kernels.frame import ALL, REPORT, Frame, Lanes
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, FLOATS, I64, Number, working_type
 from tilecast.ir.graph import Graph, Node, Pointwise, Value
@@ -94,10 +94,7 @@ class Kernel(Frame):
                 return self._concat(value, op.axis, index, lanes)
             case ops.Gather():
                 return self._gather(value, index, lanes)
-            case ops.Select() if _is_float_zero(value.operands[2]) and _only_moves(
-                value.operands[1]
-            ):
-                # As a masked load, which can go straight to the tensor cores.
+            case ops.Select() if _is_masked_load(value):  # can go straight to the tensor cores
                 lanes = lanes.where(self.element(value.operands[0], index, lanes))
                 chosen = self.element(value.operands[1], index, lanes)
                 return self.fill(chosen, Lanes(conditions=lanes.conditions[-1:]), 0)
@@ -147,12 +144,15 @@ class Kernel(Frame):
             wrong = self.let(BOOL, "{} == 0", x)
         first = checks_in(self.body).index(node) * WORDS_PER_CHECK
         for word, fact in enumerate((self.constant(1, I64), maths.cast(self, x, I64)), first):
-            self.store("report", self.size(word), fact, lanes.where(wrong))
+            self.store(REPORT, self.size(word), fact, lanes.where(wrong))
         return x
 
 
-def _is_float_zero(value: Value) -> bool:
-    return value.dtype in FLOATS and isinstance(value.op, ops.Constant) and not any(value.op.data)
+def _is_masked_load(choice: Value) -> bool:
+    """Whether it selects between stored floats and +0.0."""
+    _, chosen, otherwise = choice.operands
+    is_zero = isinstance(otherwise.op, ops.Constant) and not any(otherwise.op.data)
+    return choice.dtype in FLOATS and is_zero and _only_moves(chosen)
 
 
 def _only_moves(value: Value) -> bool:

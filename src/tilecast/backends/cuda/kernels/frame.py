@@ -28,6 +28,7 @@ from tilecast.ir.sizes import (
     unflatten,
 )
 
+REPORT = "report"
 INDEX = I32  # stands for the constant of that name, which is int64 for large tensors
 # Their bound also tells them from any size that a user has named alike.
 SIDES = Symbol("ROWS", 1, 2**16), Symbol("COLUMNS", 1, 2**16)
@@ -63,19 +64,18 @@ class Frame(Code):
         self.body = body
         self.operands = {it: f"in{at}" for at, it in enumerate(body.inputs)}
         self.results = {it: f"out{at}" for at, it in enumerate(body.outputs)}
-        self.sizes = sorted((it for it in body.symbols if not is_position(it)), key=str)
+        sizes = sorted((it for it in body.symbols if not is_position(it)), key=str)
+        self.sizes = {it: f"size{at}" for at, it in enumerate(sizes)}
         self.loose = frozenset(self.sizes).intersection(loose)
         self.programs: Size = 1
         self.largest_literal = 0
         self._symbols = {side: Block(side.name, INDEX) for side in SIDES}
-        for at, size in enumerate(self.sizes):
-            given = f"tl.load(size{at})" if size in self.loose else f"size{at}"
-            self._symbols[size] = self.as_index(given)
+        for size, name in self.sizes.items():
+            self._symbols[size] = self.as_index(f"tl.load({name})" if size in self.loose else name)
 
     @property
     def parameters(self) -> list[str]:
-        sizes = (f"size{at}" for at in range(len(self.sizes)))
-        return [*self.operands.values(), *self.results.values(), "report", *sizes]
+        return [*self.operands.values(), *self.results.values(), REPORT, *self.sizes.values()]
 
     def grid(self, *extents: Size) -> Shape:
         """This program's index in a grid, which is launched flat: only one axis may be long."""

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tilecast.backends.cuda.kernels.attention import attention_kernel
 from tilecast.backends.cuda.kernels.elements import Kernel
-from tilecast.backends.cuda.kernels.frame import SIDES
+from tilecast.backends.cuda.kernels.frame import REPORT, SIDES
 from tilecast.backends.cuda.kernels.loops import (
     fold_kernel,
     map_kernel,
@@ -23,7 +24,7 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import I32, I64, DType
 from tilecast.ir.graph import Graph, Node, Op
 from tilecast.ir.printer import format_graph
-from tilecast.ir.sizes import Symbol, evaluate, symbols_in
+from tilecast.ir.sizes import Symbol, evaluate, from_atom, symbols_in
 from tilecast.passes.lowering.fusion import anchor_of, spelled_out
 
 _GENERATORS: dict[type[Op], Callable[[Kernel, Node], Tiling]] = {
@@ -42,14 +43,20 @@ MOST_FOR_32_BITS = 2**31 - 2**16
 ALIGNED = 16  # the multiple that Triton can be promised, of a size or of an address
 
 
+class Parameter(NamedTuple):
+    name: str
+    dtype: DType
+    is_pointer: bool
+    is_aligned: bool  # its address, or its value, is a multiple of `ALIGNED`
+
+
 @dataclass(frozen=True)
 class Variant:
     """All that Triton compiles from."""
 
     name: str
     source: str
-    parameters: tuple[tuple[str, DType, bool], ...]  # name, type, and whether it is a pointer
-    multiples: tuple[str, ...]  # the sizes that are multiples of `ALIGNED`
+    parameters: tuple[Parameter, ...]
     tile: Tile
     index: DType
 
@@ -73,8 +80,9 @@ class Template:
         constants = (f"{it}: tl.constexpr" for it in (*SIDES, "INDEX"))
         header = f"def {self.name}({', '.join([*k.parameters, *constants])}):"
         self.source = "\n".join([header, *k.lines, ""])
-        self.sizes, self.programs = k.sizes, k.programs
-        self._counts = {it.type.elements for node in k.body.nodes for it in node.results}
+        self.sizes = tuple(k.sizes)
+        self._extents = {it.type.elements for node in k.body.nodes for it in node.results}
+        self._extents.update(map(from_atom, k.sizes))
         self._widths = symbols_in(
             *(size for it in (*k.operands, *k.results) for size in it.shape[-1:])
         )
@@ -82,20 +90,30 @@ class Template:
     def at(self, sizes: Mapping[Symbol, int]) -> tuple[Variant, int]:
         """The variant for these sizes, and the count of its programs."""
         k, tile = self._kernel, self._tiling(sizes)
-        largest = max(k.largest_literal, *(evaluate(it, sizes) for it in self._counts))
-        index = I32 if max([largest, *map(sizes.__getitem__, k.sizes)]) <= MOST_FOR_32_BITS else I64
-        types = [(it.dtype, True) for it in (*k.operands, *k.results)] + [(I64, True)]
-        types += [(I64, True) if it in k.loose else (index, False) for it in k.sizes]
-        parameters = tuple((name, *it) for name, it in zip(k.parameters, types, strict=True))
-        # Only the length of a row decides whether accesses can be 16 bytes wide.
-        multiples = tuple(
-            f"size{at}"
-            for at, it in enumerate(k.sizes)
-            if it in self._widths - k.loose and sizes[it] % ALIGNED == 0
-        )
+        largest = max(k.largest_literal, *(evaluate(it, sizes) for it in self._extents))
+        index = I32 if largest <= MOST_FOR_32_BITS else I64
+        variant = Variant(self.name, self.source, self._parameters(sizes, index), tile, index)
         sides = dict(zip(SIDES, (tile.rows, tile.columns), strict=True))
-        variant = Variant(self.name, self.source, parameters, multiples, tile, index)
-        return variant, evaluate(self.programs, {**sizes, **sides})
+        return variant, evaluate(k.programs, {**sizes, **sides})
+
+    def _parameters(self, sizes: Mapping[Symbol, int], index: DType) -> tuple[Parameter, ...]:
+        k = self._kernel
+
+        def pointer(name: str, dtype: DType) -> Parameter:
+            return Parameter(name, dtype, is_pointer=True, is_aligned=True)
+
+        def size(name: str, symbol: Symbol) -> Parameter:
+            if symbol in k.loose:
+                return pointer(name, I64)
+            # Only the length of a row decides whether accesses can be 16 bytes wide.
+            is_aligned = symbol in self._widths and sizes[symbol] % ALIGNED == 0
+            return Parameter(name, index, is_pointer=False, is_aligned=is_aligned)
+
+        return (
+            *(pointer(name, it.dtype) for it, name in (*k.operands.items(), *k.results.items())),
+            pointer(REPORT, I64),
+            *(size(name, it) for it, name in k.sizes.items()),
+        )
 
 
 _templates: dict[tuple[str, frozenset[Symbol], frozenset[Symbol]], Template] = {}

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from tilecast.backends.cuda.kernels import maths
 from tilecast.backends.cuda.kernels.code import COLUMN_AXIS, ROW_AXIS, Block
 from tilecast.backends.cuda.kernels.elements import WORDS_PER_CHECK, Kernel
-from tilecast.backends.cuda.kernels.frame import ALL, COLUMNS, ROWS, Lanes
+from tilecast.backends.cuda.kernels.frame import ALL, COLUMNS, REPORT, ROWS, Lanes
 from tilecast.backends.cuda.kernels.tiles import (
     Tile,
     Tiling,
@@ -60,15 +60,16 @@ def reduce_kernel(k: Kernel, anchor: Node) -> Tiling:
     source, shape = anchor.operands[0].shape, anchor.result.shape
     count = product(source[axis] for axis in anchor.op.over)
     last = max((axis for axis, size in enumerate(source) if size != 1), default=len(source) - 1)
-    ones, axis = (0,) * (len(shape) - last - 1), None
-    if last in anchor.op.over:
+    ones = (0,) * (len(shape) - last - 1)
+    if last in anchor.op.over:  # each row of the tile gives one result
         (number,) = k.grid(ceildiv(product(shape), ROWS))
         index, lanes = k.rows(number, shape)
         axis, tiling = COLUMN_AXIS, across(count, _WIDEST)
-    elif at_most(count, _LONGEST_WINDOW):
+    elif at_most(count, _LONGEST_WINDOW):  # each lane does
         index, lanes = k.tile(shape[: last + 1])
-        index, tiling = index + ones, across(shape[last])
-    else:
+        index += ones
+        axis, tiling = None, across(shape[last])
+    else:  # each column does
         outer, part = k.grid(product(shape[:last]), ceildiv(shape[last], COLUMNS))
         column, lanes = k.span(COLUMN_AXIS, k.size(part * COLUMNS), shape[last])
         index = (*unflatten(outer, shape[:last]), column, *ones)
@@ -136,7 +137,7 @@ def positions_kernel(k: Kernel, anchor: Node) -> Tiling:
     with k.sweep(COLUMN_AXIS, length) as (position, lanes):
         place = k.size(position)
         k.store(out, place, last, lanes.where(k.let(BOOL, "{} >= {}", place, found)))
-    k.store("report", k.size(len(checks_in(k.body)) * WORDS_PER_CHECK), found, ALL)
+    k.store(REPORT, k.size(len(checks_in(k.body)) * WORDS_PER_CHECK), found, ALL)
     return always(of_width(_WIDEST))
 
 

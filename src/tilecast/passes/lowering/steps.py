@@ -1,0 +1,18 @@
+"""Steps that a pass adds to a graph that is already fused."""
+
+from collections.abc import Callable
+
+from tilecast.ir import ops
+from tilecast.ir.graph import Graph, Value
+from tilecast.ir.ops.sources import parameters
+
+
+def step_of(compute: Callable[..., Value], *operands: Value) -> Value:
+    """One kernel that gives `compute(*operands)`."""
+    inputs = parameters(it.type for it in operands)
+    return ops.Fused(Graph(inputs, (compute(*inputs),)))(*operands)
+
+
+def copy_of(x: Value, *after: Value) -> Value:
+    """A copy in memory of its own, which is made once the values in `after` are."""
+    return step_of(lambda x, *_: ops.elementwise("copy", x), x, *after)
