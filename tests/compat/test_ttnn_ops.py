@@ -68,6 +68,7 @@ def operators(x):
         (lambda x: ttnn.clamp(x, min=-0.5), lambda x: x.clamp(min=-0.5)),
         (lambda x: ttnn.softplus(x, beta=2, threshold=1), lambda x: F.softplus(x, 2, 1)),
         (lambda x: ttnn.sum(x, dim=[0, -1], scalar=0.5), lambda x: x.sum([0, -1]) / 2),
+        (lambda x: ttnn.round(x, decimals=1), lambda x: x.round(decimals=1)),
         (lambda x: ttnn.celu(x, alpha=2), lambda x: F.celu(x, 2)),
         (lambda x: ttnn.glu(x, 0), lambda x: F.glu(x, 0)),
         (lambda x: ttnn.swiglu(x), lambda x: x[..., :2] * F.silu(x[..., 2:])),
@@ -159,6 +160,7 @@ def test_integers_stay_integers_until_a_fraction_is_asked_for():
     x = put_integers([2**24 + 1, -3], DEVICE)
     assert ttnn.add(x, 2.0).tolist() == [2**24 + 3, -1]
     assert ttnn.pad(x, [(0, 1)], 0.0).tolist() == [2**24 + 1, -3, 0]
+    assert ttnn.round(x).tolist() == [2**24 + 1, -3]
     assert ttnn.div(x, 2).tolist()[1] == -1.5
     assert ttnn.typecast(ttnn.div(x, 2), ttnn.int32).tolist()[1] == -1
     ttnn.plus_one(x, skip_negative_entries=True)

@@ -40,6 +40,17 @@ def test_an_input_that_a_capture_deallocates_can_be_allocated_again(device):
     assert_values(result, torch.eye(2) + 1)
 
 
+def test_a_capture_runs_nothing_and_its_results_print_before_they_exist(device):
+    positions = put_integers([3, -1], device)
+    trace = ttnn.begin_trace_capture(device)
+    doubled = ttnn.plus_one(positions, skip_negative_entries=True) * 2
+    ttnn.end_trace_capture(device, trace)
+    assert positions.tolist() == [3, -1] and str(doubled).startswith("ttnn.Tensor(shape=")
+    for _ in range(2):
+        ttnn.execute_trace(device, trace)
+    assert doubled.tolist() == [10, -2]
+
+
 def test_a_capture_refuses_the_host_and_ends_with_its_device(device):
     x = put(torch.ones(2), device)
     ttnn.begin_trace_capture(device)

@@ -219,9 +219,10 @@ class Tensor:
 
     def __repr__(self) -> str:
         """With the values of each shard, where they can be read."""
-        if not self.is_allocated() or (self._device and self._device._capture):
+        try:
+            arrays = [it.numpy() for it in self._read().shards]
+        except tc.Error:  # deallocated, or waiting for a trace
             return summary(self)
-        arrays = (it.numpy() for it in self._read().shards)
         texts = (np.array2string(it, separator=", ", prefix="ttnn.Tensor(") for it in arrays)
         return "\n".join(f"ttnn.Tensor({text}, {_traits(self)})" for text in texts)
 

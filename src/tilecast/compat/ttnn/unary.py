@@ -28,6 +28,10 @@ def _clip(x: Value, min: Value = None, max: Value = None) -> Value:
     return ops.clip(x, min, max)
 
 
+def _round(x: Value, decimals: int = 0) -> Value:
+    return ops.round(x * 10.0**decimals) / 10.0**decimals if decimals else ops.round(x)
+
+
 def _softplus(x: Value, beta: float = 1, threshold: float = 20) -> Value:
     return ops.where(x * beta > threshold, x, ops.softplus(x * beta) / beta)
 
@@ -59,7 +63,7 @@ _FORMULAS: dict[str, Any] = {
     "log2": lambda x: ops.log(x) / math.log(2),
     "log10": lambda x: ops.log(x) / math.log(10),
     "frac": lambda x: x - ops.trunc(x),
-    "round": lambda x, decimals=0: ops.round(x * 10.0**decimals) / 10.0**decimals,
+    "round": _round,
     "deg2rad": lambda x: x * (math.pi / 180),
     "rad2deg": lambda x: x * (180 / math.pi),
     "isposinf": lambda x: ops.isinf(x) & (x > 0),
