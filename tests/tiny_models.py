@@ -1,7 +1,9 @@
 """Models built from configs, with random weights, and inputs for them."""
 
+import pytest
 import torch
 import transformers
+from torch.utils import _pytree as pytree
 
 VOCABULARY, POSITIONS = 99, 160
 
@@ -47,6 +49,19 @@ def from_config(kind, auto_class="AutoModel", attention=None, **changes):
     return (
         getattr(transformers, auto_class).from_config(config, attn_implementation=attention).eval()
     )
+
+
+def saved(folder, *description, **changes):
+    """`from_config`, with the model and a tokenizer also written to the folder."""
+    model = from_config(*description, **changes)
+    model.save_pretrained(folder)
+    word_tokenizer().save_pretrained(folder)
+    return model
+
+
+def assert_same_answers(actual, expected):
+    """Of pipelines: nested labels and scores."""
+    assert pytree.tree_leaves(actual) == pytest.approx(pytree.tree_leaves(expected), abs=1e-4)
 
 
 _SMALL = {

@@ -49,7 +49,7 @@ def test_help_is_printed(arguments, capsys):
     ("arguments", "message"),
     [
         ("run m.tcast --question w1", "a file holds no tokenizer"),
-        ("run m.mlir --chat", "--chat is only for a Hugging Face model"),
+        ("run M.MLIR --function f --chat", "--chat is only for a Hugging Face model"),
         ("run m.tcast --function f", "--function is only for a StableHLO file"),
         ("run model --text a --expected_rtol 0", "--expected_rtol is only for a .tcast"),
         ("run model --text a --batch 2", "--batch is only for --jsonl"),

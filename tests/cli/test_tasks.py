@@ -7,18 +7,11 @@ import pytest
 import torch
 import transformers
 from PIL import Image
-from tiny_models import from_config, word_tokenizer
+from tiny_models import assert_same_answers, from_config, saved, word_tokenizer
 
 from tilecast.cli.main import main
 
 TEXTS = ["w1 w2 [MASK]", "w3 [MASK] w4 w5 w6 w7", "[MASK] w9"]
-
-
-def saved(folder, *description, **changes):
-    model = from_config(*description, **changes)
-    model.save_pretrained(folder)
-    word_tokenizer().save_pretrained(folder)
-    return model
 
 
 def run(capsys, *arguments):
@@ -35,11 +28,6 @@ def lines_file(folder, records):
 
 def outputs_in(printed):
     return [json.loads(line)["output"] for line in printed.splitlines()]
-
-
-def assert_same(actual, expected):
-    ours, theirs = map(torch.utils._pytree.tree_leaves, (actual, expected))
-    assert ours == pytest.approx(theirs, abs=1e-4)
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +53,7 @@ def test_skipped_padding_never_becomes_an_answer(tmp_path, capsys, task, auto_cl
     file = lines_file(tmp_path, TEXTS)
     _, printed, _ = run(capsys, tmp_path, "--jsonl", file, "--batch=2", "--skip-padding")
     expected = transformers.pipeline(task, model=source, tokenizer=word_tokenizer(), device="cpu")
-    assert_same(outputs_in(printed), [expected(text) for text in TEXTS])
+    assert_same_answers(outputs_in(printed), [expected(text) for text in TEXTS])
 
 
 def test_an_embedding_is_the_mean_over_real_tokens(tmp_path, capsys):
@@ -74,7 +62,7 @@ def test_an_embedding_is_the_mean_over_real_tokens(tmp_path, capsys):
     tokenizer.save_pretrained(tmp_path)
     _, printed, _ = run(capsys, tmp_path, "--jsonl", lines_file(tmp_path, TEXTS))
     states = (source(**tokenizer(it, return_tensors="pt")).last_hidden_state for it in TEXTS)
-    assert_same(outputs_in(printed), [it.mean(1).tolist() for it in states])
+    assert_same_answers(outputs_in(printed), [it.mean(1).tolist() for it in states])
 
 
 def test_an_image_is_classified(tmp_path, capsys):
@@ -87,7 +75,7 @@ def test_an_image_is_classified(tmp_path, capsys):
     expected = transformers.pipeline(
         "image-classification", model=source, image_processor=processor, device="cpu"
     )
-    assert_same(json.loads(printed), expected(image))
+    assert_same_answers(json.loads(printed), expected(image))
     status, _, (message,) = run(capsys, tmp_path, "--image", tmp_path / "config.json")
     assert status == 1 and "cannot read the image" in message
 
@@ -114,7 +102,7 @@ def test_a_file_as_people_save_it_and_a_bad_line_in_it(classifier, tmp_path, cap
     status, printed, (message,) = run(capsys, classifier, "--jsonl", tmp_path / "a.jsonl")
     first, _ = map(json.loads, printed.splitlines())
     assert (status, first["id"]) == (1, "é")
-    assert_same(first["output"], single)
+    assert_same_answers(first["output"], single)
     assert "a.jsonl, line 4: the text has 202 tokens" in message
 
 

@@ -69,6 +69,14 @@ def test_encoder_decoders(kind):
     assert len(models[0].programs) == 2
 
 
+def test_a_call_with_a_cache_runs_the_encoder_first():
+    model, source = pair("t5", SEQ2SEQ)
+    inputs = {"inputs_embeds": torch.randn(2, 5, 32), "decoder_input_ids": torch.ones(2, 3).long()}
+    ours, theirs = (it(**inputs, use_cache=True) for it in (model, source))
+    for name in "logits", "encoder_last_hidden_state":
+        assert tc.compare(theirs[name], ours[name])
+
+
 def test_keys_are_neither_repeated_nor_moved_again(llama):
     assert_generates_alike(llama, prompts(1, 3))
     steps = llama[0].programs[0].explain()
@@ -137,6 +145,8 @@ def test_bad_prompts_and_caches_are_refused(llama):
         model.generate(**prompts(1, 401), max_new_tokens=1)
     with pytest.raises(tc.InputError, match="no tokens"):
         model(torch.zeros(1, 0, dtype=torch.long), use_cache=True)
+    with pytest.raises(tc.InputError, match="give torch tensors"):
+        model([[3, 4]], use_cache=True)
     with pytest.raises(tc.UnsupportedError, match="StaticCache"):
         model.generate(**prompts(1, 3), max_new_tokens=1, cache_implementation="static")
     name, ids = cache_argument(source), prompts(1, 3)["input_ids"]

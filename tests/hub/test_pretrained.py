@@ -1,26 +1,17 @@
 """`from_pretrained` on saved tiny models, alone and inside transformers' pipelines."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
 import transformers
 from PIL import Image
 from support import assert_same_results
-from tiny_models import from_config, tokens, word_tokenizer
-from torch.utils import _pytree as pytree
+from tiny_models import assert_same_answers, from_config, saved, tokens, word_tokenizer
 
 import tilecast as tc
 from tilecast import from_pretrained
-
-
-def saved(folder, *description):
-    model = from_config(*description)
-    model.save_pretrained(folder)
-    return model
-
-
-def assert_same_answers(actual, expected):
-    assert pytree.tree_leaves(actual) == pytest.approx(pytree.tree_leaves(expected), abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +75,10 @@ def test_programs_follow_load_state_dict_and_are_verified_against_the_source(tmp
     saved(tmp_path, "bert")
     model, other, inputs = from_pretrained(tmp_path).eval(), from_config("bert"), tokens(2, 5)
     model(**inputs)
+    twin = copy.deepcopy(model)
     model.load_state_dict(other.state_dict())
+    assert not twin.programs
+    assert not torch.equal(twin.pooler.dense.weight, other.pooler.dense.weight)
     assert tc.compare(other(**inputs), model(**inputs))
     (program,) = model.programs
     assert tc.verify(program, model, inputs)

@@ -76,7 +76,7 @@ class Isolated(Generic[Held]):
     def _check_memory(self) -> None:
         problem = "the machine ran out of memory" if available_memory() < _RESERVE else ""
         with suppress(psutil.NoSuchProcess):
-            if self._most_bytes and self._process.memory_info().rss > self._most_bytes:
+            if self._most_bytes is not None and self._process.memory_info().rss > self._most_bytes:
                 problem = f"it needs more than {format_bytes(self._most_bytes)} of memory"
         if problem:
             self._kill()

@@ -4,6 +4,7 @@ import argparse
 import os
 from contextlib import suppress
 from enum import Enum, auto
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from tilecast.hub import loading
 from tilecast.ir.dtypes import F32, FLOATS, I64, Array
 from tilecast.ir.sizes import evaluate, symbols_in
 
+STABLEHLO_SUFFIXES = ".mlir", ".mlirbc"
 _TEXTS = ["A compiler turns a model into native code.", "It is short."]
 _EXAMPLE_SIZE = 2  # of a batch, and of any size that a file leaves free
 
@@ -44,13 +46,13 @@ def add_model(parser: argparse.ArgumentParser, kinds: str, inputs: str) -> None:
 
 
 def kind_of(options: argparse.Namespace) -> Kind:
-    name, is_file = options.model, os.path.isfile(options.model)
-    if name.endswith((".mlir", ".mlirbc")) or (is_file and _is_bytecode(name)):
+    suffix, is_file = Path(options.model).suffix.lower(), os.path.isfile(options.model)
+    if suffix in STABLEHLO_SUFFIXES or (is_file and _is_bytecode(options.model)):
         return Kind.STABLEHLO
-    if is_file and options.function and not name.endswith(".tcast"):
+    if is_file and options.function and suffix != ".tcast":  # text, under any name
         return Kind.STABLEHLO
     refuse_flags(options, ["--function", "--weights", "--mask"], "a StableHLO file")
-    if name.endswith(".tcast") or (is_file and not name.endswith(".json")):
+    if suffix == ".tcast" or (is_file and suffix != ".json"):
         return Kind.TCAST
     return Kind.PRETRAINED
 

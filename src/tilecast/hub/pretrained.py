@@ -38,6 +38,7 @@ def compiled(model: Any, options: Options) -> Any:
     options.check_patterns(dict(model.named_modules()))
     stand_in, programs = copy.copy(model), Programs()
     vars(stand_in)["__wrapped__"] = model  # for `verify`; assigning would make it a submodule
+    stand_in.__deepcopy__ = lambda memo: compiled(copy.deepcopy(model, memo), options)
     stand_in.programs = programs.compiled
     stand_in.forward = _forward(model, stand_in, options, programs)
     stand_in.load_state_dict = _also_into_programs(model, programs)
@@ -81,7 +82,8 @@ def _forward(model: Any, stand_in: Any, options: Options, programs: Programs) ->
             problem = f"{type(model).__name__} does not generate, so it has no key/value cache"
             raise UnsupportedError(problem, fix="leave out use_cache")
         if model.config.is_encoder_decoder and "encoder_outputs" not in inputs:
-            source = {it: inputs.get(it) for it in (model.main_input_name, "attention_mask")}
+            names = model.main_input_name, "inputs_embeds", "attention_mask"
+            source = {name: inputs[name] for name in names if name in inputs}
             inputs["encoder_outputs"] = stand_in.get_encoder()(**source)
         return cached(inputs, cache)
 

@@ -19,6 +19,7 @@ from tilecast.bench.settings import Settings
 from tilecast.bench.suite import BUILT_IN, read_suite
 from tilecast.cli import workload
 from tilecast.cli.flags import amount, count, refuse_flags
+from tilecast.cli.models import STABLEHLO_SUFFIXES
 from tilecast.cli.output import console, note, require_writable
 from tilecast.errors import Error, FileError, OptionError
 from tilecast.runtime.machine import usable_cores
@@ -138,7 +139,7 @@ def _suite(options: argparse.Namespace) -> list[Case]:
 def _models(options: argparse.Namespace) -> list[Case]:
     refuse_flags(options, ["--from-pytorch"], "a suite")
     model = _DEFAULT_MODEL if options.model is None else options.model
-    if model.endswith((".tcast", ".mlir", ".mlirbc")):
+    if model.endswith((".tcast", *STABLEHLO_SUFFIXES)):
         fix = "name a StableHLO file in a --suite, or time one file with `tilecast profile`"
         raise OptionError(f"{model} is not a Hugging Face model", fix=fix)
     batches = dict.fromkeys(options.batch or [1])

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from transformers.modeling_outputs import CausalLMOutputWithPast, Seq2SeqLMOutput
 
@@ -37,6 +38,7 @@ class CachedForward:
         if self._has_encoder:
             inputs[UNSEEN] = inputs[ENCODED][:, : 0 if layers.length else None]
         fields = program(**inputs, histories=layers.histories)
+        fields["encoder_last_hidden_state"] = inputs.get(ENCODED)
         layers.batch, layers.length = batch, layers.length + new
 
         output = Seq2SeqLMOutput if self._has_encoder else CausalLMOutputWithPast
@@ -57,6 +59,10 @@ class CachedForward:
         inputs = {
             name: it for name, it in given.items() if name != "return_dict" and it is not False
         }
+        for name, it in inputs.items():
+            if isinstance(it, np.ndarray | list):
+                problem = f"{name!r} is {type(it).__name__}"
+                raise InputError(problem, fix="with a key/value cache, give torch tensors")
         if "labels" in inputs:
             raise UnsupportedError("a loss needs no cache", fix="leave out use_cache")
         tokens = inputs.get(f"{self._prefix}input_ids", inputs.get(f"{self._prefix}inputs_embeds"))
@@ -78,5 +84,6 @@ class CachedForward:
             inputs["logits_to_keep"] = torch.arange(max(new - (kept or new), 0), new)
         if self._has_encoder:
             inputs[ENCODED] = inputs.pop("encoder_outputs")[0]
-            inputs.pop(self._model.main_input_name, None)
+            for name in (self._model.main_input_name, "inputs_embeds"):  # the encoder's inputs
+                inputs.pop(name, None)
         return inputs, (batch, new)
