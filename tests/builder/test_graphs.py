@@ -111,6 +111,32 @@ def test_named_sizes_can_be_sliced_and_reshaped():
         np.testing.assert_array_equal(program(array), array[:, -3:, ::-2].reshape(shape[0], -1))
 
 
+def test_a_bound_whose_sign_depends_on_a_size_is_read_as_in_python():
+    def parts(x):
+        return x[: x.shape[0] - 3], x[x.shape[0] - 3 :], x[x.shape[0] - 2]
+
+    graph = tc.Graph()
+    for name, node in zip("abc", parts(graph.input("x", ["length"])), strict=True):
+        graph.output(name, node)
+    program = tc.compile(graph)
+    for array in (np.arange(length, dtype="f4") for length in (1, 2, 3, 5)):
+        assert [it.tolist() for it in program(array)] == [it.tolist() for it in parts(array)]
+
+
+def test_an_untyped_program_can_be_verified_once_it_has_run():
+    module, x = torch.nn.Sequential(torch.nn.Linear(4, 3, False), torch.nn.GELU()), torch.ones(2, 4)
+    program = tc.compile(dense("layer", module[0].weight), (x,))
+    assert tc.verify(program, module, (x,)).passed
+
+
+def test_no_way_of_running_a_graph_changes_its_weights():
+    graph = tc.Graph()
+    graph.output("y", ops.assign(graph.weight("w", np.ones(4)), graph.input("x")))
+    for run, argument in [(graph, tc.tensor(np.ones(4))), (tc.compile(graph), np.ones(4))]:
+        with pytest.raises(tc.InputError, match="'w' of 'graph' cannot be changed in place"):
+            run(argument)
+
+
 def test_shapes_are_checked_as_soon_as_they_are_known():
     graph = tc.Graph()
     with pytest.raises(
@@ -138,10 +164,6 @@ def test_shapes_are_checked_as_soon_as_they_are_known():
         (lambda g, x: (g.output("y", x), g(np.ones(4))), "tc.compile"),
         (lambda g, x: [dense("a", torch.ones(4, 4))(x) for _ in range(2)], "two weights named"),
         (lambda g, x: tc.compile(dense("a", torch.ones(4, 4))).explain(), "no types yet"),
-        (
-            lambda g, x: (g.output("y", ops.assign(g.weight("w", np.ones(4)), x)), tc.compile(g)),
-            "in place",
-        ),
     ],
 )
 def test_mistakes_are_named(mistake, message):

@@ -70,6 +70,14 @@ def test_a_write_is_seen_through_every_argument():
     assert (x.numpy().tolist(), result.numpy().tolist()) == ([2, 1], [20, 10])
 
 
+def test_a_fused_function_cannot_keep_a_tensor_for_its_next_run():
+    kept = []
+    fused = tc.fuse(lambda x: (kept.append(x), x + kept[0])[1])
+    assert fused(tc.tensor([1.0])).numpy() == 2
+    with pytest.raises(tc.InputError, match="kept from an earlier run"):
+        fused(tc.tensor([1.0, 2.0]))
+
+
 def test_equal_numbers_of_other_types_are_other_calls():
     x = tc.tensor([1], "int32")
     assert [(x * it).dtype for it in (1, 1.0)] == ["int32", "float32"]

@@ -34,6 +34,8 @@ class LinearParam(Param):
     def _linear(self, x: Operand, weight: Operand, bias: Operand | None = None) -> Operand:
         if "int8" in (x.dtype, weight.dtype):
             refuse("LinearParam on int8 tensors")
+        if len(weight.shape) < 2:
+            raise Misuse(f"the weight has the shape {list(weight.shape)}", fix="give a matrix")
         dtype = dtype_of(self.out_data_type) or x.dtype
         a = ops.swapaxes(x, -1, -2) if self.transpose_a else x
         b = ops.swapaxes(weight, -1, -2) if self.transpose_b else weight

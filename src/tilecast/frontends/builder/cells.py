@@ -71,9 +71,6 @@ class Cell(Leaf):
 
     def write(self, values: Value, *indices: Value) -> None:
         """Whole rows, at indices on the leading axes."""
-        if isinstance(self.first.op, ops.Weight):
-            problem = f"the weight {self.first.op.label!r} cannot be changed in place"
-            raise InputError(problem, at=place(), fix="make it an input")
         self.stored = ops.Put()(self.stored, encode(values, self.dtype), *indices)
 
     def __repr__(self) -> str:
@@ -84,6 +81,9 @@ def graph_of(inputs: Sequence[Cell], outputs: Sequence[Value]) -> Graph:
     """Inputs that were written become state, and their last values follow the outputs."""
     written = {cell.first.node: cell.stored for cell in inputs if cell.is_written}
     graph = Graph(tuple(cell.first for cell in inputs), (*outputs, *written.values()))
+    if sum(isinstance(node.op, ops.Input) for node in graph.nodes) > len(inputs):
+        problem = "a fused function uses a tensor that it kept from an earlier run"
+        raise InputError(problem, fix="compute it anew each time, or pass it as an argument")
 
     def as_state(node: Node, _: Sequence[Value]) -> Sequence[Value] | None:
         return ops.State(**node.op.attributes()).apply() if node in written else None

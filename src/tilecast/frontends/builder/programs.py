@@ -52,7 +52,7 @@ class UntypedProgram(Program):
         self._definition, self._compiler = definition, compiler
         self._weights = SourceWeights()
         self._weights.add(weights)
-        self._programs: dict[tuple[Kind, ...], Program] = {}
+        self._programs: dict[tuple[Kind, ...], Program] = {}  # the last used comes last
         self._changing = Mutex()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -83,6 +83,12 @@ class UntypedProgram(Program):
     def explain(self) -> str:
         return self._latest().explain()
 
+    def __getattr__(self, name: str) -> Any:
+        """`tc.verify` looks inside a program, and so inside the last one used."""
+        if name not in ("_model", "_executable", "_sources_in_use"):
+            raise AttributeError(f"'Program' object has no attribute {name!r}")
+        return getattr(self._latest(), name)
+
     def __repr__(self) -> str:
         return f"Program({', '.join(self._definition.inputs)})"
 
@@ -94,9 +100,8 @@ class UntypedProgram(Program):
             return [*self._programs.values()][-1]
 
     def _program_for(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Program:
-        kinds = tuple(
-            map(self._kind_of, self._definition.inputs, self._definition.bind(args, kwargs))
-        )
+        arguments = self._definition.bind(args, kwargs)
+        kinds = tuple(map(self._kind_of, self._definition.inputs, arguments))
         with self._changing.held:
             if (program := self._programs.pop(kinds, None)) is None:
                 weights = {name: self._weights[name] for name in self._weights.by_name}

@@ -49,6 +49,7 @@ class Definition:
         self._check([cell.kind for cell in arguments])
         parameters = (*self.inputs.values(), *self.weight_nodes.values())
         cells = dict(zip(parameters, arguments, strict=True))
+        unwritten = {name: cells[self.weight_nodes[it]].stored for name, it in self.weights.items()}
         for step in self.steps:
             with located(line=step.line):
                 _, results = taken_apart(step.call.on([cells[it] for it in step.operands]))
@@ -56,6 +57,10 @@ class Definition:
                 problem = f"{step.call.operation.name} gives {len(results)} tensors"
                 raise ShapeError(problem, at=step.line, fix="say so with `tc.fuse(..., results=)`")
             cells.update(zip(step.results, results, strict=True))
+        for name, weight in self.weights.items():
+            if cells[self.weight_nodes[weight]].stored is not unwritten[name]:
+                problem = f"the weight {name!r} of {self.name!r} cannot be changed in place"
+                raise InputError(problem, at=place(), fix="make it an input")
         return tuple(cells[node] for node in self.outputs.values())
 
     def assemble(self, outputs: Sequence[Any]) -> Any:
@@ -63,6 +68,7 @@ class Definition:
         return outputs[0] if len(names) == 1 else NamedTuple.of(names, outputs[: len(names)])
 
     def _check(self, kinds: Iterable[Kind]) -> None:
+        """Each input must be as declared, and each named size the same wherever it occurs."""
         sizes: dict[Size, Size] = {}
         for name, kind in zip(self.inputs, kinds, strict=False):
             shape = kind.shape

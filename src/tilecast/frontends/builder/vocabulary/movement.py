@@ -17,7 +17,16 @@ from tilecast.frontends.builder.vocabulary.definition import (
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL
 from tilecast.ir.graph import Value, require
-from tilecast.ir.sizes import Size, at_most, ceildiv, exact_quotient, maximum, minimum, product
+from tilecast.ir.sizes import (
+    Expr,
+    Size,
+    at_most,
+    ceildiv,
+    exact_quotient,
+    maximum,
+    minimum,
+    product,
+)
 
 MOST_PARTS = 4096
 
@@ -137,8 +146,9 @@ def index(x: Value, key: Any) -> Value:
             x = _sliced(x, axis, part)
             shape.append(x.shape[axis])
         else:
-            require(type(part) is int, f"{part!r} is no integer or slice; `gather` takes tensors")
-            x = ops.Slice(axis, part + x.shape[axis] if part < 0 else part, 1)(x)
+            is_size = type(part) in (int, Expr)
+            require(is_size, f"{part!r} is no integer or slice; `gather` takes tensors")
+            x = ops.Slice(axis, _wrapped(part, x.shape[axis]), 1)(x)
         axis += 1
     return ops.reshape(x, shape)
 
@@ -147,7 +157,7 @@ def index(x: Value, key: Any) -> Value:
 def gather(table: Cell, indices: Value, axis: int = 0) -> Value:
     """Whole slices along `axis`, as `numpy.take`. An index past either end is an error."""
     axis = axis_of(table, axis)
-    rows = _from_the_start(indices, table.shape[axis], "gather")
+    rows = _checked_indices(indices, table.shape[axis], "gather")
 
     def pick(x: Value) -> Value:
         in_front = ops.transpose(x, (axis, *range(axis), *range(axis + 1, x.rank)))
@@ -164,11 +174,11 @@ def take_along_axis(x: Value, indices: Value, axis: int = -1) -> Value:
     axis = axis_of(x, axis)
     require(indices.rank == x.rank, "the indices need as many axes as the tensor")
     places = [ops.arange(size, at, x.rank) for at, size in enumerate(x.shape)]
-    places[axis] = _from_the_start(indices, x.shape[axis], "take_along_axis")
+    places[axis] = _checked_indices(indices, x.shape[axis], "take_along_axis")
     return ops.Gather()(x, *places)
 
 
-def _from_the_start(indices: Value, extent: Size, user: str) -> Value:
+def _checked_indices(indices: Value, extent: Size, user: str) -> Value:
     """Negative indices count from the end."""
     places = checked(integers(indices, "the indices"), -extent, extent, user)
     return ops.select(places < 0, places + extent, places)
@@ -182,6 +192,11 @@ def _sizes(sizes: Any, least: int = 0) -> list[Size]:
     return list(sizes)
 
 
+def _wrapped(place: Size, size: Size) -> Size:
+    """A negative place counts from the end. The sign of a symbolic one may differ between calls."""
+    return place + size * minimum(maximum(-place, 0), 1)
+
+
 def _sliced(x: Value, axis: int, span: slice) -> Value:
     """Bounds are clamped as in Python."""
     size, step = x.shape[axis], 1 if span.step is None else span.step
@@ -192,7 +207,9 @@ def _sliced(x: Value, axis: int, span: slice) -> Value:
     def bound(given: Size | None, default: Size) -> Size:
         if given is None:
             return default
-        return maximum(given + size, low) if at_most(given, -1) else minimum(given, high)
+        place = _wrapped(given, size)
+        place = place if at_most(0, given) else maximum(place, low)
+        return place if at_most(given, -1) else minimum(place, high)
 
     first, last = (low, high) if step > 0 else (high, low)
     start, stop = bound(span.start, first), bound(span.stop, last)
