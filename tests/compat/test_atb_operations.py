@@ -184,7 +184,7 @@ def test_movement():
     check(atb.SplitParam(1, 3), [x], lambda x: x.chunk(3, 1))
     check(atb.SplitParam(-1, 2, [1, 3]), [x], lambda x: x.split([1, 3], -1))
     check(atb.SliceParam([1, -4, 0], [1, 2, -1]), [x], lambda x: x[1:, 2:4])
-    with pytest.raises(RuntimeError, match="outside"):
+    with pytest.raises(RuntimeError, match="no 2 elements from 5 on"):
         atb.Operation(atb.SliceParam([0, 5, 0], [1, 2, -1])).forward([x])
 
 
@@ -237,9 +237,8 @@ def test_attention_fills_a_layer_of_the_cache_and_then_decodes():
 
     def step(spans, *mask):
         def packed(x):
-            return torch.cat([x[at][start:stop] for at, (start, stop) in enumerate(spans)]).flatten(
-                1
-            )
+            rows = [x[at][start:stop] for at, (start, stop) in enumerate(spans)]
+            return torch.cat(rows).flatten(1)
 
         places = ints([it[1] for it in spans]), ints([b - a for a, b in spans]), ints([1])
         inputs = [packed(q), packed(k), packed(v), *caches, *mask, *places]

@@ -61,7 +61,7 @@ class Tensor(Operand):
 
     @property
     def layout(self) -> str:
-        return TILE if self.dtype in BLOCK_BITS else self._layout
+        return self._layout
 
     @property
     def device(self) -> str:
@@ -193,7 +193,7 @@ class Tensor(Operand):
             return _as_tensors(*on_mesh(call, spreads), operands)
         result = Buffer._apply(call, buffers := [it._buffers[0] for it in operands])
         if type(result) is Buffer and result not in buffers:  # the common case
-            return tensor_of([result], first.layout)
+            return tensor_of([result], first._layout)
         template, results = taken_apart(result)
         return _as_tensors(template, [([it], None) for it in results], operands)
 
@@ -232,7 +232,8 @@ def tensor_of(
     buffers: list[Buffer], layout: str, mesh: Mesh | None = None, placement: Placement | None = None
 ) -> Tensor:
     made = object.__new__(Tensor)
-    made._buffers, made._layout, made._mesh, made._placement = buffers, layout, mesh, placement
+    made._buffers, made._mesh, made._placement = buffers, mesh, placement
+    made._layout = TILE if buffers[0].kind.dtype in BLOCK_BITS else layout
     return made
 
 

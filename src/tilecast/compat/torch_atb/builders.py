@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Self, TypeAlias
 
 from tilecast import ops
-from tilecast.compat.refusals import Misuse, log_ignored_once, refusing
+from tilecast.compat.refusals import Misuse, log_ignored_once, refusing, reported
 from tilecast.compat.torch_atb.operation import Operation
 from tilecast.compat.torch_atb.param import Operand, Param, Translation
-from tilecast.errors import InputError, ShapeError
+from tilecast.errors import InputError
 
 Reshape: TypeAlias = Callable[[list[int]], Sequence[int]]
 
@@ -36,11 +36,9 @@ class _Step:
     outputs: Sequence[str]
 
     def apply(self, tensors: dict[str, Operand]) -> None:
-        try:
+        with reported(self.title):
             operands = [view.of(tensors[view.source]) for view in self.inputs]
             results = self.translation(*operands)
-        except (InputError, ShapeError) as error:
-            raise Misuse(error.problem, at=self.title, fix=error.fix) from None
         for at in self.translation.written:
             if self.inputs[at].reshapes:  # `ops.reshape` gave a copy
                 source = tensors[self.inputs[at].source]

@@ -31,16 +31,18 @@ def attend_to_layer(
     longest = 1 if is_decoding else min(tokens, capacity)
 
     def counting(count: int) -> Operand:
+        """0 to count - 1. It starts from a tensor, since every op needs one."""
         return ops.cumsum(ops.broadcast_to(totals[0] * 0 + 1, [count]), 0) - 1
 
     ends = ops.cumsum(lengths, 0)
     starts, past = ends - lengths, totals - lengths
     sequence = ops.sum(ends <= counting(tokens)[:, None], axis=1)  # of each token
-    row = counting(tokens) - ops.gather(starts, sequence)
+    row = counting(tokens) - ops.gather(starts, sequence)  # of each token in its sequence
     blocks = ops.reshape(layer, [1]) * batch + counting(batch)
     is_stored = counting(capacity) < totals[:, None]
 
     def stored(cache: Operand, new: Operand) -> Operand:
+        """Write the new tokens, and give the layer as [batch, positions, heads, size]."""
         pages = ops.reshape(cache, [-1, capacity, *new.shape[1:]])
         table = ops.gather(blocks, sequence)[:, None]
         ops.write_cache(pages, new[:, None], ops.gather(past, sequence) + row, table)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from tilecast import ops
+from tilecast.compat.formulas import narrowed
 from tilecast.compat.refusals import Misuse
 from tilecast.compat.torch_atb.param import Operand, Param, Translation
 
@@ -67,11 +68,7 @@ class SliceParam(Param):
 
     def _slice(self, x: Operand) -> Operand:
         self._require(len(self.offsets) == len(x.shape), "offsets", "give one for each axis")
-        spans = []
-        for offset, size, extent in zip(self.offsets, self.size, x.shape, strict=True):
-            start = offset + extent if offset < 0 else offset
-            stop = extent if size == -1 else start + size
-            if not 0 <= start <= stop <= extent:
-                raise Misuse(f"{self} reaches outside the shape {list(x.shape)}")
-            spans.append(slice(start, stop))
-        return x[tuple(spans)]
+        for axis, (offset, size) in enumerate(zip(self.offsets, self.size, strict=True)):
+            to_the_end = -offset if offset < 0 else x.shape[axis] - offset
+            x = narrowed(x, axis, offset, to_the_end if size == -1 else size)
+        return x
