@@ -58,7 +58,7 @@ def in_slices(graph: Graph, build: Callable[[Graph], Executable]) -> Executable:
 def _may_be_large(graph: Graph) -> bool:
     """Before fusion the plan is generous, but it lacks a back end's own buffers."""
     sizes = dict.fromkeys(graph.symbols, _LONG_AXIS)
-    return plan_memory(graph, ()).offsets(sizes)[-1] > ARENA_LIMIT / 2
+    return plan_memory(graph).offsets(sizes)[-1] > ARENA_LIMIT / 2
 
 
 class SlicedExecutable:

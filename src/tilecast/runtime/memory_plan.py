@@ -4,12 +4,12 @@ Values whose lives do not overlap share a region. A region is as large as its la
 new sizes only need a few formulas evaluated.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
 from tilecast.ir import ops
-from tilecast.ir.graph import Graph, Value
+from tilecast.ir.graph import Graph, Node, Value
 from tilecast.ir.sizes import Size, Symbol, evaluate, symbols_in
 from tilecast.ir.storage import storage_of
 from tilecast.runtime.memory import aligned
@@ -21,7 +21,6 @@ _TYPICAL_SIZE = 128  # only to judge which tenants are about equally large
 class MemoryPlan:
     regions: tuple[frozenset[Size], ...]  # each tenant's bytes
     region_of: Mapping[Value, int]
-    scratch_region: int
 
     def offsets(self, sizes: Mapping[Symbol, int]) -> list[int]:
         """Where each region starts, and last where the arena ends."""
@@ -29,8 +28,12 @@ class MemoryPlan:
         return [0, *accumulate(map(aligned, needs))]
 
 
-def plan_memory(graph: Graph, scratch: Iterable[Size]) -> MemoryPlan:
-    """`scratch` holds what each kernel needs while it runs. Outputs are not in the arena."""
+def plan_memory(
+    graph: Graph, overwritable: Callable[[Node], Iterable[Value]] = lambda _: ()
+) -> MemoryPlan:
+    """Outputs are not in the arena. A step's first result may take the place of an operand that
+    nothing reads afterwards, if that is `overwritable`.
+    """
     steps = [node for node in graph.nodes if not isinstance(node.op, ops.Slot | ops.Reshape)]
     last_reader = {storage_of(operand): step for step in steps for operand in step.operands}
     outputs = set(map(storage_of, graph.outputs))
@@ -40,7 +43,12 @@ def plan_memory(graph: Graph, scratch: Iterable[Size]) -> MemoryPlan:
     region_of: dict[Value, int] = {}
 
     for step in steps:
-        for value in (it for it in step.results if it not in outputs and storage_of(it) is it):
+        stored = [it for it in step.results if it not in outputs and storage_of(it) is it]
+        spent = [it for it in overwritable(step) if it in region_of and last_reader[it] is step]
+        replaced = spent[0] if spent and step.results[0] in stored else None
+        if replaced:
+            region_of[stored.pop(0)] = region_of[replaced]
+        for value in stored:
             size = value.type.nbytes
             need = evaluate(size, dict.fromkeys(symbols_in(size), _TYPICAL_SIZE))
             if not vacant:
@@ -54,7 +62,11 @@ def plan_memory(graph: Graph, scratch: Iterable[Size]) -> MemoryPlan:
             capacity[region] = max(capacity[region], need)
             region_of[value] = region
         for value in dict.fromkeys(map(storage_of, (*step.operands, *step.results))):
-            if value in region_of and last_reader.get(value, step) is step:
+            if (
+                value in region_of
+                and value is not replaced
+                and last_reader.get(value, step) is step
+            ):
                 vacant.insert(0, region_of[value])  # the latest is the likeliest to be in cache
 
-    return MemoryPlan((*map(frozenset, regions), frozenset(scratch)), region_of, len(regions))
+    return MemoryPlan(tuple(map(frozenset, regions)), region_of)

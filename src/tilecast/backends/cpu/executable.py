@@ -15,6 +15,7 @@ from functools import lru_cache
 import numpy as np
 
 from tilecast.backends.cpu import abi
+from tilecast.backends.cpu.arena import ArenaPlan
 from tilecast.backends.cpu.ceilings import measure_ceilings
 from tilecast.backends.cpu.kernels.host import host_failure, host_kernel
 from tilecast.backends.cpu.kernels.library import CompiledKernel, compile_kernel
@@ -36,7 +37,6 @@ from tilecast.runtime.concurrency import run_to_the_end
 from tilecast.runtime.failures import failed_check
 from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.memory import Arenas, address_of, format_bytes, require_memory
-from tilecast.runtime.memory_plan import plan_memory
 from tilecast.runtime.options import Options
 from tilecast.runtime.profile import Ceilings, StepTimes
 from tilecast.runtime.signature import Sizes
@@ -84,23 +84,25 @@ class CpuExecutable:
         bodies = dict(zip(kernels, map(body_of, self.steps), strict=True))
         self._work = sum(_work_in(bodies[it]) * uses for it, uses in Counter(kernels).items())
         self._kernel_count = len(set(kernels))
-        self._plan = plan_memory(self.graph, {it.scratch_bytes * self.threads for it in kernels})
+        self._scratch_needs = {it.scratch_bytes for it in kernels}
+        self._plan = ArenaPlan(self.graph, self.threads)
         self._arenas = Arenas()
         self._layout = lru_cache(_REMEMBERED_SHAPES)(self._plan_layout)
 
-        # The table: header, arena regions, sizes, inputs, outputs, weights.
-        self._regions = slice(abi.HEADER_WORDS, abi.HEADER_WORDS + len(self._plan.regions))
+        # The table: header, places in the arena, sizes, inputs, outputs, weights.
+        self._places = slice(abi.HEADER_WORDS, abi.HEADER_WORDS + len(self._plan.places))
         self._symbols = sorted({it for kernel in kernels for it in kernel.sizes}, key=str)
         buffers = list(dict.fromkeys([*self.graph.inputs, *map(storage_of, self.graph.outputs)]))
         self._outputs = buffers[len(self.graph.inputs) :]
         self._returned = [buffers.index(storage_of(it)) for it in self.graph.outputs]
         weights = [node.result for node in self.graph.nodes if isinstance(node.op, ops.Weight)]
         named: list[Value | Symbol] = [*self._symbols, *buffers, *weights]
-        self._slots = {it: slot for slot, it in enumerate(named, self._regions.stop)}
-        first_buffer = self._regions.stop + len(self._symbols)
+        self._slots = {it: slot for slot, it in enumerate(named, self._places.stop)}
+        first_buffer = self._places.stop + len(self._symbols)
         self._buffers = slice(first_buffer, first_buffer + len(buffers))
-        self._slots |= {it: self._regions.start + at for it, at in self._plan.region_of.items()}
-        self._blank_table = np.zeros(self._regions.stop + len(named), I64)
+        self._slots |= {it: self._places.start + at for it, at in self._plan.place_of.items()}
+        self._blank_table = np.zeros(self._places.stop + len(named), I64)
+        self._blank_table[abi.THREADS] = self.threads
         self._table_type = ctypes.c_int64 * len(self._blank_table)
         for weight in weights:
             self._blank_table[self._slots[weight]] = self.weights[label_of(weight)].ctypes.data
@@ -108,7 +110,6 @@ class CpuExecutable:
         self._slot_lists = [
             np.array(
                 [self._slots[storage_of(it)] for it in (*step.operands, *step.results)]
-                + [self._regions.start + self._plan.scratch_region]
                 + [self._slots[size] for size in kernel.sizes],
                 I64,
             )
@@ -168,7 +169,8 @@ class CpuExecutable:
                 buffers.append(np.empty(shape, storage.dtype))
             if arena.prepared_for is not layout:
                 placed = layout.table.copy()
-                placed[self._regions] += address_of(arena.block)
+                placed[self._places] += address_of(arena.block)
+                placed[abi.SCRATCH] += address_of(arena.block)
                 arena.prepared, arena.prepared_for = placed.tobytes(), layout
             table = self._table_type.from_buffer_copy(arena.prepared)
             table[self._buffers] = [*map(address_of, buffers)]
@@ -207,12 +209,15 @@ class CpuExecutable:
             if size not in known:  # a kernel will find it in the data, so plan for its bound
                 assert size.high is not None
                 known[size] = evaluate(size.high, known)
-        offsets = self._plan.offsets(known)
+        *offsets, end = self._plan.offsets(known)
+        scratch_bytes = max((evaluate(it, known) for it in self._scratch_needs), default=0)
+        arena_bytes = end + scratch_bytes * self.threads
         output_bytes = sum(evaluate(output.type.nbytes, known) for output in self._outputs)
-        if offsets[-1] + output_bytes >= 2**63:
-            require_memory(offsets[-1] + output_bytes)
+        if arena_bytes + output_bytes >= 2**63:
+            require_memory(arena_bytes + output_bytes)
         table = self._blank_table.copy()
-        table[self._regions] = offsets[:-1]
+        table[self._places] = offsets
+        table[abi.SCRATCH], table[abi.SCRATCH_BYTES] = end, scratch_bytes
         for size in self._symbols:
             table[self._slots[size]] = known[size]
         stored, shaped = (
@@ -220,7 +225,7 @@ class CpuExecutable:
             for values in (self._outputs, self.graph.outputs)
         )
         is_long = evaluate(self._work, known) > _LONG_CALL
-        return _Layout(table, offsets[-1], output_bytes, is_long, stored, shaped)
+        return _Layout(table, arena_bytes, output_bytes, is_long, stored, shaped)
 
 
 def _work_in(body: Graph) -> Size:

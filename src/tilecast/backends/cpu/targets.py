@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -22,6 +23,7 @@ class Target:
     vectors: int
     unroll: int = 4
     pair_product: str = ""  # the instruction that multiplies int16 pairs, where that beats floats
+    skips_zeros: bool = False  # whether leaving out the zeros after a ReLU is known to pay
     features: str = ""  # beyond those of `cpu`
 
     @property
@@ -42,10 +44,9 @@ class Target:
 _V3 = ("avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 
-_AVX512 = Target(
-    "avx512", "x86_64", "x86-64-v4", _V4, 16, rows=6, vectors=4, pair_product="vpmaddwd"
-)
-_AVX2 = Target("avx2", "x86_64", "x86-64-v3", _V3, 8, rows=6, vectors=2, pair_product="vpmaddwd")
+_X86: dict[str, Any] = {"rows": 6, "pair_product": "vpmaddwd", "skips_zeros": True}
+_AVX512 = Target("avx512", "x86_64", "x86-64-v4", _V4, lanes=16, vectors=4, **_X86)
+_AVX2 = Target("avx2", "x86_64", "x86-64-v3", _V3, lanes=8, vectors=2, **_X86)
 
 
 def _with_vnni(base: Target, feature: str) -> Target:

@@ -72,7 +72,7 @@ class CudaExecutable:
         self._segments = {it.steps.start: it for it in segments_of(self.steps)}
         self._is_recorded = len(self.steps) >= _FEWEST_RECORDED
         self._counts = [count for body in bodies if (count := count_of(body))]
-        plan = plan_memory(self.graph, ())
+        plan = plan_memory(self.graph)
         self._layout = lru_cache(_REMEMBERED)(partial(lay_out, self.graph, plan))
         self.weights: PreparedWeights = DeviceWeights(
             device, prepare(recipes, source, self.threads)

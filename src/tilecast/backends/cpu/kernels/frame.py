@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -26,7 +27,6 @@ from tilecast.ir.sizes import (
     ceildiv,
     exact_quotient,
     from_atom,
-    product,
     stride_along,
     symbols_in,
     terms_of,
@@ -81,7 +81,6 @@ class Frame(Code):
         words = (place.load() for place in places)
         self.operands = {it: Ptr.at(next(words), it.dtype) for it in body.inputs}
         self.results = {it: Ptr.at(next(words), it.dtype) for it in body.outputs}
-        self._scratch = Ptr.at(next(words), U8)
         self.size_slots = {unknown: next(places) for unknown in size_parameters(body)}
         self._symbols = {unknown: place.load() for unknown, place in self.size_slots.items()}
         self.scratch_bytes: Size = 0  # for each worker
@@ -90,24 +89,17 @@ class Frame(Code):
         """This worker's own float32 buffers, of so many elements each. Ask once."""
         lines = [ceildiv(count * F32.itemsize, abi.CACHE_LINE) for count in counts]
         self.scratch_bytes = sum(lines) * abi.CACHE_LINE
-        mine = self._scratch + self._worker * self.size(self.scratch_bytes)
+        mine = Ptr.at(self.table[abi.SCRATCH] + self._worker * self.table[abi.SCRATCH_BYTES], U8)
         starts = (sum(lines[:part]) * abi.CACHE_LINE for part in range(len(counts)))
         return [(mine + self.size(start)).viewed_as(F32) for start in starts]
 
     @contextmanager
-    def tasks(self, *grid: Size) -> Iterator[list[Vec]]:
+    def tasks(self, *grid: Size | Vec) -> Iterator[list[Vec]]:
         """The kernel's body, run for each point of `grid`. A worker tends to get neighbours."""
+        extents = [it if isinstance(it, Vec) else self.size(it) for it in grid]
         with self.when(self._task >= 0):
-            yield self.split(self._task, grid)
-        self.give(self.size(product(grid)))
-
-    def split(self, position: Vec, shape: Sequence[Size]) -> list[Vec]:
-        """The index at a row-major position."""
-        index = []
-        for extent in reversed(shape[1:]):
-            index.append(position % self.size(extent))
-            position = position // self.size(extent)
-        return [position, *reversed(index)] if shape else []
+            yield _split(self._task, extents)
+        self.give(math.prod(extents, start=self.constant(1)))
 
     def name_index(self, value: Vec, extent: Size) -> Expr:
         """A symbol for a value known to be below `extent`, to do index arithmetic with."""
@@ -117,14 +109,14 @@ class Frame(Code):
 
     def index_at(self, position: Vec, shape: Shape) -> Shape:
         """The index at a row-major position, as symbols."""
-        parts = zip(self.split(position, shape), shape, strict=True)
+        parts = zip(_split(position, [*map(self.size, shape)]), shape, strict=True)
         return tuple(0 if extent == 1 else self.name_index(at, extent) for at, extent in parts)
 
     @contextmanager
     def walk(self, shape: Shape, start: Vec, stop: Vec) -> Iterator[Shape]:
         """Loop over the indices at some row-major positions, counting on instead of dividing."""
         moving = [extent for extent in shape if extent != 1]
-        digits = [self.variable(digit) for digit in self.split(start, moving)]
+        digits = [self.variable(digit) for digit in _split(start, [*map(self.size, moving)])]
         with self.loop(start, stop):
             named = iter(
                 [self.name_index(it.value, n) for it, n in zip(digits, moving, strict=True)]
@@ -183,6 +175,15 @@ class Frame(Code):
         if at_most(0, atom.left):
             return left // right
         return select(left < 0, ~(~left // right), left // right)
+
+
+def _split(position: Vec, shape: Sequence[Vec]) -> list[Vec]:
+    """The index at a row-major position."""
+    index = []
+    for extent in reversed(shape[1:]):
+        index.append(position % extent)
+        position = position // extent
+    return [position, *reversed(index)] if shape else []
 
 
 def _varies(atoms: tuple[Atom, ...], lanes: Lanes) -> bool:

@@ -31,7 +31,7 @@ def host_kernel(body: Graph) -> HostKernel:
     values, symbols = (*body.inputs, *body.outputs), tuple(size_parameters(body))
 
     def run(table: Any, slots: Any) -> None:
-        sizes = {it: table[slots[at]] for at, it in enumerate(symbols, len(values) + 1)}
+        sizes = {it: table[slots[at]] for at, it in enumerate(symbols, len(values))}
         arrays = [_view(table[slots[at]], it, sizes) for at, it in enumerate(values)]
         operands, results = arrays[: len(body.inputs)], arrays[len(body.inputs) :]
         for operand in operands:

@@ -24,6 +24,7 @@ from tilecast.backends.cpu.kernels.tile import tiles_of
 from tilecast.backends.cpu.kernels.tile_check import checked_tile
 from tilecast.backends.cpu.kernels.winograd import image_kernel, result_kernel
 from tilecast.backends.cpu.ops import PackedAttention, PackedMatMul
+from tilecast.backends.cpu.sparsity import SparseMatMul
 from tilecast.backends.cpu.targets import Target
 from tilecast.backends.cpu.winograd import WinogradImage, WinogradResult
 from tilecast.ir import ops
@@ -37,6 +38,7 @@ _GENERATORS = {
     PackedMatMul: matmul_kernel,
     BlockMatMul: matmul_kernel,
     ByteMatMul: matmul_kernel,
+    SparseMatMul: matmul_kernel,
     Quantise: quantise_kernel,
     ops.TruePositions: positions_kernel,
     PackedAttention: attention_kernel,

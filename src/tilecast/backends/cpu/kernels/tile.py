@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import IntEnum
 from itertools import product
 from typing import TypeAlias
 
@@ -16,6 +17,14 @@ from tilecast.ir.dtypes import F32, I8, I16, I32, U8, DType
 
 TILE_PARAMETERS = 10
 _STREAMING_DISTANCE = 4096  # bytes: the next page, where the CPU's own prefetcher does not look
+
+
+class Start(IntEnum):
+    """What becomes of the sums that a tile finds in place."""
+
+    AFRESH = 0
+    ADD = 1  # its own are added to them at the end, so that rounding does not pile up
+    CARRY_ON = 2  # it adds each product to them, as if it had made them; float32 only
 
 
 @dataclass(frozen=True)
@@ -44,17 +53,17 @@ def multiply_tile(
     b: Ptr,
     c: Ptr,
     c_stride: Like,
-    accumulate: Like = 0,
+    start: Like = Start.AFRESH,
     ahead: Ptr | None = None,
     ahead_count: Like = 0,
 ) -> None:
-    """c[rows, width] = a[rows, depth] @ b[depth, width], added to c if `accumulate`.
+    """c[rows, width] = a[rows, depth] @ b[depth, width].
 
     `rows` is from 1 to the target's. Block float counts its depth in words, from the start of a
-    block. Meanwhile `ahead_count` are prefetched from `ahead`, but at most a quarter of b's size.
+    block. Meanwhile `ahead_count` are prefetched from `ahead`, but at most half of b's size.
     """
     operands = a, a_stride, b, c, c_stride
-    k.call(Tile(width, b.dtype).name, rows, depth, *operands, accumulate, ahead or b, ahead_count)
+    k.call(Tile(width, b.dtype).name, rows, depth, *operands, start, ahead or b, ahead_count)
 
 
 def tile_routine(target: Target, tile: Tile) -> Code:
@@ -73,7 +82,7 @@ _Row: TypeAlias = dict[int, Vec]  # of b, by first column
 
 class _Emitter:
     def __init__(self, k: Code, tile: Tile, rows: int) -> None:
-        _, self.depth, a, a_stride, b, c, c_stride, accumulate, ahead, count = k.parameters
+        _, self.depth, a, a_stride, b, c, c_stride, self.start, ahead, count = k.parameters
         self.k, self.tile, self.lanes = k, tile, k.target.lanes
         self.columns = range(0, tile.width, self.lanes)
         self.summed = F32 if tile.dtype == F32 else I32
@@ -82,16 +91,19 @@ class _Emitter:
         self.ahead, self.ahead_end = k.variable(ahead), ahead + count * tile.dtype.itemsize
         cells = product(range(rows), self.columns)
         self.c = {(row, at): Ptr.at(c, F32) + row * c_stride + at for row, at in cells}
-        self.accumulates = accumulate.differs(0)
+        self.is_urgent = count * tile.dtype.itemsize > self.depth * tile.width
         # Unrolled, separate additions would be reordered by LLVM and no longer fit the registers.
         is_fused = tile.dtype == F32 or k.target.pair_product == "vpdpwssd"
         self.unroll = k.target.unroll if is_fused else 1
 
     def floats(self) -> None:
         sums, unrolled = self._zeros(), self.depth & -self.unroll
+        with self.k.when(self.start.equals(Start.CARRY_ON)):
+            for cell, total in sums.items():
+                total.value = self.c[cell].load(self.lanes)
         self._add_products(sums, self.k.constant(0), unrolled, self._b_row, self.unroll)
         self._add_products(sums, unrolled, self.depth, self._b_row, 1)
-        with self.k.when(self.accumulates):
+        with self.k.when(self.start.equals(Start.ADD)):
             for cell, total in sums.items():
                 total.value += self.c[cell].load(self.lanes)
         for cell, total in sums.items():
@@ -100,9 +112,6 @@ class _Emitter:
     def blocks(self) -> None:
         """A block holds a multiple of eight pairs, so unrolling leaves no remainder."""
         k = self.k
-        with k.when(~self.accumulates):
-            for place in self.c.values():
-                place.store(k.constant(0, F32).spread(self.lanes))
         with k.loop(0, self.depth, BLOCK_WORDS) as start:
             sums, stop = self._zeros(), self.depth.minimum(start + BLOCK_WORDS)
             if self.tile.dtype == I8:
@@ -111,10 +120,19 @@ class _Emitter:
             else:
                 block = self.b + start * self.tile.width
                 self._add_products(sums, start + 1, stop, self._b_row, self.unroll)
-            for (row, at), total in sums.items():
-                scaled = total.value.to(F32) * (block.viewed_as(F32) + at).load(self.lanes)
-                place = self.c[row, at]
-                place.store(fma(scaled, self.a[row][start].bits_as(F32), place.load(self.lanes)))
+            self._scale(sums, start, block.viewed_as(F32))
+
+    def _scale(self, sums: _Sums, start: Vec, column_scales: Ptr) -> None:
+        is_first = start.equals(0) & self.start.equals(Start.AFRESH)
+        for afresh, holds in ((True, is_first), (False, ~is_first)):
+            with self.k.when(holds):
+                scales = {at: (column_scales + at).load(self.lanes) for at in self.columns}
+                row_scales = [row[start].bits_as(F32) for row in self.a]
+                for (row, at), total in sums.items():
+                    scaled, place = total.value.to(F32) * scales[at], self.c[row, at]
+                    place.store(
+                        fma(scaled, row_scales[row], 0 if afresh else place.load(self.lanes))
+                    )
 
     def _add_runs(self, sums: _Sums, start: Vec, stop: Vec, runs: Ptr) -> None:
         width, lanes, pairs = self.tile.width, self.lanes, RUN // 2
@@ -151,11 +169,12 @@ class _Emitter:
                         sums[row, at].value = multiply_add(element, b[at], sums[row, at].value)
 
     def _prefetch(self, size: int) -> None:
-        """At this pace memory keeps up, and the loop does not stall on its own requests."""
-        with self.k.when(self.ahead.value < self.ahead_end):
-            for line in range(0, size, CACHE_LINE):
-                Ptr.at(self.ahead.value + line, U8).prefetch()
-            self.ahead.value += size
+        """The loop stalls on its own requests if they outrun memory, so hurry only at need."""
+        for is_due in (True, self.is_urgent):
+            with self.k.when((self.ahead.value < self.ahead_end) & is_due):
+                for line in range(0, size, CACHE_LINE):
+                    Ptr.at(self.ahead.value + line, U8).prefetch()
+                self.ahead.value += size
 
     def _stream(self, row: Ptr, count: int) -> None:
         """With few rows, the time goes to waiting for the panel itself."""

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from tilecast.backends.cpu import jit
-from tilecast.backends.cpu.kernels.tile import TILE_PARAMETERS, Tile, tile_routine
+from tilecast.backends.cpu.kernels.tile import TILE_PARAMETERS, Start, Tile, tile_routine
 from tilecast.backends.cpu.targets import PORTABLE, Target
 from tilecast.errors import UnsupportedError
 from tilecast.ir.dtypes import F32, I8, I16, I32, Array
@@ -66,4 +66,4 @@ def _as_run(panel: Array, scale: float, multiplier: int) -> Array:
 def _accumulate(address: int, a: Array, b: Array, c: Array) -> None:
     rows, depth = a.shape
     operands = a.ctypes.data, depth, b.ctypes.data, c.ctypes.data, c.strides[0] // F32.itemsize
-    _ROUTINE(address)(rows, depth, *operands, True, b.ctypes.data, 0)
+    _ROUTINE(address)(rows, depth, *operands, Start.ADD, b.ctypes.data, 0)

@@ -14,7 +14,7 @@ from llvmlite import ir
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Like, Vec, call, literal, llvm_type
 from tilecast.backends.cpu.targets import Target
-from tilecast.ir.dtypes import I32, I64, DType, Number
+from tilecast.ir.dtypes import BOOL, I32, I64, DType, Number
 
 _WORD = llvm_type(I64)
 
@@ -98,6 +98,16 @@ class Code:
             yield index
             advanced = self.builder.add(index.raw, self.word(step).raw, flags=["nsw"])
             counter.value = index.holding(advanced)
+
+    @contextmanager
+    def each_bit(self, word: Vec) -> Iterator[Vec]:
+        """Loop over the positions of the bits that are set, lowest first."""
+        remaining = self.variable(word)
+        with self.repeat() as leave_if:
+            bits = remaining.value
+            leave_if(bits.equals(0))
+            yield bits.holding(self.builder.cttz(bits.raw, llvm_type(BOOL)(True)))
+            remaining.value = bits & (bits - 1)
 
     def give(self, result: Like = 0) -> None:
         """Return from the function."""

@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 
 from tilecast.ir.arithmetic import Arithmetic
-from tilecast.ir.dtypes import BOOL, F32, F64, I32, U64, DType, Number
+from tilecast.ir.dtypes import BOOL, F32, F64, I32, I64, U64, DType, Number
 
 Like: TypeAlias = "Vec | Number"
 
@@ -106,10 +106,15 @@ class Vec(Arithmetic):
         return Vec.combine(function, low, high).fold(function)
 
     def any(self) -> Vec:
-        if self.lanes == 1:
-            return self
+        return self if self.lanes == 1 else self.as_bits().differs(0)
+
+    def as_bits(self) -> Vec:
+        """A word with a bit for each true lane."""
         bits = self.builder.bitcast(self.raw, ir.IntType(self.lanes))
-        return Vec(self.builder, self.builder.icmp_unsigned("!=", bits, bits.type(0)), BOOL)
+        return Vec(self.builder, self.builder.zext(bits, llvm_type(I64)), I64)
+
+    def count_ones(self) -> Vec:
+        return intrinsic("ctpop", self)
 
     def bits_as(self, dtype: DType) -> Vec:
         return self.holding(self.builder.bitcast(self.raw, llvm_type(dtype, self.lanes)), dtype)
