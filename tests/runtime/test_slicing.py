@@ -100,7 +100,17 @@ def test_a_large_batch_from_jax_keeps_its_arena_within_the_limit(monkeypatch):
     program = tc.compile(layers, (x,))
     assert tc.compare(np.asarray(layers(x)), program(x)).passed
     arena = program._executable.arena_bytes(program._signature.bind((x,), {}).sizes)
-    assert 100_000 < arena < 400_000 and "runs in slices" in program.explain()
+    assert 100_000 < arena < 450_000 and "runs in slices" in program.explain()
+
+
+@pytest.mark.parametrize(("batch", "expected"), [(11, [11]), (13, [5, 5, 3])])
+def test_a_batch_far_past_the_cache_goes_in_slices_that_fit(batch, expected, slices, monkeypatch):
+    monkeypatch.setattr(slicing, "ARENA_LIMIT", 1000)
+    monkeypatch.setattr(slicing, "_CACHED_BYTES", 2)
+    graph, sizes = build(lambda x: x * 2, (ROWS, SIDE)), sizes_of(batch, 0)
+    executable = compiler.build(graph, {}.__getitem__, Options(threads=2))
+    executable.run(random_arguments(graph, sizes), tuple(sizes.items()))
+    assert slices == expected
 
 
 def test_an_image_model_runs_in_slices(slices):

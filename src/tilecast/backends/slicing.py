@@ -23,8 +23,10 @@ from tilecast.runtime.profile import Ceilings, StepTimes
 from tilecast.runtime.program import Executable
 from tilecast.runtime.signature import Sizes
 
-# For all samples but the first. Far above any cache, so a larger slice would be no faster.
-ARENA_LIMIT = 1_000_000_000
+ARENA_LIMIT = 1_000_000_000  # for all samples but the first
+# Slices that stay in cache are faster, unless reading the weights for each costs more.
+_CACHED_BYTES = 48_000_000  # for each thread
+_FEWEST_SLICES = 3  # fewer would not repay the proof
 
 _REMEMBERED_SHAPES = 256
 _LONG_AXIS = 1024  # stands in for an unknown size, to judge whether a fixed batch may be too large
@@ -70,6 +72,8 @@ class SlicedExecutable:
         self.weights = copy(inner.weights)
         self.weights.lock = _OuterLock(inner.weights.lock)
         self._inner, self._prove, self._is_whole = inner, cache(prove), is_whole
+        self._room = min(max(_CACHED_BYTES * self.threads, self.weights.nbytes), ARENA_LIMIT)
+        self._limit = min(_FEWEST_SLICES * self._room, ARENA_LIMIT)
         self._slices = lru_cache(_REMEMBERED_SHAPES)(self._plan_slices)
 
     def run(self, arguments: Sequence[Array], sizes: Sizes) -> list[Array]:
@@ -98,12 +102,12 @@ class SlicedExecutable:
         if self._prove() is None:
             return self._inner.explain()
         summary, _, steps = self._inner.explain().partition("\n")
-        note = f"a batch that needs over {format_bytes(ARENA_LIMIT)} of arena runs in slices"
+        note = f"a batch that needs over {format_bytes(self._limit)} of arena runs in slices"
         return f"{summary}; {note}\n{steps}"
 
     def _plan_slices(self, sizes: Sizes) -> Slices | None:
         """None leaves the call as it is."""
-        is_small = self._is_whole and self._inner.arena_bytes(sizes) <= ARENA_LIMIT
+        is_small = self._is_whole and self._inner.arena_bytes(sizes) <= self._limit
         if is_small or (samples := self._prove()) is None:
             return None
 
@@ -122,7 +126,7 @@ class SlicedExecutable:
 
     def _cut(self, batch: range, arena: Callable[[int], int]) -> list[range]:
         """`arena` gives the bytes that so many samples need."""
-        most = bisect_right(range(1, len(batch) + 1), arena(1) + ARENA_LIMIT, key=arena)
+        most = bisect_right(range(1, len(batch) + 1), arena(1) + self._room, key=arena)
         even = math.ceil(len(batch) / math.ceil(len(batch) / most))
         return [batch[start : start + even] for start in range(0, len(batch), even)]
 
