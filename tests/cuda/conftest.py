@@ -1,5 +1,7 @@
 """These tests run on a GPU where there is one, and in Triton's interpreter where there is not."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -9,6 +11,13 @@ from tilecast.backends.cuda.opening import INTERPRET, open_device
 ARCHITECTURES = 80, 90
 LEAST_SHARED_MEMORY = 99 * 1024  # that a program may have, on any GPU since Ampere
 _compiled = set()
+
+
+def assert_compiles(variant):
+    for architecture in ARCHITECTURES:
+        kernel = compile_variant(variant, architecture)
+        assert kernel.asm["cubin"] and kernel.metadata.shared <= LEAST_SHARED_MEMORY
+        assert ".tf32" not in kernel.asm["ptx"]
 
 
 @pytest.fixture(autouse=True)
@@ -28,15 +37,16 @@ def launched(device, monkeypatch):
 
 @pytest.fixture
 def assert_kernels_compile(launched):
-    """Compiles the latest variant of each kernel that the test has run."""
+    """Compiles the latest variant of each kernel that the test has run, once in a process."""
 
-    def check():
+    def check(warps=None):
         for variant in {it.source: it for it in launched}.values():
-            for architecture in ARCHITECTURES if variant not in _compiled else ():
-                kernel = compile_variant(variant, architecture)
-                assert kernel.asm["cubin"] and kernel.metadata.shared <= LEAST_SHARED_MEMORY
-                assert ".tf32" not in kernel.asm["ptx"]
-            _compiled.add(variant)
+            # The tile of a product decides its instructions and its shared memory.
+            key = variant if "tl.dot" in variant.source else (variant.source, variant.index)
+            if key not in _compiled:
+                tile = replace(variant.tile, warps=warps or variant.tile.warps)
+                assert_compiles(replace(variant, tile=tile))
+                _compiled.add(key)
 
     return check
 

@@ -15,9 +15,12 @@ from support import (
     sizes_of,
 )
 
-from tilecast.backends.cuda.kernels import library
+from tilecast.backends.cuda.kernels import attention, library
+from tilecast.backends.cuda.lowering import lower
 from tilecast.ir import dtypes, ops
 from tilecast.ir.interpreter import interpret
+from tilecast.ir.printer import format_graph
+from tilecast.runtime.options import Options
 
 # One element, and several tiles along each axis with a ragged last one.
 SIZES = [(1, 1), (35, 7), (5, 70)]
@@ -63,6 +66,29 @@ def test_attention_with_large_heads(size, assert_kernels_compile):
     options = {"device": "cuda", "precision": "16bit"}
     assert_matches_interpreter(graph, sizes=[(80, 80)], tolerance=2e-2, **options)
     assert_kernels_compile()
+
+
+def test_the_tile_for_large_batches(monkeypatch, launched, assert_kernels_compile):
+    monkeypatch.setattr(attention, "_ENOUGH_PROGRAMS", 1)
+
+    def masked(x, keep):
+        return ops.Attention(0.1)(x, x, x, ops.constant(0, x.dtype), keep)
+
+    graph = build(masked, (1, ROWS, 1, 64), ((ROWS,), dtypes.BOOL), dtype=dtypes.BF16)
+    assert_matches_interpreter(graph, sizes=[(130, 1)], device="cuda")
+    assert [variant.tile.rows for variant in launched] == [128]
+    assert_kernels_compile()
+
+
+def test_a_long_concatenation_is_made_of_short_ones(launched):
+    graph = build(lambda *parts: ops.concat(parts, 1), *[(2, 1)] * 97)
+    assert_matches_interpreter(graph, device="cuda")
+    assert len(launched) == 2 and max(len(it.parameters) for it in launched) < 40
+
+
+def test_doubles_are_convolved_by_products():
+    graph, _ = lower(CASES["convolution_of_doubles"], Options("cuda"))
+    assert "cublas_matmul" in format_graph(graph) and "cudnn" not in format_graph(graph)
 
 
 def test_views_of_a_widened_product():

@@ -39,14 +39,13 @@ def test_zeros_of_either_sign_stay_apart():
     assert optimised_ops(lambda x: 1 / (x * 0.0) - 1 / (x * -0.0), (R,)).count("multiply") == 2
 
 
-@pytest.mark.parametrize(("shift", "expected"), [(0, ["reshape", "broadcast"]), (1, None)])
-def test_a_mask_gathered_by_ranges_stays_a_key_mask(shift, expected):
-    def mask(keys):
+def test_a_mask_gathered_by_ranges_stays_a_key_mask():
+    def mask(keys, shift=0):
         picked = ops.Gather()(keys, ops.arange(R, 0, 3), ops.arange(C, 2, 3) + shift)
         return (ops.arange(C, 1, 3) >= 0) & picked
 
-    left = optimised_ops(mask, ((R, C), BOOL))
-    assert left == expected if expected else "gather" in left
+    assert optimised_ops(mask, ((R, C), BOOL)) == ["reshape", "broadcast"]
+    assert "gather" in optimised_ops(lambda keys: mask(keys, shift=1), ((R, C), BOOL))
 
 
 @pytest.mark.parametrize(("axis", "expected"), [(-1, True), (0, False)])

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
@@ -64,7 +64,7 @@ class Interpreter(Device):
         require_memory(size)
 
     def _load(self, variants: Sequence[Variant]) -> list[Launcher]:
-        return [partial(_launch, it, _interpreted(it)) for it in variants]
+        return [partial(_launch, it, _interpreted(it.name, it.source)) for it in variants]
 
     @contextmanager
     def _in_order(self) -> Iterator[None]:
@@ -90,7 +90,9 @@ def _launch(variant: Variant, kernel: Any, programs: int, arguments: Sequence[An
     kernel[programs,](*arguments, *constants_of(variant).values())
 
 
-def _interpreted(variant: Variant) -> Any:
+@cache
+def _interpreted(kernel: str, source: str) -> Any:
+    """One serves every variant: the interpreter is slow to read a function."""
     libdevice = {
         LIBDEVICE_NAMES.get(name, name): partial(_in_numpy, function.reference)
         for name, function in FUNCTIONS.items()
@@ -98,7 +100,7 @@ def _interpreted(variant: Variant) -> Any:
     names: dict[str, Any] = {name: FUNCTIONS[name].reference for name in COMBINERS}
     names |= {"tl": _Language(), "libdevice": SimpleNamespace(**libdevice)}
     # The interpreter patches the module that it finds among the kernel's globals.
-    return InterpretedFunction(define(variant.name, variant.source, language=tl, **names))
+    return InterpretedFunction(define(kernel, source, language=tl, **names))
 
 
 class _Language:

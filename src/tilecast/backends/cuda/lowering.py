@@ -31,13 +31,15 @@ from tilecast.passes.static import is_static
 from tilecast.runtime.options import Options
 
 _LARGEST_HEAD = 256  # a tile of queries holds its whole result in registers
+_MOST_PARTS = 32  # of a concatenation in one kernel, whose time to compile grows steeply with them
 _FOR_CUDNN = FLOATS - {F64}  # torch itself never gives it float64 that is channels-last
 _WITHOUT_EPILOGUE = LibraryOp | Unfused | ops.TruePositions | ops.Put
 
 
 def lower(graph: Graph, options: Options) -> tuple[Graph, dict[str, Graph]]:
     """The graph as steps, and the recipes of the weights that they read."""
-    graph = rewrite(graph, (*TIDY, _convolve_simply, _attend_by_products, _sort_by_counting))
+    plainer = _convolve_simply, _attend_by_products, _sort_by_counting, _join_in_groups
+    graph = rewrite(graph, (*TIDY, *plainer))
     graph = lower_products(graph, options)
     graph = write_histories(rewrite(graph, (*TIDY, *_kernel_rules(options))))
     graph = rewrite(graph, [widen_last])  # alone, since some of the shared rules undo it
@@ -87,6 +89,13 @@ def _sort_by_counting(value: Value, op: ops.Sort, *operands: Value) -> Value:
     return ops.moved(order, -1, op.axis)
 
 
+@rule(ops.Concat)
+def _join_in_groups(value: Value, op: ops.Concat, *parts: Value) -> Value | None:
+    if len(parts) <= _MOST_PARTS:
+        return None
+    return op(*(op(*parts[at : at + _MOST_PARTS]) for at in range(0, len(parts), _MOST_PARTS)))
+
+
 def _kernel_rules(options: Options) -> tuple[Rule, ...]:
     @rule(ops.Convolution)
     def convolve(value: Value, op: ops.Convolution, x: Value, filters: Value) -> Value:
@@ -110,11 +119,12 @@ def _kernel_rules(options: Options) -> tuple[Rule, ...]:
 
 
 def _stored_apart(graph: Graph) -> Iterator[Value]:
-    """Keys and values are read again for each tile of queries: only moving them is free."""
     for node in graph.nodes:
-        if isinstance(node.op, LibraryOp | ops.TruePositions):
+        is_full_group = isinstance(node.op, ops.Concat) and len(node.operands) == _MOST_PARTS
+        if is_full_group or isinstance(node.op, LibraryOp | ops.TruePositions):
             yield node.result
         elif isinstance(node.op, FlashAttention):
+            # Keys and values are read again for each tile of queries: only moving them is free.
             yield from map(source_of, node.operands[1:3])
 
 
