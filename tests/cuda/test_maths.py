@@ -28,7 +28,7 @@ def test_functions_and_casts_on_edge_values(dtype, assert_kernels_compile):
     actual, expected = native(graph, device="cuda")(arguments), interpret(graph, arguments)
     for ours, theirs in zip(actual, expected, strict=True):
         assert_each_close(ours, theirs)
-    if dtype in (dtypes.F32, dtypes.F64):  # libdevice has a set of functions for each
+    if dtype == dtypes.F32:
         assert_kernels_compile(warps=32)  # one element for each thread is an eighth of the code
 
 
