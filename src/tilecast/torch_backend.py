@@ -15,7 +15,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from tilecast.compiler import compile
-from tilecast.errors import InputError, UnsupportedError
+from tilecast.errors import InputError, OptionError, UnsupportedError
 from tilecast.frontends.keywords import checked_options
 from tilecast.runtime.program import Program
 from tilecast.runtime.tensors import to_numpy
@@ -24,9 +24,14 @@ _SAMPLES = 61  # of each weight
 
 
 def backend(
-    graph: GraphModule, inputs: Sequence[Any], options: Mapping[str, Any] | None = None
+    graph: GraphModule,
+    inputs: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
 ) -> Callable[..., Any]:
     """`options` are those of `tilecast.compile`. Results carry no gradients."""
+    if mode is not None:
+        raise OptionError(f"mode={mode!r} is for torch's own back end", fix="leave it out")
     if any(isinstance(it, torch.Tensor) and it.is_cuda for it in inputs):
         problem = "the back end of torch.compile takes only tensors on the CPU"
         raise UnsupportedError(problem, fix="use tilecast.compile with device='cuda'")

@@ -1,15 +1,19 @@
 """What export makes of a module, and what is refused."""
 
+import logging
+import sys
 from collections import OrderedDict
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 import transformers
-from support import as_module, assert_matches_torch
+from support import as_module, assert_matches_torch, assert_same_results
 from tiny_models import bert, bert_config, from_config, tokens
 from torch import nn
 
 import tilecast as tc
+from tilecast.frontends.pytorch import export
 from tilecast.frontends.pytorch.fx import origin_of
 from tilecast.frontends.pytorch.shortcuts import shortcuts
 
@@ -65,6 +69,17 @@ def test_a_model_that_treats_one_specially_is_never_wrong(model, batch, other):
     program = assert_matches_torch(model, (torch.randn(batch, 4),), (torch.randn(batch, 5),))
     with pytest.raises(tc.InputError, match=f"has size {other} on axis 0"):
         program(torch.randn(other, 4))
+
+
+@pytest.mark.parametrize(("batch", "other"), [(1, 3), (3, 1)])
+def test_a_product_of_sizes_may_be_one_if_that_changes_nothing(batch, other):
+    def model(x, factor):
+        return x * factor if x.shape[0] * (x.shape[1] // 4) == 1 else x
+
+    example, others = torch.randn(batch, 4), torch.randn(other, 4)
+    assert_matches_torch(model, (example, 1), (others, 1))
+    with pytest.raises(tc.InputError, match=f"has size {other} on axis 0"):
+        assert_matches_torch(model, (example, 2))(others, 2)
 
 
 def test_a_branch_on_size_is_guarded():
@@ -132,6 +147,31 @@ def test_shortcuts_leave_the_exported_graph_as_it_was():
     with shortcuts():
         quick = exported()
     assert quick == exported()
+
+
+def test_a_newer_torch_is_exported_without_shortcuts(monkeypatch):
+    def model(x):
+        patched.append(torch.fx.GraphModule.recompile is not recompile)
+        return x + 1
+
+    patched, recompile = [], torch.fx.GraphModule.recompile
+    for first_unchecked in "99", "2.0":
+        monkeypatch.setattr(export, "_SHORTCUTS_BELOW", first_unchecked)
+        tc.compile(as_module(model), (torch.ones(3),))
+    assert patched == [True, False]
+
+
+def test_threads_that_compile_one_model_leave_the_process_as_it_was():
+    def state():
+        return sys.stderr, logging.root.manager.disable, model.config.use_cache
+
+    model, inputs = from_config("gpt2"), tokens(2, 5)
+    before = state()
+    with ThreadPoolExecutor(2) as pool:
+        programs = list(pool.map(lambda _: tc.compile(model, inputs), range(2)))
+    assert state() == before
+    for program in programs:
+        assert_same_results(program(**inputs)[0], model(**inputs)[0])
 
 
 def test_a_write_through_a_repeated_view_is_seen():

@@ -87,8 +87,25 @@ def test_pooling():
         nn.AvgPool2d((2, 3), divisor_override=5),
         nn.AdaptiveAvgPool2d(1),
         nn.AdaptiveAvgPool2d((3, 4)),
+        nn.AdaptiveMaxPool2d(1),
+        nn.AdaptiveMaxPool2d((3, 5), return_indices=True),
+        as_module(lambda x: F.adaptive_max_pool1d(x[0].round(), 5, return_indices=True)),
     ]
     assert_matches_torch(Each(layers), *images(5, (10, 12), (16, 18)))
+
+
+def test_a_window_of_the_whole_input_leaves_its_size_free():
+    def pools(x):
+        rows = x.flatten(2)
+        return (
+            F.max_pool1d(rows, rows.size(2)),
+            F.avg_pool1d(rows, kernel_size=rows.shape[2]),
+            F.max_pool2d(x, x.shape[2:], stride=x.shape[2:]),
+            F.avg_pool2d(x, (x.size(2), x.size(3))),
+        )
+
+    assert_matches_torch(pools, *images(3, (4, 5), (7, 6)))
+    assert_matches_torch(lambda x: F.avg_pool2d(x, x.shape[2:], 1, 1), *images(3, (4, 5)))
 
 
 def test_zero_padding_wins_a_maximum_of_negatives():

@@ -25,7 +25,7 @@ def programs(monkeypatch):
 
 
 def compiled(model, **options):
-    return torch.compile(model, backend=torch_backend.backend, **options)
+    return torch.compile(model, backend="tilecast", **options)
 
 
 def small():
@@ -79,3 +79,8 @@ def test_numbers_may_change_between_calls():
 def test_a_write_to_an_input_is_refused(mode):
     with mode(), pytest.raises(Exception, match="writes to its inputs"):
         compiled(lambda x: x[1:].add_(1) * 2)(torch.ones(3))
+
+
+def test_a_mode_is_refused():
+    with pytest.raises(Exception, match="for torch's own back end"):
+        compiled(torch.sin, mode="max-autotune")(torch.ones(3))

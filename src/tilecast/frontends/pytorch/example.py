@@ -12,7 +12,7 @@ import torch
 
 from tilecast.errors import InputError
 from tilecast.runtime.signature import Parameters
-from tilecast.runtime.tensors import is_tensor, to_numpy, to_torch
+from tilecast.runtime.tensors import is_tensor, is_torch, to_numpy, to_torch
 
 _PLAIN = (bool, int, float, str, type(None))
 
@@ -65,7 +65,7 @@ class Example:
                 return getattr(item, "_make", type(item))(map(visit, item))
             if not is_tensor(item):
                 return item
-            tensor = to_torch(np.array(item)) if isinstance(item, np.ndarray) else item.detach()
+            tensor = item.detach() if is_torch(item) else to_torch(np.array(item))
             return change(tensor).clone(memory_format=torch.contiguous_format)
 
         return Example(self.parameters, visit(self.args), visit(self.kwargs))
@@ -82,8 +82,8 @@ class Example:
         return self.transformed(tile)
 
     def cropped(self, shapes: Mapping[str, tuple[int, ...]]) -> Example:
-        by_identity = {tensor.data_ptr(): shapes[name] for name, tensor in self.tensors.items()}
-        return self.transformed(lambda it: it[tuple(map(slice, by_identity[it.data_ptr()]))])
+        in_order = (shapes[name] for name in self.tensors)
+        return self.transformed(lambda it: it[tuple(map(slice, next(in_order)))])
 
 
 def _parameters(signature: inspect.Signature) -> Parameters:

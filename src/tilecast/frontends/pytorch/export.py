@@ -3,6 +3,7 @@
 import inspect
 import io
 import logging
+import threading
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -29,9 +30,13 @@ from tilecast.errors import ModelError, UnsupportedError, first_line
 from tilecast.frontends.pytorch.aten import translation_of
 from tilecast.frontends.pytorch.example import Example
 from tilecast.frontends.pytorch.fx import calls, is_in_place, is_structural, origin_of
-from tilecast.frontends.pytorch.shortcuts import shortcuts
+from tilecast.frontends.pytorch.substitutes import Substitutes
+
+# Export changes the state of the process, and swaps the module's own tensors for fake ones.
+ONE_AT_A_TIME = threading.RLock()
 
 _PLACES_SHOWN = 3
+_SHORTCUTS_BELOW = "2.14"  # the first version of torch that they were not checked against
 
 
 @contextmanager
@@ -53,7 +58,7 @@ def export(module: torch.nn.Module, example: Example) -> ExportedProgram:
         sizes[tensor] = {axis: Dim.AUTO for axis, size in enumerate(tensor.shape) if size > 1}
     # "Size oblivious" records a guard where the model itself asks whether a size is 1, and only
     # there, instead of assuming that no size ever is.
-    with _quietly(), shape_config.patch(backed_size_oblivious=True):
+    with ONE_AT_A_TIME, _quietly(), shape_config.patch(backed_size_oblivious=True):
         try:
             program = _trace(module, example, sizes)
             if _untranslated(program) or not _writes_only_to_temporaries(program):
@@ -70,9 +75,13 @@ def export(module: torch.nn.Module, example: Example) -> ExportedProgram:
 
 def _trace(module: torch.nn.Module, example: Example, sizes: ShapesCollection) -> ExportedProgram:
     trace = partial(torch.export.export, module, example.args, example.kwargs, dynamic_shapes=sizes)
-    with _naming_every_keyword(module, example):
-        with suppress(Exception), shortcuts():
-            return trace()
+    with _naming_every_keyword(module, example), Substitutes():
+        if torch.__version__ < _SHORTCUTS_BELOW:
+            with suppress(Exception):  # a fault of the model's own shows again below
+                from tilecast.frontends.pytorch.shortcuts import shortcuts
+
+                with shortcuts():
+                    return trace()
         return trace()
 
 

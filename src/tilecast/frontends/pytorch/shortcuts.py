@@ -1,7 +1,8 @@
 """Spares torch.export the work that is repeated in every layer, or that the importer never reads.
 
-These stand in for private parts of torch while one export runs. The caller exports again without
-them if anything fails, so a version that has moved those parts is only slower.
+These stand in for private parts of torch, on one thread and while one export runs. So the caller
+imports and uses them only with versions of torch that they were checked against, one export at a
+time, and exports again without them if anything fails.
 """
 
 import threading
@@ -22,14 +23,13 @@ from torch.utils._traceback import CapturedTraceback
 
 from tilecast.frontends.pytorch.fx import TORCH_FOLDER
 
-_ONE_AT_A_TIME = threading.RLock()
 _PLAIN = bool | int | float | str | torch.dtype | torch.device | torch.layout | torch.memory_format
 
 
 @contextmanager
 def shortcuts() -> Iterator[None]:
     """Graph modules made inside have no Python code until they are recompiled."""
-    with _ONE_AT_A_TIME, ExitStack() as restore:
+    with ExitStack() as restore:
         for owner, name, replacement in [
             (torch._ops.OpOverload, "__call__", _remembering(torch._ops.OpOverload.__call__)),
             (proxy_tensor, "_extract_tensor_metadata", lambda *_, **__: None),

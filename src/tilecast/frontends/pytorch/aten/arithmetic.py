@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tilecast.errors import UnsupportedError
+from tilecast.frontends.powers import raised
 from tilecast.frontends.pytorch.aten.operands import common_type, converted, promoted
 from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import ops
@@ -51,6 +51,21 @@ def _floor_divide(a: Value, b: Value) -> Value:
     return ops.select(b.equals(0), a / b, ops.elementwise("round", quotient))
 
 
+def _sign(x: Value) -> Value:
+    return x if x.dtype == BOOL else ops.cast(x > 0, x.dtype) - ops.cast(x < 0, x.dtype)
+
+
+def _unless_nan(x: Value, other: Value) -> Value:
+    return ops.select(x.differs(x), other, x)
+
+
+def _hypotenuse(a: Value, b: Value) -> Value:
+    """Scaled by the longer side, so that no square overflows."""
+    longer, shorter = abs(a).maximum(abs(b)), abs(a).minimum(abs(b))
+    ratio = ops.select(longer.equals(shorter), 1, shorter / longer)
+    return longer * ops.sqrt(1 + ratio * ratio)
+
+
 def _hard_sigmoid(x: Value) -> Value:
     return (x + 3).maximum(0).minimum(6) / 6
 
@@ -82,11 +97,10 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "floor_divide": _floor_divide,
     "reciprocal": lambda x: 1 / x,
     "square": lambda x: x * x,
-    "sign": lambda x: (
-        ops.cast(x > 0, x.dtype)
-        if x.dtype == BOOL
-        else ops.cast(x > 0, x.dtype) - ops.cast(x < 0, x.dtype)
-    ),
+    "sign": _sign,
+    "fmax": lambda a, b: _unless_nan(a, b).maximum(_unless_nan(b, a)),
+    "fmin": lambda a, b: _unless_nan(a, b).minimum(_unless_nan(b, a)),
+    "hypot": _hypotenuse,
     "log2": lambda x: ops.log(x) * (1 / math.log(2)),
     "log10": lambda x: ops.log(x) * (1 / math.log(10)),
     "sigmoid": ops.Activation("sigmoid"),
@@ -163,16 +177,12 @@ def divide(out: TensorType, a: Any, b: Any, rounding_mode: str | None = None) ->
 @translates("pow")
 def power(out: TensorType, base: Any, exponent: Any) -> Value:
     x, y = promoted(out, base, exponent)
-    is_number = isinstance(exponent, int | float)
-    if is_number and exponent == 0:
+    known = exponent if isinstance(exponent, int | float) else None
+    if known == 0:
         return ops.broadcast(ops.constant(1, out.dtype), out.shape)
-    if is_number and exponent in range(1, 5 if x.dtype in FLOATS else 64):
-        return math.prod([x] * (int(exponent) - 1), start=x)
-    if x.dtype not in FLOATS:
-        raise UnsupportedError("an integer power needs a constant exponent from 1 to 63")
-    if is_number and exponent in (0.5, -0.5):
+    if known in (0.5, -0.5):
         return ops.sqrt(x) if exponent > 0 else ops.rsqrt(x)
-    return ops.elementwise("power", x, y)
+    return raised(x, y, known)
 
 
 @translates("clamp", "clip")

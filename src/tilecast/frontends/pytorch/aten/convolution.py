@@ -5,12 +5,13 @@ from functools import partial
 from typing import Any
 
 from tilecast.errors import UnsupportedError
+from tilecast.frontends.pytorch.aten.indexing import take
 from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import dtypes, ops
 from tilecast.ir.dtypes import I64
 from tilecast.ir.graph import TensorType, Value
 from tilecast.ir.ops.windows import Margins, pad_image, stretch, transposed_convolution
-from tilecast.ir.sizes import Size, ceildiv, exact_quotient, maximum
+from tilecast.ir.sizes import Size, ceildiv, exact_quotient, flatten, maximum, minimum, product
 
 
 @translates("convolution")
@@ -98,16 +99,12 @@ def average_pool(
     windows = ops.Windows(_each(window, count), _each(stride or window, count), (1,) * count)
     image, padding = _channels_last(ops.widen(x), count), _each(padding, count)
     sums = _pooled("add", windows, pad_image(image, _margins(image, windows, padding, out)))
-    # What ceil_mode adds beyond the padding never counts.
-    covered = ops.constant(1, I64)
-    for axis, (size, step, margin) in enumerate(
-        zip(windows.window, windows.strides, padding, strict=True), 1
-    ):
-        start, spare = (
-            ops.arange(sums.shape[axis], axis, sums.rank) * step - margin,
-            margin * count_padding,
-        )
-        covered *= (start + size).minimum(image.shape[axis] + spare) - start.maximum(-spare)
+    covered = ops.constant(1, I64)  # what ceil_mode adds beyond the padding never counts
+    for at, margin in enumerate(padding):
+        start = ops.arange(sums.shape[at + 1], at + 1, sums.rank) * windows.strides[at] - margin
+        counted = margin if count_padding else 0
+        stop = (start + windows.window[at]).minimum(image.shape[at + 1] + counted)
+        covered *= stop - start.maximum(-counted)
     return _channels_first(sums / (divisor or ops.cast(covered, sums.dtype)), out)
 
 
@@ -121,11 +118,34 @@ def adaptive_average_pool(count: int, out: TensorType, x: Value, sizes: Any) -> 
         means = ops.mean(ops.reshape(image, (batch, *split, channels)), range(2, 2 * count + 1, 2))
         return _channels_first(ops.reshape(means, (batch, *places, channels)), out)
     for axis, length in enumerate(places, 1):
-        image = ops.moved(_uneven_means(ops.moved(image, axis, 0), length), 0, axis)
+        values, counts = _stretches(image, axis, length)
+        is_own = ops.arange(values.shape[axis + 1], axis + 1, values.rank) < counts
+        sums = ops.reduce("add", ops.select(is_own, values, 0), [axis + 1])
+        means = sums / ops.cast(counts, sums.dtype)
+        image = ops.reshape(means, ops.with_axis(image.shape, axis, length))
     return _channels_first(image, out)
 
 
+def adaptive_max_pool(
+    count: int, out: Sequence[TensorType], x: Value, sizes: Any
+) -> list[Value]:
+    """Also gives the first place of each maximum, among the image's pixels."""
+    image = _channels_last(x, count)
+    space = image.shape[1:-1]
+    pixel = flatten([ops.position(axis) for axis in range(count)], space)
+    places = ops.broadcast(ops.Iota((*space, 1), pixel)(), image.shape)
+    for axis, length in enumerate(out[0].shape[-count:], 1):
+        (values, _), (where, _) = (_stretches(it, axis, length) for it in (image, places))
+        largest = ops.reduce("maximum", values, [axis + 1])
+        is_largest = values.equals(largest) | values.differs(values)
+        first = ops.reduce("minimum", ops.select(is_largest, where, product(space)), [axis + 1])
+        shape = ops.with_axis(image.shape, axis, length)
+        image, places = ops.reshape(largest, shape), ops.reshape(first, shape)
+    return [_channels_first(image, out[0]), _channels_first(places, out[1])]
+
+
 for _count in (1, 2, 3):
+    translates(f"adaptive_max_pool{_count}d")(partial(adaptive_max_pool, _count))
     translates(f"max_pool{_count}d")(partial(max_pool, _count))
     translates(f"avg_pool{_count}d")(partial(average_pool, _count))
     translates(f"adaptive_avg_pool{_count}d", f"_adaptive_avg_pool{_count}d")(
@@ -133,17 +153,17 @@ for _count in (1, 2, 3):
     )
 
 
-def _uneven_means(x: Value, length: Size) -> Value:
-    """Means of `length` stretches that together cover the first axis, and may share an end."""
-    size, place = x.shape[0], ops.position(0)
+def _stretches(x: Value, axis: int, length: Size) -> tuple[Value, Value]:
+    """x with an axis cut into `length` stretches that may share an end, and the size of each.
+
+    The shorter stretches repeat their last element.
+    """
+    size, place = x.shape[axis], ops.position(0)
     start, stop = place * size // length, ceildiv((place + 1) * size, length)
-    longest, rest = ceildiv(size, length) + 1, (1,) * (x.rank - 1)
-    taken = ops.Gather()(x, ops.Iota((length, longest), start + ops.position(1))())
-    counts = ops.Iota((length, 1, *rest), stop - start)()
-    kept = ops.select(ops.arange(longest, 1, taken.rank) < counts, taken, 0)
-    return ops.reshape(
-        ops.reduce("add", kept, [1]) / ops.cast(counts, x.dtype), (length, *x.shape[1:])
-    )
+    longest = ceildiv(size, length) + 1
+    indices = ops.Iota((length, longest), minimum(start + ops.position(1), stop - 1))()
+    counts = ops.Iota((length, *(1,) * (x.rank - axis)), stop - start)()
+    return take(x, axis, indices), counts
 
 
 def _margins(

@@ -29,6 +29,12 @@ def take(x: Value, axis: int, index: Value) -> Value:
     return ops.transpose(picked, [*rest[:axis], *range(index.rank), *rest[axis:]])
 
 
+def subscripted_axes(indices: Sequence[Value | None]) -> tuple[dict[int, Value], int]:
+    """The indices by axis, and where their own axes go: in the place of those, if adjacent."""
+    given = {axis: index for axis, index in enumerate(indices) if index is not None}
+    return given, min(given) if max(given) - min(given) == len(given) - 1 else 0
+
+
 @translates("embedding")
 def embedding(out: TensorType, table: Value, ids: Value, *_: Any) -> Value:
     return ops.Gather()(table, checked(ids, table.shape[0]))
@@ -53,12 +59,10 @@ def one_hot(out: TensorType, x: Value, classes: Size) -> Value:
 
 @translates("index.Tensor", "_unsafe_index.Tensor")
 def subscript(out: TensorType, x: Value, indices: Sequence[Value | None]) -> Value:
-    given = {axis: index for axis, index in enumerate(indices) if index is not None}
+    given, first = subscripted_axes(indices)
     if any(index.dtype in (BOOL, U8) for index in given.values()):
         problem = "indexing by a mask gives a size that depends on data"
         raise UnsupportedError(problem, fix="use torch.where or masked_fill")
-    # The indices' axes take the place of the axes that they read if those are adjacent.
-    first = min(given) if max(given) - min(given) == len(given) - 1 else 0
     count = max(index.rank for index in given.values())
     shape = out.shape[first : first + count]
     table = ops.transpose(x, [*given, *(axis for axis in range(x.rank) if axis not in given)])

@@ -40,6 +40,16 @@ def linear(out: TensorType, x: Value, weight: Value, bias: Value | None) -> Valu
     return y + promoted(out, bias)[0] if bias else y
 
 
+@translates("bilinear")
+def bilinear(out: TensorType, a: Value, b: Value, weight: Value, bias: Value | None) -> Value:
+    count, left, right = weight.shape
+    matrix = ops.reshape(ops.moved(weight, 1, 0), (left, count * right))
+    halfway = matmul(out, ops.reshape(a, (*out.shape[:-1], left)), matrix)
+    b = ops.reshape(ops.widen(b), (*out.shape[:-1], 1, right))
+    y = ops.reduce("add", ops.reshape(halfway, (*out.shape, right)) * b, [-1])
+    return ops.reshape(y, out.shape) + promoted(out, bias)[0] if bias else y
+
+
 @translates("addmm.default", "baddbmm.default")
 def add_product(out: TensorType, addend: Value, a: Value, b: Value, beta: Any, alpha: Any) -> Value:
     y, addend, own, other = promoted(out, matmul(out, a, b), addend, alpha, beta)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from tilecast.frontends.pytorch.aten.operands import axis_of, promoted
+from tilecast.frontends.pytorch.aten.operands import axis_of, promoted, spelled_as
 from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, FLOATS, working_type
@@ -50,6 +50,15 @@ def _scan(function: str, out: TensorType, x: Value, dim: int) -> Value:
     return ops.Scan(function, axis_of(x, dim))(_widened(x, out)) if x.rank else x
 
 
+def _running_extreme(function: str, out: Sequence[TensorType], x: Value, dim: int) -> list[Value]:
+    """With the last place so far that holds it."""
+    x = ops.with_rank(x, max(x.rank, 1))
+    axis, extreme = axis_of(x, dim), _scan(function, out[0], x, dim)
+    is_extreme = ops.widen(x).equals(extreme) | x.differs(x)
+    places = ops.select(is_extreme, ops.arange(x.shape[axis], axis, x.rank), 0)
+    return [extreme, ops.Scan("maximum", axis)(places)]
+
+
 translates("sum")(partial(_reduce, "add"))
 translates("prod")(partial(_reduce, "multiply"))
 translates("any")(partial(_test, "maximum"))
@@ -60,6 +69,7 @@ for _name, _function in {"max": "maximum", "min": "minimum"}.items():
     translates(f"a{_name}", f"{_name}.default")(partial(_reduce, _function))
     translates(f"{_name}.dim")(partial(_extreme_and_place, _function))
     translates(f"arg{_name}")(partial(_place, _function))
+    translates(f"cum{_name}")(partial(_running_extreme, _function))
 
 
 @translates("mean")
@@ -74,6 +84,13 @@ def variance(out: TensorType, x: Value, dims: Dims, correction: Any, keepdim: bo
     (count,) = promoted(out, product(x.shape[axis] for axis in axes))
     freedom = (count - (1 if correction is None else correction)).maximum(0)
     return ops.reduce("add", centred * centred, axes) / freedom
+
+
+@translates("var_mean.correction")
+def variance_and_mean(
+    out: Sequence[TensorType], x: Value, dims: Dims, correction: Any, keepdim: bool
+) -> list[Value]:
+    return [variance(out[0], x, dims, correction, keepdim), mean(out[1], x, dims)]
 
 
 @translates("logsumexp.default")
@@ -95,6 +112,14 @@ def vector_norm(out: TensorType, x: Value, order: float, dims: Dims, keepdim: bo
         return ops.reduce("maximum" if order > 0 else "minimum", size, axes)
     total = ops.reduce("add", ops.elementwise("power", size, order), axes)
     return ops.elementwise("power", total, 1 / order)
+
+
+@translates("cdist", "_cdist_forward")
+def distances(out: TensorType, a: Value, b: Value, order: float, mode: Any) -> Value:
+    a = ops.reshape(ops.widen(a), (*a.shape[:-1], 1, a.shape[-1]))
+    b = ops.reshape(ops.widen(b), (*b.shape[:-2], 1, *b.shape[-2:]))
+    shape = (*out.shape, a.shape[-1])
+    return vector_norm(out, spelled_as(a, shape) - spelled_as(b, shape), order, -1, False)
 
 
 @translates("softmax.int", "_softmax")

@@ -32,7 +32,7 @@ def translates(*names: str) -> Callable[[_Function], _Function]:
 
 
 def translation_of(op: Any) -> Translation | None:
-    if not isinstance(op, torch._ops.OpOverload) or op.namespace != "aten":
+    if not isinstance(op, torch._ops.OpOverload) or op.namespace not in ("aten", "tilecast"):
         return None
     name, overload = op.__name__.split(".")
     if op is torch.ops.aten.detach_.default:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilecast.errors import UnsupportedError
-from tilecast.frontends.pytorch.aten.indexing import checked
+from tilecast.frontends.pytorch.aten.indexing import checked, subscripted_axes
 from tilecast.frontends.pytorch.aten.operands import axis_of, converted, promoted, spelled_as
 from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import ops
@@ -106,7 +106,7 @@ def index_add(
 def index_put(
     out: TensorType, x: Value, indices: Sequence[Value | None], source: Value, accumulate: bool
 ) -> Value:
-    given = {axis: index for axis, index in enumerate(indices) if index is not None}
+    given, first = subscripted_axes(indices)
     source = ops.cast(source, x.dtype)
     if any(index.dtype in (BOOL, U8) for index in given.values()):
         return _put_by_mask(out, x, given, source, accumulate)
@@ -115,8 +115,6 @@ def index_put(
     axes = zip(*(ops.with_rank(index, rank).shape for index in given.values()), strict=True)
     picked = [next((size for size in sizes if size != 1), 1) for sizes in axes]
     rows = [checked(spelled_as(it, picked), x.shape[at], wraps=True) for at, it in given.items()]
-    # As in reading, the indices' axes take the place of those that they name if these are adjacent.
-    first = min(given) if max(given) - min(given) == len(given) - 1 else 0
     shape = (*kept[:first], *picked, *kept[first:])
     source = ops.reshape(source, source.shape[max(source.rank - len(shape), 0) :])
     source = ops.with_rank(converted(source, x.dtype, shape), len(shape))
@@ -146,13 +144,7 @@ def _put_by_mask(
 
 @translates("masked_scatter")
 def masked_scatter(out: TensorType, x: Value, mask: Value, source: Value) -> Value:
-    x, mask, source = (
-        ops.reshape(it, (it.type.elements,))
-        for it in (
-            ops.broadcast(converted(x, out.dtype, out.shape), out.shape),
-            ops.broadcast(converted(mask, BOOL, out.shape), out.shape),
-            source,
-        )
-    )
+    x, mask = (ops.broadcast(spelled_as(it, out.shape), out.shape) for it in (x, mask))
+    x, mask, source = (ops.reshape(it, (it.type.elements,)) for it in (x, mask, source))
     turn = (ops.Scan("add", 0)(ops.cast(mask, I64)) - 1).maximum(0)
     return ops.select(mask, ops.Gather()(source, checked(turn, source.shape[0])), x)

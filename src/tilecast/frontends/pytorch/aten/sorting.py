@@ -1,11 +1,13 @@
-"""Sorting, and the largest few."""
+"""Sorting, the largest few, and searches."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from tilecast.frontends.pytorch.aten.operands import axis_of
+from tilecast.frontends.pytorch.aten.operands import axis_of, common_type
 from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import ops
+from tilecast.ir.dtypes import I64
 from tilecast.ir.graph import TensorType, Value
 from tilecast.ir.ops.scalars import leading
 from tilecast.ir.sizes import Size
@@ -26,6 +28,38 @@ def sort(out: Any, x: Value, dim: int, descending: bool, stable: Any = None) -> 
 @translates("argsort.default", "argsort.stable")
 def sorted_places(out: Any, x: Value, dim: int, descending: bool, stable: Any = None) -> Value:
     return sort(out, x, dim, descending)[1]
+
+
+@translates("median.dim")
+def median(out: Sequence[TensorType], x: Value, dim: int, keepdim: bool) -> list[Value]:
+    """The lower one of two. A NaN, which sorts last, takes its place."""
+    values, places = sort(out, x, dim, descending=False)
+    end = values.shape[dim] - 1
+    last, middle = (partial(ops.narrow, axis=dim, start=at, length=1) for at in (end, end // 2))
+    has_nan = last(values).differs(last(values))
+    return [ops.select(has_nan, last(it), middle(it)) for it in (values, places)]
+
+
+@translates("searchsorted.Tensor", "searchsorted.Scalar")
+def search(
+    out: TensorType, table: Value, x: Any, out_int32: bool, right: bool, side: Any, sorter: Any
+) -> Value:
+    """Counts the entries that come before each element, for which their order does not matter."""
+    dtype = common_type(table, x)
+    x = ops.reshape(ops.cast(ops.as_value(x, dtype), dtype), (*out.shape, 1))
+    rows = (*out.shape[:-1], 1) if table.rank > 1 else ()
+    table = ops.reshape(ops.cast(table, dtype), (*rows, table.shape[-1]))
+    is_after = table > x if right or side == "right" else table >= x
+    return ops.reduce("add", ops.cast(~is_after, I64), [-1])
+
+
+@translates("isin.Tensor_Tensor")
+def is_among(out: TensorType, x: Value, others: Value, assume_unique: bool, invert: bool) -> Value:
+    dtype = common_type(x, others)
+    x = ops.reshape(ops.cast(x, dtype), (*x.shape, 1))
+    others = ops.reshape(ops.cast(others, dtype), (others.type.elements,))
+    found = ops.reduce("maximum", x.equals(others), [-1])
+    return ~found if invert else found
 
 
 def _leading(x: Value, count: Size, dim: int, descending: bool) -> list[Value]:

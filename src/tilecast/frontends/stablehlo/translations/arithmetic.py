@@ -6,16 +6,16 @@ from functools import partial
 
 from jaxlib.mlir.dialects import chlo, stablehlo
 
+from tilecast.frontends.powers import raised
 from tilecast.frontends.stablehlo.translations.bits import in_total_order, shift_right
 from tilecast.frontends.stablehlo.translations.movement import spread
 from tilecast.frontends.stablehlo.translations.registry import Operation, scalar_in, translates
 from tilecast.frontends.stablehlo.translations.special import folded_back
 from tilecast.ir import ops
-from tilecast.ir.dtypes import BOOL, F64, FLOATS
+from tilecast.ir.dtypes import BOOL, F64
 from tilecast.ir.graph import Value
 from tilecast.ir.ops.scalars import lifted
 
-_LARGEST_PLAIN_POWER = 4
 
 
 def _function(name: str) -> Callable[..., Value]:
@@ -37,22 +37,6 @@ def _cube_root(x: Value) -> Value:
     return _sign(wide) * ops.elementwise("power", abs(wide), 1 / 3)
 
 
-def _power(x: Value, exponent: Value) -> Value:
-    number = scalar_in(exponent)
-    if number in range(1, _LARGEST_PLAIN_POWER + 1):
-        return math.prod([x] * (int(number) - 1), start=x)
-    return ops.elementwise("power", x, exponent) if x.dtype in FLOATS else _whole_power(x, exponent)
-
-
-def _whole_power(x: Value, exponent: Value) -> Value:
-    """By squaring. A negative exponent leaves nothing, except of 1 and -1."""
-    result, square = ops.constant(1, x.dtype), x
-    for bit in range(8 * x.dtype.itemsize):
-        result = ops.select(((exponent >> bit) & 1).equals(1), result * square, result)
-        square = square * square
-    return ops.select((exponent < 0) & abs(x).differs(1), 0, result)
-
-
 _RENAMED = {
     "cosine": "cos",
     "sine": "sin",
@@ -68,7 +52,7 @@ _OF_TWO: dict[str, Callable[..., Value]] = {
     **{name: _function(name) for name in _SAME_NAME_OF_TWO.split()},
     "add": lambda a, b: a | b if a.dtype == BOOL else a + b,
     "multiply": lambda a, b: a & b if a.dtype == BOOL else a * b,
-    "power": _power,
+    "power": lambda a, b: raised(a, b, scalar_in(b)),
     "shift_right_arithmetic": partial(shift_right, "i"),
     "shift_right_logical": partial(shift_right, "u"),
 }
@@ -81,6 +65,7 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "clamp": lambda low, x, high: x.maximum(low).minimum(high),
     "convert": lambda x: x,
     "real": lambda x: x,
+    "imag": lambda x: ops.broadcast(ops.constant(0, x.dtype), x.shape),
     "is_finite": lambda x: abs(x) < math.inf,
     "logistic": ops.Activation("sigmoid"),
     "round_nearest_afz": _round_away,

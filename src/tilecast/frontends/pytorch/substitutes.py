@@ -1,0 +1,81 @@
+"""Stand-ins for torch functions that would make export fix a length."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+from tilecast.frontends.pytorch.aten.recurrence import recurrence
+
+
+class Substitutes(TorchFunctionMode):  # type: ignore[misc]
+    """Active on the thread that enters it. A stand-in gives None to leave a call as it is."""
+
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        substitute, kwargs = _SUBSTITUTES.get(function), kwargs or {}
+        result = substitute(*args, **kwargs) if substitute else None
+        return function(*args, **kwargs) if result is None else result
+
+
+def _recurrent_layers(cell: str, *args: Any, **kwargs: Any) -> tuple[Tensor, ...] | None:
+    """Torch would unroll the steps. The arguments are those that `nn.RNNBase` passes."""
+    if kwargs or isinstance(args[3], Sequence):  # a packed sequence has its weights there
+        return None
+    x, initial, weights, has_biases, layers, dropout, training, is_two_way, batch_first = args
+    initial = [initial] if isinstance(initial, Tensor) else initial
+    directions = 2 if is_two_way else 1
+    count = len(weights) // (layers * directions)
+
+    x, finals = x.transpose(0, 1) if batch_first else x, []
+    for layer in range(layers):
+        x, outputs = F.dropout(x, dropout, training) if layer else x, []
+        for direction in range(directions):
+            at = layer * directions + direction
+            of_input, of_state, *rest = weights[at * count : (at + 1) * count]
+            input_bias, state_bias, *projection = rest if has_biases else (None, None, *rest)
+            fed, state = F.linear(x, of_input, input_bias), [it[at] for it in initial]
+            output, *final = recurrence(
+                cell, direction == 1, fed, state, of_state, state_bias, *projection
+            )
+            outputs.append(output)
+            finals.append(final)
+        x = torch.cat(outputs, -1)
+    return x.transpose(0, 1) if batch_first else x, *map(torch.stack, zip(*finals, strict=True))
+
+
+def _global_pool(reduce: Callable[..., Tensor], count: int, *args: Any, **kwargs: Any) -> Any:
+    """For a window that is the whole of each axis, as in `max_pool1d(x, x.shape[2])`."""
+    given = dict(zip(("input", "kernel_size", "stride", "padding"), args, strict=False)) | kwargs
+    x, window = given["input"], given["kernel_size"]
+    is_plain = len(args) <= 4 and not given.get("padding") and given.get("dilation", 1) == 1
+    if not is_plain or given.get("divisor_override") or given.get("return_indices"):
+        return None
+    window = window if isinstance(window, Sequence) else [window] * count
+    if len(window) != count or not any(isinstance(it, torch.SymInt) for it in window):
+        return None
+    pairs = zip(window, x.shape[-count:], strict=True)
+    is_whole = all(statically_known_true(size == extent) for size, extent in pairs)
+    return reduce(x, list(range(-count, 0)), keepdim=True) if is_whole else None
+
+
+_SUBSTITUTES: dict[Any, Callable[..., Any]] = {
+    torch.lstm: partial(_recurrent_layers, "lstm"),
+    torch.gru: partial(_recurrent_layers, "gru"),
+    torch.rnn_tanh: partial(_recurrent_layers, "tanh"),
+    torch.rnn_relu: partial(_recurrent_layers, "relu"),
+    F.max_pool1d: partial(_global_pool, torch.amax, 1),
+    F.max_pool2d: partial(_global_pool, torch.amax, 2),
+    F.avg_pool1d: partial(_global_pool, torch.mean, 1),
+    F.avg_pool2d: partial(_global_pool, torch.mean, 2),
+}
