@@ -20,6 +20,13 @@ from jax_support import (
 )
 
 import tilecast as tc
+from tilecast.frontends.stablehlo import reading
+
+
+@pytest.fixture(autouse=True)
+def trusted_bytecode(monkeypatch):
+    """These files are sound, and a child process for each would take most of the time."""
+    monkeypatch.setattr(reading, "_check_bytecode", lambda path, status: None)
 
 
 def variables_of(module, *inputs):
@@ -156,6 +163,39 @@ def test_padding_is_skipped(model, tmp_path):
     assert "float32[1, tokens, 96]" in program.explain()
     expected = jax.jit(model)(*OTHER) * OTHER[1][..., None]
     assert_same_trees(*jax.tree.leaves([program(*OTHER), expected]))
+
+
+class Bert(nn.Module):
+    """With the additive mask, the table of positions and the pooler of Hugging Face's Flax model."""
+
+    @nn.compact
+    def __call__(self, ids, attention_mask):
+        batch, length = ids.shape
+        positions = jnp.broadcast_to(jnp.arange(length), ids.shape)
+        x = nn.Embed(30, 32)(ids) + nn.Embed(16, 32)(positions) + nn.Embed(2, 32)(ids * 0)
+        x = nn.LayerNorm(1e-12)(x)
+        keep = jnp.expand_dims(attention_mask, (-3, -2)) > 0
+        bias = lax.select(keep, jnp.zeros(keep.shape), jnp.full(keep.shape, jnp.finfo("f").min))
+        for _ in range(2):
+            q, k, v = (nn.Dense(32)(x).reshape(batch, length, 4, 8) for _ in range(3))
+            weights = nn.dot_product_attention_weights(q, k, bias)
+            attended = jnp.einsum("...hqk,...khd->...qhd", weights, v).reshape(x.shape)
+            x = nn.LayerNorm(1e-12)(x + nn.Dense(32)(attended))
+            x = nn.LayerNorm(1e-12)(x + nn.Dense(32)(nn.gelu(nn.Dense(48)(x), approximate=False)))
+        return x, nn.tanh(nn.Dense(32)(x[:, 0]))
+
+
+@pytest.mark.parametrize("is_file", [False, True])
+def test_bert_skips_padding(is_file, tmp_path):
+    def model(ids, attention_mask):
+        return Bert().apply(variables, ids, attention_mask)
+
+    variables = variables_of(Bert(), *EXAMPLE)
+    source = exported(model, OTHER, tmp_path) if is_file else model
+    program = tc.compile(source, tokens(7), skip_padding=True)
+    assert program.explain().count("float32[1, tokens, 48]") == 2
+    states, pooled = jax.jit(model)(*OTHER)
+    assert_same_trees(program(*OTHER), (states * OTHER[1][..., None], pooled), 1e-4)
 
 
 class Residual(nn.Module):

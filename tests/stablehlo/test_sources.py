@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import flax.struct
@@ -108,6 +109,18 @@ def test_a_polymorphic_export_takes_the_sizes_that_it_declares(tmp_path):
     assert tc.verify(tc.compile(path), path, inputs).passed
 
 
+def test_weights_bind_the_arguments_of_an_export():
+    def model(params, x, *, bias):
+        return dense(params["w"], bias, x)
+
+    export = jax.export.export(jax.jit(model))({"w": W}, X, bias=B)
+    weights = {0: {"w": W}, "bias": B}
+    program = tc.compile(export, weights=weights)
+    assert tc.verify(program, export, (X,), weights=weights).passed
+    program.update_weights({"arg0.w": OTHER_W})
+    assert_same_trees(program(X), dense(OTHER_W, B, X))
+
+
 @flax.struct.dataclass
 class Layer:
     w: np.ndarray
@@ -168,6 +181,32 @@ def test_a_size_that_the_function_asks_about_is_fixed(function):
         program(MORE_X)
 
 
+def test_a_comparison_on_another_thread_fixes_no_size():
+    def function(x):
+        with ThreadPoolExecutor(1) as pool:
+            assert not pool.submit(lambda: unrelated == 1).result()
+        return -x
+
+    (unrelated,) = jax.export.symbolic_shape("n")
+    before = type(unrelated).__eq__
+    assert_matches_xla(function, (X,), (MORE_X,))
+    assert type(unrelated).__eq__ is before
+
+
+def test_no_size_is_guessed_where_comparisons_cannot_be_seen(monkeypatch):
+    (sample,) = jax.export.symbolic_shape("n")
+    equals = type(sample).__eq__
+    monkeypatch.setattr(type(sample), "__ne__", lambda a, b: not equals(a, b))
+    assert_matches_xla(lambda x: x if len(x) != 1 else -x, (X[:1],))
+
+
+def test_many_shardings_are_not_taken_for_open_brackets(two_functions):
+    sharded = '{mhlo.sharding = "{devices=[1]<=[1]}"}'
+    arguments = ", ".join(f"%x{at}: tensor<3xf32> {sharded}" for at in range(501))
+    two_functions.write_text(f"func.func @main({arguments}) {{ return }}")
+    assert len(reading.read_module(two_functions).body.operations) == 1
+
+
 def test_text_with_a_bom_and_crlf_is_read(two_functions):
     two_functions.write_bytes(codecs.BOM_UTF8 + TWO_FUNCTIONS.replace("\n", "\r\n").encode())
     assert_same_trees(tc.compile(two_functions, function="double")(B), (B + B,))
@@ -191,6 +230,9 @@ DAMAGE = {
     "is newer than jaxlib's": lambda good: good.replace(b"StableHLO_v1", b"StableHLO_v9"),
     "bytecode version 20 is newer": lambda good: good[:4] + b"\x29" + good[5:],
     "recursive": lambda good: calls(1, lambda at: [0]),
+    "nested over 64": lambda good: calls(2000, lambda at: [at - 1][: at - 1] if at else range(1, 2000)),
+    "no function 'gone'": lambda good: b"""func.func @main() {
+        stablehlo.custom_call @ApproxTopK() {called_computations = [@gone]} : () -> () return }""",
     "over 1,000,000 ops": lambda good: calls(40, lambda at: [at + 1] * 2 * (at < 39)),
 }
 

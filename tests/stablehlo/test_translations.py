@@ -88,6 +88,7 @@ CASES = {
         ((20,), INT),
         (20, 19),
     ),
+    "scatter_to_a_scalar": (lambda x, y: (x.at[()].set(y), x.at[()].add(y), x.imag), (), ()),
     "scatter_with_a_body": (lambda x, i: x.at[i].apply(jnp.cos), (6, 3), ((9,), INT)),
     "scattered_windows": (scattered_windows, (5, 6), ((30, 2), INT), (30, 2, 3)),
     "products": (

@@ -7,6 +7,7 @@ from typing import Any
 
 from tilecast.errors import InputError, OptionError
 from tilecast.runtime.files import open_safetensors
+from tilecast.runtime.tensors import is_tensor
 
 
 def bound_weights(weights: Any, names: Sequence[str]) -> dict[str, Any]:
@@ -23,6 +24,7 @@ def bound_weights(weights: Any, names: Sequence[str]) -> dict[str, Any]:
         if key not in aliases:
             close = difflib.get_close_matches(str(key), names, 1)
             fix = f"did you mean {close[0]!r}?" if close else f"use a position below {len(names)}"
+            fix = fix if names else "give the function parameters with names"
             raise InputError(f"weights names the unknown argument {key!r}", fix=fix)
         if aliases[key] in bound:
             raise InputError(f"weights gives the argument {aliases[key]!r} twice")
@@ -32,6 +34,8 @@ def bound_weights(weights: Any, names: Sequence[str]) -> dict[str, Any]:
 
 def split_example(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The arguments by position and by keyword."""
+    if is_tensor(inputs):
+        return (inputs,), {}
     if not isinstance(inputs, tuple | list | Mapping):
         problem = f"an example of the inputs is needed, and this is {type(inputs).__name__}"
         raise InputError(problem, fix="pass a tuple by position, or a mapping by keyword")

@@ -1,7 +1,7 @@
 """Imports a JAX function, by having JAX trace it and lower it to StableHLO."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,8 +33,7 @@ class _Hole:
 
 def import_function(function: Any, inputs: Any, weights: Any) -> ImportedModel:
     if isinstance(function, jax.export.Exported):
-        specs = [jax.ShapeDtypeStruct(it.shape, it.dtype) for it in function.in_avals]
-        function, (args, kwargs) = function.call, function.in_tree.unflatten(specs)
+        args, kwargs = _declared_inputs(function, weights)
     else:
         args, kwargs = split_example(inputs)
     tracer = _Tracer(function, args, kwargs, weights)
@@ -44,7 +43,6 @@ def import_function(function: Any, inputs: Any, weights: Any) -> ImportedModel:
 def run_function(function: Any, inputs: Any, weights: Any) -> Any:
     """On XLA's CPU back end."""
     args, kwargs = split_example(inputs)
-    function = function.call if isinstance(function, jax.export.Exported) else function
     tracer = _Tracer(function, args, kwargs, weights)
     leaves = tracer.parameters.leaves(args, kwargs)
     tensors = [to_numpy(leaves[name], name) for name in tracer.inputs]
@@ -58,12 +56,12 @@ def run_function(function: Any, inputs: Any, weights: Any) -> Any:
 class _Tracer:
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Any,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
         weights: Any,
     ) -> None:
-        self.function = function
+        self.function = function.call if isinstance(function, jax.export.Exported) else function
         self.positional, keywords, own = _parameters_of(function)
         self.bound = bound_weights(weights, [*self.positional, *keywords])
         left = tuple(name for name in self.positional if name not in self.bound)
@@ -76,9 +74,9 @@ class _Tracer:
         self.shapes = {name: hole.shape for name, hole in self.inputs.items()}
 
         # By convention a nested first argument holds parameters, whose sizes are not free.
-        model = f"{left[0]}[" if left and not self.bound else None
-        self.data = [it for it in self.inputs if not (model and it.startswith(model))]
-        self.data = self.data or [*self.inputs]
+        self.data = [*self.inputs]
+        if left and not self.bound:
+            self.data = [it for it in self.data if not it.startswith(f"{left[0]}[")] or self.data
 
         self.weights: dict[str, Array] = {}
         self.holes = dict(self.inputs)
@@ -149,6 +147,18 @@ def _arguments(module: Any, slots: Sequence[Value]) -> tuple[Value, ...]:
     return tuple(map(ops.cast, [*leading, *slots], map(dtype_of, types)))
 
 
+def _declared_inputs(exported: Any, weights: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """An export needs no example. The arguments that `weights` binds are left out."""
+    specs = [jax.ShapeDtypeStruct(it.shape, it.dtype) for it in exported.in_avals]
+    args, kwargs = exported.in_tree.unflatten(specs)
+    positional, keywords, _ = _parameters_of(exported)
+    bound = bound_weights(weights, [*positional, *keywords])
+    return (
+        tuple(it for name, it in zip(positional, args, strict=True) if name not in bound),
+        {name: it for name, it in kwargs.items() if name not in bound},
+    )
+
+
 def _hole_for(leaf: Any) -> Any:
     if not is_tensor(leaf) and not isinstance(leaf, jax.ShapeDtypeStruct | np.generic):
         return leaf
@@ -160,6 +170,10 @@ def _hole_for(leaf: Any) -> Any:
 
 def _parameters_of(function: Any) -> tuple[tuple[str, ...], list[str], PytreeParameters]:
     """Those that may be given by position, those that may not, and all as a call sees them."""
+    if isinstance(function, jax.export.Exported):
+        args, kwargs = function.in_tree.unflatten(function.in_avals)
+        positional = tuple(f"arg{at}" for at in range(len(args)))
+        return positional, [*kwargs], PytreeParameters(positional)
     try:
         listed = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):

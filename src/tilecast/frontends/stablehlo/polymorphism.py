@@ -2,18 +2,19 @@
 
 import re
 import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, TypeAlias
+from unittest.mock import patch
 
 import jax
 
 from tilecast.errors import Error, UnsupportedError
 from tilecast.frontends.stablehlo.shapes import LARGEST_SIZE
 from tilecast.ir.sizes import Size, symbol
-from tilecast.runtime.concurrency import Mutex
 from tilecast.runtime.model import ImportedModel
 
 Shapes: TypeAlias = Mapping[str, tuple[Any, ...]]
@@ -22,7 +23,7 @@ Trace: TypeAlias = Callable[[Shapes], ImportedModel]
 _MOST_GUESSES = 6
 _LINEAR = re.compile(r"(?:(\d+)\*)?([A-Za-z_]\w*)(?: ([+-] \d+))?")  # as JAX prints 2*n + 1
 _CLAMPED = re.compile(r"min\((\d+), (\w+)\)")  # the length of table[:n]
-_watching = Mutex()
+_watching = threading.RLock()  # a function may itself compile another while it is traced
 
 
 @dataclass(frozen=True)
@@ -55,15 +56,14 @@ def size_of(size: Any) -> Size:
     if not (parts := _LINEAR.fullmatch(str(size))):
         raise UnsupportedError(f"an input has the size {size}", fix="use a form such as 2*n + 1")
     (variable,) = jax.export.symbolic_shape(parts[2], scope=size.scope)
-    low, high = _limit(lambda it: variable >= it), _limit(lambda it: variable <= it, True)
-    return symbol(parts[2], low, high) * int(parts[1] or 1) + int(
-        (parts[3] or "0").replace(" ", "")
-    )
+    low = _tightest(lambda it: variable >= it, proven=1, doubtful=LARGEST_SIZE)
+    high = _tightest(lambda it: variable <= it, proven=LARGEST_SIZE, doubtful=0)
+    factor, offset = int(parts[1] or 1), int((parts[3] or "0").replace(" ", ""))
+    return factor * symbol(parts[2], low, high) + offset
 
 
-def _limit(holds: Callable[[int], bool], is_upper: bool = False) -> int:
-    """The tightest bound that JAX can prove: it has no public way to ask for one."""
-    proven, doubtful = (LARGEST_SIZE, 0) if is_upper else (1, LARGEST_SIZE)
+def _tightest(holds: Callable[[int], bool], proven: int, doubtful: int) -> int:
+    """The best bound that JAX can prove, by bisection: it has no public way to ask for one."""
     while abs(proven - doubtful) > 1:
         middle = (proven + doubtful) // 2
         try:
@@ -104,7 +104,7 @@ def _attempt(
         for name, shape in shapes.items()
     }
     try:
-        with _comparisons_refused(type(symbols[0])):
+        with _comparisons_refused(symbols[0]):
             return trace(symbolic)
     except Error as error:
         examples = {guess.name: guess.size for guess in guesses if guess.name not in limits}
@@ -115,24 +115,33 @@ def _attempt(
 
 
 @contextmanager
-def _comparisons_refused(symbolic_size: Any) -> Iterator[None]:
-    """JAX answers `batch == 1` with False, which would send a batch of 1 down the wrong path."""
+def _comparisons_refused(sample: Any) -> Iterator[None]:
+    """Fails at the end of the block if code outside JAX compared a symbolic size in it.
+
+    JAX answers `batch == 1` with False, which would send a batch of 1 down the wrong path, and it
+    offers no hook. So `__eq__` of the class of `sample` is wrapped, with its answers unchanged.
+    """
+    symbolic_size, thread = type(sample), threading.get_ident()
     doubts: list[Any] = []
 
     def watched(size: Any, other: Any) -> bool:
         is_equal = original(size, other)
-        frame: Any = sys._getframe(1)
-        frame = frame.f_back if frame.f_code.co_name == "__ne__" else frame
         is_size = isinstance(other, Integral | symbolic_size)
-        if not is_equal and is_size and not frame.f_globals.get("__name__", "").startswith("jax."):
-            doubts.append(size)
+        if not is_equal and is_size and threading.get_ident() == thread:
+            asker: Any = sys._getframe(1)
+            while asker.f_code.co_name in ("__ne__", watched.__name__):
+                asker = asker.f_back
+            if not asker.f_globals.get("__name__", "").startswith("jax."):
+                doubts.append(size)
         return is_equal
 
-    with _watching.held:
-        original, symbolic_size.__eq__ = symbolic_size.__eq__, watched
-        try:
+    with _watching:
+        original = symbolic_size.__eq__
+        with patch.object(symbolic_size, "__eq__", watched):
+            # If another version of JAX compares in a way that is not seen, no size is guessed.
+            if [sample == 1, sample != 1] != [False, True] or len(doubts) != 2:
+                raise UnsupportedError("comparisons of sizes cannot be watched")
+            doubts.clear()
             yield
-        finally:
-            symbolic_size.__eq__ = original
     if doubts:
         raise UnsupportedError(f"the function asks what {doubts[0]} is")

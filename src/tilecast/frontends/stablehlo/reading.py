@@ -106,7 +106,8 @@ def _check_text(path: PathLike) -> None:
     try:
         with open(path, encoding="utf-8") as file:
             while chunk := file.read(_CHUNK).encode():
-                for bracket in chunk.replace(b"->", b"").translate(None, _NOT_BRACKETS):
+                chunk = chunk.replace(b"->", b"").replace(b"<=", b"")  # as in each sharding
+                for bracket in chunk.translate(None, _NOT_BRACKETS):
                     depth = depth + 1 if bracket in _OPENING else max(depth - 1, 0)
                     if depth > _DEEPEST_BRACKETS:
                         raise FileError(f"brackets nest over {_DEEPEST_BRACKETS} deep", at=path)

@@ -65,6 +65,13 @@ def callee_of(operation: Any) -> str | None:
     return None if is_known else operation.attributes["decomposition"].value
 
 
+def computation_of(operation: Any) -> str | None:
+    """The function that a custom call names in the place of a region."""
+    if "called_computations" not in operation.attributes:
+        return None
+    return next(iter(plain(operation.attributes["called_computations"])), None)
+
+
 class Operation:
     """One op of the module, as its translation sees it."""
 
@@ -98,8 +105,10 @@ class Operation:
 
     def scalar_function(self) -> Graph:
         """The op's region, or the function that a custom call names in its place."""
-        called = self.get("called_computations", ())
-        holder = self.importer.functions[called[0]] if called else self.mlir
+        called = computation_of(self.mlir)
+        holder = self.importer.functions[called] if called else self.mlir
+        if not holder.regions:
+            raise UnsupportedError(f"{self.name} has no body")
         block = holder.regions[0].blocks[0]
         inputs = parameters([TensorType(dtype_of(it.type), ()) for it in block.arguments])
         function = Graph(inputs, tuple(self.importer.run(block, inputs)))

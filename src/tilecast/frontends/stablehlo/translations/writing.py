@@ -5,7 +5,6 @@ from typing import Any
 
 from jaxlib.mlir.dialects import stablehlo
 
-from tilecast.errors import UnsupportedError
 from tilecast.frontends.stablehlo.translations.indexing import as_index, clamped, starts_in
 from tilecast.frontends.stablehlo.translations.registry import Operation, translates
 from tilecast.ir import ops
@@ -30,18 +29,19 @@ def dynamic_update_slice(op: Operation, x: Value, update: Value, *starts: Value)
 def scatter(op: Operation, *operands: Value) -> list[Value]:
     count = len(operands) // 2
     tables, indices, updates = operands[:count], operands[count], operands[count + 1 :]
-    if tables[0].rank == 0:
-        raise UnsupportedError("a scatter writes to a scalar")
     numbers = stablehlo.ScatterDimensionNumbers(op["scatter_dimension_numbers"])
     body = op.scalar_function()
     typed = [
         ops.cast(it, own.dtype) for it, own in zip((*tables, *updates), body.inputs, strict=True)
     ]
     writes = [_rows(typed[at], indices, typed[count + at], numbers) for at in range(count)]
+    targets = [ops.with_rank(it, max(it.rank, 1)) for it in typed[:count]]
     if count > 1:
-        return _one_by_one(body, typed[:count], [it[0] for it in writes], writes[0][1:])
-    write = ops.Put() if body.outputs[0] is body.inputs[1] else ops.Scatter(body)
-    return [write(typed[0], *writes[0])]
+        results = _one_by_one(body, targets, [it[0] for it in writes], writes[0][1:])
+    else:
+        write = ops.Put() if body.outputs[0] is body.inputs[1] else ops.Scatter(body)
+        results = [write(targets[0], *writes[0])]
+    return [ops.reshape(it, tables[0].shape) for it in results]
 
 
 def _one_by_one(
@@ -69,15 +69,16 @@ def _rows(table: Value, indices: Value, update: Value, numbers: Any) -> list[Val
     paired = zip(numbers.input_batching_dims, numbers.scatter_indices_batching_dims, strict=True)
     targets = numbers.scattered_dims_to_operand_dims
     batch, starts = starts_in(indices, numbers.index_vector_dim, targets, [*paired])
+    if table.rank == 0:  # it is written as a table of one row
+        return [update, ops.broadcast(ops.constant(0, I64), batch)]
     dropped = {*numbers.inserted_window_dims, *numbers.input_batching_dims}
     spans = iter(update.shape[axis] for axis in numbers.update_window_dims)
     sizes = [1 if axis in dropped else next(spans) for axis in range(table.rank)]
     others = [axis for axis in range(update.rank) if axis not in numbers.update_window_dims]
     update = ops.transpose(update, [*others, *numbers.update_window_dims])
 
-    count = _leading_count(
-        [0, *starts, *(at for at, it in enumerate(sizes) if it != table.shape[at])]
-    )
+    partial = (axis for axis, size in enumerate(sizes) if size != table.shape[axis])
+    count = _leading_count([0, *starts, *partial])
     rows = []
     for axis, size in enumerate(sizes[:count]):
         start = starts.get(axis, ops.constant(0, I64))
