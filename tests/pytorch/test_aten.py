@@ -314,6 +314,18 @@ FAMILIES = {
         torch.std_mean(x, 0, keepdim=True),
         F.bilinear(x[:, :2], y[:, :3], y[:3, :6].reshape(3, 2, 3), x[0, :3]),
     ],
+    "bags": lambda x, y: [
+        F.embedding_bag(places(x), y[:3, :4], mode="sum", per_sample_weights=x),
+        F.embedding_bag(places(x), y[:3, :4], padding_idx=0),
+        F.embedding_bag(places(x[0]), y[:3, :4], torch.tensor([0, 2, 2, 7]), mode="max"),
+    ],
+    "substitutes": lambda x, y: [
+        x.take_along_dim(places(y), 1),
+        torch.take_along_dim(x, places(y[:1, :2]), dim=-1),
+        torch.linspace(-1, 2, x.shape[1]),
+        torch.linspace(0, 1, steps=x.shape[0], dtype=torch.float64),
+        torch.linspace(0, 1, 4),
+    ],
     "by_decomposition": lambda x, y: [
         F.grid_sample(x[None, None], torch.stack([x, y], -1)[None], align_corners=False),
         F.glu(x[:, :4]),

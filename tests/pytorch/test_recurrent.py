@@ -19,7 +19,9 @@ LAYERS = {
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_layer_takes_any_batch_and_length(name):
-    assert_matches_torch(LAYERS[name](), *[(torch.randn(*it, 5),) for it in [(1, 4), (9, 3), (2, 1)]])
+    assert_matches_torch(
+        LAYERS[name](), *[(torch.randn(*it, 5),) for it in [(1, 4), (9, 3), (2, 1)]]
+    )
 
 
 def test_a_given_state_with_no_batch_and_new_weights(tmp_path):

@@ -166,7 +166,7 @@ def test_padding_is_skipped(model, tmp_path):
 
 
 class Bert(nn.Module):
-    """With the additive mask, the table of positions and the pooler of Hugging Face's Flax model."""
+    """With an additive mask, a table of positions and a pooler."""
 
     @nn.compact
     def __call__(self, ids, attention_mask):

@@ -19,7 +19,16 @@ from tilecast.frontends.pytorch.export import ONE_AT_A_TIME, export, for_inferen
 from tilecast.frontends.pytorch.importer import translate
 from tilecast.ir.dtypes import BF16, F16, F64, Array
 from tilecast.ir.interpreter import interpret
-from tilecast.ir.sizes import Symbol, at_most, evaluate, from_atom, maximum, minimum, substitute, symbols_in
+from tilecast.ir.sizes import (
+    Symbol,
+    at_most,
+    evaluate,
+    from_atom,
+    maximum,
+    minimum,
+    substitute,
+    symbols_in,
+)
 from tilecast.runtime.model import ImportedModel
 from tilecast.runtime.signature import Guard
 from tilecast.runtime.tensors import is_tensor, to_numpy, to_torch

@@ -1,4 +1,4 @@
-"""Stand-ins for torch functions that would make export fix a length."""
+"""Stand-ins for torch functions that would make export fix a size."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -69,11 +69,33 @@ def _global_pool(reduce: Callable[..., Tensor], count: int, *args: Any, **kwargs
     return reduce(x, list(range(-count, 0)), keepdim=True) if is_whole else None
 
 
+def _take_along(input: Tensor, indices: Tensor, dim: Any = None, **others: Any) -> Tensor | None:
+    if dim is None or others or input.dim() != indices.dim():
+        return None
+    axis = dim % input.dim()
+    shapes = (it.shape[:axis] + it.shape[axis + 1 :] for it in (input, indices))
+    shared = torch.broadcast_shapes(*shapes)
+    input, indices = (it.expand(*shared[:axis], -1, *shared[axis:]) for it in (input, indices))
+    return input.gather(axis, torch.where(indices < 0, indices + input.shape[axis], indices))
+
+
+def _evenly_spaced(start: Any, end: Any, steps: Any, **options: Any) -> Tensor | None:
+    dtype = options.get("dtype") or torch.get_default_dtype()
+    is_plain = dtype.is_floating_point and options.keys() <= {"dtype", "device"}
+    if not is_plain or not isinstance(steps, torch.SymInt):
+        return None
+    places = torch.arange(steps, dtype=torch.float64)
+    return (start + places * (end - start) / torch.sym_max(steps - 1, 1)).to(dtype)
+
+
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     torch.lstm: partial(_recurrent_layers, "lstm"),
     torch.gru: partial(_recurrent_layers, "gru"),
     torch.rnn_tanh: partial(_recurrent_layers, "tanh"),
     torch.rnn_relu: partial(_recurrent_layers, "relu"),
+    torch.take_along_dim: _take_along,
+    Tensor.take_along_dim: _take_along,
+    torch.linspace: _evenly_spaced,
     F.max_pool1d: partial(_global_pool, torch.amax, 1),
     F.max_pool2d: partial(_global_pool, torch.amax, 2),
     F.avg_pool1d: partial(_global_pool, torch.mean, 1),

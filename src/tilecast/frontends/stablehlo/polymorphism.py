@@ -121,7 +121,8 @@ def _comparisons_refused(sample: Any) -> Iterator[None]:
     JAX answers `batch == 1` with False, which would send a batch of 1 down the wrong path, and it
     offers no hook. So `__eq__` of the class of `sample` is wrapped, with its answers unchanged.
     """
-    symbolic_size, thread = type(sample), threading.get_ident()
+    symbolic_size: Any = type(sample)
+    thread = threading.get_ident()
     doubts: list[Any] = []
 
     def watched(size: Any, other: Any) -> bool:

@@ -6,7 +6,12 @@ from typing import Any
 
 from tilecast.errors import UnsupportedError
 from tilecast.frontends.stablehlo.origins import origin_of
-from tilecast.frontends.stablehlo.translations.registry import callee_of, computation_of, name_of, translation_of
+from tilecast.frontends.stablehlo.translations.registry import (
+    callee_of,
+    computation_of,
+    name_of,
+    translation_of,
+)
 from tilecast.ir.graph import Origin
 from tilecast.runtime.tcast.graphs import MOST_NODES
 

@@ -126,9 +126,7 @@ def adaptive_average_pool(count: int, out: TensorType, x: Value, sizes: Any) -> 
     return _channels_first(image, out)
 
 
-def adaptive_max_pool(
-    count: int, out: Sequence[TensorType], x: Value, sizes: Any
-) -> list[Value]:
+def adaptive_max_pool(count: int, out: Sequence[TensorType], x: Value, sizes: Any) -> list[Value]:
     """Also gives the first place of each maximum, among the image's pixels."""
     image = _channels_last(x, count)
     space = image.shape[1:-1]

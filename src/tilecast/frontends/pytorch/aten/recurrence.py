@@ -48,7 +48,7 @@ def _gru(fed: Value, recalled: Value, hidden: Value) -> list[Value]:
     return [candidate + update * (hidden - candidate)]
 
 
-# Each takes the input's and the hidden state's part of the gates, then the state. It gives the next.
+# From the input's and the hidden state's parts of the gates, and the state, to the next state.
 _CELLS: dict[str, Callable[..., list[Value]]] = {
     "lstm": _lstm,
     "gru": _gru,

@@ -142,6 +142,30 @@ def _put_by_mask(
     return ops.select(mask, source, x)
 
 
+@translates("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only")
+def embedding_bag(
+    out: Sequence[TensorType], table: Value, ids: Value, offsets: Value, *settings: Any
+) -> list[Value | None]:
+    """Gives none of the results that torch keeps for gradients."""
+    _, mode, _, factors, _, *padding = settings
+    how, bags, count = ("sum", "mean", "amax")[mode], out[0].shape[0], ids.shape[0]
+    rows = ops.widen(ops.Gather()(table, checked(ids, table.shape[0])))
+    rows = rows * ops.reshape(ops.widen(factors), (count, 1)) if factors else rows
+
+    def tally(length: Size, places: Value) -> Value:
+        zeros = ops.broadcast(ops.constant(0, I64), (length,))
+        return _written(zeros, ops.constant(1, I64), [places], "add")
+
+    bag = ops.Scan("add", 0)(tally(count, checked(offsets, count + 1))) - 1
+    if padding and padding[0] not in (None, -1):
+        bag = ops.select(ids.equals(padding[0]), -1, bag)  # a write out of range is dropped
+    start = ops.constant(identity(_COMBINERS[how], rows.dtype), rows.dtype)
+    total = _written(ops.broadcast(start, out[0].shape), rows, [bag], _COMBINERS[how])
+    sizes = ops.reshape(tally(bags, bag), (bags, 1))
+    total = total / ops.cast(sizes, total.dtype) if how == "mean" else total
+    return [ops.select(sizes > 0, total, 0), None, None, None]
+
+
 @translates("masked_scatter")
 def masked_scatter(out: TensorType, x: Value, mask: Value, source: Value) -> Value:
     x, mask = (ops.broadcast(spelled_as(it, out.shape), out.shape) for it in (x, mask))

@@ -17,7 +17,6 @@ from tilecast.ir.graph import Value
 from tilecast.ir.ops.scalars import lifted
 
 
-
 def _function(name: str) -> Callable[..., Value]:
     return partial(ops.elementwise, name)
 
