@@ -66,11 +66,11 @@ def compile(
     options = Options(str(device), precision, skip_padding, mask, threads, mesh)
     check_device(options)
     if is_stablehlo(model):
-        return program_of(lambda: import_stablehlo(model, inputs, function, weights), {}, options)
+        return _whole(lambda: import_stablehlo(model, inputs, function, weights), {}, options)
     if function is not None or weights is not None:
         raise OptionError("function and weights are for StableHLO files and JAX functions")
     if isinstance(model, BuiltGraph):
-        return compile_graph(model, inputs, lambda imports: program_of(imports, {}, options))
+        return compile_graph(model, inputs, lambda imports: _whole(imports, {}, options))
     if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
         fix = "pass a torch.nn.Module, a tc.Graph, a JAX function or the path of a StableHLO file"
         raise ModelError(f"cannot compile a {type(model).__name__}", fix=fix)
@@ -78,19 +78,26 @@ def compile(
     from tilecast.frontends.pytorch.hosting import on_host
 
     model = on_host(model)
-    return program_of(lambda: import_module(model, inputs), state_of(model), options)
+    return _whole(lambda: import_module(model, inputs), state_of(model), options)
+
+
+def _whole(
+    imports: Callable[[], ImportedModel], state: Mapping[str, Array], options: Options
+) -> Program:
+    """The graph is all of the model, so each precision pattern must name a module in it."""
+
+    def checked() -> ImportedModel:
+        imported = imports()
+        options.check_patterns({node.origin.module for node in imported.graph.nodes})
+        return imported
+
+    return program_of(checked, state, options)
 
 
 def program_of(
-    imports: Callable[[], ImportedModel],
-    state: Mapping[str, Array],
-    options: Options,
-    is_whole: bool = True,
+    imports: Callable[[], ImportedModel], state: Mapping[str, Array], options: Options
 ) -> Program:
-    """Run a front end, and compile what it gives. `state` has weights that are known before.
-
-    If the graph is only a part of the model, precision patterns may name other parts.
-    """
+    """Run a front end, and compile what it gives. `state` has weights that are known before."""
     sources = SourceWeights()
     # Export makes millions of objects that live on, and collecting takes a fifth of its time.
     with collector_paused(), ThreadPoolExecutor(1) as helper:
@@ -98,8 +105,6 @@ def program_of(
         imported = imports()
         graph, signature = imported.graph, imported.signature
         signature = signature.with_guards([*signature.guards, *guards_of(graph)])
-        if is_whole:
-            options.check_patterns({node.origin.module for node in graph.nodes})
         executable = build(graph, imported.weights.__getitem__, options)
         copying.result()
     sources.add({**state, **imported.weights})  # together, to see which are tied

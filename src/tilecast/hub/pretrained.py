@@ -122,9 +122,7 @@ def _compiling(module: Any, part: str, options: Options, programs: Programs) -> 
     from tilecast.frontends.pytorch.capture import import_module, state_of  # torch is an extra
 
     def compile(inputs: Mapping[str, Any], _: str) -> Program:
-        return program_of(
-            lambda: import_module(module, inputs), state_of(module), options, is_whole=False
-        )
+        return program_of(lambda: import_module(module, inputs), state_of(module), options)
 
     return lambda **inputs: programs.find(part, inputs, compile)(**inputs)
 

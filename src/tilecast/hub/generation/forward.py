@@ -51,7 +51,6 @@ class CachedForward:
             lambda: keep_in_place(recall_step(self._model, inputs, kind)),
             state_of(self._model),
             self._options,
-            is_whole=False,
         )
 
     def _inputs(self, given: Mapping[str, Any], past: int) -> tuple[dict[str, Any], Any]:
