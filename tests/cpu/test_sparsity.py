@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support import ROWS, assert_close, build, native, sizes_of
 
-from tilecast.backends.cpu.kernels import sparse
+from tilecast.backends.cpu.kernels import library, sparse
 from tilecast.backends.cpu.lowering import lower
 from tilecast.backends.cpu.targets import TARGETS, runnable_targets
 from tilecast.ir import ops
@@ -10,7 +10,7 @@ from tilecast.ir.dtypes import F32
 from tilecast.ir.printer import format_graph
 from tilecast.runtime.options import Options
 
-SKIPPING = [it for it in runnable_targets() if it.skips_zeros and "vnni" not in it.name]
+SKIPPING = [it for it in runnable_targets() if it.skips_zeros]
 on_each_target = pytest.mark.parametrize("target", SKIPPING, ids=lambda it: it.name)
 
 
@@ -29,11 +29,11 @@ def rows_with(density, count, depth, seed=0):
     return (random.random((count, depth)) * signs).astype(F32)
 
 
-def compiled(target, depth, columns, threads=2, spoil=None):
+def compiled(target, depth, columns, threads=2, spoil=None, precision="float32"):
     weights = np.random.default_rng(1).standard_normal((depth, columns)).astype(F32)
     if spoil:
         spoil(weights)
-    run = native(layer(depth, columns), target, {"w": weights}, threads)
+    run = native(layer(depth, columns), target, {"w": weights}, threads, precision=precision)
     return lambda x: run([x], sizes_of(len(x), 1))[0], weights
 
 
@@ -52,10 +52,14 @@ def test_any_share_of_zeros_gives_the_whole_product(target, depth, columns):
 
 
 @on_each_target
-def test_a_row_gets_the_same_bits_among_sparse_and_dense_rows(target):
-    (one, _), (three, _) = (compiled(target, 1200, 192, threads) for threads in (1, 3))
-    sparse_rows, dense_rows = rows_with(0.1, 90, 1200), rows_with(1, 90, 1200)
+@pytest.mark.parametrize(("precision", "depth"), [("float32", 1200), ("16bit", 1280)])
+def test_a_row_gets_the_same_bits_among_sparse_and_dense_rows(target, precision, depth):
+    (one, weights), (three, _) = (
+        compiled(target, depth, 192, threads, precision=precision) for threads in (1, 3)
+    )
+    sparse_rows, dense_rows = rows_with(0.1, 90, depth), rows_with(1, 90, depth)
     dense_rows[40] = sparse_rows[40]
+    assert_close(one(sparse_rows), in_float64(sparse_rows, weights), 1e-3)
     np.testing.assert_array_equal(one(sparse_rows)[40], three(dense_rows)[40])
     np.testing.assert_array_equal(one(sparse_rows), three(sparse_rows))
 
@@ -70,11 +74,13 @@ def test_nan_and_infinity_spread_as_in_the_whole_product(target):
 
 
 @on_each_target
-def test_only_sparse_rows_go_the_sparse_way(target, monkeypatch):
-    monkeypatch.setattr(sparse, "fma", lambda a, b, total: total)
-    run, _ = compiled(target, 96, 128)  # a shape of its own, since kernels are remembered
-    assert (run(rows_with(0.2, 30, 96)) == 1).all()
-    assert (run(rows_with(0.9, 30, 96)) != 1).all()
+@pytest.mark.parametrize("precision", ["float32", "16bit"])
+def test_only_sparse_rows_go_the_sparse_way(target, precision, monkeypatch):
+    monkeypatch.setattr(sparse, "multiply_add", lambda k, a, b, total: total)
+    monkeypatch.setattr(library, "_compiled", {})
+    run, _ = compiled(target, 256, 128, precision=precision)
+    assert (run(rows_with(0.1, 30, 256)) == 1).all()
+    assert (run(rows_with(0.9, 30, 256)) != 1).all()
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from tilecast.backends.cpu.byte_blocks import byte_matmul
 from tilecast.backends.cpu.histories import is_appended, packed_keys, packed_values
 from tilecast.backends.cpu.ops import PackedAttention, PackedMatMul, pack
 from tilecast.backends.cpu.quantisers import absorb_quantisers
-from tilecast.backends.cpu.sparsity import sparse_matmul
+from tilecast.backends.cpu.sparsity import skipping_zeros
 from tilecast.backends.cpu.targets import Target
 from tilecast.backends.cpu.winograd import Transform, suits_winograd, winograd_convolution
 from tilecast.ir import ops
@@ -65,9 +65,9 @@ def _packing_rules(target: Target, options: Options) -> tuple[Rule, ...]:
         if rounded and target.pair_product and is_repaid and _gains_from_blocks(b):
             result = rounded(a, ops.widen(b), _panel_width(b.shape[-1], target))
         else:
-            panels = packed(b)
-            sparse = is_static(b) and sparse_matmul(a, ops.widen(b), panels, target)
-            result = sparse or PackedMatMul(b.shape[-1])(a, panels)
+            result = PackedMatMul(b.shape[-1])(a, packed(b))
+        if is_static(b):
+            result = skipping_zeros(result, a, ops.widen(b), target)
         return ops.cast(result, value.dtype)
 
     @rule(ops.Attention)

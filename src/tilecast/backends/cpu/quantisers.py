@@ -2,7 +2,6 @@
 
 from tilecast.backends.cpu.block_float import BLOCK, Quantise
 from tilecast.backends.cpu.ops import PackedMatMul
-from tilecast.backends.cpu.sparsity import SparseMatMul
 from tilecast.backends.cpu.winograd import Transform
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node
@@ -22,8 +21,6 @@ def _can_absorb(producer: Node, step: Node) -> bool:
     if not isinstance(result.op, Quantise) or not isinstance(result.operands[0].op, ops.Input):
         return False
     if anchor is None or anchor.results[0].shape[-1:] != step.operands[0].shape[-1:]:
-        return False
-    if isinstance(anchor.op, SparseMatMul):
         return False
     if isinstance(anchor.op, PackedMatMul):  # a task must finish whole blocks
         return exact_quotient(BLOCK, anchor.operands[1].shape[-1]) is not None

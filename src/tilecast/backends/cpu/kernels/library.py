@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from tilecast.backends.cpu import jit
-from tilecast.backends.cpu.block_float import BlockMatMul, Quantise
-from tilecast.backends.cpu.byte_blocks import ByteMatMul
+from tilecast.backends.cpu.block_float import Quantise
 from tilecast.backends.cpu.kernels.attention import attention_kernel
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.frame import size_parameters
@@ -24,7 +23,6 @@ from tilecast.backends.cpu.kernels.tile import tiles_of
 from tilecast.backends.cpu.kernels.tile_check import checked_tile
 from tilecast.backends.cpu.kernels.winograd import image_kernel, result_kernel
 from tilecast.backends.cpu.ops import PackedAttention, PackedMatMul
-from tilecast.backends.cpu.sparsity import SparseMatMul
 from tilecast.backends.cpu.targets import Target
 from tilecast.backends.cpu.winograd import WinogradImage, WinogradResult
 from tilecast.ir import ops
@@ -36,9 +34,6 @@ from tilecast.passes.lowering.jumps import Jump
 
 _GENERATORS = {
     PackedMatMul: matmul_kernel,
-    BlockMatMul: matmul_kernel,
-    ByteMatMul: matmul_kernel,
-    SparseMatMul: matmul_kernel,
     Quantise: quantise_kernel,
     ops.TruePositions: positions_kernel,
     PackedAttention: attention_kernel,
@@ -85,5 +80,6 @@ def generate(body: Graph, target: Target) -> Kernel:
     elif isinstance(anchor.op, ops.RowOp):
         row_kernel(kernel, anchor)
     else:
-        _GENERATORS[type(anchor.op)](kernel, anchor_of(kernel.body) or anchor)
+        generator = next(it for kind, it in _GENERATORS.items() if isinstance(anchor.op, kind))
+        generator(kernel, anchor_of(kernel.body) or anchor)
     return kernel

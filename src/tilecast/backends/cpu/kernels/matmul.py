@@ -7,12 +7,11 @@ from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.frame import SCALAR
 from tilecast.backends.cpu.kernels.matmul_tasks import TILES_PER_TASK, Product, Task
 from tilecast.backends.cpu.kernels.quantise import quantise_row, staging_size
-from tilecast.backends.cpu.kernels.sparse import SparseRows
+from tilecast.backends.cpu.kernels.sparse import FLAG_WORDS, SparseRows
 from tilecast.backends.cpu.kernels.tile import Start, multiply_tile
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec, select
-from tilecast.backends.cpu.sparsity import SPAN, SparseMatMul
-from tilecast.ir.dtypes import BOOL, I8, I64
+from tilecast.ir.dtypes import BOOL, F32, I8, I64
 from tilecast.ir.graph import Node
 from tilecast.ir.ops.views import broadcast_index
 from tilecast.ir.sizes import Shape, Size, evaluate, flatten, product
@@ -36,13 +35,15 @@ class _Emitter:
         self.last_panel = k.size(plan.panels).minimum(self.first_panel + task.group_panels)
         stride = staging_size(k, BLOCK) if k.quantised else plan.widest_group * plan.width
         self.stride, rows = k.size(stride), k.target.rows
-        self.sums, flags = k.scratch(TILES_PER_TASK * rows * stride, 2 * rows)
+        self.sums, flags = k.scratch(TILES_PER_TASK * rows * stride, 2 * FLAG_WORDS * rows)
         self.sparse = self._sparse_rows(flags.viewed_as(I64))
 
     def emit(self) -> None:
         k, task, depth = self.k, self.task, self.depth
         skips_zeros = self._skips_zeros()
-        slab = select(skips_zeros, SPAN, k.size(self.plan.slab))
+        slab = k.size(self.plan.slab)
+        if self.sparse:
+            slab = select(skips_zeros, self.sparse.span, slab)
         with (
             k.loop(0, depth.maximum(1), slab) as start,
             k.loop(task.first_row, task.last_row, k.target.rows) as row,
@@ -62,25 +63,27 @@ class _Emitter:
 
     def _sparse_rows(self, flags: Ptr) -> SparseRows | None:
         plan, task = self.plan, self.task
-        if not isinstance(plan.anchor.op, SparseMatMul):
+        if plan.sparse_group is None:
             return None
         rows, count = self.left + task.first_row * self.depth, task.last_row - task.first_row
-        panels, group = self._slab(self.first_panel, self.k.constant(0)), plan.anchor.op.group
-        depth = evaluate(plan.depth, {})
-        return SparseRows(self.k, rows, count, depth, panels, group, plan.width, flags)
+        panels, depth = self._slab(self.first_panel, self.k.constant(0)), evaluate(plan.depth, {})
+        return SparseRows(self.k, rows, count, depth, panels, plan.sparse_group, plan.width, flags)
 
     def _skips_zeros(self) -> Vec:
         if self.sparse is None:
             return self.k.constant(False, BOOL)
-        are_weights_finite = self.k.operands[self.plan.anchor.operands[2]][0]
-        is_tall = self.sparse.count > self.k.target.rows  # or else it waits for memory either way
-        return are_weights_finite & is_tall & self.sparse.are_worth_it()
+        # A single tile waits for the panels either way.
+        pays = (self.sparse.count > self.k.target.rows) & self.sparse.are_worth_it()
+        for is_finite in self.plan.anchor.operands[2:]:
+            pays &= self.k.operands[is_finite][0]
+        return pays
 
     def _multiply(
         self, row: Vec, height: Vec, panel: Vec, start: Vec, stop: Vec, sums: Ptr
     ) -> None:
         ahead, ahead_count = self._next_operand(row, panel, start, stop)
-        later = self.k.constant(Start.CARRY_ON if self.sparse else Start.ADD)
+        carries_on = self.sparse is not None and self.plan.b.dtype == F32
+        later = self.k.constant(Start.CARRY_ON if carries_on else Start.ADD)
         multiply_tile(
             self.k,
             self.plan.width,

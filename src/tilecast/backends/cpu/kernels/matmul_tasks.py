@@ -15,7 +15,7 @@ from tilecast.backends.cpu import abi
 from tilecast.backends.cpu.block_float import BLOCK, BLOCK_WORDS
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.lang.vec import Vec
-from tilecast.backends.cpu.sparsity import SparseMatMul
+from tilecast.backends.cpu.sparsity import SparseBlockMatMul, SparseMatMul, panels_at_once
 from tilecast.ir.dtypes import F32
 from tilecast.ir.graph import Node
 from tilecast.ir.sizes import Size, ceildiv, maximum, minimum, product
@@ -48,9 +48,9 @@ class Product:
         self.rows = product(self.row_shape)
 
         # A group is at most one block of columns, and exactly that if they are to be quantised.
-        self.fixed_group = BLOCK // width if k.quantised else None
-        if isinstance(anchor.op, SparseMatMul):
-            self.fixed_group = anchor.op.group
+        may_skip = isinstance(anchor.op, SparseMatMul | SparseBlockMatMul) and not k.quantised
+        self.sparse_group = panels_at_once(self.b, k.target) if may_skip else None
+        self.fixed_group = BLOCK // width if k.quantised else self.sparse_group
         unit, columns = 1 if self.b.dtype == F32 else BLOCK_WORDS, (self.fixed_group or 1) * width
         self.slab = maximum(minimum(self.depth, ceildiv(_GROUP_WORDS // columns, unit) * unit), 1)
         fitting = minimum(maximum(ceildiv(_GROUP_WORDS, self.slab * width), 1), BLOCK // width)

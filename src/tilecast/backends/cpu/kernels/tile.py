@@ -127,11 +127,11 @@ class _Emitter:
         for afresh, holds in ((True, is_first), (False, ~is_first)):
             with self.k.when(holds):
                 scales = {at: (column_scales + at).load(self.lanes) for at in self.columns}
-                row_scales = [row[start].bits_as(F32) for row in self.a]
+                row_scales = [row[start] for row in self.a]
                 for (row, at), total in sums.items():
-                    scaled, place = total.value.to(F32) * scales[at], self.c[row, at]
-                    place.store(
-                        fma(scaled, row_scales[row], 0 if afresh else place.load(self.lanes))
+                    earlier = 0 if afresh else self.c[row, at].load(self.lanes)
+                    self.c[row, at].store(
+                        scale_block(total.value, row_scales[row], scales[at], earlier)
                     )
 
     def _add_runs(self, sums: _Sums, start: Vec, stop: Vec, runs: Ptr) -> None:
@@ -139,7 +139,7 @@ class _Emitter:
         with self.k.loop(start, stop, pairs) as first:
             run = runs + (first - start) // pairs * (RUN_BYTES * width)
             twice = ((run.viewed_as(U8) + at).load(lanes).to(I32) * 0x10001 for at in self.columns)
-            multipliers = dict(zip(self.columns, map(self._as_pairs, twice), strict=True))
+            multipliers = dict(zip(self.columns, map(_as_pairs, twice), strict=True))
 
             def widened(step: Vec, offset: int) -> _Row:
                 row = run + (step - first) * (2 * width) + (1 + 2 * offset) * width
@@ -158,7 +158,6 @@ class _Emitter:
     def _add_products(
         self, sums: _Sums, start: Vec, stop: Vec, b_row: Callable[[Vec, int], _Row], unroll: int
     ) -> None:
-        multiply_add = fma if self.summed == F32 else self._add_pair_products
         with self.k.loop(start, stop, unroll) as step:
             self._prefetch(self.tile.width * unroll)
             for offset in range(unroll):
@@ -166,7 +165,8 @@ class _Emitter:
                 for row, a in enumerate(self.a):
                     element = (a + step)[offset].spread(self.lanes)
                     for at in self.columns:
-                        sums[row, at].value = multiply_add(element, b[at], sums[row, at].value)
+                        total = sums[row, at]
+                        total.value = multiply_add(self.k, element, b[at], total.value)
 
     def _prefetch(self, size: int) -> None:
         """The loop stalls on its own requests if they outrun memory, so hurry only at need."""
@@ -187,16 +187,24 @@ class _Emitter:
         self._stream(row, self.tile.width)
         return {at: (row + at).load(self.lanes) for at in self.columns}
 
-    def _as_pairs(self, words: Vec) -> Vec:
-        raw = self.k.builder.bitcast(words.raw, llvm_type(I16, 2 * self.lanes))
-        return Vec(self.k.builder, raw, I16, 2 * self.lanes)
 
-    def _add_pair_products(self, a: Vec, b: Vec, total: Vec) -> Vec:
-        """Each lane holds two int16 of a and of b, and adds both products to its total."""
-        builder, bits = self.k.builder, 32 * self.lanes
-        pairs = [self._as_pairs(a).raw, self._as_pairs(b).raw]
-        if self.k.target.pair_product == "vpdpwssd":
-            name = f"llvm.x86.avx512.vpdpwssd.{bits}"
-            return total.holding(call(builder, name, total.raw.type, [total.raw, *pairs]))
-        name = {256: "llvm.x86.avx2.pmadd.wd", 512: "llvm.x86.avx512.pmaddw.d.512"}[bits]
-        return total + total.holding(call(builder, name, total.raw.type, pairs))
+def multiply_add(k: Code, a: Vec, b: Vec, total: Vec) -> Vec:
+    """For words of block float, each lane adds the products of both its pairs of int16."""
+    if total.dtype == F32:
+        return fma(a, b, total)
+    bits, pairs = 32 * total.lanes, [_as_pairs(a).raw, _as_pairs(b).raw]
+    if k.target.pair_product == "vpdpwssd":
+        name = f"llvm.x86.avx512.vpdpwssd.{bits}"
+        return total.holding(call(k.builder, name, total.raw.type, [total.raw, *pairs]))
+    name = {256: "llvm.x86.avx2.pmadd.wd", 512: "llvm.x86.avx512.pmaddw.d.512"}[bits]
+    return total + total.holding(call(k.builder, name, total.raw.type, pairs))
+
+
+def scale_block(total: Vec, row_scale: Vec, column_scales: Vec, earlier: Like) -> Vec:
+    """A block's integer sums as floats, added to those of the earlier blocks."""
+    return fma(total.to(F32) * column_scales.bits_as(F32), row_scale.bits_as(F32), earlier)
+
+
+def _as_pairs(words: Vec) -> Vec:
+    lanes = words.lanes * words.dtype.itemsize // I16.itemsize
+    return Vec(words.builder, words.builder.bitcast(words.raw, llvm_type(I16, lanes)), I16, lanes)
