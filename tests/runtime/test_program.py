@@ -187,11 +187,15 @@ def test_a_forked_child_can_call(program):
     assert process.exitcode == 0
 
 
-def test_the_pool_fits_a_control_group(tmp_path, monkeypatch):
+@pytest.mark.parametrize("limited", ["", "services", "services/ours"])
+def test_the_pool_fits_a_control_group(limited, tmp_path, monkeypatch):
     monkeypatch.setattr(machine, "_CGROUP", tmp_path)
-    (tmp_path / "cpu.max").write_text("50000 100000\n")
-    (tmp_path / "memory.max").write_text("3000\n")
-    (tmp_path / "memory.stat").write_text("anon 1000\nfile 1500\n")
+    monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "membership")
+    (tmp_path / "membership").write_text("0::/services/ours\n")
+    (tmp_path / "services/ours").mkdir(parents=True)
+    (tmp_path / limited / "cpu.max").write_text("50000 100000\n")
+    (tmp_path / limited / "memory.max").write_text("3000\n")
+    (tmp_path / limited / "memory.stat").write_text("anon 1000\nfile 1500\n")
     assert (machine.usable_cores(), machine.available_memory()) == (1, 2000)
 
 

@@ -12,6 +12,7 @@ from tilecast.ir.dtypes import U8, Array
 from tilecast.runtime.machine import available_memory
 
 ALIGNMENT = 64  # a cache line, and the widest vector
+_POPULATE_WRITE = 23  # advice to `madvise` since Linux 5.14, which `mmap` has no name for
 _ALWAYS_FITS = 64 << 20  # asking the system costs more than a small call does
 
 
@@ -42,6 +43,13 @@ def allocate(size: int) -> Array:
     with suppress(AttributeError, OSError):
         block.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(block, U8)
+
+
+def make_private(array: Array) -> None:
+    """Copy in one go the pages that it still shares with a file. Only a hint, which Linux takes."""
+    start = address_of(array) // mmap.PAGESIZE * mmap.PAGESIZE
+    length = address_of(array) + array.nbytes - start
+    ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), _POPULATE_WRITE)
 
 
 def address_of(array: Array) -> int:

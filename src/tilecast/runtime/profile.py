@@ -3,21 +3,15 @@
 import json
 import os
 import re
-import statistics
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tilecast.errors import ResourceError
-from tilecast.ir import ops
-from tilecast.ir.dtypes import F32
-from tilecast.ir.graph import Node, Value
-from tilecast.ir.printer import work_of
-from tilecast.ir.sizes import Symbol, evaluate
+from tilecast.ir.graph import Node
+from tilecast.ir.sizes import Symbol
 
-_LEAST_RUNS, _MOST_RUNS, _ENOUGH_SECONDS = 3, 51, 1.0
 _ROWS_SHOWN = 20
 
 
@@ -99,46 +93,6 @@ class Profile:
             yield f"{time_taken} {len(groups[it.kernel]):6} {rates} {reached:8.0%}  {it.kernel}"
         if rest := totals[_ROWS_SHOWN:]:
             yield f"{sum(it.seconds for it in rest) * 1e3:9.3f} in {len(rest)} more"
-
-
-def measure(time_steps: Callable[[], StepTimes], ceilings: Ceilings) -> Profile:
-    first = time_steps()  # warms the arena and the caches
-    runs: list[Sequence[float]] = []
-    deadline = time.perf_counter() + _ENOUGH_SECONDS
-    while len(runs) < _LEAST_RUNS or (len(runs) < _MOST_RUNS and time.perf_counter() < deadline):
-        runs.append(time_steps().seconds)
-    medians = map(statistics.median, zip(*runs, strict=True))
-    steps = (_step(*pair, first.sizes, ceilings) for pair in zip(first.steps, medians, strict=True))
-    return Profile(tuple(steps), ceilings)
-
-
-def _step(node: Node, seconds: float, sizes: Mapping[Symbol, int], ceilings: Ceilings) -> Step:
-    assert isinstance(node.op, ops.Fused)
-    body = node.op.body
-    flops, computing = 0, 0.0
-    for inner in body.nodes:
-        count = inner.op.multiplications(inner.results[0].type, *(it.type for it in inner.operands))
-        if count != 0:
-            flops = 2 * evaluate(count, sizes)
-            precision = "float32" if inner.operands[1].dtype == F32 else "16bit"
-            computing = flops / ceilings.flops[precision]
-
-    def touched(value: Value) -> int:
-        readers = [it for it in body.nodes if value in it.operands]
-        picks = [
-            it
-            for it in readers
-            if isinstance(it.op, ops.Gather | ops.Slice) and it.operands[0] is value
-        ]
-        parts = [it.result for it in picks] if readers and picks == readers else [value]
-        return sum(evaluate(part.type.nbytes, sizes) for part in parts)
-
-    moved = sum(map(touched, body.inputs)) + sum(
-        evaluate(it.type.nbytes, sizes) for it in node.results
-    )
-    shape = "x".join(str(evaluate(size, sizes)) for size in node.results[0].shape)
-    ceiling = max(computing, moved / ceilings.bytes)
-    return Step(f"{work_of(node)} -> {shape}", node.origin.module, seconds, flops, moved, ceiling)
 
 
 def _total(name: str, steps: Sequence[Step]) -> Step:

@@ -13,7 +13,8 @@ from tilecast.runtime.concurrency import Mutex
 from tilecast.runtime.files import PathLike
 from tilecast.runtime.memory import require_memory
 from tilecast.runtime.model import Model
-from tilecast.runtime.profile import Ceilings, Profile, StepTimes, measure
+from tilecast.runtime.profile import Ceilings, Profile, StepTimes
+from tilecast.runtime.profiling import measure
 from tilecast.runtime.signature import Call, Signature, Sizes
 from tilecast.runtime.submission import CallQueue
 from tilecast.runtime.tcast.file import write_model

@@ -113,6 +113,11 @@ def _stage(
     def read(name: str) -> Array:
         return new[name] if name in new else sources[name]
 
+    def stage(labels: list[str]) -> dict[str, Array]:
+        for label in labels:
+            prepared.expect_write(label)
+        return follow(stale, labels, read)
+
     with ThreadPoolExecutor(threads) as helpers:
-        batches = helpers.map(lambda labels: follow(stale, labels, read), batches_of(stale))
+        batches = helpers.map(stage, batches_of(stale))
         return {label: result for batch in batches for label, result in batch.items()}

@@ -16,7 +16,7 @@ from tilecast.ir.printer import format_graph
 from tilecast.ir.sizes import evaluate
 from tilecast.runtime.cache import Entry
 from tilecast.runtime.concurrency import ReadWriteLock
-from tilecast.runtime.memory import aligned, allocate, require_memory
+from tilecast.runtime.memory import aligned, allocate, make_private, require_memory
 
 Recipes: TypeAlias = Mapping[str, Graph]
 Reader: TypeAlias = Callable[[str], Array]  # gives a source weight by name
@@ -32,6 +32,11 @@ class PreparedWeights:
 
     def __getitem__(self, label: str) -> Array:
         return self._arrays[label]
+
+    def expect_write(self, label: str) -> None:
+        """Take the page faults of a first write now, while calls still run."""
+        if isinstance(self[label], np.ndarray):
+            make_private(self[label])
 
     def overwrite(self, results: Mapping[str, Array], threads: int) -> None:
         with ThreadPoolExecutor(threads) as helpers:

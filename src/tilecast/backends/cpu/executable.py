@@ -9,18 +9,17 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
 from tilecast.backends.cpu import abi
-from tilecast.backends.cpu.arena import ArenaPlan
 from tilecast.backends.cpu.ceilings import measure_ceilings
 from tilecast.backends.cpu.kernels.host import host_failure, host_kernel
 from tilecast.backends.cpu.kernels.library import CompiledKernel, compile_kernel
 from tilecast.backends.cpu.lowering import lower
 from tilecast.backends.cpu.pool import shared_pool
+from tilecast.backends.cpu.table import Layout, TablePlan
 from tilecast.backends.cpu.targets import Target
 from tilecast.errors import InputError
 from tilecast.ir import ops
@@ -30,8 +29,8 @@ from tilecast.ir.ops.checks import checks_in
 from tilecast.ir.ops.host import runs_on_host
 from tilecast.ir.ops.sources import label_of
 from tilecast.ir.printer import describe
-from tilecast.ir.sizes import Size, Symbol, evaluate
-from tilecast.ir.storage import body_of, storage_of
+from tilecast.ir.sizes import Size
+from tilecast.ir.storage import body_of
 from tilecast.passes.lowering.jumps import jumps_back
 from tilecast.runtime.concurrency import run_to_the_end
 from tilecast.runtime.failures import failed_check
@@ -46,18 +45,6 @@ _REMEMBERED_SHAPES = 256
 _COMMAND_BYTES = 16  # the address of a kernel, and that of its slots
 # Work is counted in multiply-adds. A long call takes about a tenth of a second on one core.
 _LONG_CALL, _WORK_PER_ELEMENT = 5e9, 20
-
-
-@dataclass(frozen=True)
-class _Layout:
-    """All that follows from one call's sizes."""
-
-    table: Array  # with arena offsets, and no addresses of inputs or outputs yet
-    arena_bytes: int
-    output_bytes: int
-    is_long: bool
-    stored_shapes: list[tuple[int, ...]]  # of the buffers that the outputs are stored in
-    output_shapes: list[tuple[int, ...]]
 
 
 class CpuExecutable:
@@ -82,42 +69,14 @@ class CpuExecutable:
             ]
             self.weights = preparing.result()
         bodies = dict(zip(kernels, map(body_of, self.steps), strict=True))
-        self._work = sum(_work_in(bodies[it]) * uses for it, uses in Counter(kernels).items())
-        self._kernel_count = len(set(kernels))
-        self._scratch_needs = {it.scratch_bytes for it in kernels}
-        self._plan = ArenaPlan(self.graph, self.threads)
+        work = sum(_work_in(bodies[it]) * uses for it, uses in Counter(kernels).items())
+        self._plan = TablePlan(self.graph, bodies, self.weights, self.threads)
+        self._layout = lru_cache(_REMEMBERED_SHAPES)(partial(self._plan.lay_out, work))
         self._arenas = Arenas()
-        self._layout = lru_cache(_REMEMBERED_SHAPES)(self._plan_layout)
-
-        # The table: header, places in the arena, sizes, inputs, outputs, weights.
-        self._places = slice(abi.HEADER_WORDS, abi.HEADER_WORDS + len(self._plan.places))
-        self._symbols = sorted({it for kernel in kernels for it in kernel.sizes}, key=str)
-        buffers = list(dict.fromkeys([*self.graph.inputs, *map(storage_of, self.graph.outputs)]))
-        self._outputs = buffers[len(self.graph.inputs) :]
-        self._returned = [buffers.index(storage_of(it)) for it in self.graph.outputs]
-        weights = [node.result for node in self.graph.nodes if isinstance(node.op, ops.Weight)]
-        named: list[Value | Symbol] = [*self._symbols, *buffers, *weights]
-        self._slots = {it: slot for slot, it in enumerate(named, self._places.stop)}
-        first_buffer = self._places.stop + len(self._symbols)
-        self._buffers = slice(first_buffer, first_buffer + len(buffers))
-        self._slots |= {it: self._places.start + at for it, at in self._plan.place_of.items()}
-        self._blank_table = np.zeros(self._places.stop + len(named), I64)
-        self._blank_table[abi.THREADS] = self.threads
-        self._table_type = ctypes.c_int64 * len(self._blank_table)
-        for weight in weights:
-            self._blank_table[self._slots[weight]] = self.weights[label_of(weight)].ctypes.data
-
-        self._slot_lists = [
-            np.array(
-                [self._slots[storage_of(it)] for it in (*step.operands, *step.results)]
-                + [self._slots[size] for size in kernel.sizes],
-                I64,
-            )
-            for step, kernel in zip(self.steps, kernels, strict=True)
-        ]
+        self._slot_lists = [*map(self._plan.slots_of, self.steps, kernels)]
         pairs = zip(kernels, self._slot_lists, strict=True)
-        self._commands = np.array([(it.address, slots.ctypes.data) for it, slots in pairs], I64)
-        self._first_command = self._commands.ctypes.data
+        self._commands = np.array([(it.address, address_of(slots)) for it, slots in pairs], I64)
+        self._first_command = address_of(self._commands)
         shared_pool()
 
     def arena_bytes(self, sizes: Sizes) -> int:
@@ -133,7 +92,7 @@ class CpuExecutable:
     def explain(self) -> str:
         summary = (
             f"cpu, {self.target.name} tile, {self.threads} threads: {len(self.steps)} steps on "
-            f"{self._kernel_count} kernels, {format_bytes(self.weights.nbytes)} of weights"
+            f"{len(set(self._kernels))} kernels, {format_bytes(self.weights.nbytes)} of weights"
         )
         return "\n".join([summary, *(f"{at:5} {describe(it)}" for at, it in enumerate(self.steps))])
 
@@ -145,43 +104,36 @@ class CpuExecutable:
         """Run the call one command at a time."""
         seconds, known = [0.0] * len(self.steps), dict(sizes)
 
-        def run_each(table: abi.Table, _: _Layout) -> None:
+        def run_each(table: abi.Table, _: Layout) -> None:
             number = 0
             while number < len(self.steps):
                 began = time.perf_counter()
                 self._run_steps(number, 1, table)
                 seconds[number] += time.perf_counter() - began
                 number += 1 + int(table[abi.SKIPPED])
-            known.update(self._sizes_in(table))
+            known.update(self._plan.sizes_in(table))
 
         self.weights.lock.while_reading(self._call, arguments, sizes, run_each)
         return StepTimes(self.steps, seconds, known)
 
     def _call(
-        self, arguments: Sequence[Array], sizes: Sizes, work: Callable[[abi.Table, _Layout], None]
+        self, arguments: Sequence[Array], sizes: Sizes, work: Callable[[abi.Table, Layout], None]
     ) -> list[Array]:
         """Have `work` run on the table of one call, and give the outputs that it points to."""
         layout = self._layout(sizes)
         buffers = [*map(_ready, arguments, self.graph.inputs)]
         arena = self._arenas.borrow(layout.arena_bytes, besides=layout.output_bytes)
         try:
-            for storage, shape in zip(self._outputs, layout.stored_shapes, strict=True):
+            for storage, shape in zip(self._plan.stored_outputs, layout.stored_shapes, strict=True):
                 buffers.append(np.empty(shape, storage.dtype))
-            if arena.prepared_for is not layout:
-                placed = layout.table.copy()
-                placed[self._places] += address_of(arena.block)
-                placed[abi.SCRATCH] += address_of(arena.block)
-                arena.prepared, arena.prepared_for = placed.tobytes(), layout
-            table = self._table_type.from_buffer_copy(arena.prepared)
-            table[self._buffers] = [*map(address_of, buffers)]
-            work(table, layout)
+            work(self._plan.filled(layout, arena, buffers), layout)
         finally:
             self._arenas.give_back(arena)
-        shaped = zip(self._returned, layout.output_shapes, strict=True)
+        shaped = zip(self._plan.returned, layout.output_shapes, strict=True)
         return [buffers[at].reshape(shape) for at, shape in shaped]
 
-    def _run_all(self, table: abi.Table, layout: _Layout) -> None:
-        if layout.is_long and threading.current_thread() is threading.main_thread():
+    def _run_all(self, table: abi.Table, layout: Layout) -> None:
+        if layout.work > _LONG_CALL and threading.current_thread() is threading.main_thread():
             # Only the main thread runs signal handlers, and not while it is in native code.
             run_to_the_end(
                 lambda: self._run_steps(0, len(self.steps), table),
@@ -198,34 +150,9 @@ class CpuExecutable:
         if finished < count and not table[abi.CANCELLED]:
             step = self.steps[first + finished]
             check = checks_in(body_of(step))[table[abi.FAILED_CHECK]]
-            raise failed_check(step, check, int(table[abi.FAILED_VALUE]), self._sizes_in(table))
-
-    def _sizes_in(self, table: abi.Table) -> dict[Symbol, int]:
-        return {size: int(table[self._slots[size]]) for size in self._symbols}
-
-    def _plan_layout(self, sizes: Sizes) -> _Layout:
-        known = dict(sizes)
-        for size in self._symbols:
-            if size not in known:  # a kernel will find it in the data, so plan for its bound
-                assert size.high is not None
-                known[size] = evaluate(size.high, known)
-        *offsets, end = self._plan.offsets(known)
-        scratch_bytes = max((evaluate(it, known) for it in self._scratch_needs), default=0)
-        arena_bytes = end + scratch_bytes * self.threads
-        output_bytes = sum(evaluate(output.type.nbytes, known) for output in self._outputs)
-        if arena_bytes + output_bytes >= 2**63:
-            require_memory(arena_bytes + output_bytes)
-        table = self._blank_table.copy()
-        table[self._places] = offsets
-        table[abi.SCRATCH], table[abi.SCRATCH_BYTES] = end, scratch_bytes
-        for size in self._symbols:
-            table[self._slots[size]] = known[size]
-        stored, shaped = (
-            [tuple(evaluate(size, known) for size in it.shape) for it in values]
-            for values in (self._outputs, self.graph.outputs)
-        )
-        is_long = evaluate(self._work, known) > _LONG_CALL
-        return _Layout(table, arena_bytes, output_bytes, is_long, stored, shaped)
+            raise failed_check(
+                step, check, int(table[abi.FAILED_VALUE]), self._plan.sizes_in(table)
+            )
 
 
 def _work_in(body: Graph) -> Size:

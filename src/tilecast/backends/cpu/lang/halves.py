@@ -39,7 +39,7 @@ def encode(x: Vec, dtype: DType) -> Vec:
 
 
 def _is_native(x: Vec, dtype: DType) -> bool:
-    return dtype != BF16 and x.lanes > 1 and x.builder.module.converts_halves
+    return dtype != BF16 and x.lanes > 1 and "f16c" in x.builder.module.target.needs
 
 
 def _round_off(bits: Vec, count: int) -> Vec:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from llvmlite import ir
 
+from tilecast.backends.cpu.targets import Target
 from tilecast.ir.arithmetic import Arithmetic
 from tilecast.ir.dtypes import BOOL, F32, F64, I32, I64, U64, DType, Number
 
@@ -29,6 +30,14 @@ _INSTRUCTIONS = {  # for floats, signed and unsigned integers
     "not": ("", "not_", "not_"),
 }
 _COMPARISONS = {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="}
+
+
+class Module(ir.Module):  # type: ignore[misc]
+    """Knows its target, so that a value can choose its instructions."""
+
+    def __init__(self, name: str, target: Target) -> None:
+        super().__init__(name)
+        self.target = target
 
 
 @dataclass(frozen=True, eq=False)
