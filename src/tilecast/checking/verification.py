@@ -22,7 +22,7 @@ from tilecast.checking.pytorch import run_with_hooks
 from tilecast.checking.taps import Tap, choose_taps, run_with_taps
 from tilecast.checking.xla import result_of_xla
 from tilecast.errors import InputError, ModelError, OptionError, UnsupportedError
-from tilecast.frontends.stablehlo.arguments import split_example
+from tilecast.frontends.examples import split_example
 from tilecast.frontends.stablehlo.sources import is_stablehlo
 from tilecast.ir.dtypes import BF16, FLOATS, Array
 from tilecast.runtime.model import Model

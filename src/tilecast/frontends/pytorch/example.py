@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from tilecast.errors import InputError
+from tilecast.frontends.examples import split_example
 from tilecast.runtime.signature import Parameters
 from tilecast.runtime.tensors import is_tensor, is_torch, to_numpy, to_torch
 
@@ -25,12 +26,7 @@ class Example:
 
     @staticmethod
     def of(module: torch.nn.Module, inputs: Any) -> Example:
-        if is_tensor(inputs):
-            inputs = (inputs,)
-        if not isinstance(inputs, tuple | list | Mapping):
-            problem = f"the example inputs are {type(inputs).__name__}"
-            raise InputError(problem, fix="pass a tuple by position, or a mapping by keyword")
-        args, kwargs = ((), dict(inputs)) if isinstance(inputs, Mapping) else (tuple(inputs), {})
+        args, kwargs = split_example(inputs)
         signature = inspect.signature(module.forward)
         try:
             signature.bind(*args, **kwargs)

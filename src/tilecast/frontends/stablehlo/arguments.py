@@ -1,4 +1,4 @@
-"""The arguments that a caller gives: an example, and those that `weights=` binds."""
+"""The arguments that `weights=` binds."""
 
 import difflib
 import os
@@ -7,7 +7,6 @@ from typing import Any
 
 from tilecast.errors import InputError, OptionError
 from tilecast.runtime.files import open_safetensors
-from tilecast.runtime.tensors import is_tensor
 
 
 def bound_weights(weights: Any, names: Sequence[str]) -> dict[str, Any]:
@@ -30,13 +29,3 @@ def bound_weights(weights: Any, names: Sequence[str]) -> dict[str, Any]:
             raise InputError(f"weights gives the argument {aliases[key]!r} twice")
         bound[aliases[key]] = value
     return bound
-
-
-def split_example(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The arguments by position and by keyword."""
-    if is_tensor(inputs):
-        return (inputs,), {}
-    if not isinstance(inputs, tuple | list | Mapping):
-        problem = f"an example of the inputs is needed, and this is {type(inputs).__name__}"
-        raise InputError(problem, fix="pass a tuple by position, or a mapping by keyword")
-    return ((), dict(inputs)) if isinstance(inputs, Mapping) else (tuple(inputs), {})
