@@ -39,9 +39,10 @@ lint: .venv/has-dev
 bench: .venv/has-bench
 	$(BIN)/tilecast bench
 
-# Installs one extra, and again whenever the requirements change.
+# Installs one extra, and again whenever the requirements change. Pip is left to show its progress,
+# since torch alone can take minutes.
 .venv/has-%: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[$*]"
 	touch $@
 
 $(BIN)/python:
