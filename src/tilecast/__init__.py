@@ -23,6 +23,8 @@ from tilecast.runtime.mesh import Mesh
 from tilecast.runtime.program import Program
 
 __version__ = "0.1.0"
+
+# docs/reference.md promises these names for good. Every other submodule is private.
 __all__ = [
     "Error",
     "FileError",
