@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import pytest
 import torch
+from cuda_support import ids, network
 
+import tilecast as tc
 from tilecast.backends.cuda.jit import compile_variant
 from tilecast.backends.cuda.opening import INTERPRET, open_device
 
@@ -57,3 +59,21 @@ def recordings(device, monkeypatch):
     recorded, record = [], device.record
     monkeypatch.setattr(device, "record", lambda work: recorded.append(work) or record(work))
     return recorded
+
+
+@pytest.fixture(scope="session")
+def saved(tmp_path_factory):
+    """The network, and its file."""
+    model, path = network(), tmp_path_factory.mktemp("cuda") / "network.tcast"
+    tc.compile(model, (ids(2, 3),)).save(path)
+    return model, path
+
+
+@pytest.fixture
+def model(saved):
+    return saved[0]
+
+
+@pytest.fixture
+def program(saved):
+    return tc.load(saved[1], device="cuda")

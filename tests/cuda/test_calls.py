@@ -1,51 +1,21 @@
-"""What surrounds the kernels: replays, arguments, results, updates and errors."""
+"""What surrounds the kernels: replays, arguments, results, state and updates."""
 
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from threading import Event
 
 import numpy as np
 import pytest
 import torch
-from support import ROWS, assert_close, assert_same_results, build, native, sizes_of
+from cuda_support import ids, network
+from support import assert_close, assert_same_results, native
 from torch import nn
 
 import tilecast as tc
-from tilecast.backends.cuda.libraries import float32_sums
-from tilecast.backends.cuda.opening import INTERPRET
 from tilecast.backends.cuda.schedule import bucket_of_count
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, I64
-from tilecast.ir.graph import Graph, Op
+from tilecast.ir.graph import Graph
 from tilecast.ir.sizes import symbol
 from tilecast.runtime.tensors import TorchArray
-
-
-def network():
-    layers = nn.Embedding(50, 32), nn.Linear(32, 48), nn.LayerNorm(48), nn.Linear(48, 17)
-    return nn.Sequential(*layers).eval().requires_grad_(False)
-
-
-def ids(*shape):
-    return torch.randint(50, shape)
-
-
-@pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    model, path = network(), tmp_path_factory.mktemp("cuda") / "network.tcast"
-    tc.compile(model, (ids(2, 3),)).save(path)
-    return model, path
-
-
-@pytest.fixture
-def model(saved):
-    return saved[0]
-
-
-@pytest.fixture
-def program(saved):
-    return tc.load(saved[1], device="cuda")
 
 
 def test_a_shape_is_recorded_at_its_second_call(model, program, recordings):
@@ -133,17 +103,6 @@ def test_threads_and_queued_calls_get_their_own_results(model, program, device):
     assert_same_results([it.result() for it in futures], expected)
 
 
-def test_a_bad_index_is_reported_as_on_the_cpu(model, program, saved):
-    good, bad = ids(2, 3), torch.tensor([[1, 2, 3], [4, 50, 6]])
-    with pytest.raises(tc.InputError) as on_cpu:
-        tc.load(saved[1])(bad)
-    for _ in range(3):  # launched, recorded and replayed
-        with pytest.raises(tc.InputError) as ours:
-            program(bad)
-        assert str(ours.value) == str(on_cpu.value)
-    assert_same_results(program(good), model(good))
-
-
 def test_state_changes_in_place_unless_a_check_fails(device):
     table, row = ops.State("table", F32, (4, 3))(), ops.Input("row", I64, (1,))()
     checked = ops.Scan("add", 0)(ops.CheckIndex(0, 4)(row))
@@ -167,70 +126,6 @@ def test_state_that_was_made_in_inference_mode_is_written_back():
     assert state.tolist() == [1, 1, 1]
 
 
-def test_a_call_that_cannot_fit_says_so():
-    run = native(
-        build(lambda x: ops.Softmax()(ops.broadcast(x, (ROWS, 2**20))), (1,)), device="cuda"
-    )
-    for rows in (2**24, 2**60):
-        with pytest.raises(tc.ResourceError, match="needed"):
-            run([np.ones(1, F32)], sizes_of(rows, 1))
-
-
-def test_torchs_out_of_memory_becomes_ours(model, program, device, monkeypatch):
-    def refuse(*_):
-        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has")
-
-    x = ids(2, 3)
-    with monkeypatch.context() as patch, pytest.raises(tc.ResourceError) as caught:
-        patch.setattr(device, "launchers", refuse)
-        program(x)
-    assert "[2, 3]: CUDA out of memory. Tried to allocate 2.00 GiB; use a smaller" in str(
-        caught.value
-    )
-    assert_same_results(program(x), model(x))
-
-
-def test_float32_stays_exact_where_torch_may_round(model, program, monkeypatch, request):
-    matmul, seen, addmm = torch.backends.cuda.matmul, [], torch.addmm
-
-    def spy(*args, **kwargs):
-        seen.append((matmul.fp32_precision, matmul.allow_bf16_reduced_precision_reduction))
-        return addmm(*args, **kwargs)
-
-    request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
-    matmul.fp32_precision = "tf32"
-    monkeypatch.setattr(torch, "addmm", spy)
-    x = ids(8, 16)
-    for _ in range(3):
-        assert_same_results(program(x), model(x))
-    assert set(seen) == {("ieee", False)}
-    assert matmul.fp32_precision == "tf32" and matmul.allow_bf16_reduced_precision_reduction
-
-
-def test_calls_on_two_gpus_do_not_restore_each_others_switches():
-    matmul, entered, left = torch.backends.cuda.matmul, Event(), Event()
-
-    def other_call():
-        with float32_sums():
-            entered.set()
-            assert left.wait(60)
-            return matmul.allow_bf16_reduced_precision_reduction
-
-    with ThreadPoolExecutor(1) as thread:
-        with float32_sums():
-            seen = thread.submit(other_call)
-            entered.wait(0.1)
-        left.set()
-        assert not seen.result()
-    assert matmul.allow_bf16_reduced_precision_reduction
-
-
-def test_8bit_is_served_by_16(saved):
-    x = ids(2, 3)
-    results = (tc.load(saved[1], device="cuda", precision=it)(x) for it in ("8bit", "16bit"))
-    assert torch.equal(*results)
-
-
 def test_profile_and_explain(program):
     profile, steps = program.profile(ids(2, 3)), program.explain()
     assert "2 library calls" in steps and steps.count("cublas_matmul") == 2
@@ -251,29 +146,3 @@ def test_users_names_stay_out_of_kernels(launched):
     run = native(Graph((x,), (x * weight,)), weights={name: np.ones(3, F32)}, device="cuda")
     (result,) = run([np.ones((2, 3), F32)], dict.fromkeys(x.shape[0].symbols, 2))
     assert result.sum() == 6 and launched and not any("evil" in it.source for it in launched)
-
-
-def test_an_op_with_no_kernel_is_refused_by_name():
-    class Mystery(Op):
-        def infer(self, x):
-            return x
-
-    with pytest.raises(tc.UnsupportedError, match="mystery does not run on a GPU"):
-        native(build(Mystery(), (3,)), device="cuda")
-
-
-@pytest.mark.parametrize("built_for", [None, "13.0"])
-def test_no_gpu_is_an_error(saved, built_for, monkeypatch):
-    monkeypatch.delenv(INTERPRET, raising=False)
-    monkeypatch.setattr(torch.version, "cuda", built_for)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    with pytest.raises(tc.ResourceError, match=r"NVIDIA GPU.*device='cpu'"):
-        tc.load(saved[1], device="cuda")
-
-
-def test_a_missing_extra_and_a_bad_name(saved, monkeypatch):
-    with pytest.raises(tc.OptionError, match="use 'cpu' or 'cuda'"):
-        tc.load(saved[1], device="gpu")
-    monkeypatch.setitem(sys.modules, "triton", None)
-    with pytest.raises(tc.ResourceError, match=r"triton cannot be imported; .* `cuda` extra"):
-        tc.load(saved[1], device="cuda")
