@@ -21,7 +21,7 @@ def test_results_do_not_depend_on_the_name(name, options, monkeypatch):
     if not torch.cuda.is_available():
         monkeypatch.setenv(INTERPRET, "1")
     length = symbol(name, 1)
-    graph, sizes = build(ops.Softmax(), (70, length)), dict.fromkeys(length.symbols, 9)
+    graph, sizes = build(ops.Softmax(), (200, length)), dict.fromkeys(length.symbols, 9)
     arguments = random_arguments(graph, sizes)
     assert_close(*native(graph, **options)(arguments, sizes), *interpret(graph, arguments))
 
