@@ -88,7 +88,7 @@ def test_a_polymorphic_export_takes_the_sizes_that_it_declares(tmp_path):
         pooled = x.reshape(x.shape[0], -1, 2).mean(-1) + y[:, ::-1] + jnp.arange(y.shape[1])
         return jnp.cumsum(jnp.pad(pooled, ((0, 0), (1, y.shape[0]))), 1)[:, 1:], lax.top_k(x, 2)[1]
 
-    b, n = jax.export.symbolic_shape("b, n", constraints=["n <= 6"])
+    b, n = jax.export.symbolic_shape("i0, i1", constraints=["i1 <= 6"])
     specs = [jax.ShapeDtypeStruct(it, "float32") for it in [(b, 2 * n), (b, n)]]
     path = exported(model, specs, tmp_path)
     tc.compile(path).save(tmp_path / "model.tcast")
@@ -158,6 +158,9 @@ def test_a_crash_of_the_bytecode_reader_is_an_error(tmp_path, monkeypatch):
 
 
 def test_a_path_that_is_no_file_is_refused(tmp_path):
-    for path, message in (tmp_path, "not a file"), (tmp_path / "gone.mlir", "No such file"):
+    for path, message in (
+        (tmp_path, "not a file"),
+        (tmp_path / "gone.mlir", "no such file.*from_pretrained"),
+    ):
         with pytest.raises(tc.FileError, match=message):
             tc.compile(path)

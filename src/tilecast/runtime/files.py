@@ -53,10 +53,12 @@ class OpenFile:
     """A file that stays reachable if it is replaced, and is mapped only while it is being read."""
 
     def __init__(self, handle: IO[bytes], name: str) -> None:
-        self.descriptor, self.name = handle.fileno(), name
+        """Closes `handle`, which Python would warn of if it were still open at exit."""
+        with handle:
+            self.descriptor, self.name = os.dup(handle.fileno()), name
         self.opened = os.fstat(self.descriptor)
         self._mapping: weakref.ref[mmap.mmap] | None = None
-        weakref.finalize(self, handle.close).atexit = False
+        weakref.finalize(self, os.close, self.descriptor).atexit = False
 
     @property
     def was_written_to(self) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tilecast.errors import ResourceError
+from tilecast.errors import FileError
 from tilecast.ir.graph import Node
 from tilecast.ir.sizes import Symbol
 
@@ -62,7 +62,7 @@ class Profile:
         try:
             Path(path).write_text(json.dumps({"traceEvents": events}))
         except OSError as error:
-            raise ResourceError(f"cannot write the trace: {error.strerror}", at=path) from None
+            raise FileError(f"cannot write the trace: {error.strerror}", at=path) from None
 
     def __repr__(self) -> str:
         rates = [

@@ -65,7 +65,10 @@ class TablePlan:
         self._table_type = ctypes.c_int64 * len(self._blank)
 
     def slots_of(self, step: Node, kernel: CompiledKernel) -> Array:
-        named: list[Value | Symbol] = [*map(storage_of, (*step.operands, *step.results)), *kernel.sizes]
+        named: list[Value | Symbol] = [
+            *map(storage_of, (*step.operands, *step.results)),
+            *kernel.sizes,
+        ]
         return np.array([self._slots[it] for it in named], I64)
 
     def sizes_in(self, table: abi.Table) -> dict[Symbol, int]:

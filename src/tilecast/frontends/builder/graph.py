@@ -21,7 +21,7 @@ from tilecast.runtime.tensors import is_tensor, to_numpy
 
 DEEPEST_GRAPHS = 64
 _PACKAGE = Path(__file__).parents[2]
-_SIZE_NAME = re.compile(r"(?!i\d+$)[A-Za-z_]\w*", re.ASCII)  # kernels count with i0, i1, ...
+_SIZE_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
 class Node(Operand):

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import Any
 
-from tilecast.errors import OptionError
+from tilecast.errors import FileError, OptionError
 from tilecast.extras import require_extra
 from tilecast.runtime.model import ImportedModel
 
@@ -23,6 +23,8 @@ def is_stablehlo(model: Any) -> bool:
 
 
 def import_stablehlo(model: Any, inputs: Any, function: str | None, weights: Any) -> ImportedModel:
+    if isinstance(model, str | os.PathLike):
+        _refuse_other_names(os.fspath(model))
     require_extra("jax", "jax", "jaxlib")
     from tilecast.frontends.stablehlo.files import import_file
     from tilecast.frontends.stablehlo.functions import import_function
@@ -32,3 +34,13 @@ def import_stablehlo(model: Any, inputs: Any, function: str | None, weights: Any
     if function is not None:
         raise OptionError("function picks the entry point of a file", fix="leave it out")
     return import_function(model, inputs, weights)
+
+
+def _refuse_other_names(path: str) -> None:
+    """These are easy slips, and installing JAX would not mend them."""
+    if path.endswith(".tcast"):
+        raise FileError("this is a saved program", at=path, fix="open it with tc.load")
+    if not os.path.isfile(path):
+        fix = "give a StableHLO file, or use tc.from_pretrained for a Hugging Face name or folder"
+        problem = "this is not a file" if os.path.exists(path) else "there is no such file"
+        raise FileError(problem, at=path, fix=fix)

@@ -17,7 +17,7 @@ from tilecast.runtime.tcast.values import expect, list_of, read_value, typed, wr
 MOST_NODES = 1_000_000
 MOST_AXES = 64  # as in NumPy
 _POSITIONS = {f"#{axis}": Symbol(f"#{axis}") for axis in range(MOST_AXES)}
-_KERNELS_OWN_NAME = re.compile(r"#.*|i\d+")
+_KERNELS_OWN_NAME = re.compile(r"(#|axis |index |pick ).*")
 
 
 def write_graph(graph: Graph) -> dict[str, Any]:

@@ -103,7 +103,7 @@ class Frame(Code):
 
     def name_index(self, value: Vec, extent: Size) -> Expr:
         """A symbol for a value known to be below `extent`, to do index arithmetic with."""
-        name = Symbol(f"i{len(self._symbols)}", 0, extent - 1)
+        name = Symbol(f"index {len(self._symbols)}", 0, extent - 1)  # no model's size has a space
         self._symbols[name] = value
         return from_atom(name)
 

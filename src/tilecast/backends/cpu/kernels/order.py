@@ -19,7 +19,7 @@ def longest_rows(root: Value, whole_axes: int = 0) -> Shape:
 
 def reads_in_order(root: Value, shape: Shape, axis: int) -> bool:
     """Whether lanes along an axis of `shape`, a reshape of the root's, need no gathers."""
-    index = tuple(symbol(f"i{at}", 0, size - 1) for at, size in enumerate(shape))
+    index = tuple(symbol(f"index {at}", 0, size - 1) for at, size in enumerate(shape))
     lanes, seen = Lanes(as_symbol(index[axis])), set()
 
     def visit(value: Value, index: Shape) -> bool:
