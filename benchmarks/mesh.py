@@ -14,6 +14,7 @@ from timing import seconds
 
 import tilecast as tc
 from tilecast.hub.loading import load_model, silence_transformers
+from tilecast.runtime.mesh import exchange
 
 BERT = "google-bert/bert-large-cased-whole-word-masking-finetuned-squad"
 MODELS = {
@@ -56,7 +57,7 @@ def ranks_against_processes(path: Path) -> None:
 
     def on_both(program: tc.Program) -> list[np.ndarray]:
         """Each exchange waits for the other rank, so the next call starts in both at once."""
-        return mesh.exchange({rank: np.array(seconds(partial(program, **inputs)))}, None)[rank]
+        return exchange(mesh, {rank: np.array(seconds(partial(program, **inputs)))}, None)[rank]
 
     on_both(shard)
     shares = [1 / max(on_both(shard)) / sum(1 / it for it in on_both(whole)) for _ in range(ROUNDS)]

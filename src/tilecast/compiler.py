@@ -31,9 +31,9 @@ from tilecast.runtime.model import ImportedModel, Model
 from tilecast.runtime.options import Options
 from tilecast.runtime.program import Executable, Program
 from tilecast.runtime.signature import Guard, guards_of
-from tilecast.runtime.sources import SourceWeights
 from tilecast.runtime.tcast.file import blaming, read_model
-from tilecast.runtime.weights import Preparer, Reader, cached, computed
+from tilecast.runtime.weights.prepared import Preparer, Reader, cached, computed
+from tilecast.runtime.weights.sources import SourceWeights
 
 
 def compile(
@@ -158,7 +158,7 @@ def build(
         return in_slices(graph, lambda it: back_end(optimise(it, options.skipped_by), options))
     if options.mesh is None:
         return back_end(optimise(graph, options.skipped_by), options)
-    if options.mesh.ranks is None:
+    if options.mesh._ranks is None:
         return MeshExecutable(graph, options.mesh, options, back_end)
     return RankExecutable(graph, source, options.mesh, options, back_end)
 

@@ -5,7 +5,7 @@ import pytest
 from support import ROWS, assert_matches_interpreter, build, sizes_of
 
 from tilecast.backends.cpu import arena
-from tilecast.backends.cpu.lowering import lower
+from tilecast.backends.cpu.lowering.pipeline import lower
 from tilecast.backends.cpu.targets import PORTABLE
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32

@@ -3,7 +3,7 @@ import pytest
 from support import ROWS, assert_close, build, native, sizes_of
 
 from tilecast.backends.cpu.kernels import library, sparse
-from tilecast.backends.cpu.lowering import lower
+from tilecast.backends.cpu.lowering.pipeline import lower
 from tilecast.backends.cpu.targets import TARGETS, runnable_targets
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32

@@ -19,7 +19,7 @@ import sys
 from op_cases import CASES
 from tilecast.backends.cpu import jit, targets
 from tilecast.backends.cpu.kernels import library, tile
-from tilecast.backends.cpu.lowering import lower
+from tilecast.backends.cpu.lowering.pipeline import lower
 from tilecast.ir import ops
 from tilecast.runtime.options import Options
 

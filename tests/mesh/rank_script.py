@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import tilecast as tc
+from tilecast.runtime.mesh import exchange
 from tilecast.runtime.ranks import Ranks
 
 folder, rank = Path(sys.argv[1]), int(os.environ["RANK"])
@@ -28,7 +29,7 @@ def complaint(call):
 
 columns, rows = tc.Mesh((1, 2)), tc.Mesh((2, 1))
 shard = np.full((rank + 1, 2), rank, np.uint16)
-seen["exchanged"] = [it.tolist() for it in columns.exchange({rank: shard}, 1)[rank]]
+seen["exchanged"] = [it.tolist() for it in exchange(columns, {rank: shard}, 1)[rank]]
 
 wide, tall = (tc.load(folder / "model.tcast", mesh=mesh) for mesh in (columns, rows))
 seen["columns"], seen["rows"], seen["one sample"] = logits(wide), logits(tall), logits(tall, 1)
@@ -47,9 +48,9 @@ seen["different weights"] = complaint(lambda: tc.load(either, mesh=columns))
 
 hasty, began = tc.Mesh(2, timeout=3), time.monotonic()
 if rank == 0:  # the other never comes
-    message = complaint(lambda: hasty.ranks.sum(np.ones(4, np.float32), (0, 1)))
+    message = complaint(lambda: hasty._ranks.sum(np.ones(4, np.float32), (0, 1)))
     seen["silence"] = message, time.monotonic() - began
-    seen["after silence"] = complaint(lambda: hasty.exchange({0: shard}, 0))
+    seen["after silence"] = complaint(lambda: exchange(hasty, {0: shard}, 0))
 
 
 def leave(*_):

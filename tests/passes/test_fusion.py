@@ -1,7 +1,7 @@
 import numpy as np
 from support import COLUMNS, ROWS, assert_matches_interpreter, build
 
-from tilecast.backends.cpu.lowering import lower
+from tilecast.backends.cpu.lowering.pipeline import lower
 from tilecast.backends.cpu.targets import PORTABLE
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32

@@ -21,8 +21,8 @@ from torch import nn
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
 import tilecast as tc
-from tilecast.backends.cpu import block_float
-from tilecast.backends.cpu.byte_blocks import byte_matmul
+from tilecast.backends.cpu.lowering import block_float
+from tilecast.backends.cpu.lowering.byte_blocks import byte_matmul
 from tilecast.backends.cpu.targets import chosen_target
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, I16

@@ -17,8 +17,8 @@ from tilecast.backends.cpu.kernels.tile_check import checked_tile
 from tilecast.backends.cpu.targets import chosen_target
 from tilecast.ir.sizes import symbol
 from tilecast.runtime import cache as caching
-from tilecast.runtime import weights
 from tilecast.runtime.cache import Entry
+from tilecast.runtime.weights.prepared import weights
 
 X = torch.linspace(-1, 1, 192).reshape(3, 64)  # wide enough for 16 bits to have a format of its own
 

@@ -13,7 +13,7 @@ from torch import nn
 
 import tilecast as tc
 from tilecast.backends.cpu import jit
-from tilecast.runtime import updates
+from tilecast.runtime.weights import updates
 
 X = torch.linspace(-1, 1, 24).reshape(3, 8)
 

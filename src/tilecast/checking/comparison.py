@@ -10,7 +10,7 @@ import numpy as np
 
 from tilecast.errors import InputError, OptionError
 from tilecast.ir.dtypes import ALL, BF16, BITS, F16, F32, F64, Array, DType
-from tilecast.runtime.signature import DEEPEST_NESTING
+from tilecast.runtime.arguments import DEEPEST_NESTING
 from tilecast.runtime.tensors import to_numpy
 
 TOLERANCES = {F64: 1e-10, F32: 1e-4, F16: 5e-3, BF16: 3e-2}  # on the relative error

@@ -17,7 +17,7 @@ from tilecast.ir.ops.views import viewed
 from tilecast.ir.storage import storage_of
 from tilecast.runtime.program import Program
 from tilecast.runtime.signature import Call
-from tilecast.runtime.weights import borrowed
+from tilecast.runtime.weights.prepared import borrowed
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from tilecast.frontends.builder.operands import VOCABULARY
 from tilecast.frontends.builder.vocabulary.definition import lifted
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Value, require
-from tilecast.runtime.mesh import Mesh
+from tilecast.runtime.mesh import Mesh, group_of, groups_of
 
 
 def all_gather(x: Tensor, axis: int, mesh_axis: int | None = None) -> Tensor:
@@ -85,7 +85,7 @@ class _Along:
             raise InputError(f"{x!r} is not on a mesh", at=name, fix="use `tc.tensor(mesh=...)`")
         self.name, self.x, self.mesh_axis = name, x, mesh_axis
         self.mesh: Mesh = x.mesh
-        self.mesh.groups(mesh_axis)  # refuses an axis that the mesh lacks
+        groups_of(self.mesh, mesh_axis)  # refuses an axis that the mesh lacks
         every = range(len(self.mesh.shape))
         chosen = every if mesh_axis is None else [every[mesh_axis]]
         self.axes = [axis for axis in chosen if self.mesh.shape[axis] > 1]
@@ -127,10 +127,10 @@ class _Along:
 
     def combined(self, combine: Callable[[tuple[Buffer, ...]], Buffer]) -> list[Buffer]:
         """For each local device, what `combine` makes of its group's shards."""
-        if self.mesh.ranks:
-            return [combine(self._received(self.mesh.ranks.own))]
+        if self.mesh._ranks:
+            return [combine(self._received(self.mesh._ranks.own))]
         once, held = cache(combine), self.x._buffers
-        groups = self.mesh.groups(self.mesh_axis)
+        groups = groups_of(self.mesh, self.mesh_axis)
         results = {group: once(tuple(held[device] for device in group)) for group in groups}
         by_device = {device: result for group, result in results.items() for device in group}
         return [by_device[device] for device in self.mesh.local_devices]
@@ -143,16 +143,16 @@ class _Along:
         (buffer,), whole = self.x._buffers, self.x._placement
         kinds = [
             Kind(buffer.kind.dtype, whole.shape_on(device)) if whole else buffer.kind
-            for device in self.mesh.group_of(own, self.mesh_axis)
+            for device in group_of(self.mesh, own, self.mesh_axis)
         ]
         mesh, mesh_axis, name = self.mesh, self.mesh_axis, self.name
 
-        def exchange(array: Array) -> list[Array]:
-            arrays = mesh.exchange({own: memory.to_host(array)}, mesh_axis)[own]
+        def exchanged(array: Array) -> list[Array]:
+            arrays = exchange(mesh, {own: memory.to_host(array)}, mesh_axis)[own]
             if [it.shape for it in arrays] != [kind.stored.shape for kind in kinds]:
                 raise ShapeError("the ranks hold shards of different shapes", at=name)
             return [memory.duplicate(it, buffer.device) for it in arrays]
 
         if recording := recorder.get():
-            return tuple(recording.on_host(exchange, buffer, kinds))
-        return tuple(map(Buffer, kinds, exchange(buffer.data()), repeat(buffer.device)))
+            return tuple(recording.on_host(exchanged, buffer, kinds))
+        return tuple(map(Buffer, kinds, exchanged(buffer.data()), repeat(buffer.device)))

@@ -17,9 +17,9 @@ from tilecast.frontends.builder.operands import VOCABULARY
 from tilecast.ir.dtypes import ALL, BF16, F32, F64, Array
 from tilecast.runtime.cache import Entry
 from tilecast.runtime.files import bytes_of
-from tilecast.runtime.mesh import Mesh
-from tilecast.runtime.sources import digest_of
+from tilecast.runtime.mesh import Mesh, exchange
 from tilecast.runtime.tensors import is_tensor, to_numpy, to_torch
+from tilecast.runtime.weights.sources import digest_of
 
 
 def as_array(data: Any, dtype: Any = None) -> tuple[Array, str]:
@@ -102,8 +102,8 @@ def compose(buffers: Sequence[Buffer], mesh: Mesh, shard: Shard) -> Array:
     """The shards of every device, joined along the given axis for each axis of the mesh."""
     fetch: Any = once(download)
     held: Sequence[Any] = buffers
-    if mesh.ranks:
-        ((_, held),) = mesh.exchange({mesh.ranks.own: download(buffers[0])}, None).items()
+    if mesh._ranks:
+        ((_, held),) = exchange(mesh, {mesh._ranks.own: download(buffers[0])}, None).items()
         fetch = np.asarray
 
     def joined(shards: Sequence[Any], mesh_axis: int) -> Array:

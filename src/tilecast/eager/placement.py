@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
 from tilecast.errors import OptionError
-from tilecast.runtime.mesh import Mesh
+from tilecast.runtime.mesh import Mesh, piece_of
 
 PARTIAL = "partial"  # each device holds a term of a sum
 
@@ -42,7 +42,7 @@ def piece(size: int, mesh: Mesh, device: int, mesh_axes: Iterable[int]) -> slice
     """Each axis of the mesh cuts up what the one before it left."""
     start = 0
     for mesh_axis in mesh_axes:
-        span = mesh.piece(size, device, mesh_axis)
+        span = piece_of(mesh, size, device, mesh_axis)
         start, size = start + span.start, len(span)
     return slice(start, start + size)
 

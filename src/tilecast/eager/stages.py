@@ -15,8 +15,8 @@ from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph, Node, Pointwise, Value, rebuild
 from tilecast.ir.ops.sources import label_of, weight_names
 from tilecast.runtime.options import Options
-from tilecast.runtime.sources import Source, SourceWeights
-from tilecast.runtime.updates import update
+from tilecast.runtime.weights.sources import Source, SourceWeights
+from tilecast.runtime.weights.updates import update
 
 
 class Stage:

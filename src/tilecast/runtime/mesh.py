@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 
 import numpy as np
@@ -26,13 +26,13 @@ class Mesh:
     """
 
     shape: tuple[int, ...]
+    _ranks: Ranks | None = field(compare=False)  # None if every device is in this process
 
     def __init__(self, shape: int | Sequence[int], *, timeout: float = 120) -> None:
         object.__setattr__(self, "shape", _checked_shape(shape))
         if not isinstance(timeout, Real) or not 0 < float(timeout) <= _LONGEST_TIMEOUT:
             raise OptionError(f"timeout is {timeout!r}", fix="give seconds, up to a week")
-        self.ranks: Ranks | None  # None if every device is in this process
-        object.__setattr__(self, "ranks", self._join(float(timeout)))
+        object.__setattr__(self, "_ranks", self._join(float(timeout)))
 
     @property
     def size(self) -> int:
@@ -41,44 +41,7 @@ class Mesh:
     @property
     def local_devices(self) -> tuple[int, ...]:
         """The devices that this process holds."""
-        return (self.ranks.own,) if self.ranks else tuple(range(self.size))
-
-    def coordinates(self, device: int) -> tuple[int, ...]:
-        if not isinstance(device, Integral) or not 0 <= device < self.size:
-            raise OptionError(f"{self} has no device {device!r}", fix=f"use 0 to {self.size - 1}")
-        return tuple(map(int, np.unravel_index(device, self.shape)))
-
-    def groups(self, axis: int | None) -> tuple[Group, ...]:
-        """The sets of devices that differ only along `axis`. With None, the whole mesh is one."""
-        grid, axes = np.arange(self.size).reshape(self.shape), len(self.shape)
-        if axis is None:
-            return (tuple(range(self.size)),)
-        if not isinstance(axis, Integral) or not -axes <= axis < axes:
-            fix = f"use {', '.join(map(str, range(axes)))} or None"
-            raise OptionError(f"{self} has no axis {axis!r}", fix=fix)
-        lines = np.moveaxis(grid, axis, -1).reshape(-1, self.shape[axis])
-        return tuple(map(tuple, lines.tolist()))
-
-    def group_of(self, device: int, axis: int | None) -> Group:
-        self.coordinates(device)
-        return next(group for group in self.groups(axis) if device in group)
-
-    def piece(self, size: int, device: int, axis: int | None) -> range:
-        """The device's part of `size` things split along `axis`. It is empty if they run out."""
-        group = self.group_of(device, axis)
-        return pieces(size, len(group))[group.index(device)]
-
-    def exchange(self, shards: Mapping[int, Array], axis: int | None) -> dict[int, list[Array]]:
-        """For each local device, the shards of its whole group along `axis`, in order.
-
-        `shards` has one array for each local device. They may differ in shape, but not in type.
-        """
-        if self.ranks:
-            own, group = self.ranks.own, self.group_of(self.ranks.own, axis)
-            with self.ranks.in_step():
-                return {own: self.ranks.gather(shards[own], group)}
-        gathered = {group: [shards[it] for it in group] for group in self.groups(axis)}
-        return {device: arrays for group, arrays in gathered.items() for device in group}
+        return (self._ranks.own,) if self._ranks else tuple(range(self.size))
 
     def __repr__(self) -> str:
         return f"Mesh({self.shape})"
@@ -91,7 +54,49 @@ class Mesh:
             problem = f"{self} has {self.size} devices, but {count} ranks were started"
             raise OptionError(problem, fix="start one rank for each device")
         axes = (None, *range(len(self.shape)))
-        return join(tuple(group for axis in axes for group in self.groups(axis)), timeout)
+        return join(tuple(group for axis in axes for group in groups_of(self, axis)), timeout)
+
+
+def coordinates_of(mesh: Mesh, device: int) -> tuple[int, ...]:
+    if not isinstance(device, Integral) or not 0 <= device < mesh.size:
+        raise OptionError(f"{mesh} has no device {device!r}", fix=f"use 0 to {mesh.size - 1}")
+    return tuple(map(int, np.unravel_index(device, mesh.shape)))
+
+
+def groups_of(mesh: Mesh, axis: int | None) -> tuple[Group, ...]:
+    """The sets of devices that differ only along `axis`. With None, the whole mesh is one."""
+    grid, axes = np.arange(mesh.size).reshape(mesh.shape), len(mesh.shape)
+    if axis is None:
+        return (tuple(range(mesh.size)),)
+    if not isinstance(axis, Integral) or not -axes <= axis < axes:
+        fix = f"use {', '.join(map(str, range(axes)))} or None"
+        raise OptionError(f"{mesh} has no axis {axis!r}", fix=fix)
+    lines = np.moveaxis(grid, axis, -1).reshape(-1, mesh.shape[axis])
+    return tuple(map(tuple, lines.tolist()))
+
+
+def group_of(mesh: Mesh, device: int, axis: int | None) -> Group:
+    coordinates_of(mesh, device)
+    return next(group for group in groups_of(mesh, axis) if device in group)
+
+
+def piece_of(mesh: Mesh, size: int, device: int, axis: int | None) -> range:
+    """The device's part of `size` things split along `axis`. It is empty if they run out."""
+    group = group_of(mesh, device, axis)
+    return pieces(size, len(group))[group.index(device)]
+
+
+def exchange(mesh: Mesh, shards: Mapping[int, Array], axis: int | None) -> dict[int, list[Array]]:
+    """For each local device, the shards of its whole group along `axis`, in order.
+
+    `shards` has one array for each local device. They may differ in shape, but not in type.
+    """
+    if mesh._ranks:
+        own, group = mesh._ranks.own, group_of(mesh, mesh._ranks.own, axis)
+        with mesh._ranks.in_step():
+            return {own: mesh._ranks.gather(shards[own], group)}
+    gathered = {group: [shards[it] for it in group] for group in groups_of(mesh, axis)}
+    return {device: arrays for group, arrays in gathered.items() for device in group}
 
 
 def _checked_shape(shape: object) -> tuple[int, ...]:

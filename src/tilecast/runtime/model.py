@@ -8,7 +8,7 @@ from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph
 from tilecast.runtime.options import Options
 from tilecast.runtime.signature import Signature
-from tilecast.runtime.sources import SourceWeights
+from tilecast.runtime.weights.sources import SourceWeights
 
 Assembler: TypeAlias = Callable[[Sequence[Any]], Any]  # puts outputs in the model's structure
 

@@ -19,8 +19,8 @@ from tilecast.runtime.signature import Call, Signature, Sizes
 from tilecast.runtime.submission import CallQueue
 from tilecast.runtime.tcast.file import write_model
 from tilecast.runtime.tensors import adopter_for, to_torch
-from tilecast.runtime.updates import update
-from tilecast.runtime.weights import PreparedWeights
+from tilecast.runtime.weights.prepared import PreparedWeights
+from tilecast.runtime.weights.updates import update
 
 
 class Executable(Protocol):

@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from tilecast.errors import InputError
-from tilecast.ir.dtypes import BITS, INTEGERS, Array, DType, extremes
+from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph, TensorType
 from tilecast.ir.sizes import Size, Symbol, as_symbol, at_most, evaluate, stride_along, symbols_in
-from tilecast.runtime.tensors import Adopter, is_tensor, is_torch, to_numpy
+from tilecast.runtime.arguments import PASS_A_TENSOR, Parameters, as_array, is_same_value
+from tilecast.runtime.tensors import Adopter, is_torch, to_numpy
 
 Sizes: TypeAlias = tuple[tuple[Symbol, int], ...]
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]
 
-DEEPEST_NESTING = 32
 _NAMES_SHOWN = 5
-_CONTAINERS = tuple, list, Mapping
-_PASS_A_TENSOR = "pass a torch tensor or a NumPy array"
 
 
 @dataclass(frozen=True)
@@ -50,34 +46,6 @@ class Call:
     from_torch: bool
 
 
-@dataclass(frozen=True)
-class Parameters:
-    """The model's own parameter list."""
-
-    positional: tuple[str, ...]
-    variadic: str | None = None
-    defaults: Mapping[str, Any] = field(default_factory=dict)
-
-    def leaves(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """Each tensor and plain value by its path, as in `pair[0]`, less those at their default."""
-        named = dict(zip(self.positional, args, strict=False))
-        if surplus := args[len(self.positional) :]:
-            if self.variadic is None:
-                most = len(self.positional)
-                raise InputError(
-                    f"{len(args)} inputs were given, but the model takes at most {most}"
-                )
-            named[self.variadic] = surplus
-        if kwargs and (twice := named.keys() & kwargs.keys()):
-            raise InputError(f"input {min(twice)!r} was given both by position and by name")
-        return {
-            path: leaf
-            for name, argument in (*named.items(), *kwargs.items())
-            if name not in self.defaults or not _same(argument, self.defaults[name])
-            for path, leaf in _flatten(name, argument, DEEPEST_NESTING)
-        }
-
-
 class Signature:
     def __init__(
         self,
@@ -103,11 +71,11 @@ class Signature:
         if leaves.keys() != self._names:
             raise self._misnamed(leaves)
         for name, value in self.fixed.items():
-            if not _same(leaves[name], value):
+            if not is_same_value(leaves[name], value):
                 problem = f"input {name!r} was compiled as {value!r}, and cannot change"
                 raise InputError(problem, fix="compile again with the new value")
         arrays = [
-            _as_array(name, leaves[name], it.dtype, adopt) for name, it in self.tensors.items()
+            as_array(name, leaves[name], it.dtype, adopt) for name, it in self.tensors.items()
         ]
         sizes = self.sizes_for(tuple([array.shape for array in arrays]))
         return Call(arrays, sizes, any(map(is_torch, leaves.values())))
@@ -117,7 +85,7 @@ class Signature:
         unknown = [name for name in leaves if name not in self._names]
         for name in missing:
             if any(path.startswith(f"{name}[") for path in unknown):
-                return InputError(f"input {name!r} is a list or a dict", fix=_PASS_A_TENSOR)
+                return InputError(f"input {name!r} is a list or a dict", fix=PASS_A_TENSOR)
         problems = []
         for name in unknown[:_NAMES_SHOWN]:
             close = difflib.get_close_matches(name, missing, 1)
@@ -178,37 +146,3 @@ class _Axis:
 
     def __str__(self) -> str:
         return f"input {self.tensor!r} has size {self.actual} on axis {self.number}"
-
-
-def _flatten(path: str, argument: Any, depth: int) -> Iterator[tuple[str, Any]]:
-    if not isinstance(argument, _CONTAINERS):
-        yield path, argument
-        return
-    if depth == 0:
-        raise InputError(f"input {path.split('[')[0]!r} is nested over {DEEPEST_NESTING} deep")
-    for key, item in argument.items() if isinstance(argument, Mapping) else enumerate(argument):
-        yield from _flatten(f"{path}[{key!r}]", item, depth - 1)
-
-
-def _same(a: Any, b: Any) -> bool:
-    is_plain = isinstance(a, bool | int | float | str)
-    return (a is b and not is_tensor(a)) or (is_plain and type(a) is type(b) and repr(a) == repr(b))
-
-
-def _as_array(name: str, argument: Any, dtype: DType, adopt: Adopter) -> Array:
-    if not is_tensor(argument) and not isinstance(argument, np.generic):
-        problem = f"input {name!r} is {type(argument).__name__}"
-        raise InputError(problem, fix=_PASS_A_TENSOR)
-    array = adopt(argument, name)
-    if array.dtype == dtype or array.dtype == dtype.newbyteorder():
-        return array
-    if dtype not in INTEGERS or array.dtype not in BITS:
-        raise InputError(f"input {name!r} is {array.dtype.name}", fix=f"convert it to {dtype.name}")
-    low, high = extremes(dtype)
-    if (
-        not np.can_cast(array.dtype, dtype)
-        and array.size
-        and not low <= int(array.min()) <= int(array.max()) <= high
-    ):
-        raise InputError(f"input {name!r} holds values that do not fit {dtype.name}")
-    return array

@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 
 from tilecast.backends.cpu import jit
-from tilecast.backends.cpu.block_float import BLOCK, BLOCK_WORDS
 from tilecast.backends.cpu.kernels.tile import Tile, multiply_tile
 from tilecast.backends.cpu.kernels.tile_check import checked_tile
 from tilecast.backends.cpu.lang.code import Code
 from tilecast.backends.cpu.lang.memory import Ptr
+from tilecast.backends.cpu.lowering.block_float import BLOCK, BLOCK_WORDS
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir.dtypes import F32, I32
 from tilecast.runtime.memory import allocate

@@ -17,7 +17,7 @@ from tilecast.backends.cpu import abi
 from tilecast.backends.cpu.ceilings import measure_ceilings
 from tilecast.backends.cpu.kernels.host import host_failure, host_kernel
 from tilecast.backends.cpu.kernels.library import CompiledKernel, compile_kernel
-from tilecast.backends.cpu.lowering import lower
+from tilecast.backends.cpu.lowering.pipeline import lower
 from tilecast.backends.cpu.pool import shared_pool
 from tilecast.backends.cpu.table import Layout, TablePlan
 from tilecast.backends.cpu.targets import Target
@@ -39,7 +39,7 @@ from tilecast.runtime.memory import Arenas, address_of, format_bytes, require_me
 from tilecast.runtime.options import Options
 from tilecast.runtime.profile import Ceilings, StepTimes
 from tilecast.runtime.signature import Sizes
-from tilecast.runtime.weights import Preparer, Reader, computed
+from tilecast.runtime.weights.prepared import Preparer, Reader, computed
 
 _REMEMBERED_SHAPES = 256
 _COMMAND_BYTES = 16  # the address of a kernel, and that of its slots

@@ -15,7 +15,7 @@ from tilecast.ir.graph import Graph, Value
 from tilecast.ir.sizes import Symbol, evaluate
 from tilecast.ir.storage import storage_of
 from tilecast.runtime.tensors import TorchArray, as_torch, to_numpy, to_torch
-from tilecast.runtime.weights import PreparedWeights
+from tilecast.runtime.weights.prepared import PreparedWeights
 
 
 class Call:

@@ -43,7 +43,7 @@ from tilecast.runtime.options import Options
 from tilecast.runtime.profile import Ceilings, StepTimes
 from tilecast.runtime.signature import Sizes
 from tilecast.runtime.tensors import as_torch, to_numpy
-from tilecast.runtime.weights import PreparedWeights, Preparer, Reader, computed
+from tilecast.runtime.weights.prepared import PreparedWeights, Preparer, Reader, computed
 
 _REMEMBERED = 256  # layouts, and recordings
 _FEWEST_RECORDED = 4  # steps. Fewer are launched in less time than their arguments take to copy

@@ -30,7 +30,7 @@ def open_device(name: str, mesh: Mesh | None = None) -> "Device":
         fix = "check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or compile with device='cpu'"
         raise ResourceError("torch finds no NVIDIA GPU", fix=fix)
     number, count = name.partition(":")[2], torch.cuda.device_count()
-    if not number and mesh and mesh.ranks:
+    if not number and mesh and mesh._ranks:
         number = os.environ.get("LOCAL_RANK", "")
     index = int(number) if number.isdecimal() else torch.cuda.current_device()
     if index >= count:

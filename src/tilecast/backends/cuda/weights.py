@@ -8,7 +8,7 @@ from tilecast.backends.cuda.layout import ALIGNMENT, view_of
 from tilecast.ir.dtypes import Array
 from tilecast.runtime.memory import aligned
 from tilecast.runtime.tensors import TorchArray, as_torch, to_torch
-from tilecast.runtime.weights import PreparedWeights
+from tilecast.runtime.weights.prepared import PreparedWeights
 
 
 class DeviceWeights(PreparedWeights):

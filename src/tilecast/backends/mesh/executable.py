@@ -33,7 +33,7 @@ class MeshExecutable(SlicedExecutable):
         self.rows, self.columns = (1, *mesh.shape)[-2:]
         has_state = any(isinstance(it.op, ops.State) for it in graph.inputs)
         # Beam search moves state between samples, so rows can split it only if they share it.
-        shares_memory = mesh.ranks is None and options.device == "cpu"
+        shares_memory = mesh._ranks is None and options.device == "cpu"
         may_split = self.rows > 1 and (shares_memory or not has_state)
         self.samples = samples = find_samples(optimise(graph)) if may_split else None
         graph = optimise(samples.graph if samples else graph, options.skipped_by)
@@ -50,7 +50,7 @@ class MeshExecutable(SlicedExecutable):
         return [TorchArray.of(to_torch(it).to(device)) for it in outputs]
 
     def explain(self) -> str:
-        place = f"rank {self.mesh.ranks.own}" if self.mesh.ranks else "in one process"
+        place = f"rank {self.mesh._ranks.own}" if self.mesh._ranks else "in one process"
         plan = (f"  {line}" for line in self._plan_lines())
         return "\n".join(
             [f"mesh {self.rows}x{self.columns}, {place}", *plan, self._inner.explain()]

@@ -18,22 +18,22 @@ from tilecast.ir.pieces import pieces
 from tilecast.ir.sizes import evaluate
 from tilecast.passes.sharding.report import describe_collectives
 from tilecast.runtime.files import bytes_of
-from tilecast.runtime.mesh import Mesh
+from tilecast.runtime.mesh import Mesh, group_of
 from tilecast.runtime.options import Options
 from tilecast.runtime.profile import StepTimes
 from tilecast.runtime.ranks import core_share
 from tilecast.runtime.signature import Sizes
-from tilecast.runtime.weights import Reader
+from tilecast.runtime.weights.prepared import Reader
 
 
 class RankExecutable(MeshExecutable):
     def __init__(
         self, graph: Graph, source: Reader, mesh: Mesh, options: Options, back_end: BackEnd
     ) -> None:
-        assert mesh.ranks is not None
-        self._ranks, own = mesh.ranks, mesh.ranks.own
-        self._everyone, self._row = mesh.group_of(own, None), mesh.group_of(own, -1)
-        self._column = mesh.group_of(own, 0)  # used only where there are rows
+        assert mesh._ranks is not None
+        self._ranks, own = mesh._ranks, mesh._ranks.own
+        self._everyone, self._row = group_of(mesh, own, None), group_of(mesh, own, -1)
+        self._column = group_of(mesh, own, 0)  # used only where there are rows
         super().__init__(
             graph, mesh, replace(options, threads=options.threads or core_share()), back_end
         )

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from tilecast.compat.refusals import Misuse, log_ignored_once, refuse, refusing, reported
-from tilecast.runtime.signature import DEEPEST_NESTING
+from tilecast.runtime.arguments import DEEPEST_NESTING
 
 Inputs: TypeAlias = tuple[Any, ...] | dict[str, Any]  # by position, or by keyword
 

@@ -10,6 +10,7 @@ from tilecast.compat.refusals import refuse
 from tilecast.compat.ttnn import tuning
 from tilecast.compat.ttnn.calls import require
 from tilecast.compat.ttnn.operation import op_with
+from tilecast.runtime.mesh import group_of
 
 __all__ = ["all_gather", "all_reduce", "mesh_partition", "reduce_scatter"]
 
@@ -45,7 +46,7 @@ def _among_devices(collective: Callable[..., tc.Tensor], x: tc.Tensor, *axes: An
 
 
 def _even_axis(x: tc.Tensor, dim: int, cluster_axis: int | None) -> int:
-    axis, count = axis_of(x, dim), len(x.mesh.group_of(0, cluster_axis)) if x.mesh else 1
+    axis, count = axis_of(x, dim), len(group_of(x.mesh, 0, cluster_axis)) if x.mesh else 1
     is_even = x.shape[axis] % count == 0
     require(is_even, f"dim {dim} of {list(x.shape)} does not divide over {count} devices")
     return axis

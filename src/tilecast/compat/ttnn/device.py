@@ -16,6 +16,7 @@ from tilecast.compat.ttnn import tuning
 from tilecast.compat.ttnn.calls import function, public_class, require, require_kind
 from tilecast.compat.ttnn.memory import CoreCoord, CoreGrid
 from tilecast.compat.ttnn.types import MeshShape, reexporting
+from tilecast.runtime.mesh import coordinates_of
 
 __all__ = ["CloseDevice", "CreateDevice", "Device", "GetNumAvailableDevices", "MeshDevice"]
 __all__ += ["close_device", "close_mesh_device", "get_arch_name", "get_device_ids"]
@@ -111,7 +112,7 @@ def devices_within(mesh: tc.Mesh, shape: Sequence[int], offset: Sequence[int] = 
     inner = tc.Mesh(shape)
     spans = [range(at, at + size) for at, size in zip(offset or (0, 0), shape, strict=False)]
     wanted = set(product(*spans))
-    found = [it for it in range(mesh.size) if mesh.coordinates(it) in wanted]
+    found = [it for it in range(mesh.size) if coordinates_of(mesh, it) in wanted]
     require(len(found) == inner.size, f"{inner} does not fit in {mesh}")
     return found
 

@@ -12,6 +12,7 @@ from tilecast.compat.ttnn.calls import function, public_class, require, require_
 from tilecast.compat.ttnn.device import MeshDevice, devices_within, require_open
 from tilecast.compat.ttnn.tensor import Tensor, joined, require_tensor
 from tilecast.compat.ttnn.types import reexporting
+from tilecast.runtime.mesh import coordinates_of
 
 __all__ = ["ConcatMesh2dToTensor", "ConcatMeshToTensor", "MeshComposerConfig", "MeshMapperConfig"]
 __all__ += ["MeshToTensor", "PlacementReplicate", "PlacementShard", "ReplicateTensorToMesh"]
@@ -75,7 +76,7 @@ class TensorToMesh(_Arrangement):
     def _part(self, whole: Any, device: int) -> tuple[range, ...]:
         """Chunks are as long as the first, so they may run out, which only a line allows."""
         spans = [*map(range, whole.shape)]
-        places = zip(self._dims, self._grid.shape, self._grid.coordinates(device), strict=True)
+        places = zip(self._dims, self._grid.shape, coordinates_of(self._grid, device), strict=True)
         for dim, count, at in places:
             if dim is not None:
                 axis = axis_of(whole, dim)

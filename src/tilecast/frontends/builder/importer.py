@@ -8,8 +8,9 @@ from tilecast.frontends.builder.formats import BLOCK_BITS, Kind
 from tilecast.frontends.builder.steps import Definition
 from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
+from tilecast.runtime.arguments import Parameters
 from tilecast.runtime.model import ImportedModel
-from tilecast.runtime.signature import Parameters, Signature
+from tilecast.runtime.signature import Signature
 
 
 def import_graph(

@@ -16,10 +16,10 @@ from tilecast.runtime.files import PathLike
 from tilecast.runtime.model import ImportedModel
 from tilecast.runtime.profile import Profile
 from tilecast.runtime.program import Program
-from tilecast.runtime.sources import SourceWeights
 from tilecast.runtime.tensors import in_place, is_tensor
-from tilecast.runtime.updates import update
-from tilecast.runtime.weights import PreparedWeights
+from tilecast.runtime.weights.prepared import PreparedWeights
+from tilecast.runtime.weights.sources import SourceWeights
+from tilecast.runtime.weights.updates import update
 
 Compiler: TypeAlias = Callable[[Callable[[], ImportedModel]], Program]
 

@@ -10,7 +10,7 @@ from tilecast.frontends.builder.formats import Kind
 from tilecast.frontends.builder.operands import Call, Operand, Weight
 from tilecast.frontends.builder.templates import taken_apart
 from tilecast.ir.sizes import Shape, Size, as_symbol, at_most
-from tilecast.runtime.signature import Parameters
+from tilecast.runtime.arguments import Parameters
 from tilecast.runtime.tcast.results import NamedTuple
 
 

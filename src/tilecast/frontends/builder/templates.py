@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilecast.errors import InputError
-from tilecast.runtime.signature import DEEPEST_NESTING
+from tilecast.runtime.arguments import DEEPEST_NESTING
 from tilecast.runtime.tensors import is_tensor
 
 HOLE = "tensor"  # every other template is a pair of a type and its content

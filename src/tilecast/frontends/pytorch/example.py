@@ -12,7 +12,7 @@ import torch
 
 from tilecast.errors import InputError
 from tilecast.frontends.examples import split_example
-from tilecast.runtime.signature import Parameters
+from tilecast.runtime.arguments import Parameters
 from tilecast.runtime.tensors import is_tensor, is_torch, to_numpy, to_torch
 
 _PLAIN = (bool, int, float, str, type(None))

@@ -16,9 +16,10 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph, Value
 from tilecast.ir.sizes import symbol
+from tilecast.runtime.arguments import Parameters
 from tilecast.runtime.files import PathLike
 from tilecast.runtime.model import ImportedModel
-from tilecast.runtime.signature import Parameters, Signature
+from tilecast.runtime.signature import Signature
 from tilecast.runtime.tensors import is_tensor, to_numpy
 
 _FUNCTIONS_SHOWN = 8

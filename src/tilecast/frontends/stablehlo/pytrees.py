@@ -5,7 +5,7 @@ from typing import Any
 
 from jax import tree_util
 
-from tilecast.runtime.signature import Parameters
+from tilecast.runtime.arguments import Parameters
 from tilecast.runtime.tensors import is_tensor
 
 _STATIC = "__static__"

@@ -26,11 +26,11 @@ from tilecast.runtime.files import PathLike, Safetensors, identity_of, open_safe
 from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.model import Model
 from tilecast.runtime.options import Options
-from tilecast.runtime.sources import Source, SourceWeights, digest_of
 from tilecast.runtime.tcast.graphs import read_graph, write_graph
 from tilecast.runtime.tcast.results import read_result, write_result
 from tilecast.runtime.tcast.signatures import read_signature, write_signature
 from tilecast.runtime.tcast.values import expect, list_of, typed
+from tilecast.runtime.weights.sources import Source, SourceWeights, digest_of
 
 FORMAT = 1
 _GET_ANOTHER = "copy it again, or save it again"

@@ -11,7 +11,7 @@ from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Op, Origin, Value, decomposed, originating_from
 from tilecast.ir.ops.sources import is_position
 from tilecast.ir.sizes import Symbol, as_symbol, symbols_in
-from tilecast.runtime.signature import DEEPEST_NESTING
+from tilecast.runtime.arguments import DEEPEST_NESTING
 from tilecast.runtime.tcast.values import expect, list_of, read_value, typed, write_value
 
 MOST_NODES = 1_000_000

@@ -7,7 +7,8 @@ from tilecast.errors import UnsupportedError
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph
 from tilecast.ir.ops.sources import is_position
-from tilecast.runtime.signature import Guard, Parameters, Signature, guards_of
+from tilecast.runtime.arguments import Parameters
+from tilecast.runtime.signature import Guard, Signature, guards_of
 from tilecast.runtime.tcast.values import expect, list_of, read_size, read_value, typed, write_value
 
 

@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from tilecast.backends.cpu import abi
-from tilecast.backends.cpu.block_float import Quantise
 from tilecast.backends.cpu.kernels.frame import SCALAR, Frame, Lanes
 from tilecast.backends.cpu.lang import maths
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec, select
+from tilecast.backends.cpu.lowering.block_float import Quantise
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, F64, I64, working_type

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from tilecast.backends.cpu import jit
-from tilecast.backends.cpu.block_float import Quantise
 from tilecast.backends.cpu.kernels.attention import attention_kernel
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.frame import size_parameters
@@ -22,9 +21,10 @@ from tilecast.backends.cpu.kernels.scalars import fold_kernel, sort_kernel
 from tilecast.backends.cpu.kernels.tile import tiles_of
 from tilecast.backends.cpu.kernels.tile_check import checked_tile
 from tilecast.backends.cpu.kernels.winograd import image_kernel, result_kernel
-from tilecast.backends.cpu.ops import PackedAttention, PackedMatMul
+from tilecast.backends.cpu.lowering.block_float import Quantise
+from tilecast.backends.cpu.lowering.packing import PackedAttention, PackedMatMul
+from tilecast.backends.cpu.lowering.winograd import WinogradImage, WinogradResult
 from tilecast.backends.cpu.targets import Target
-from tilecast.backends.cpu.winograd import WinogradImage, WinogradResult
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph
 from tilecast.ir.printer import format_graph

@@ -1,8 +1,6 @@
 """The packed matrix product, with its epilogue applied to a tile's rows while they are in cache."""
 
 from tilecast.backends.cpu.abi import CACHE_LINE
-from tilecast.backends.cpu.block_float import BLOCK, BLOCK_WORDS
-from tilecast.backends.cpu.byte_blocks import BLOCK_BYTES
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.frame import SCALAR
 from tilecast.backends.cpu.kernels.matmul_tasks import TILES_PER_TASK, Product, Task
@@ -11,6 +9,8 @@ from tilecast.backends.cpu.kernels.sparse import FLAG_WORDS, SparseRows
 from tilecast.backends.cpu.kernels.tile import Start, multiply_tile
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec, select
+from tilecast.backends.cpu.lowering.block_float import BLOCK, BLOCK_WORDS
+from tilecast.backends.cpu.lowering.byte_blocks import BLOCK_BYTES
 from tilecast.ir.dtypes import BOOL, F32, I8, I64
 from tilecast.ir.graph import Node
 from tilecast.ir.ops.views import broadcast_index

@@ -12,10 +12,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tilecast.backends.cpu import abi
-from tilecast.backends.cpu.block_float import BLOCK, BLOCK_WORDS
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.lang.vec import Vec
-from tilecast.backends.cpu.sparsity import SparseBlockMatMul, SparseMatMul, panels_at_once
+from tilecast.backends.cpu.lowering.block_float import BLOCK, BLOCK_WORDS
+from tilecast.backends.cpu.lowering.sparsity import SparseBlockMatMul, SparseMatMul, panels_at_once
 from tilecast.ir.dtypes import F32
 from tilecast.ir.graph import Node
 from tilecast.ir.sizes import Size, ceildiv, maximum, minimum, product

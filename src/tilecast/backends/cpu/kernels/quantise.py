@@ -1,11 +1,11 @@
 """Turns finished float32 rows into 16-bit blocks, as the last stage of a kernel."""
 
-from tilecast.backends.cpu import block_float as blocks
-from tilecast.backends.cpu.block_float import BLOCK, BLOCK_WORDS, GRAIN
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.lang.maths import ROUNDER
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec, fma, intrinsic, select
+from tilecast.backends.cpu.lowering import block_float as blocks
+from tilecast.backends.cpu.lowering.block_float import BLOCK, BLOCK_WORDS, GRAIN
 from tilecast.ir.dtypes import F32, I16, I32
 from tilecast.ir.sizes import Size, evaluate
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tilecast.backends.cpu.abi import CACHE_LINE
-from tilecast.backends.cpu.block_float import BLOCK_WORDS
 from tilecast.backends.cpu.kernels.tile import multiply_add, scale_block
 from tilecast.backends.cpu.lang.code import Code, Variable
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec, select
+from tilecast.backends.cpu.lowering.block_float import BLOCK_WORDS
 from tilecast.ir.dtypes import F32
 
 _FLAGS = 64  # in a word

@@ -7,11 +7,11 @@ from itertools import product
 from typing import TypeAlias
 
 from tilecast.backends.cpu.abi import CACHE_LINE
-from tilecast.backends.cpu.block_float import BLOCK_WORDS
-from tilecast.backends.cpu.byte_blocks import BLOCK_BYTES, RUN, RUN_BYTES
 from tilecast.backends.cpu.lang.code import Code, Variable
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Like, Vec, call, fma, llvm_type
+from tilecast.backends.cpu.lowering.block_float import BLOCK_WORDS
+from tilecast.backends.cpu.lowering.byte_blocks import BLOCK_BYTES, RUN, RUN_BYTES
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir.dtypes import F32, I8, I16, I32, U8, DType
 

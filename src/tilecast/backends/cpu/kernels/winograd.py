@@ -7,7 +7,7 @@ from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.loops import rows_of
 from tilecast.backends.cpu.kernels.quantise import quantise_row, staging_size
 from tilecast.backends.cpu.lang.vec import Vec, fma, select
-from tilecast.backends.cpu.winograd import WinogradImage, WinogradResult, transforms
+from tilecast.backends.cpu.lowering.winograd import WinogradImage, WinogradResult, transforms
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Node
 from tilecast.ir.sizes import Size, flatten

@@ -19,9 +19,9 @@ from tilecast.ir.ops.sources import weight_names
 from tilecast.runtime.concurrency import run_to_the_end
 from tilecast.runtime.files import PathLike, bytes_of, open_safetensors
 from tilecast.runtime.memory import require_memory
-from tilecast.runtime.sources import Source, SourceWeights
 from tilecast.runtime.tensors import is_tensor, to_numpy
-from tilecast.runtime.weights import PreparedWeights, batches_of, follow, size_of
+from tilecast.runtime.weights.prepared import PreparedWeights, batches_of, follow, size_of
+from tilecast.runtime.weights.sources import Source, SourceWeights
 
 # A child forked halfway through the copying would keep a mixture for good.
 _copying = threading.Lock()

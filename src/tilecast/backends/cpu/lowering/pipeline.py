@@ -1,13 +1,13 @@
 """From optimised IR to fused regions that the CPU's kernel generators take."""
 
-from tilecast.backends.cpu.block_float import block_matmul
-from tilecast.backends.cpu.byte_blocks import byte_matmul
-from tilecast.backends.cpu.histories import is_appended, packed_keys, packed_values
-from tilecast.backends.cpu.ops import PackedAttention, PackedMatMul, pack
-from tilecast.backends.cpu.quantisers import absorb_quantisers
-from tilecast.backends.cpu.sparsity import skipping_zeros
+from tilecast.backends.cpu.lowering.block_float import block_matmul
+from tilecast.backends.cpu.lowering.byte_blocks import byte_matmul
+from tilecast.backends.cpu.lowering.histories import is_appended, packed_keys, packed_values
+from tilecast.backends.cpu.lowering.packing import PackedAttention, PackedMatMul, pack
+from tilecast.backends.cpu.lowering.quantisers import absorb_quantisers
+from tilecast.backends.cpu.lowering.sparsity import skipping_zeros
+from tilecast.backends.cpu.lowering.winograd import Transform, suits_winograd, winograd_convolution
 from tilecast.backends.cpu.targets import Target
-from tilecast.backends.cpu.winograd import Transform, suits_winograd, winograd_convolution
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, working_type
 from tilecast.ir.graph import Graph, Op, Value

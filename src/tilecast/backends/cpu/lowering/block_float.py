@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tilecast.backends.cpu.ops import PackedMatMul, pack
+from tilecast.backends.cpu.lowering.packing import PackedMatMul, pack
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, F64, I16, I32, Array
 from tilecast.ir.graph import Op, TensorType, Value

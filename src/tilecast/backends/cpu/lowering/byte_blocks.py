@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from tilecast.backends.cpu import block_float as blocks
-from tilecast.backends.cpu.block_float import BLOCK, BlockMatMul, Quantise, dequantise
-from tilecast.backends.cpu.ops import pack
+from tilecast.backends.cpu.lowering import block_float as blocks
+from tilecast.backends.cpu.lowering.block_float import BLOCK, BlockMatMul, Quantise, dequantise
+from tilecast.backends.cpu.lowering.packing import pack
 from tilecast.ir.dtypes import F32, F64, I8, U8, Array
 from tilecast.ir.graph import Op, TensorType, Value
 

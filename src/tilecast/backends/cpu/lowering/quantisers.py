@@ -1,8 +1,8 @@
 """Moves quantisation into the kernel that produces the rows, while they are still in cache."""
 
-from tilecast.backends.cpu.block_float import BLOCK, Quantise
-from tilecast.backends.cpu.ops import PackedMatMul
-from tilecast.backends.cpu.winograd import Transform
+from tilecast.backends.cpu.lowering.block_float import BLOCK, Quantise
+from tilecast.backends.cpu.lowering.packing import PackedMatMul
+from tilecast.backends.cpu.lowering.winograd import Transform
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node
 from tilecast.ir.sizes import exact_quotient

@@ -7,8 +7,8 @@ task looks at a sample of its rows, and takes whichever way is faster for them.
 import math
 from dataclasses import dataclass
 
-from tilecast.backends.cpu.block_float import BLOCK, BlockMatMul
-from tilecast.backends.cpu.ops import PackedMatMul
+from tilecast.backends.cpu.lowering.block_float import BLOCK, BlockMatMul
+from tilecast.backends.cpu.lowering.packing import PackedMatMul
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, Array

@@ -1,0 +1,79 @@
+"""A call's arguments, as named tensors and plain values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tilecast.errors import InputError
+from tilecast.ir.dtypes import BITS, INTEGERS, Array, DType, extremes
+from tilecast.runtime.tensors import Adopter, is_tensor
+
+DEEPEST_NESTING = 32
+PASS_A_TENSOR = "pass a torch tensor or a NumPy array"
+_CONTAINERS = tuple, list, Mapping
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """The model's own parameter list."""
+
+    positional: tuple[str, ...]
+    variadic: str | None = None
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+
+    def leaves(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """Each tensor and plain value by its path, as in `pair[0]`, less those at their default."""
+        named = dict(zip(self.positional, args, strict=False))
+        if surplus := args[len(self.positional) :]:
+            if self.variadic is None:
+                most = len(self.positional)
+                raise InputError(
+                    f"{len(args)} inputs were given, but the model takes at most {most}"
+                )
+            named[self.variadic] = surplus
+        if kwargs and (twice := named.keys() & kwargs.keys()):
+            raise InputError(f"input {min(twice)!r} was given both by position and by name")
+        return {
+            path: leaf
+            for name, argument in (*named.items(), *kwargs.items())
+            if name not in self.defaults or not is_same_value(argument, self.defaults[name])
+            for path, leaf in _flatten(name, argument, DEEPEST_NESTING)
+        }
+
+
+def _flatten(path: str, argument: Any, depth: int) -> Iterator[tuple[str, Any]]:
+    if not isinstance(argument, _CONTAINERS):
+        yield path, argument
+        return
+    if depth == 0:
+        raise InputError(f"input {path.split('[')[0]!r} is nested over {DEEPEST_NESTING} deep")
+    for key, item in argument.items() if isinstance(argument, Mapping) else enumerate(argument):
+        yield from _flatten(f"{path}[{key!r}]", item, depth - 1)
+
+
+def is_same_value(a: Any, b: Any) -> bool:
+    is_plain = isinstance(a, bool | int | float | str)
+    return (a is b and not is_tensor(a)) or (is_plain and type(a) is type(b) and repr(a) == repr(b))
+
+
+def as_array(name: str, argument: Any, dtype: DType, adopt: Adopter) -> Array:
+    if not is_tensor(argument) and not isinstance(argument, np.generic):
+        problem = f"input {name!r} is {type(argument).__name__}"
+        raise InputError(problem, fix=PASS_A_TENSOR)
+    array = adopt(argument, name)
+    if array.dtype == dtype or array.dtype == dtype.newbyteorder():
+        return array
+    if dtype not in INTEGERS or array.dtype not in BITS:
+        raise InputError(f"input {name!r} is {array.dtype.name}", fix=f"convert it to {dtype.name}")
+    low, high = extremes(dtype)
+    if (
+        not np.can_cast(array.dtype, dtype)
+        and array.size
+        and not low <= int(array.min()) <= int(array.max()) <= high
+    ):
+        raise InputError(f"input {name!r} holds values that do not fit {dtype.name}")
+    return array
