@@ -15,13 +15,14 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
+from timing import seconds
 
 import tilecast as tc
 from tilecast.hub.loading import load_model, silence_transformers
@@ -55,12 +56,6 @@ def report_true(what: str, holds: bool) -> None:
     report(what, "yes" if holds else "no", "yes", holds)
 
 
-def seconds(action: Callable[..., object], *args: Any, **kwargs: Any) -> float:
-    began = time.perf_counter()
-    action(*args, **kwargs)
-    return time.perf_counter() - began
-
-
 def tokens(length: int) -> dict[str, Any]:
     ids = np.random.default_rng(0).integers(5, 90, (1, length))
     return {"input_ids": ids, "attention_mask": np.ones_like(ids)}
@@ -88,7 +83,7 @@ def measure_files(program: tc.Program, inputs: dict[str, Any], folder: Path) -> 
     file, arrays, result = folder / "m.tcast", folder / "inputs.npz", folder / "result.npy"
     np.savez(arrays, **inputs)
     load, expected = python(LOAD, file, arrays, result), answer(program, inputs)
-    report("save", f"{seconds(program.save, file):.2f} s")
+    report("save", f"{seconds(partial(program.save, file)):.2f} s")
 
     def timed_load() -> list[float]:
         return [*map(float, subprocess.check_output(load).split())]
@@ -114,10 +109,11 @@ def measure_updates(program: tc.Program, model: Any, inputs: dict[str, Any], fil
     state = model.state_dict()
     for tensor in state.values():
         tensor *= 1.001
-    full = seconds(program.update_weights, state)
+    full = seconds(partial(program.update_weights, state))
     report("update every weight", f"{full:.2f} s", "under 3 s", full < 3)
     name = next(name for name in state if name.endswith("intermediate.dense.weight"))
-    one = statistics.median(seconds(program.update_weights, {name: state[name]}) for _ in range(9))
+    update_one = partial(program.update_weights, {name: state[name]})
+    one = statistics.median(seconds(update_one) for _ in range(9))
     shape = "x".join(map(str, state[name].shape))
     report(f"update one {shape} weight", f"{one * 1e3:.0f} ms", "under 50 ms", one < 0.05)
 
@@ -130,13 +126,16 @@ def measure_updates(program: tc.Program, model: Any, inputs: dict[str, Any], fil
     ratio = time_ratio(loaded, fresh, inputs)
     report("the same for a loaded program", f"{ratio:.3f}")
     for turn in ("first", "second"):
-        full = seconds(loaded.update_weights, state)
-        report(f"update every weight of it, the {turn} time", f"{full:.2f} s")
+        full = seconds(partial(loaded.update_weights, state))
+        report(
+            f"update every weight of it, the {turn} time", f"{full:.2f} s", "under 3 s", full < 3
+        )
     report_true("bit-equal to a fresh compile", answer(loaded, inputs) == answer(fresh, inputs))
 
 
 def time_ratio(ours: tc.Program, theirs: tc.Program, inputs: dict[str, Any]) -> float:
-    return statistics.median(seconds(ours, **inputs) / seconds(theirs, **inputs) for _ in range(5))
+    calls = partial(ours, **inputs), partial(theirs, **inputs)
+    return statistics.median(seconds(calls[0]) / seconds(calls[1]) for _ in range(5))
 
 
 def measure_verify(program: tc.Program, model: Any, inputs: dict[str, Any]) -> None:

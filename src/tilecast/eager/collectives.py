@@ -18,7 +18,7 @@ from tilecast.frontends.builder.operands import VOCABULARY
 from tilecast.frontends.builder.vocabulary.definition import lifted
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Value, require
-from tilecast.runtime.mesh import Mesh, group_of, groups_of
+from tilecast.runtime.mesh import Mesh, exchange, group_of, groups_of
 
 
 def all_gather(x: Tensor, axis: int, mesh_axis: int | None = None) -> Tensor:
