@@ -14,5 +14,5 @@ tokenizer = AutoTokenizer.from_pretrained(name)
 model = tc.from_pretrained(name, precision="8bit")
 
 # This is transformers' own `generate`. Its first call compiles the model.
-prompt = tokenizer("The sky is blue because", return_tensors="pt", return_token_type_ids=False)
+prompt = tokenizer("Tides are caused by", return_tensors="pt", return_token_type_ids=False)
 tokens = model.generate(**prompt, max_new_tokens=40, streamer=TextStreamer(tokenizer))
