@@ -88,13 +88,15 @@ class _Emitter:
         self.summed = F32 if tile.dtype == F32 else I32
         self.a = [Ptr.at(a, self.summed) + row * a_stride for row in range(rows)]
         self.b = Ptr.at(b, tile.dtype)
-        self.ahead, self.ahead_end = k.variable(ahead), ahead + count * tile.dtype.itemsize
         cells = product(range(rows), self.columns)
         self.c = {(row, at): Ptr.at(c, F32) + row * c_stride + at for row, at in cells}
-        self.is_urgent = count * tile.dtype.itemsize > self.depth * tile.width
         # Unrolled, separate additions would be reordered by LLVM and no longer fit the registers.
         is_fused = tile.dtype == F32 or k.target.pair_product == "vpdpwssd"
         self.unroll = k.target.unroll if is_fused else 1
+        size, turns = count * tile.dtype.itemsize, (self.depth // self.unroll).maximum(1)
+        self.ahead, self.ahead_end = k.variable(ahead), ahead + size
+        pace = (size // turns + CACHE_LINE - 1) & -CACHE_LINE  # bytes for each turn of the loop
+        self.pace = pace.minimum(2 * tile.width * self.unroll).maximum(CACHE_LINE)
 
     def floats(self) -> None:
         sums, unrolled = self._zeros(), self.depth & -self.unroll
@@ -159,7 +161,7 @@ class _Emitter:
         self, sums: _Sums, start: Vec, stop: Vec, b_row: Callable[[Vec, int], _Row], unroll: int
     ) -> None:
         with self.k.loop(start, stop, unroll) as step:
-            self._prefetch(self.tile.width * unroll)
+            self._prefetch()
             for offset in range(unroll):
                 b = b_row(step, offset)
                 for row, a in enumerate(self.a):
@@ -168,13 +170,12 @@ class _Emitter:
                         total = sums[row, at]
                         total.value = multiply_add(self.k, element, b[at], total.value)
 
-    def _prefetch(self, size: int) -> None:
-        """The loop stalls on its own requests if they outrun memory, so hurry only at need."""
-        for is_due in (True, self.is_urgent):
-            with self.k.when((self.ahead.value < self.ahead_end) & is_due):
-                for line in range(0, size, CACHE_LINE):
-                    Ptr.at(self.ahead.value + line, U8).prefetch()
-                self.ahead.value += size
+    def _prefetch(self) -> None:
+        """The loop stalls on its own requests if they outrun memory, so they are spread evenly."""
+        with self.k.when(self.ahead.value < self.ahead_end):
+            with self.k.loop(0, self.pace, CACHE_LINE) as line:
+                Ptr.at(self.ahead.value + line, U8).prefetch()
+            self.ahead.value += self.pace
 
     def _stream(self, row: Ptr, count: int) -> None:
         """With few rows, the time goes to waiting for the panel itself."""
