@@ -6,6 +6,8 @@ from enum import IntEnum
 from itertools import product
 from typing import TypeAlias
 
+from llvmlite import ir
+
 from tilecast.backends.cpu.abi import CACHE_LINE
 from tilecast.backends.cpu.lang.code import Code, Variable
 from tilecast.backends.cpu.lang.memory import Ptr
@@ -83,16 +85,13 @@ _Row: TypeAlias = dict[int, Vec]  # of b, by first column
 class _Emitter:
     def __init__(self, k: Code, tile: Tile, rows: int) -> None:
         _, self.depth, a, a_stride, b, c, c_stride, self.start, ahead, count = k.parameters
-        self.k, self.tile, self.lanes = k, tile, k.target.lanes
+        self.k, self.tile, self.lanes, self.unroll = k, tile, k.target.lanes, k.target.unroll
         self.columns = range(0, tile.width, self.lanes)
         self.summed = F32 if tile.dtype == F32 else I32
         self.a = [Ptr.at(a, self.summed) + row * a_stride for row in range(rows)]
         self.b = Ptr.at(b, tile.dtype)
         cells = product(range(rows), self.columns)
         self.c = {(row, at): Ptr.at(c, F32) + row * c_stride + at for row, at in cells}
-        # Unrolled, separate additions would be reordered by LLVM and no longer fit the registers.
-        is_fused = tile.dtype == F32 or k.target.pair_product == "vpdpwssd"
-        self.unroll = k.target.unroll if is_fused else 1
         size, turns = count * tile.dtype.itemsize, (self.depth // self.unroll).maximum(1)
         self.ahead, self.ahead_end = k.variable(ahead), ahead + size
         pace = (size // turns + CACHE_LINE - 1) & -CACHE_LINE  # bytes for each turn of the loop
@@ -198,12 +197,18 @@ def multiply_add(k: Code, a: Vec, b: Vec, total: Vec) -> Vec:
         name = f"llvm.x86.avx512.vpdpwssd.{bits}"
         return total.holding(call(k.builder, name, total.raw.type, [total.raw, *pairs]))
     name = {256: "llvm.x86.avx2.pmadd.wd", 512: "llvm.x86.avx512.pmaddw.d.512"}[bits]
-    return total + total.holding(call(k.builder, name, total.raw.type, pairs))
+    return _settled(total + total.holding(call(k.builder, name, total.raw.type, pairs)))
 
 
 def scale_block(total: Vec, row_scale: Vec, column_scales: Vec, earlier: Like) -> Vec:
     """A block's integer sums as floats, added to those of the earlier blocks."""
     return fma(total.to(F32) * column_scales.bits_as(F32), row_scale.bits_as(F32), earlier)
+
+
+def _settled(total: Vec) -> Vec:
+    """Hides a sum from LLVM, which would regroup the additions until they spill from registers."""
+    identity = ir.FunctionType(total.raw.type, [total.raw.type])
+    return total.holding(total.builder.asm(identity, "", "=v,0", [total.raw], side_effect=False))
 
 
 def _as_pairs(words: Vec) -> Vec:
