@@ -18,7 +18,9 @@ from tilecast.runtime.memory import allocate
 from tilecast.runtime.profile import Ceilings
 
 _MEMORY_BYTES = 512 << 20  # far larger than any cache
-_STEPS, _REPEATS, _TRIES = 256, 4000, 15
+# A try must be long, since threads that have just woken often share a core.
+_OPERATIONS, _PASSES, _TRIES = 5 * 10**9, 4, 6
+_STEPS = 256
 _ROUTINE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 
 
@@ -40,20 +42,15 @@ def measure_ceilings(target: Target, threads: int) -> Ceilings:
         routine = jit.load(
             _multiplier(target, tile, steps), {tile.name: checked_tile(target, tile)}
         )
-        return (
-            2
-            * target.rows
-            * tile.width
-            * depth
-            * _REPEATS
-            * threads
-            / best_seconds(routine, _REPEATS)
-        )
+        operations = 2 * target.rows * tile.width * depth
+        repeats = _OPERATIONS // operations
+        return operations * repeats * threads / best_seconds(routine, repeats)
 
     rates = {"float32": flops(Tile(target.columns), _STEPS, _STEPS)}
     if target.pair_product:
         rates["16bit"] = flops(Tile(target.columns, I32), BLOCK, BLOCK_WORDS)
-    return Ceilings(rates, share * threads / best_seconds(jit.load(_reader(target)), share))
+    reading = best_seconds(jit.load(_reader(target)), share)
+    return Ceilings(rates, _PASSES * share * threads / reading)
 
 
 def _timed(address: int, amount: int, memory: int) -> float:
@@ -88,7 +85,7 @@ def _reader(target: Target) -> Code:
     k = Code(target, "read_all", 2)
     memory, size = Ptr.at(k.parameters[0], I32), k.parameters[1] // I32.itemsize
     seen = k.variable(k.constant(0, I32).spread(target.lanes))
-    with k.loop(0, size // 4, target.lanes) as at:
+    with k.loop(0, _PASSES), k.loop(0, size // 4, target.lanes) as at:
         for stream in range(4):  # several streams keep more requests in flight
             seen.value |= (memory + at + size // 4 * stream).load(target.lanes)
     k.give(seen.value.fold("or"))
