@@ -120,7 +120,7 @@ def measure_updates(program: tc.Program, model: Any, inputs: dict[str, Any], fil
     fresh = tc.compile(model, inputs)
     report_true("bit-equal to a fresh compile", answer(program, inputs) == answer(fresh, inputs))
     ratio = time_ratio(program, fresh, inputs)
-    report("time of a call, over a fresh compile's", f"{ratio:.3f}", "1 +- 0.05", ratio < 1.05)
+    report("time of a call, over a fresh compile's", f"{ratio:.3f}", "under 1.05", ratio < 1.05)
 
     loaded = tc.load(file)
     ratio = time_ratio(loaded, fresh, inputs)
