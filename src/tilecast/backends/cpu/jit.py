@@ -1,5 +1,6 @@
 """Compiles LLVM IR to relocatable objects, and loads those into the process."""
 
+import itertools
 import os
 import threading
 from collections.abc import Mapping
@@ -18,6 +19,8 @@ os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_
 
 # Never unloaded: the pool's threads may be inside this code until the process ends.
 _libraries: list[llvm.ResourceTracker] = []
+# A link that fails or is interrupted uses up its name too.
+_library_numbers = itertools.count()
 
 # A function's name, the key of its object in the cache, and the same of each routine that it calls.
 Linkage: TypeAlias = tuple[str, str, Mapping[str, "Linkage"]]
@@ -75,7 +78,7 @@ def _link(name: str, entry: Entry, image: bytes, imports: Mapping[str, int]) -> 
         library = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
         for routine, address in imports.items():
             library.import_symbol(routine, address)
-        loaded = library.export_symbol(name).link(_engine(), f"library{len(_libraries)}")
+        loaded = library.export_symbol(name).link(_engine(), f"library{next(_library_numbers)}")
         _libraries.append(loaded)
         called = {routine: _linkages[address] for routine, address in imports.items()}
         _linkages[loaded[name]] = name, entry.key, called
