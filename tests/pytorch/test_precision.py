@@ -86,8 +86,9 @@ def test_eight_bit_model_and_the_meaning_of_its_kernels():
     program = tc.compile(model, inputs, precision="8bit")
     assert 1e-4 < error(program(**inputs)[0], model(**inputs)[0]) < 2e-2
     assert program.explain().count("byte_matmul") == 6
+    width = chosen_target().columns
     assert_matches_interpreter(
-        build(lambda x: byte_matmul(x, ops.Weight("w", F32, (300, 70))(), 32), (ROWS, 300)),
+        build(lambda x: byte_matmul(x, ops.Weight("w", F32, (300, 70))(), width), (ROWS, 300)),
         weights={"w": torch.randn(300, 70).numpy()},
         tolerance=1e-4,
     )
