@@ -37,7 +37,8 @@ def recurrent(weights, x):
         hidden = jnp.tanh(hidden @ weights["hidden"] + row @ weights["input"])
         return hidden, hidden
 
-    return lax.scan(step, jnp.zeros((x.shape[0], 8)), x.swapaxes(0, 1))[1].swapaxes(0, 1)
+    start = jnp.zeros((x.shape[0], len(weights["hidden"])))
+    return lax.scan(step, start, x.swapaxes(0, 1))[1].swapaxes(0, 1)
 
 
 def test_a_loop_runs_as_long_as_the_data_says():
@@ -99,7 +100,8 @@ def test_nested_loops_keep_what_they_share(tmp_path):
 
 
 def test_a_scan_is_optimised_inside_and_takes_any_length(tmp_path):
-    hidden, input_, x, longer, other = arrays((8, 8), (4, 8), (2, 5, 4), (3, 9, 4), (8, 8))
+    # Ten columns fill no CPU's vectors, so packing these matrices always takes a step.
+    hidden, input_, x, longer, other = arrays((10, 10), (4, 10), (2, 5, 4), (3, 9, 4), (10, 10))
     weights = {"hidden": hidden / 3, "input": input_}
     program = tc.compile(recurrent, (x,), weights={"weights": weights})
     assert any({"packed_matmul", "tanh"} <= {*step} for step in steps_of(program))
