@@ -11,7 +11,9 @@ demo: .venv/has-torch
 		--question "What does tilecast turn a model into?" \
 		--context "tilecast is written in pure Python. It turns a model into native code in a few seconds."
 
+# Many tests start a process, which imports tilecast from the bytecode written here.
 test: .venv/has-dev
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # Installs nothing: it takes $(PYTHON) as it is, with tilecast from this folder.

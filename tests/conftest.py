@@ -1,3 +1,5 @@
+import gc
+import os
 import signal
 
 import pytest
@@ -8,9 +10,19 @@ from tilecast.backends.cpu.targets import runnable_targets
 
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
+    """Empty when a run starts. Its workers share it, so that each kernel compiles once."""
+    folder = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        folder = folder.parent
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TILECAST_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("TILECAST_CACHE", str(folder / "tilecast-cache"))
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def rare_collections():
+    """A full collection walks all that torch and JAX made: at the default rate, 5% of a run."""
+    gc.set_threshold(100_000)
 
 
 @pytest.fixture(autouse=True, scope="session")
