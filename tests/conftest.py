@@ -1,4 +1,3 @@
-import gc
 import os
 import signal
 
@@ -17,12 +16,6 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TILECAST_CACHE", str(folder / "tilecast-cache"))
         yield
-
-
-@pytest.fixture(autouse=True, scope="session")
-def rare_collections():
-    """A full collection walks all that torch and JAX made: at the default rate, 5% of a run."""
-    gc.set_threshold(100_000)
 
 
 @pytest.fixture(autouse=True, scope="session")
