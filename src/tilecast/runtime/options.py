@@ -23,6 +23,7 @@ class Options:
     mask: str = "attention_mask"
     threads: int | None = None
     mesh: Mesh | None = None
+    winograd: bool = True
 
     def __post_init__(self) -> None:
         if isinstance(self.precision, Mapping):  # the caller may go on to change theirs
@@ -34,6 +35,7 @@ class Options:
         if not re.fullmatch(r"cpu|cuda(:[0-9]{1,4})?", self.device):
             raise OptionError(f"device is {self.device!r}", fix="use 'cpu' or 'cuda'")
         _require_choice("skip_padding", self.skip_padding, (False, True))
+        _require_choice("winograd", self.winograd, (False, True))
         for pattern, precision in self.precisions.items():
             _require_choice("precision", precision, PRECISIONS)
             if not isinstance(pattern, str):

@@ -48,6 +48,7 @@ def write_model(model: Model, path: PathLike) -> None:
             "precision": [*options.precisions.items()],  # pairs, since their order settles ties
             "skip_padding": bool(options.skip_padding),
             "mask": options.mask,
+            "winograd": bool(options.winograd),
         },
         "weights": [
             [names[source], source.place.dtype.name, source.place.shape, digest]
@@ -117,7 +118,10 @@ def _read_options(data: Any) -> Options:
     precision = precisions["*"] if [*precisions] == ["*"] else precisions
     try:
         return Options(
-            "cpu", precision, typed(data["skip_padding"], bool), typed(data["mask"], str)
+            precision=precision,
+            skip_padding=typed(data["skip_padding"], bool),
+            mask=typed(data["mask"], str),
+            winograd=typed(data.get("winograd", True), bool),  # older files do not say
         )
     except OptionError as error:
         raise UnsupportedError(error.problem, fix="upgrade tilecast") from None

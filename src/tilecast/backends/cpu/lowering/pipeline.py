@@ -6,7 +6,7 @@ from tilecast.backends.cpu.lowering.histories import is_appended, packed_keys, p
 from tilecast.backends.cpu.lowering.packing import PackedAttention, PackedMatMul, pack
 from tilecast.backends.cpu.lowering.quantisers import absorb_quantisers
 from tilecast.backends.cpu.lowering.sparsity import skipping_zeros
-from tilecast.backends.cpu.lowering.winograd import Transform, suits_winograd, winograd_convolution
+from tilecast.backends.cpu.lowering.winograd import Transform, with_winograd
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, working_type
@@ -30,17 +30,19 @@ _ROUNDED_PRODUCTS = {"16bit": block_matmul, "8bit": byte_matmul}
 
 def lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[str, Graph]]:
     """The graph as kernels, and the recipes of the weights that they read."""
+    return _lower(with_winograd(graph) if options.winograd else graph, target, options)
+
+
+def _lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[str, Graph]]:
     graph = stop_at_horizons(graph)
     graph = write_histories(rewrite(graph, (*TIDY, *_packing_rules(target, options))))
     graph, recipes = extract_recipes(graph)
-    fused = fuse(graph, _access)
-    return flatten_control(absorb_quantisers(fused), recipes, lambda it: lower(it, target, options))
+    fused = absorb_quantisers(fuse(graph, _access))
+    return flatten_control(fused, recipes, lambda it: _lower(it, target, options))
 
 
 @rule(ops.Convolution)
 def _convolve_by_products(value: Value, op: ops.Convolution, x: Value, filters: Value) -> Value:
-    if value.dtype == F32 and suits_winograd(op, filters) and is_static(filters):
-        return winograd_convolution(op, x, filters)
     if all(size == 1 for size in (*filters.shape[:-2], *op.strides)) and op.groups == 1:
         matrix = ops.reshape(filters, filters.shape[-2:])  # each pixel is a row as it stands
         return ops.matmul(pad_image(x, op.padding), matrix)

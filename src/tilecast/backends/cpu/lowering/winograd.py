@@ -4,6 +4,7 @@ Patches and filters are transformed so that the convolution becomes one matrix p
 position in the transformed patch. The ops below are the three transforms.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -11,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from tilecast.ir import ops
-from tilecast.ir.dtypes import Array
-from tilecast.ir.graph import Op, TensorType, Value
+from tilecast.ir.dtypes import F32, Array
+from tilecast.ir.graph import Graph, Node, Op, TensorType, Value, rebuild
 from tilecast.ir.sizes import Shape, Size, ceildiv, product
+from tilecast.passes.lowering.sensitivity import has_sensitive_input, sensitive_values
+from tilecast.passes.static import is_static
 
 # Where the polynomials are evaluated, besides infinity, by the side of the output patch. Points
 # on both sides of 1 amplify rounding much less than the textbook's 0, 1 and 2.
@@ -114,10 +117,34 @@ class WinogradResult(Transform):
         return rows.reshape(batch, down * side, across * side, -1)[tuple(map(slice, self.pixels))]
 
 
-def suits_winograd(op: ops.Convolution, filters: Value) -> bool:
-    shape: Any = filters.shape
+def with_winograd(graph: Graph, has_sensitive_outputs: bool = False) -> Graph:
+    """The graph and its regions with Winograd's convolution wherever it is faster and harmless.
+
+    The transforms mix a whole patch, so they leave noise where the plain sum is exact.
+    """
+    if not any(isinstance(it.op, ops.Control) or _gains(it) for it in graph.nodes):
+        return graph
+    sensitive = sensitive_values(graph, has_sensitive_outputs)
+
+    def change(node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:
+        op, is_sensitive = node.op, not sensitive.isdisjoint(node.results)
+        if isinstance(op, ops.While):  # what one turn gives, the next one reads
+            is_sensitive |= any(map(has_sensitive_input, op.regions))
+        if isinstance(op, ops.Control):
+            return op.with_regions(lambda it: with_winograd(it, is_sensitive)).apply(*operands)
+        if isinstance(op, ops.Convolution) and _gains(node) and not is_sensitive:
+            return [winograd_convolution(op, *operands)]
+        return None
+
+    return rebuild(graph, change)
+
+
+def _gains(node: Node) -> bool:
+    if not isinstance(op := node.op, ops.Convolution) or node.result.dtype != F32:
+        return False
+    shape: Any = node.operands[1].shape
     is_plain = (shape[:-2], op.strides, op.dilations, op.groups) == ((3, 3), (1, 1), (1, 1), 1)
-    return is_plain and min(shape[-2:]) >= _FEWEST_CHANNELS
+    return is_plain and is_static(node.operands[1]) and min(shape[-2:]) >= _FEWEST_CHANNELS
 
 
 def winograd_convolution(op: ops.Convolution, x: Value, filters: Value) -> Value:
