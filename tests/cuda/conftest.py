@@ -6,6 +6,8 @@ import pytest
 import torch
 from cuda_support import ids, network
 
+pytest.importorskip("triton")
+
 import tilecast as tc
 from tilecast.backends.cuda.jit import compile_variant
 from tilecast.backends.cuda.opening import INTERPRET, open_device

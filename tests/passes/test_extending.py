@@ -45,6 +45,8 @@ def page():
 @pytest.fixture(params=BACK_ENDS)
 def run(request, monkeypatch):
     """Applies a function of one value to X, on each back end."""
+    if request.param == "cuda":
+        pytest.importorskip("triton")
     if not torch.cuda.is_available():
         monkeypatch.setenv(INTERPRET, "1")
     options = BACK_ENDS[request.param]

@@ -18,6 +18,8 @@ from tilecast.passes.pipeline import optimise
     ("name", "options"), [("samples", {"mesh": tc.Mesh((2, 1))}), ("ROWS", {"device": "cuda"})]
 )
 def test_results_do_not_depend_on_the_name(name, options, monkeypatch):
+    if options.get("device") == "cuda":
+        pytest.importorskip("triton")
     if not torch.cuda.is_available():
         monkeypatch.setenv(INTERPRET, "1")
     length = symbol(name, 1)
