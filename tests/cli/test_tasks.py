@@ -122,6 +122,18 @@ def test_bad_lines_are_named(classifier, tmp_path, capsys, content, problem):
     assert (status, printed) == (1, "") and problem in message
 
 
+def test_a_line_keeps_all_that_it_had(classifier, tmp_path, capsys):
+    own = '{"text": "w1", "id": 0.10000000000000000001, "id": 1e400, "output": "mine\x9b"}'
+    (path := tmp_path / "a.jsonl").write_text(f'"w2"\n{own}\n')
+    status, printed, (message,) = run(capsys, classifier, "--jsonl", path)
+    assert (status, len(outputs_in(printed))) == (1, 1)
+    assert "line 2: the line has its own 'output'" in message and "--answer-field" in message
+    _, printed, _ = run(capsys, classifier, "--jsonl", path, "--answer-field", "guess")
+    answered = printed.splitlines()[1]
+    assert answered.startswith(own.replace("\x9b", r"\u009b")[:-1])
+    assert "label" in json.loads(answered)["guess"]
+
+
 def test_the_wrong_kind_of_input_names_the_right_one(classifier, capsys):
     assert "needs --text" in run(capsys, classifier, "--prompt", "w1")[2][0]
 

@@ -11,7 +11,7 @@ from tilecast.cli import expectations
 from tilecast.cli.arrays import names_for, write_array
 from tilecast.cli.flags import count
 from tilecast.cli.models import Kind, given_inputs, kind_of, open_file
-from tilecast.cli.output import note, require_writable
+from tilecast.cli.output import note, require_writable, show
 from tilecast.cli.spelling import format_tensor, path_in
 from tilecast.errors import InputError, OptionError
 from tilecast.ir.dtypes import Array
@@ -47,12 +47,12 @@ def run_file(options: argparse.Namespace) -> None:
         if len(outputs) not in (0, len(results)):
             problem = f"--output is given {len(outputs)} times for {len(results)} results"
             raise InputError(problem, fix="write --output= for one to discard")
-        print(f"EXEC @{options.function or 'main'}")
+        show(f"EXEC @{options.function or 'main'}")
     if not outputs and not expected:
         outputs = [(name, _PRINT) for name in results]
     for name, place in _places(outputs, results).items():
         if place == _PRINT:
-            print(f"{name}:\n{format_tensor(results[name], options.output_max_element_count)}")
+            show(f"{name}:\n{format_tensor(results[name], options.output_max_element_count)}")
         elif place != _DISCARD:
             write_array(path_in(place), results[name], append=place.startswith("+"))
             note(f"Wrote {name} to {place[1:]}")

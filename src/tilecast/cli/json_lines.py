@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -15,11 +16,13 @@ from tilecast.errors import Error, FileError, InputError, first_line
 from tilecast.hub.tasks import Task
 
 LONGEST_LINE = 10_000_000  # characters
+_NOT_PLAIN_ASCII = re.compile(r"[^\x00-~]+")
 
 
 @dataclass(frozen=True)
 class _Line:
     place: str
+    text: str  # of a JSON object
     record: dict[str, Any]
     end: int  # about how far into the file
 
@@ -31,13 +34,14 @@ def open_lines(path: Path) -> TextIO:
         raise FileError(f"cannot read the file: {error.strerror}", at=path) from None
 
 
-def answer_lines(file: TextIO, task: Task, batch_size: int) -> None:
+def answer_lines(file: TextIO, task: Task, batch_size: int, answer_field: str) -> None:
     """A bad line ends the run, once every line before it has its answer."""
     screen = console(stderr=True)
     with Progress(console=screen, redirect_stdout=os.isatty(1), transient=True) as progress:
         bar = progress.add_task("Answering", total=os.fstat(file.fileno()).st_size or None)
-        for batch in _batches(_read(file, task.fields), batch_size):
-            _answer(batch, task)
+        for batch in _batches(_read(file, task.fields, answer_field), batch_size):
+            for line, answer in _answered(batch, task):
+                print(_with_field(line.text, answer_field, answer), flush=True)
             progress.update(bar, completed=batch[-1].end)
 
 
@@ -66,7 +70,7 @@ def _batches(lines: Iterator[_Line], size: int) -> Iterator[list[_Line]]:
         yield batch
 
 
-def _answer(batch: Sequence[_Line], task: Task) -> None:
+def _answered(batch: Sequence[_Line], task: Task) -> Iterator[tuple[_Line, Any]]:
     try:
         answers = task.answer([line.record for line in batch])
     except Error as error:
@@ -74,13 +78,18 @@ def _answer(batch: Sequence[_Line], task: Task) -> None:
             problem = f"{error.at}: {error.problem}" if error.at else error.problem
             raise type(error)(problem, at=batch[0].place, fix=error.fix) from None
         for line in batch:  # to find the one at fault
-            _answer([line], task)
-        return
-    for line, answer in zip(batch, answers, strict=True):
-        print(dumps(line.record | {"output": answer}), flush=True)
+            yield from _answered([line], task)
+    else:
+        yield from zip(batch, answers, strict=True)
 
 
-def _read(file: TextIO, fields: Sequence[str]) -> Iterator[_Line]:
+def _with_field(text: str, name: str, value: Any) -> str:
+    """Adds to the object's own text: writing it anew would round numbers and drop repeated keys."""
+    escaped = _NOT_PLAIN_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], text)
+    return f"{escaped.removesuffix('}')}, {json.dumps(name)}: {dumps(value)}}}"
+
+
+def _read(file: TextIO, fields: Sequence[str], answer_field: str) -> Iterator[_Line]:
     end = 0
     for number in count(1):
         if not (text := file.readline(LONGEST_LINE + 1)):
@@ -88,7 +97,12 @@ def _read(file: TextIO, fields: Sequence[str]) -> Iterator[_Line]:
         end += len(text)
         if text.strip():
             place = f"{file.name}, line {number}"
-            yield _Line(place, _parse(text, fields, place), end)
+            record = _parse(text, fields, place)
+            if answer_field in record:
+                problem = f"the line has its own {answer_field!r}, which the answer would replace"
+                raise InputError(problem, at=place, fix="give --answer-field another name")
+            is_object = text.lstrip().startswith("{")
+            yield _Line(place, text.strip() if is_object else json.dumps(record), record, end)
 
 
 def _parse(text: str, fields: Sequence[str], place: str) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import tilecast
 from tilecast.cli.commands import bench, cache, compat, compile, info, profile, run, verify
+from tilecast.cli.output import complain
 
 COMMANDS = {
     "run": run,
@@ -25,7 +26,8 @@ _SIGNALLED = 128  # a shell adds the signal's number to this
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"tilecast: {message}; see `{self.prog} --help`\n")
+        complain(f"{message}; see `{self.prog} --help`")
+        self.exit(2)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -34,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         COMMANDS[options.command].run(options)
     except tilecast.Error as error:
-        print(f"tilecast: {error}", file=sys.stderr)
+        complain(error)
         return 1
     except KeyboardInterrupt:
         return _SIGNALLED + signal.SIGINT

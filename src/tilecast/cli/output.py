@@ -1,20 +1,61 @@
-"""Results go to standard output, and progress to standard error."""
+"""Results go to standard output, and progress to standard error. Text stays text on both."""
 
 import os
+import re
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.segment import Segment
 from rich.text import Text
 
 from tilecast.errors import FileError
 
+# What a terminal would obey: control characters but tab and newline, and overrides of the direction
+# of writing. Also lone surrogates, which stand for bytes that are not UTF-8 and cannot be printed.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """The text with its control characters spelled out, as in a Python string."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def show(result: object) -> None:
+    """Print something that may quote names from a file or from the user."""
+    print(printable(str(result)))
+
+
+def show_answer(text: str, end: str = "\n") -> None:
+    """Print a model's own text, which a pipe or a file gets unchanged."""
+    print(printable(text) if sys.stdout.isatty() else text, end=end, flush=True)
+
+
+def complain(problem: object) -> None:
+    print(printable(f"tilecast: {problem}"), file=sys.stderr)
+
+
+class _TextConsole(Console):
+    """A console that makes everything printable, down to the cells of tables and spinners."""
+
+    def render_str(self, text: str, **settings: Any) -> Text:
+        return super().render_str(printable(text), **settings)
+
+    def render(
+        self, renderable: RenderableType, options: ConsoleOptions | None = None
+    ) -> Iterable[Segment]:
+        if isinstance(renderable, Text) and _UNPRINTABLE.search(renderable.plain):
+            renderable = Text(printable(renderable.plain), renderable.style, end=renderable.end)
+        return super().render(renderable, options)
+
 
 def console(stderr: bool = False) -> Console:
     """Prints names and answers as they are, and gives a pipe lines of any length."""
-    plain = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    plain = _TextConsole(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not plain.is_terminal:
         plain.width = 1000
     return plain

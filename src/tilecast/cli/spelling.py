@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from tilecast.cli.literals import MOST_AXES, parse_values
 from tilecast.errors import FileError, InputError
-from tilecast.ir.dtypes import BOOL, BY_MLIR_NAME, FLOATS, Array, DType, Number, extremes, mlir_name
+from tilecast.ir.dtypes import BOOL, BY_MLIR_NAME, FLOATS, Array, DType, mlir_name
 from tilecast.runtime.memory import require_memory
 
-_TYPE = re.compile(rf"((?:\d{{1,18}}x){{0,64}})({'|'.join(BY_MLIR_NAME)})", re.ASCII)
-_ELEMENT = re.compile(r"[^\s,\[\]]+")
+_TYPE = re.compile(rf"((?:\d{{1,18}}x){{0,{MOST_AXES}}})({'|'.join(BY_MLIR_NAME)})", re.ASCII)
 _EXAMPLES = "write it like 1x384xi32=0, '2x2xf32=1 2 3 4', 2x2xf32=@raw.bin or @x.npy"
 
 
@@ -36,12 +36,7 @@ def parse_tensor(text: str) -> Array:
     require_memory(math.prod(filter(None, shape)) * dtype.itemsize)
     if contents.startswith("@"):
         return _read_raw(path_in(contents), count, dtype).reshape(shape)
-    numbers = [_number(it, dtype) for it in _ELEMENT.findall(contents)] or [0]
-    if len(numbers) not in (1, count):
-        raise InputError(f"{type_} takes {count} values or one, and has {len(numbers)}")
-    with np.errstate(over="ignore"):
-        array = np.array(numbers, dtype)
-    return np.full(shape, array[0]) if len(numbers) == 1 else array.reshape(shape)
+    return parse_values(contents, shape, dtype)
 
 
 def format_tensor(array: Array, most_elements: int) -> str:
@@ -64,19 +59,6 @@ def format_tensor(array: Array, most_elements: int) -> str:
 
 def format_number(number: Any) -> str:
     return f"{float(number):g}" if number.dtype in FLOATS else str(int(number))
-
-
-def _number(text: str, dtype: DType) -> Number:
-    try:
-        if dtype == BOOL and text in ("true", "false"):
-            return text == "true"
-        number = float(text) if dtype in FLOATS else int(text)
-    except ValueError:
-        raise InputError(f"{text!r} is not a value of {mlir_name(dtype)}") from None
-    low, high = extremes(dtype)
-    if number < low or number > high:
-        raise InputError(f"{text} does not fit {mlir_name(dtype)}")
-    return number
 
 
 def _read_raw(path: Path, count: int, dtype: DType) -> Array:

@@ -3,12 +3,11 @@
 import argparse
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import tilecast
 from tilecast.cli.flags import count, options_of, refuse_flags
 from tilecast.cli.json_lines import answer_lines, dumps, is_text, open_lines
-from tilecast.cli.output import stage
+from tilecast.cli.output import show_answer, stage
 from tilecast.errors import InputError, OptionError
 from tilecast.hub.loading import silence_transformers
 from tilecast.hub.tasks import Generation, Request, Task, task_for
@@ -21,7 +20,8 @@ _FIELDS = {
     "context": "the text that holds the answer",
 }
 _GENERATING = "--max-new-tokens", "--chat"
-FLAGS = *(f"--{field}" for field in _FIELDS), "--jsonl", "--batch", *_GENERATING
+_FOR_LINES = "--batch", "--answer-field"
+FLAGS = *(f"--{field}" for field in _FIELDS), "--jsonl", *_FOR_LINES, *_GENERATING
 
 
 def add_task_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +30,7 @@ def add_task_arguments(parser: argparse.ArgumentParser) -> None:
         add(f"--{field}", metavar="FILE" if field == "image" else "TEXT", help=purpose)
     add("--jsonl", type=Path, metavar="FILE", help="one such input on each line")
     add("--batch", type=count, default=16, metavar="N", help="lines to run at once; default: 16")
+    add("--answer-field", default="output", metavar="NAME", help="in each line; default: output")
     add("--max-new-tokens", type=count, default=128, metavar="N", help="default: 128")
     add("--chat", action="store_true", help="put a prompt in the chat template")
 
@@ -41,9 +42,9 @@ def run_task(options: argparse.Namespace) -> None:
         raise OptionError(f"{options.model} needs one input", fix=fix)
     if options.jsonl:
         with open_lines(options.jsonl) as file:
-            answer_lines(file, _load(options), options.batch)
+            answer_lines(file, _load(options), options.batch, options.answer_field)
     else:
-        refuse_flags(options, ["--batch"], "--jsonl")
+        refuse_flags(options, _FOR_LINES, "--jsonl")
         _answer(request, options)
 
 
@@ -60,7 +61,7 @@ def _answer(request: Request, options: argparse.Namespace) -> None:
         return
     with stage("Compiling and answering", "Compiled and answered"):
         (answer,) = task.answer([request])
-    print(answer if isinstance(answer, str) else dumps(answer))
+    show_answer(answer if isinstance(answer, str) else dumps(answer))
 
 
 def _load(options: argparse.Namespace, head: str | None = None) -> Task:
@@ -78,9 +79,9 @@ def _stream(task: Generation, request: Request) -> None:
     from transformers import TextStreamer
 
     class Printer(TextStreamer):  # type: ignore[misc]
-        def on_finalized_text(self, text: str, *args: Any, **kwargs: Any) -> None:
+        def on_finalized_text(self, text: str, stream_end: bool = False) -> None:
             waiting.close()
-            super().on_finalized_text(text, *args, **kwargs)
+            show_answer(text, end="\n" if stream_end else "")
 
     with ExitStack() as waiting:
         waiting.enter_context(stage("Compiling", "Compiled and read the prompt"))

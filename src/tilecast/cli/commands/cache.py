@@ -2,6 +2,7 @@
 
 import argparse
 
+from tilecast.cli.output import show
 from tilecast.errors import FileError
 from tilecast.runtime.cache import size_limit, trim, usage
 from tilecast.runtime.machine import cache_folder
@@ -17,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     if options.action == "clear" and trim(0) < 0:
         raise FileError("some entries cannot be removed", at=cache_folder())
-    print(f"folder   {cache_folder()}")
+    show(f"folder   {cache_folder()}")
     print(f"limit    {format_bytes(size_limit())}")
     for kind, sizes in usage().items():
         print(f"{kind:8} {len(sizes):,} in {format_bytes(sum(sizes))}")

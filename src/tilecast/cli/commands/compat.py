@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
+from tilecast.cli.output import complain
 from tilecast.compat import install
 from tilecast.errors import OptionError
 
@@ -88,7 +89,7 @@ def _search_first(folder: str) -> None:
 
 def _give_up(problem: str, status: int) -> NoReturn:
     """With the status that `python` has for it."""
-    print(f"tilecast: {problem}", file=sys.stderr)
+    complain(problem)
     raise SystemExit(status)
 
 

@@ -12,7 +12,7 @@ from tilecast.cli.models import (
     load_pretrained,
     open_file,
 )
-from tilecast.cli.output import require_writable, stage
+from tilecast.cli.output import require_writable, show, stage
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,4 +33,4 @@ def run(options: argparse.Namespace) -> None:
         program = open_file(options)
     with stage(f"Saving {options.output}", "Saved"):
         program.save(options.output)
-    print(program)
+    show(program)

@@ -6,6 +6,7 @@ import llvmlite.binding as llvm
 
 import tilecast
 from tilecast.backends.cpu.targets import chosen_target, host_architecture, runnable_targets
+from tilecast.cli.output import show
 from tilecast.runtime.machine import available_memory, cache_folder, usable_cores
 from tilecast.runtime.memory import format_bytes
 
@@ -26,4 +27,4 @@ def run(options: argparse.Namespace) -> None:
         "cache": cache_folder(),
     }
     for name, fact in facts.items():
-        print(f"{name:8} {fact}")
+        show(f"{name:8} {fact}")

@@ -10,7 +10,7 @@ from tilecast.cli import workload
 from tilecast.cli.arrays import read_inputs
 from tilecast.cli.flags import add_options, count, refuse_flags
 from tilecast.cli.models import Kind, add_model, compile_pretrained, example_for, kind_of, open_file
-from tilecast.cli.output import require_writable, stage
+from tilecast.cli.output import require_writable, show, stage
 from tilecast.hub.loading import silence_transformers
 
 
@@ -33,7 +33,7 @@ def run(options: argparse.Namespace) -> None:
     program, inputs = _compiled(options) if is_pretrained else _opened(options)
     with stage("Profiling", "Profiled"):
         profile = program.profile(**inputs)
-    print(profile)
+    show(profile)
     if options.trace:
         profile.save_trace(options.trace)
 

@@ -13,7 +13,7 @@ from tilecast.cli.models import (
     load_pretrained,
     open_file,
 )
-from tilecast.cli.output import stage
+from tilecast.cli.output import show, stage
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,6 +49,6 @@ def run(options: argparse.Namespace) -> None:
             function=options.function,
             weights=options.weights,
         )
-    print(report)
+    show(report)
     if not report.passed:
         raise tilecast.Error("the program does not match the model")
