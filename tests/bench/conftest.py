@@ -38,6 +38,8 @@ class InThisProcess:
     def close(self):
         pass
 
+    kill = close
+
 
 @pytest.fixture
 def quick(monkeypatch):
@@ -54,6 +56,7 @@ def bench(capsys, tmp_path, monkeypatch):
 
     def run(*arguments):
         threads = [] if "--show" in arguments else ["--threads", "1"]
+        capsys.readouterr()
         status = main(["bench", *threads, *map(str, arguments)])
         printed = capsys.readouterr()
         return status, printed.out + printed.err

@@ -29,12 +29,12 @@ def test_a_wrong_engine_is_no_rival_and_a_wrong_tilecast_fails(bench, suite, qui
 def test_results_are_kept_when_a_run_is_interrupted(
     bench, suite, quick, monkeypatch, saved_entries
 ):
-    def interrupt_at_the_script(case, *arguments):
-        if case.family == "script":
+    def interrupt_at_the_script(cases, *arguments):
+        if cases[0].family == "script":
             raise KeyboardInterrupt
-        return runner.run_case(case, *arguments)
+        return runner.run_cases(cases, *arguments)
 
-    monkeypatch.setattr("tilecast.cli.commands.bench.run_case", interrupt_at_the_script)
+    monkeypatch.setattr("tilecast.cli.commands.bench.run_cases", interrupt_at_the_script)
     assert bench(*suite, "--name", "FILE_BATCH20", "--name", "script")[0] == 130
     assert [entry.skipped for entry in saved_entries()] == [
         "estimated at 333 s a call; --all runs it"

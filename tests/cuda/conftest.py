@@ -40,10 +40,19 @@ def launched(device, monkeypatch):
 
 
 @pytest.fixture
-def assert_kernels_compile(launched):
-    """Compiles the latest variant of each kernel that the test has run, once in a process."""
+def gpu(device):
+    if device.place.type != "cuda":
+        pytest.skip("needs a GPU")
+    return device
+
+
+@pytest.fixture
+def assert_kernels_compile(device, launched):
+    """Compiles the latest variant of each kernel that was interpreted, once in a process."""
 
     def check(warps=None):
+        if device.place.type == "cuda":
+            return
         for variant in {it.source: it for it in launched}.values():
             # The tile of a product decides its instructions and its shared memory.
             key = variant if "tl.dot" in variant.source else (variant.source, variant.index)

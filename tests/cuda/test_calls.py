@@ -64,13 +64,11 @@ def test_a_module_and_its_example_may_be_on_the_device(device):
     assert tc.verify(program, model, (x,)).passed and model[0].weight.device == device.place
 
 
-def test_work_keeps_its_order_on_other_streams(model, program, device):
-    if device.place.type != "cuda":
-        pytest.skip("the interpreter has no streams")
+def test_work_keeps_its_order_on_other_streams(model, program, gpu):
     examples, results = [ids(64, 64) for _ in range(8)], []
     for x in examples:
         with torch.cuda.stream(torch.cuda.Stream()):
-            results.append(program(x.to(device.place)))
+            results.append(program(x.to(gpu.place)))
     torch.cuda.synchronize()
     assert_same_results(results, [model(x) for x in examples])
 

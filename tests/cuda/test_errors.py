@@ -49,6 +49,16 @@ def test_torchs_out_of_memory_becomes_ours(model, program, device, monkeypatch):
     assert_same_results(program(x), model(x))
 
 
+@pytest.mark.parametrize("message", ["CUDA error: launch failure", "cuDNN error: CUDNN_STATUS_X"])
+def test_a_failure_of_the_gpu_is_not_blamed_on_the_file(saved, device, message, monkeypatch):
+    def fail(*_):
+        raise RuntimeError(message)
+
+    monkeypatch.setattr(device, "allocate", fail)
+    with pytest.raises(tc.ResourceError, match=f"^the GPU failed: {message}"):
+        tc.load(saved[1], device="cuda")
+
+
 def test_an_op_with_no_kernel_is_refused_by_name():
     class Mystery(Op):
         def infer(self, x):

@@ -8,8 +8,10 @@ from cpu.test_ops import TYPES, assert_each_close, edge_values
 from support import build, native
 
 from tilecast.ir import dtypes, ops
+from tilecast.ir.dtypes import I64
 from tilecast.ir.interpreter import interpret
 from tilecast.ir.ops.pointwise import FUNCTIONS
+from tilecast.ir.ops.sources import position
 
 
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
@@ -30,6 +32,22 @@ def test_functions_and_casts_on_edge_values(dtype, assert_kernels_compile):
         assert_each_close(ours, theirs)
     if dtype == dtypes.F32:
         assert_kernels_compile(warps=32)  # one element for each thread is an eighth of the code
+
+
+@pytest.mark.parametrize("function", ["divide", "remainder", "floor"])
+def test_consecutive_negative_numbers_are_divided_one_by_one(function):
+    """Triton's compiler, but not its interpreter, may give a run of them one quotient."""
+    formula = position(1) - 16 * position(0)
+
+    def divided(zeros):
+        if function == "floor":
+            return zeros + ops.Iota((64, 64), formula // 16)()
+        return zeros + ops.elementwise(function, ops.Iota((64, 64), formula)(), 16)
+
+    x = np.arange(64) - 16 * np.arange(64)[:, None]
+    expected = {"divide": np.trunc(x / 16), "remainder": np.fmod(x, 16), "floor": x // 16}
+    (actual,) = native(build(divided, (64, 64), dtype=I64), device="cuda")([np.zeros_like(x)])
+    np.testing.assert_array_equal(actual, expected[function])
 
 
 def test_zeros_keep_their_sign():

@@ -29,6 +29,17 @@ def test_float32_stays_exact_where_torch_may_round(model, program, monkeypatch, 
     assert matmul.fp32_precision == "tf32" and matmul.allow_bf16_reduced_precision_reduction
 
 
+def test_products_go_on_following_the_switch_for_all_of_torch(request):
+    matmul = torch.backends.cuda.matmul
+    request.addfinalizer(partial(setattr, torch.backends, "fp32_precision", "none"))
+    matmul.fp32_precision, torch.backends.fp32_precision = "none", "tf32"
+    with float32_sums():
+        assert matmul.fp32_precision == "ieee"
+    assert matmul.fp32_precision == "tf32"
+    torch.backends.fp32_precision = "ieee"
+    assert matmul.fp32_precision == "ieee"
+
+
 def test_calls_on_two_gpus_do_not_restore_each_others_switches():
     matmul, entered, left = torch.backends.cuda.matmul, Event(), Event()
 

@@ -60,13 +60,13 @@ class Isolated(Generic[Held]):
         except BrokenProcessPool:
             raise Error("its process crashed, or was killed") from None
         except KeyboardInterrupt:
-            self._kill()
+            self.kill()
             raise
 
     def close(self) -> None:
         self._pool.shutdown()
 
-    def _kill(self) -> None:
+    def kill(self) -> None:
         """With the compilers that it has started."""
         with suppress(psutil.NoSuchProcess):
             for process in (*self._process.children(recursive=True), self._process):
@@ -79,7 +79,7 @@ class Isolated(Generic[Held]):
             if self._most_bytes is not None and self._process.memory_info().rss > self._most_bytes:
                 problem = f"it needs more than {format_bytes(self._most_bytes)} of memory"
         if problem:
-            self._kill()
+            self.kill()
             raise ResourceError(problem)
 
 

@@ -88,6 +88,7 @@ class Results:
     threads: int
     tolerances: dict[str, float]  # the error allowed at each of tilecast's precisions
     entries: list[Entry]
+    jobs: int = 1  # engines that were set up at once, which lengthens each one's set-up
 
     def tolerance_of(self, run: Run) -> float:
         """A peer's coarser modes may have as much as tilecast's coarsest."""

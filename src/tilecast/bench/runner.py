@@ -1,14 +1,16 @@
-"""For each entry, sets the engines up one after another, then times them in interleaved rounds."""
+"""For each entry, sets the engines up, then times them in interleaved rounds."""
 
 import datetime
 import platform
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import llvmlite.binding as llvm
 
@@ -16,7 +18,7 @@ from tilecast.bench import store
 from tilecast.bench.case import Case, Download, ModuleFile
 from tilecast.bench.contestant import Materials, Player
 from tilecast.bench.engines import Engine, engine_named
-from tilecast.bench.isolation import Isolated
+from tilecast.bench.isolation import Held, Isolated
 from tilecast.bench.referee import Referee
 from tilecast.bench.results import FORMAT, Entry, Results, Run
 from tilecast.bench.settings import Settings
@@ -38,7 +40,9 @@ def new_results(settings: Settings) -> Results:
 
         machine = f"{torch.cuda.get_device_name()}, {machine}"
     tolerances = {it: settings.tolerance_at(it) for it in ("float32", *settings.precisions)}
-    return Results(FORMAT, began, machine, settings.device, settings.threads, tolerances, [])
+    return Results(
+        FORMAT, began, machine, settings.device, settings.threads, tolerances, [], settings.jobs
+    )
 
 
 def reason_to_skip(case: Case, settings: Settings, done: Sequence[Entry] = ()) -> str:
@@ -52,48 +56,95 @@ def reason_to_skip(case: Case, settings: Settings, done: Sequence[Entry] = ()) -
     return f"estimated at {each * case.batch:,.0f} s a call; --all runs it"
 
 
-def run_case(case: Case, settings: Settings, done: Sequence[Entry], show: Show) -> Entry:
-    """Whatever fails is reported as such, and the rest goes on."""
-    entry = Entry(case.name, case.family, case.batch, list(case.tags))
-    entry.skipped = reason_to_skip(case, settings, done)
-    if not entry.skipped:
-        with tempfile.TemporaryDirectory(prefix="tilecast-bench-") as folder:
-            try:
-                _Contest(case, settings, entry, Path(folder), show).hold()
-            except Error as error:
-                entry.failure, entry.runs = str(error), []
-    return entry
+def run_cases(
+    cases: Sequence[Case], settings: Settings, done: Sequence[Entry], show: Show
+) -> Generator[Entry, None, None]:
+    """Set all the entries up, then time each alone. A failure is noted, and the rest goes on."""
+    with ExitStack() as stack:
+        contests = [stack.enter_context(_Contest(it, settings, done, show)) for it in cases]
+        _do_all([it.prepare for it in contests], settings.jobs, contests)
+        _do_all([task for it in contests for task in it.set_ups()], settings.jobs, contests)
+        for contest in contests:
+            with contest:
+                contest.time()
+            yield contest.entry
 
 
-class _Contest:
-    def __init__(
-        self, case: Case, settings: Settings, entry: Entry, folder: Path, show: Show
-    ) -> None:
-        self.case, self.settings, self.entry, self.folder = case, settings, entry, folder
+def _do_all(tasks: Sequence[Callable[[], None]], jobs: int, contests: Sequence["_Contest"]) -> None:
+    """The threads only wait, each for a process."""
+    with ThreadPoolExecutor(jobs) as threads:
+        try:
+            for outcome in [threads.submit(it) for it in tasks]:
+                outcome.result()
+        except BaseException:
+            threads.shutdown(wait=False, cancel_futures=True)
+            for contest in contests:
+                contest.abandon()
+            raise
+
+
+class _Contest(ExitStack):
+    """One entry's files and processes, which last until it is closed."""
+
+    def __init__(self, case: Case, settings: Settings, done: Sequence[Entry], show: Show) -> None:
+        super().__init__()
+        self.case, self.settings = case, settings
         self.show: Show = lambda doing: show(f"{case.name}: {doing}")
-        entry.runs = [Run(it) for it in settings.contestants(case)]
+        self.entry = Entry(case.name, case.family, case.batch, list(case.tags))
+        self.entry.skipped = reason_to_skip(case, settings, done)
+        self.folder = Path(
+            self.enter_context(tempfile.TemporaryDirectory(prefix="tilecast-bench-"))
+        )
+        self._processes: list[Isolated[Any]] = []
+        self._players: dict[int, Isolated[Player]] = {}  # by the number of their run
+        self._is_abandoned = False
 
-    def hold(self) -> None:
-        materials = self._prepare()
-        with ExitStack() as stack:
-            players: list[tuple[Run, Isolated[Player]]] = []
-            for number, run in enumerate(it for it in self.entry.runs if not it.failure):
-                self.show(f"setting up {run.contestant}")
-                player = stack.enter_context(closing(self._player(run, number)))
-                with _noting_failure(run, player):
-                    run.set_up_seconds, run.error = player.ask(Player.start, materials)
-                    run.version = _version_of(self._engine(run))
-                    players.append((run, player))
+    def prepare(self) -> None:
+        if self.entry.skipped:
+            return
+        try:
+            self.entry.runs = [Run(it) for it in self.settings.contestants(self.case)]
+            self._materials = self._prepare()
+        except Error as error:
+            self.entry.failure, self.entry.runs = str(error), []
 
-            for number in range(self.settings.rounds if players else 0):
-                self.show(f"round {number + 1} of {self.settings.rounds}")
-                first = number % len(players)
-                for run, player in (*players[first:], *players[:first]):
-                    if not run.failure:
-                        time.sleep(_SETTLE)
-                        with _noting_failure(run, player):
-                            run.seconds.append(player.ask(Player.take_turn))
-                            run.resident_bytes, run.peak_bytes = player.ask(Player.memory)
+    def set_ups(self) -> list[Callable[[], None]]:
+        runs = enumerate(self.entry.runs)
+        return [partial(self._set_up, number) for number, run in runs if not run.failure]
+
+    def time(self) -> None:
+        players = [(self.entry.runs[number], it) for number, it in sorted(self._players.items())]
+        for number in range(self.settings.rounds if players else 0):
+            self.show(f"round {number + 1} of {self.settings.rounds}")
+            first = number % len(players)
+            for run, player in (*players[first:], *players[:first]):
+                if not run.failure:
+                    time.sleep(_SETTLE)
+                    with _noting_failure(run, player):
+                        run.seconds.append(player.ask(Player.take_turn))
+                        run.resident_bytes, run.peak_bytes = player.ask(Player.memory)
+
+    def abandon(self) -> None:
+        """End its processes, and any that a thread is just starting."""
+        self._is_abandoned = True
+        for process in self._processes:
+            process.kill()
+
+    def _set_up(self, number: int) -> None:
+        run = self.entry.runs[number]
+        self.show(f"setting up {run.contestant}")
+        player = self._player(run, number)
+        with _noting_failure(run, player):
+            run.set_up_seconds, run.error = player.ask(Player.start, self._materials)
+            run.version = _version_of(self._engine(run))
+            self._players[number] = player
+
+    def _isolated(self, held: Held, environment: Mapping[str, str]) -> Isolated[Held]:
+        process = Isolated(held, environment, self.folder / "log", self.settings.most_bytes)
+        self._processes.append(self.enter_context(closing(process)))
+        if self._is_abandoned:
+            process.kill()
+        return process
 
     def _prepare(self) -> Materials:
         case, settings = self.case, self.settings
@@ -104,8 +155,7 @@ class _Contest:
         trim(size_limit())  # now, since the entry needs its files however large they are
         file = self._given_file()
         referee = Referee(case, self.folder, settings.threads)
-        log, on_cpu = self.folder / "log", {"JAX_PLATFORMS": "cpu"}
-        with closing(Isolated(referee, on_cpu, log, settings.most_bytes)) as process:
+        with closing(self._isolated(referee, {"JAX_PLATFORMS": "cpu"})) as process:
             self.show("loading")
             materials = Materials(process.ask(Referee.write_inputs), file)
             if file is None and self._runs(on_stablehlo=True):
@@ -159,8 +209,7 @@ class _Contest:
             "JAX_PLATFORMS": settings.device if run.contestant.engine == "xla" else "cpu",
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # or it takes most of the GPU's memory
         }
-        player = Player(run.contestant, self.case, settings, folder)
-        return Isolated(player, environment, self.folder / "log", settings.most_bytes)
+        return self._isolated(Player(run.contestant, self.case, settings, folder), environment)
 
 
 def _version_of(engine: Engine) -> str:

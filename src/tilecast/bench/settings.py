@@ -28,6 +28,7 @@ class Settings:
     longest_call: float | None = None  # seconds; an entry that is estimated above it is skipped
     most_bytes: float | None = None  # for each process
     keep: Path | None = None
+    jobs: int = 1  # engines that are set up at once
 
     def __post_init__(self) -> None:
         for peer in self.peers or ():
@@ -67,9 +68,15 @@ class Settings:
         return list(dict.fromkeys(chosen))
 
     def _modes_of(self, peer: str) -> tuple[str, ...]:
-        """A peer may go below float32 only where tilecast does."""
+        """A peer may go below float32 only where tilecast does.
+
+        On a GPU its float32 has no tensor cores, and is not worth minutes of compiling beside ours.
+        """
         is_coarse = set(self.precisions) != {"float32"}
-        return "float32", *(PEERS[peer].devices[self.device] if is_coarse else ())
+        coarse = PEERS[peer].devices[self.device] if is_coarse else ()
+        if self.device == "cuda" and "float32" not in self.precisions:
+            return coarse
+        return "float32", *coarse
 
     def _default_peers(self, case: Case) -> list[str]:
         """Those that read what tilecast reads; on a GPU, all that can run the model."""

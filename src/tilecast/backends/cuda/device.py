@@ -1,6 +1,7 @@
 """What runs a call's steps: a GPU, or Triton's interpreter in its place."""
 
 import math
+import re
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
@@ -20,14 +21,18 @@ Work: TypeAlias = Callable[[], object]  # queues something on the device
 Fetch: TypeAlias = Callable[[], list[list[int]]]  # waits for a copy to reach the host
 Launcher: TypeAlias = Callable[[int, Sequence[Any]], None]  # takes a count of programs
 
+# Torch, its libraries and Triton all raise a plain RuntimeError for most of these.
+_FROM_CUDA = re.compile("CUDA|cuDNN|CUDNN|CUBLAS")
+
 
 class Arena:
     """The memory of every call on one device. Calls take turns, so they can share it."""
 
     def __init__(self, device: "Device") -> None:
         self._device, self.block = device, device.allocate(0)
-        # What each program has recorded, which holds addresses in the block.
-        self.recordings: weakref.WeakKeyDictionary[object, dict[Hashable, Work | None]]
+        # Each program's recordings, which hold addresses in the block. Until one is made, a count
+        # of launches stands in its place.
+        self.recordings: weakref.WeakKeyDictionary[object, dict[Hashable, Work | int]]
         self.recordings = weakref.WeakKeyDictionary()
 
     def reserve(self, size: int) -> None:
@@ -56,11 +61,14 @@ class Device(ABC):
     def turn(self) -> Iterator[None]:
         """The methods below are called inside a turn. What it queues follows the turn before."""
         # Tensors made in inference mode could not be written to outside it.
-        with self._mutex.held, self._in_order(), torch.inference_mode(False), torch.no_grad():
-            try:
-                yield
-            except torch.OutOfMemoryError as error:
-                raise out_of_memory(first_line(error).partition(". GPU ")[0]) from None
+        with (
+            self._mutex.held,
+            device_errors(),
+            self._in_order(),
+            torch.inference_mode(False),
+            torch.no_grad(),
+        ):
+            yield
 
     def arena(self) -> Arena:
         """It is freed with the last program that holds it."""
@@ -89,8 +97,8 @@ class Device(ABC):
         """The tensors have torch's order of axes, over memory that is channels-last."""
 
     @abstractmethod
-    def record(self, work: Work) -> Work:
-        """A quicker way to queue the same work, which this thread has just queued once."""
+    def record(self, work: Work) -> Work | None:
+        """A quicker way to queue the work that this thread has just queued, if one can be had."""
 
     @abstractmethod
     def fetch(self, words: torch.Tensor) -> Fetch:
@@ -114,6 +122,20 @@ class Device(ABC):
     @abstractmethod
     @contextmanager
     def _in_order(self) -> Iterator[None]: ...
+
+
+@contextmanager
+def device_errors() -> Iterator[None]:
+    """Blames the GPU for its own failures, which say nothing about the model or its file."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise out_of_memory(first_line(error).partition(". GPU ")[0]) from None
+    except RuntimeError as error:
+        if not _FROM_CUDA.search(str(error)):
+            raise
+        fix = "check `nvidia-smi`; after most errors of CUDA's, the process must start again"
+        raise ResourceError(f"the GPU failed: {first_line(error)}", fix=fix) from error
 
 
 def out_of_memory(problem: str) -> ResourceError:

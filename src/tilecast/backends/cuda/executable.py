@@ -9,7 +9,7 @@ import torch
 
 from tilecast.backends.cuda.call import Call
 from tilecast.backends.cuda.ceilings import measure_ceilings
-from tilecast.backends.cuda.device import Device, Fetch, Work
+from tilecast.backends.cuda.device import Device, Fetch, Work, device_errors
 from tilecast.backends.cuda.exchanges import exchange
 from tilecast.backends.cuda.kernels.library import template_of
 from tilecast.backends.cuda.layout import lay_out
@@ -139,7 +139,8 @@ class CudaExecutable:
                     pending = None
             results = call.results()
         if pending:
-            pending()
+            with device_errors():
+                pending()
         return results
 
     def _launch(self, segment: Segment, call: Call) -> Work:
@@ -149,19 +150,21 @@ class CudaExecutable:
         return work
 
     def _replay(self, segment: Segment, call: Call) -> None:
-        """Steps are recorded when they come a second time: many shapes come only once."""
+        """Steps are recorded when they come a second time: many shapes come only once.
+
+        A recording that fails is tried again at the fourth time, the eighth, and so on.
+        """
         recordings = self._arena.recordings.setdefault(self, {})
         addresses = ((it, tensor.data_ptr()) for it, tensor in call.held.items())
         key: Hashable = segment, self._planned(call.sizes), *addresses
-        has_come_before = key in recordings
-        replay = recordings.pop(key, None)
-        if replay:
-            replay()
+        known = recordings.pop(key, 0)
+        if isinstance(known, int):
+            work, known = self._launch(segment, call), known + 1
+            if known > 1 and known.bit_count() == 1 and not segment.is_on_host:
+                known = self.device.record(work) or known
         else:
-            work = self._launch(segment, call)
-            if has_come_before and not segment.is_on_host:
-                replay = self.device.record(work)
-        recordings[key] = replay  # last, as the most recently used
+            known()
+        recordings[key] = known  # last, as the most recently used
         if len(recordings) > _REMEMBERED:
             del recordings[next(iter(recordings))]
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 import triton
@@ -11,10 +10,10 @@ import triton
 from tilecast.backends.cuda.device import Device, Fetch, Launcher, Work, out_of_memory
 from tilecast.backends.cuda.jit import compile_variant, constants_of
 from tilecast.backends.cuda.kernels.library import Variant
+from tilecast.backends.cuda.recording import Recorder
 from tilecast.errors import ResourceError, first_line
 from tilecast.ir import ops
 from tilecast.ir.dtypes import U8
-from tilecast.runtime.concurrency import collector_paused
 from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.memory import format_bytes
 
@@ -39,12 +38,8 @@ class Gpu(Device):
         with _needing_tools():
             triton.runtime.driver.active.get_current_device()  # builds its own helpers, once
         self._stream = torch.cuda.default_stream(self.place)  # of the latest turn
-        # Nothing ever runs on this one. So the workspace that torch keeps for cuBLAS on it comes
-        # from our graphs' own pool, and stays theirs even when torch lets go of it.
-        self._recording_stream = torch.cuda.Stream(self.place)
-        self._first_graph: Any = None  # keeps that pool alive
-        # Torch 2.11 shares tensors among all captures. Made in inference mode, they need it again.
-        self._has_seen_inference_mode = False
+        with torch.cuda.device(self.place):
+            self._recorder = Recorder()
 
     def allocate(self, size: int) -> torch.Tensor:
         with torch.cuda.stream(torch.cuda.default_stream()):
@@ -61,20 +56,8 @@ class Gpu(Device):
         switches = {"benchmark": cudnn.benchmark, "deterministic": cudnn.deterministic}
         torch.cudnn_convolution(x, filters, *geometry, **switches, allow_tf32=False, out=out)
 
-    def record(self, work: Work) -> Work:
-        """`torch.cuda.graph` would also wait for the GPU, and empty the allocator's cache."""
-        graph = torch.cuda.CUDAGraph()
-        pool = self._first_graph and self._first_graph.pool()
-        mode = torch.inference_mode(self._has_seen_inference_mode)
-        # A graph that is collected during a capture breaks it. Other threads may use the GPU.
-        with collector_paused(), mode, torch.cuda.stream(self._recording_stream):
-            graph.capture_begin(pool=pool, capture_error_mode="thread_local")
-            try:
-                work()
-            finally:
-                graph.capture_end()
-        self._first_graph = self._first_graph or graph
-        return graph.replay
+    def record(self, work: Work) -> Work | None:
+        return self._recorder.record(work)
 
     def fetch(self, words: torch.Tensor) -> Fetch:
         copy = torch.empty(words.shape, dtype=words.dtype, device="cpu", pin_memory=True)
@@ -106,13 +89,10 @@ class Gpu(Device):
             raise out_of_memory(f"{format_bytes(size)} are needed, and the GPU has {has}")
 
     def _load(self, variants: Sequence[Variant]) -> list[Launcher]:
-        """In threads, since ptxas and the C compiler are processes of their own.
-
-        Python 3.11 can fail if it collects garbage while two threads parse.
-        """
+        """In threads, since ptxas and the C compiler are processes of their own."""
         if not variants:
             return []
-        with collector_paused(), ThreadPoolExecutor(usable_cores()) as helpers:
+        with ThreadPoolExecutor(usable_cores()) as helpers:
             return list(helpers.map(self._launcher, variants))
 
     def _launcher(self, variant: Variant) -> Launcher:
@@ -124,7 +104,6 @@ class Gpu(Device):
 
     @contextmanager
     def _in_order(self) -> Iterator[None]:
-        self._has_seen_inference_mode |= torch.is_inference_mode_enabled()
         with torch.cuda.device(self.place):
             stream = torch.cuda.current_stream()
             if stream != self._stream:

@@ -45,7 +45,7 @@ class Interpreter(Device):
         geometry = op.strides, padding, op.dilations, False, none, op.groups
         out.copy_(torch.convolution(x.double(), filters.double(), None, *geometry))
 
-    def record(self, work: Work) -> Work:
+    def record(self, work: Work) -> Work | None:
         """As in a CUDA graph, the addresses and arguments are those of this time."""
         return work
 

@@ -15,8 +15,17 @@ from triton.language.extra import libdevice
 from tilecast.backends.cuda.kernels.library import ALIGNED, Variant
 from tilecast.backends.cuda.kernels.maths import COMBINERS
 from tilecast.ir.dtypes import BF16, BOOL, DType
+from tilecast.runtime.concurrency import Mutex
 
 _WARP = 32
+_parsing = Mutex()
+
+
+class _Function(triton.JITFunction):  # type: ignore[misc]
+    def parse(self) -> Any:
+        """Python 3.11 can fail if it collects garbage while two threads parse."""
+        with _parsing.held:
+            return super().parse()
 
 
 def define(name: str, source: str, **names: Any) -> Callable[..., Any]:
@@ -50,13 +59,13 @@ def compile_variant(variant: Variant, architecture: int) -> Any:
         "enable_fp_fusion": False,
         "enable_reflect_ftz": False,  # keep subnormals
     }
-    source = ASTSource(triton.JITFunction(function), signature, constants, promises)
+    source = ASTSource(_Function(function), signature, constants, promises)
     return triton.compile(source, GPUTarget("cuda", architecture, _WARP), options)
 
 
 @cache
 def _combiners() -> dict[str, Any]:
-    return {name: triton.JITFunction(define(name, it, tl=tl)) for name, it in COMBINERS.items()}
+    return {name: _Function(define(name, it, tl=tl)) for name, it in COMBINERS.items()}
 
 
 def _type_code(dtype: DType) -> str:

@@ -46,7 +46,9 @@ def float32_sums() -> Iterator[None]:
             setattr(matmul, name, off)
 
         if matmul.fp32_precision == "tf32":
-            turn_off("fp32_precision", "ieee", "tf32")
+            # It reads alike if it only follows the switch for all of CUDA, as it then must again.
+            is_inherited = torch.backends.cudnn.fp32_precision == "tf32"
+            turn_off("fp32_precision", "ieee", "none" if is_inherited else "tf32")
         if matmul.allow_fp16_accumulation:
             turn_off("allow_fp16_accumulation", False, True)
         for kind in ("fp16", "bf16"):

@@ -45,6 +45,9 @@ def _device(index: int | None) -> "Device":
         from tilecast.backends.cuda.interpreter import Interpreter
 
         return Interpreter()
+    require_extra("cuda", "cuda")  # NVIDIA's cuda-bindings
+    from tilecast.backends.cuda.device import device_errors
     from tilecast.backends.cuda.gpu import Gpu
 
-    return Gpu(index)
+    with device_errors():
+        return Gpu(index)

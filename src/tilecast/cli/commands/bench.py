@@ -3,8 +3,11 @@
 import argparse
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
+from rich.status import Status
 from rich.table import Table
 from rich.text import Text
 
@@ -14,7 +17,7 @@ from tilecast.bench.case import Case, select
 from tilecast.bench.engines import PEERS
 from tilecast.bench.report import print_entry
 from tilecast.bench.results import Entry, Results
-from tilecast.bench.runner import new_results, reason_to_skip, run_case
+from tilecast.bench.runner import new_results, reason_to_skip, run_cases
 from tilecast.bench.settings import Settings
 from tilecast.bench.suite import BUILT_IN, read_suite
 from tilecast.cli import workload
@@ -54,6 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tolerance", type=amount, metavar="ERROR", help="the error allowed below float32")
     add("--rounds", type=count, default=10, metavar="N", help="default: 10")
     add("--memory", type=amount, metavar="GB", help="stop an engine that takes more")
+    add("--jobs", type=count, default=1, metavar="N", help="engines to set up at once; default: 1")
     add("--keep", type=Path, metavar="FOLDER", help="reuse what engines compiled in earlier runs")
 
     add = parser.add_argument_group("results").add_argument
@@ -125,6 +129,7 @@ def _settings(options: argparse.Namespace) -> Settings:
         longest_call=_LONGEST_CALL if _is_suite(options) and not options.all else None,
         most_bytes=options.memory and options.memory * 1e9,
         keep=options.keep and options.keep.absolute(),
+        jobs=options.jobs,
     )
 
 
@@ -176,11 +181,19 @@ def _check_outputs(options: argparse.Namespace) -> None:
 
 
 def _measured(cases: Sequence[Case], settings: Settings, results: Results) -> Iterator[Entry]:
-    for case in cases:
-        with console(stderr=True).status("") as status:
-            entry = run_case(case, settings, results.entries, lambda it: status.update(Text(it)))
-        results.entries.append(entry)
-        yield entry
+    """One job takes an entry at a time, so that only its engines are in memory."""
+    for group in [cases] if settings.jobs > 1 else ([it] for it in cases):
+        status = console(stderr=True).status("")
+        entries = run_cases(group, settings, results.entries, partial(_show_progress, status))
+        with closing(entries):
+            for _ in group:
+                with status:
+                    results.entries.append(next(entries))
+                yield results.entries[-1]
+
+
+def _show_progress(status: Status, doing: str) -> None:
+    status.update(Text(doing))
 
 
 def _baseline(options: argparse.Namespace, results: Results) -> Results | None:

@@ -171,9 +171,11 @@ class Frame(Code):
             return self.let(left.dtype, f"tl.{atom.function}imum({{}}, {{}})", left, right)
         if not at_most(1, atom.right):  # divisors are sizes, and zero only where a tensor is empty
             right = self.let(left.dtype, "tl.maximum({}, 1)", right)
-        if not at_most(0, atom.left):  # Triton's division truncates
-            left = self.let(left.dtype, "tl.where({0} < 0, {0} - {1} + 1, {0})", left, right)
-        return self.let(left.dtype, "{} // {}", left, right)
+        if at_most(0, atom.left):
+            return self.let(left.dtype, "{} // {}", left, right)
+        # Triton's compiler takes a dividend to be non-negative. Below zero, x // n is ~(~x // n).
+        flip = self.let(left.dtype, "tl.where({} < 0, -1, 0)", left)
+        return self.let(left.dtype, "(({0} ^ {1}) // {2}) ^ {1}", left, flip, right)
 
 
 def _breadth(block: Block) -> tuple[int, list[int]]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tilecast.backends.cuda.kernels.code import Block, Code, type_name
-from tilecast.ir.dtypes import BF16, BOOL, F16, F32, FLOATS, I8, INTEGERS, DType, extremes
+from tilecast.ir.dtypes import BF16, BOOL, BY_NAME, F16, F32, FLOATS, I8, INTEGERS, DType, extremes
 from tilecast.ir.ops.pointwise import FUNCTIONS
 
 _SPELLINGS = {
@@ -86,16 +86,26 @@ def _convert(code: Code, x: Block, dtype: DType) -> Block:
 
 
 def _divide(code: Code, function: str, a: Block, b: Block) -> Block:
-    """The hardware leaves a division by 0 undefined, and that of the least integer by -1."""
+    """Truncates, and gives all ones for a division by 0, which the hardware leaves undefined."""
     zero, one = code.constant(0, a.dtype), code.constant(1, a.dtype)
     by_zero = apply(code, "equal", b, zero)
+    divisor = code.select(by_zero, one, b)
     if a.dtype.kind == "i":
-        flips = code.let(BOOL, "{} == -1", b)
-        a, b = code.select(flips, apply(code, "negate", a), a), code.select(flips, one, b)
-    b = code.select(by_zero, one, b)
+        quotient = _signed_quotient(code, a, divisor)
+    else:
+        quotient = code.let(a.dtype, "{} // {}", a, divisor)
     if function == "divide":
-        return code.select(by_zero, apply(code, "not", zero), code.let(a.dtype, "{} // {}", a, b))
-    return code.select(by_zero, a, code.let(a.dtype, "{} % {}", a, b))
+        return code.select(by_zero, apply(code, "not", zero), quotient)
+    return code.let(a.dtype, "{} - {} * {}", a, quotient, b)
+
+
+def _signed_quotient(code: Code, a: Block, b: Block) -> Block:
+    """By magnitudes, since Triton's compiler takes the operands of `//` to be non-negative."""
+    unsigned = BY_NAME[f"u{a.dtype.name}"]
+    magnitudes = (_convert(code, apply(code, "abs", it), unsigned) for it in (a, b))
+    magnitude = _convert(code, code.let(unsigned, "{} // {}", *magnitudes), a.dtype)
+    is_negative = code.let(BOOL, "({} ^ {}) < 0", a, b)
+    return code.select(is_negative, apply(code, "negate", magnitude), magnitude)
 
 
 def _shift(code: Code, function: str, a: Block, b: Block) -> Block:
