@@ -23,7 +23,6 @@ from tilecast.ir.graph import Graph
 from tilecast.ir.sizes import from_atom, minimum
 from tilecast.passes.padding.mask import mask_ties
 from tilecast.passes.pipeline import optimise
-from tilecast.runtime.concurrency import collector_paused
 from tilecast.runtime.decoder import Decoder
 from tilecast.runtime.files import PathLike
 from tilecast.runtime.mesh import Mesh
@@ -48,6 +47,7 @@ def compile(
     mask: str = "attention_mask",
     function: str | None = None,
     weights: Mapping[Any, Any] | PathLike | None = None,
+    winograd: bool = True,
 ) -> Program:
     """Compile a `torch.nn.Module`, a `tc.Graph`, a JAX function or a StableHLO file.
 
@@ -61,9 +61,9 @@ def compile(
     `precision` is "float32", "16bit" or "8bit", or maps module name patterns to those.
     `skip_padding` does no work at the positions that the input named `mask` hides. `threads`
     defaults to the cores that this process may use. The rows of a `mesh` split the batch, and its
-    columns the weights.
+    columns the weights. `winograd=False` keeps every convolution a plain sum.
     """
-    options = Options(str(device), precision, skip_padding, mask, threads, mesh)
+    options = Options(str(device), precision, skip_padding, mask, threads, mesh, winograd)
     check_device(options)
     if is_stablehlo(model):
         return _whole(lambda: import_stablehlo(model, inputs, function, weights), {}, options)
@@ -99,8 +99,7 @@ def program_of(
 ) -> Program:
     """Run a front end, and compile what it gives. `state` has weights that are known before."""
     sources = SourceWeights()
-    # Export makes millions of objects that live on, and collecting takes a fifth of its time.
-    with collector_paused(), ThreadPoolExecutor(1) as helper:
+    with ThreadPoolExecutor(1) as helper:
         copying = helper.submit(sources.add, state)  # a front end keeps only one core busy
         imported = imports()
         graph, signature = imported.graph, imported.signature
@@ -120,23 +119,24 @@ def load(
     mesh: Mesh | None = None,
     threads: int | None = None,
     share_weights: bool = True,
+    winograd: bool | None = None,
 ) -> Program:
     """Open a file that `Program.save` wrote, on any device. A CPU needs no torch.
 
-    `precision` and `skip_padding` default to those of the saved program. With `share_weights`,
-    converted weights are mapped from the cache: that is quick, and processes share the memory.
+    `precision`, `skip_padding` and `winograd` default to those of the saved program. With
+    `share_weights`, converted weights are mapped from the cache: that is quick, and processes share
+    the memory.
     """
-    given: dict[str, Any] = {"precision": precision, "skip_padding": skip_padding}
-    changes = {name: value for name, value in given.items() if value is not None}
-    with collector_paused():
-        model = read_model(path)
-        options = replace(model.options, device=str(device), threads=threads, mesh=mesh, **changes)
-        check_device(options)
-        sources = model.weights
-        prepare = cached(lambda name: sources.by_name[name].digest()) if share_weights else computed
-        with blaming(path):
-            options.check_patterns({node.origin.module for node in model.graph.nodes})
-            executable = build(model.graph, sources.__getitem__, options, prepare)
+    given = {"precision": precision, "skip_padding": skip_padding, "winograd": winograd}
+    changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    model = read_model(path)
+    options = replace(model.options, device=str(device), threads=threads, mesh=mesh, **changes)
+    check_device(options)
+    sources = model.weights
+    prepare = cached(lambda name: sources.by_name[name].digest()) if share_weights else computed
+    with blaming(path):
+        options.check_patterns({node.origin.module for node in model.graph.nodes})
+        executable = build(model.graph, sources.__getitem__, options, prepare)
     return _program(replace(model, options=options), executable)
 
 
