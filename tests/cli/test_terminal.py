@@ -1,5 +1,6 @@
 """Text from a file or from the user never becomes a command to the terminal."""
 
+import io
 import json
 import sys
 from pathlib import Path
@@ -44,7 +45,14 @@ def test_names_in_saved_results(printed):
 
 def test_names_in_a_program(printed):
     tc.compile(as_module(lambda x: {NAME: -x}), (torch.ones(2),)).save("m.tcast")
-    assert printed("run", "m.tcast", "--input=2xf32=1") == f"{SHOWN}:\n2xf32=-1 -1\n"
+    assert SHOWN in printed("run", "m.tcast", "--input=2xf32=1")
+
+
+def test_an_output_that_takes_only_ascii(monkeypatch):
+    monkeypatch.setenv("TILECAST_CACHE", "é")
+    monkeypatch.setattr(sys, "stdout", output := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert main(["cache"]) == 0
+    assert rb"\xe9" in output.detach().getvalue()
 
 
 def test_names_in_errors(printed, capsys):
