@@ -151,6 +151,30 @@ def test_a_bad_file_is_refused_with_its_cause(message, tmp_path):
         tc.compile(path)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "#a = " + "[ // ]\n" * 60_000,
+        "#a = " + '["]", ' * 60_000,
+        "#a = " + '["\\"]//", ' * 60_000,
+        "#a = // \r" + "[" * 60_000,
+        "#a0 = []\n" + "".join(f"#a{at + 1} = [#a{at}]\n" for at in range(1000)),
+        "#a = affine_map<(d) -> (" + "-" * 1_000_000 + "d)>",
+    ],
+    ids=["comments", "strings", "escapes", "line ends", "aliases", "operators"],
+)
+def test_deep_text_is_refused_however_it_is_spelled(text, tmp_path):
+    (path := tmp_path / "deep.mlir").write_text(text)
+    with pytest.raises(tc.FileError, match=r"nests? (over 500|too) deep"):
+        tc.compile(path)
+
+
+def test_brackets_in_comments_and_strings_do_not_nest(two_functions):
+    remarks = f'// {"(" * 600}\n#note = "{"[" * 600}"'
+    two_functions.write_text(remarks + TWO_FUNCTIONS)
+    assert_same_trees(tc.compile(two_functions, function="double")(B), (2 * B,))
+
+
 def test_a_crash_of_the_bytecode_reader_is_an_error(tmp_path, monkeypatch):
     monkeypatch.setattr(reading, "_TRIAL", "import os; os.kill(os.getpid(), 9)")
     with pytest.raises(tc.FileError, match="bytecode is damaged"):

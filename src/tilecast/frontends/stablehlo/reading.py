@@ -1,6 +1,7 @@
 """Has MLIR read a module: text, bytecode, or a versioned portable artifact."""
 
 import codecs
+import mmap
 import os
 import re
 import signal
@@ -8,7 +9,7 @@ import stat
 import subprocess
 import sys
 from functools import cache
-from typing import Any
+from typing import Any, BinaryIO
 
 import jaxlib
 from jax.interpreters.mlir import make_ir_context
@@ -16,14 +17,13 @@ from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import stablehlo
 
 from tilecast.errors import FileError
+from tilecast.frontends.stablehlo.nesting import check_nesting
 from tilecast.frontends.stablehlo.sources import BYTECODE
 from tilecast.runtime.cache import Entry
 from tilecast.runtime.files import PathLike, identity_of
 
 _PRODUCER = re.compile(rb"StableHLO_v(\d+\.\d+\.\d+)")
 _HEADER_BYTES, _CHUNK = 64, 1 << 24
-_OPENING, _DEEPEST_BRACKETS = b"([{<", 500
-_NOT_BRACKETS = bytes(it for it in range(256) if it not in _OPENING + b")]}>")
 _LONGEST_COMPLAINT = 300  # MLIR may quote an op with all of its constants
 _TRIAL = f"import sys, {__name__} as reading; reading.parse(sys.argv[1])"
 _UPGRADE = "upgrade jaxlib, or export for an older version"
@@ -37,22 +37,23 @@ def read_module(path: PathLike) -> Any:
             header = file.read(_HEADER_BYTES)
             _check_header(header, path)
             if header.startswith(BYTECODE):
-                _check_bytecode(path, os.fstat(file.fileno()))
+                _check_in_child(path, os.fstat(file.fileno()), "the MLIR bytecode is damaged")
             else:
-                _check_text(path)
-            marked = header + file.read() if header.startswith(codecs.BOM_UTF8) else None
+                _check_text(file, path)
     except OSError as error:
         raise FileError(f"cannot read the file: {error.strerror}", at=path) from None
     try:
-        return parse(path, marked)
+        return parse(path)
     except (ir.MLIRError, ValueError, RuntimeError) as error:
         raise _refusal(error, path, header.startswith(BYTECODE)) from None
 
 
-def parse(path: PathLike, marked_text: bytes | None = None) -> Any:
+def parse(path: PathLike) -> Any:
     context = make_ir_context()
-    if marked_text:
-        module = ir.Module.parse(marked_text.removeprefix(codecs.BOM_UTF8), context)
+    with open(path, "rb") as file:
+        marked_text = file.read() if file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8 else None
+    if marked_text is not None:
+        module = ir.Module.parse(marked_text, context)
     else:  # MLIR maps the file, so that it never passes through Python
         module = ir.Module.parseFile(os.fspath(path), context)
     if any(it.operation.name.startswith("vhlo.") for it in module.body.operations):
@@ -84,8 +85,8 @@ def _check_header(header: bytes, path: PathLike) -> None:
             raise FileError(problem, at=path, fix=_UPGRADE)
 
 
-def _check_bytecode(path: PathLike, status: os.stat_result) -> None:
-    """MLIR's reader can crash on damaged bytes, so a process that we can lose reads them first."""
+def _check_in_child(path: PathLike, status: os.stat_result, problem: str) -> None:
+    """MLIR's reader can crash on a damaged file, so a process that we can lose reads it first."""
     survived = Entry.of("checks", jaxlib.__version__, identity_of(status))
     if survived.read() is not None:
         return
@@ -96,23 +97,21 @@ def _check_bytecode(path: PathLike, status: os.stat_result) -> None:
     )
     if trial.returncode < 0:
         reason = signal.strsignal(-trial.returncode)
-        raise FileError(f"the MLIR bytecode is damaged (reading it ends in: {reason})", at=path)
+        raise FileError(f"{problem} (reading it ends in: {reason})", at=path)
     survived.write(b"")
 
 
-def _check_text(path: PathLike) -> None:
+def _check_text(file: BinaryIO, path: PathLike) -> None:
     """For what would end the process: MLIR's parser recurses, and its errors must be UTF-8."""
-    depth = 0
     try:
-        with open(path, encoding="utf-8") as file:
-            while chunk := file.read(_CHUNK).encode():
-                chunk = chunk.replace(b"->", b"").replace(b"<=", b"")  # as in each sharding
-                for bracket in chunk.translate(None, _NOT_BRACKETS):
-                    depth = depth + 1 if bracket in _OPENING else max(depth - 1, 0)
-                    if depth > _DEEPEST_BRACKETS:
-                        raise FileError(f"brackets nest over {_DEEPEST_BRACKETS} deep", at=path)
+        with open(path, encoding="utf-8") as decoded:
+            while decoded.read(_CHUNK):
+                pass
     except UnicodeDecodeError:
         raise FileError("this is neither MLIR bytecode nor text in UTF-8", at=path) from None
+    text = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)  # closed when it is dropped
+    if not check_nesting(text, path):
+        _check_in_child(path, os.fstat(file.fileno()), "the text nests too deep")
 
 
 def _refusal(error: Any, path: PathLike, is_bytecode: bool) -> FileError:
