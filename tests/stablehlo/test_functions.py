@@ -1,5 +1,6 @@
 """JAX functions and exports as users bring them."""
 
+import functools
 import re
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
@@ -89,12 +90,30 @@ def test_a_length_is_free_up_to_its_table():
         lambda x: x if x.shape[0] == 1 else -x,
         lambda x: x if len(x) != 1 else -x,
         lambda x: x if x.shape == (5, 4) else -x,
+        lambda x: x if x.shape[0] == 1.0 else -x,
+        lambda x: x if x.shape[0] - 1 else -x,
+        lambda x: x if (x.shape[0] + 1) % 2 else -x,
+        lambda x: x if not any([x.shape[0] // 2]) else -x,
+        lambda x: x if x.shape[0] in {1, 2} else -x,
+        lambda x: x * {1: 2}.get(x.shape[0], 3),
     ],
 )
 def test_a_size_that_the_function_asks_about_is_fixed(function):
     program = assert_matches_xla(function, (X[:1],))
     with pytest.raises(tc.InputError, match="the program takes 1"):
         program(MORE_X)
+
+
+def test_a_question_with_a_sure_answer_fixes_no_size():
+    rows = functools.cache(lambda shape: shape[0])
+    assert_matches_xla(lambda x: x * rows(x.shape) if x.shape[0] else -x, (X,), (MORE_X,))
+
+
+def test_a_branch_on_a_declared_size_is_refused():
+    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 4"), X.dtype)
+    with pytest.raises(tc.UnsupportedError, match=r"branches on the symbolic size mod\(n, 2\)"):
+        tc.compile(lambda x: x if x.shape[0] % 2 else -x, (spec,))
+    assert "__bool__" not in vars(type(spec.shape[0]))
 
 
 def test_a_comparison_on_another_thread_fixes_no_size():

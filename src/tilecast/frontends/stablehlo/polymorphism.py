@@ -1,18 +1,14 @@
 """Finds the sizes of a JAX function's inputs that may vary, by tracing it with symbols for them."""
 
 import re
-import sys
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, TypeAlias
-from unittest.mock import patch
 
 import jax
 
 from tilecast.errors import Error, UnsupportedError
+from tilecast.frontends.stablehlo.questions import QUESTIONS, TRUTH, refusing
 from tilecast.frontends.stablehlo.shapes import LARGEST_SIZE
 from tilecast.ir.sizes import Size, symbol
 from tilecast.runtime.model import ImportedModel
@@ -23,7 +19,6 @@ Trace: TypeAlias = Callable[[Shapes], ImportedModel]
 _MOST_GUESSES = 6
 _LINEAR = re.compile(r"(?:(\d+)\*)?([A-Za-z_]\w*)(?: ([+-] \d+))?")  # as JAX prints 2*n + 1
 _CLAMPED = re.compile(r"min\((\d+), (\w+)\)")  # the length of table[:n]
-_watching = threading.RLock()  # a function may itself compile another while it is traced
 
 
 @dataclass(frozen=True)
@@ -37,8 +32,11 @@ class _Guess:
 
 def with_free_sizes(trace: Trace, shapes: Shapes, data: Sequence[str]) -> ImportedModel:
     """Frees the batch and the length of the inputs in `data`, as far as the function allows."""
-    is_declared = any(jax.export.is_symbolic_dim(size) for it in shapes.values() for size in it)
-    guesses = [] if is_declared else _guesses({name: shapes[name] for name in data})
+    declared = [size for it in shapes.values() for size in it if jax.export.is_symbolic_dim(size)]
+    if declared:  # JAX documents what `==` means for these, but not that they are always true
+        with refusing(TRUTH, declared[0]):
+            return trace(shapes)
+    guesses = _guesses({name: shapes[name] for name in data})
     if guesses and (model := _attempt(trace, shapes, guesses, {})):
         return model
     model = trace(shapes)
@@ -104,7 +102,7 @@ def _attempt(
         for name, shape in shapes.items()
     }
     try:
-        with _comparisons_refused(symbols[0]):
+        with refusing(QUESTIONS, symbols[0]):
             return trace(symbolic)
     except Error as error:
         examples = {guess.name: guess.size for guess in guesses if guess.name not in limits}
@@ -112,37 +110,3 @@ def _attempt(
             if name in examples and examples[name] <= int(limit):
                 return _attempt(trace, shapes, guesses, {**limits, name: limit})
         return None
-
-
-@contextmanager
-def _comparisons_refused(sample: Any) -> Iterator[None]:
-    """Fails at the end of the block if code outside JAX compared a symbolic size in it.
-
-    JAX answers `batch == 1` with False, which would send a batch of 1 down the wrong path, and it
-    offers no hook. So `__eq__` of the class of `sample` is wrapped, with its answers unchanged.
-    """
-    symbolic_size: Any = type(sample)
-    thread = threading.get_ident()
-    doubts: list[Any] = []
-
-    def watched(size: Any, other: Any) -> bool:
-        is_equal = original(size, other)
-        is_size = isinstance(other, Integral | symbolic_size)
-        if not is_equal and is_size and threading.get_ident() == thread:
-            asker: Any = sys._getframe(1)
-            while asker.f_code.co_name in ("__ne__", watched.__name__):
-                asker = asker.f_back
-            if not asker.f_globals.get("__name__", "").startswith("jax."):
-                doubts.append(size)
-        return is_equal
-
-    with _watching:
-        original = symbolic_size.__eq__
-        with patch.object(symbolic_size, "__eq__", watched):
-            # If another version of JAX compares in a way that is not seen, no size is guessed.
-            if [sample == 1, sample != 1] != [False, True] or len(doubts) != 2:
-                raise UnsupportedError("comparisons of sizes cannot be watched")
-            doubts.clear()
-            yield
-    if doubts:
-        raise UnsupportedError(f"the function asks what {doubts[0]} is")
