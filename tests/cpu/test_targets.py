@@ -17,7 +17,7 @@ ELF_MACHINE = {"x86_64": 62, "aarch64": 183}
 CROSS_COMPILE = """
 import sys
 from op_cases import CASES
-from tilecast.backends.cpu import jit, targets
+from tilecast.backends.cpu import jit, scheduler, targets
 from tilecast.backends.cpu.kernels import library, tile
 from tilecast.backends.cpu.lowering.pipeline import lower
 from tilecast.ir import ops
@@ -25,6 +25,8 @@ from tilecast.runtime.options import Options
 
 target = next(it for it in targets.TARGETS if it.name == sys.argv[1])
 codes = [tile.tile_routine(target, it) for it in tile.tiles_of(target)]
+scheduler.PORTABLE = target
+codes += [scheduler.leader_routine(), scheduler.worker_routine()]
 for graph in CASES.values():
     lowered, _ = lower(graph, target, Options())
     steps = [node.op for node in lowered.nodes if isinstance(node.op, ops.Fused)]

@@ -6,6 +6,9 @@ of the others', so a slow or absent one delays nobody beyond the task that it ho
 
 A worker reports its tasks only when it finds no more. Until then the command cannot change, so
 whatever it reads after its first claim belongs to that command.
+
+Flushing subnormals to zero is a setting of each thread, which a new thread inherits. All work in
+IEEE's mode, so that a result never depends on who ran a task.
 """
 
 from tilecast.backends.cpu import abi
@@ -33,7 +36,7 @@ def leader_routine() -> Code:
     k = Code(PORTABLE, "lead", 5)
     pool, commands, table = (Ptr.at(k.parameters[at], I64) for at in (0, 1, 3))
     count, width = k.parameters[2], k.parameters[4]
-    upcoming = k.variable(0)
+    upcoming, callers_mode = k.variable(0), k.swap_float_mode()
     with k.repeat() as leave_if:
         number = upcoming.value
         leave_if((number < 0) | (number >= count))
@@ -54,8 +57,10 @@ def leader_routine() -> Code:
             _await_all(k, pool, claims)
         has_failed = (table + abi.STATUS).atomic_load().differs(abi.RUNNING)
         with k.when(has_failed | ~_is_wanted(table)):
+            k.swap_float_mode(callers_mode)
             k.give(number)
         upcoming.value = number + 1 + table[abi.SKIPPED]
+    k.swap_float_mode(callers_mode)
     k.give(count)
     return k
 
@@ -65,6 +70,7 @@ def worker_routine() -> Code:
     k = Code(PORTABLE, "serve", 2)
     pool, worker = Ptr.at(k.parameters[0], I64), k.parameters[1]
     seat = _seat(pool, worker)
+    k.swap_float_mode()
     with k.repeat():
         _await_work(k, seat)
         claim = _claim(k, seat, from_front=True)

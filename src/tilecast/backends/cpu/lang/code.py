@@ -17,6 +17,7 @@ from tilecast.backends.cpu.targets import Target
 from tilecast.ir.dtypes import BOOL, I32, I64, DType, Number
 
 _WORD = llvm_type(I64)
+_DEFAULT_MXCSR = 0x1F80
 
 
 class Variable:
@@ -127,3 +128,22 @@ class Code:
             call(self.builder, "llvm.x86.sse2.pause", ir.VoidType(), [])
         elif self.target.triple.startswith(("aarch64", "arm64")):
             call(self.builder, "llvm.aarch64.isb", ir.VoidType(), [llvm_type(I32)(15)])
+
+    def swap_float_mode(self, mode: Vec | None = None) -> Vec:
+        """Set how this thread rounds and treats subnormals, and give the old setting.
+
+        The default is IEEE's: round to nearest, keep subnormals, and trap on nothing.
+        """
+        if self.target.triple.startswith("x86_64"):
+            register = Ptr(self.builder, self._entry.alloca(llvm_type(I32)), I32)
+            call(self.builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), [register.raw])
+            old = register.load()
+            register.store(self.constant(_DEFAULT_MXCSR, I32) if mode is None else mode)
+            call(self.builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), [register.raw])
+            return old
+        new = self.constant(0) if mode is None else mode
+        if not self.target.triple.startswith(("aarch64", "arm64")):
+            return new
+        old = new.holding(call(self.builder, "llvm.aarch64.get.fpcr", _WORD, []))
+        call(self.builder, "llvm.aarch64.set.fpcr", ir.VoidType(), [new.raw])
+        return old
