@@ -112,13 +112,26 @@ def test_sixteen_bit_floats_convert_exactly(dtype, target):
 
 @pytest.mark.parametrize(
     ("function", "low", "high"),
-    [("exp", -87, 88), ("log", 1e-3, 50), ("erf", -6, 6), ("tanh", -12, 12)],
+    [
+        ("exp", -87, 88),
+        *((it, 1e-3, 50) for it in ("log", "log2", "log10")),
+        ("erf", -6, 6),
+        ("tanh", -12, 12),
+    ],
 )
 def test_vector_maths_is_within_three_ulps(function, low, high, target):
     x = np.concatenate([np.linspace(low, high, 200_001), np.geomspace(1e-30, 1, 1000)]).astype("f4")
     (actual,) = native(build(ops.Elementwise(function), x.shape), target)([x])
     exact = FUNCTIONS[function].reference(x.astype(float))
     assert np.max(np.abs(actual - exact) / np.spacing(np.abs(exact).astype("f4"))) < 3
+
+
+@pytest.mark.parametrize(("base", "low", "high"), [(2, -149, 127), (10, -37, 38)])
+def test_logarithms_are_exact_at_the_powers_of_their_base(base, low, high, target):
+    exponents = np.arange(low, high + 1)
+    x = (float(base) ** exponents).astype("f4")
+    (actual,) = native(build(ops.Elementwise(f"log{base}"), x.shape), target)([x])
+    np.testing.assert_array_equal(actual, exponents)
 
 
 def test_a_long_sum_does_not_drift():

@@ -114,6 +114,9 @@ FAMILIES = {
         torch.where(x > 0, 1, y),
         x.masked_fill(y > 0, -2),
         x.int() << 2,
+        (x * 3).int().logical_not_(),
+        (x * 3).int().logical_and_(y.relu()),
+        x.relu().logical_xor_((y * 3).long()),
     ],
     "promotion": lambda x, y: [
         x.int() * 1.5,
@@ -291,6 +294,8 @@ FAMILIES = {
     ],
     "integer_powers": lambda x, y: [
         2 ** torch.arange(x.shape[1]),
+        (2.0 ** torch.arange(x.shape[1] * 3)).log2().floor().long(),
+        (10 ** torch.arange(x.shape[1]).clamp(max=10)).log10().floor().long(),
         (x * 2).int() ** (y * 3).int(),
         places(x) ** 70,
     ],
@@ -344,6 +349,26 @@ FAMILIES = {
 def test_family_matches_torch(family):
     example, other = tuple(torch.randn(2, 3, 7)), tuple(torch.randn(2, 5, 19))
     assert_matches_torch(FAMILIES[family], example, other)
+
+
+def test_weight_norm_along_axes_counted_from_the_end():
+    layers = (
+        torch.nn.utils.parametrizations.weight_norm(torch.nn.Conv1d(4, 4, 3), dim=dim)
+        for dim in (-3, -2, -1)
+    )
+    assert_matches_torch(torch.nn.Sequential(*layers), (torch.randn(1, 4, 9),))
+
+
+def test_nearest_resizing_by_scales_that_keep_or_double_a_size():
+    def resized(x):
+        return [
+            F.interpolate(x, scale_factor=scales, mode=mode)
+            for scales in [(1.1, 2.0), (2.1, 1.1)]
+            for mode in ("nearest", "nearest-exact")
+        ]
+
+    for width in 5, 130:  # torch has one kernel for small images, and another for large ones
+        assert_matches_torch(resized, (torch.randn(1, 2, 7, width),))
 
 
 @pytest.mark.parametrize("largest", [True, False])

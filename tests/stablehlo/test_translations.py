@@ -226,6 +226,20 @@ def test_integer_power(tmp_path):
     assert powers.tolist() == [-32, 1, 3**19, -1, 0, 3**100 % 2**32 - 2**32]
 
 
+def test_a_bool_is_one_bit_in_a_bitcast(tmp_path):
+    path = tmp_path / "bits.mlir"
+    path.write_text("""
+      func.func @main(%a: tensor<2x64xi1>, %b: tensor<f32>) -> (tensor<2xi64>, tensor<32xi1>) {
+        %x = stablehlo.bitcast_convert %a : (tensor<2x64xi1>) -> tensor<2xi64>
+        %y = stablehlo.bitcast_convert %b : (tensor<f32>) -> tensor<32xi1>
+        return %x, %y : tensor<2xi64>, tensor<32xi1>
+      }""")
+    number = np.array([-1.7], "f")
+    words, bits = tc.compile(path)(np.arange(64) < [[2], [64]], number.reshape(()))
+    assert words.tolist() == [3, -1]
+    np.testing.assert_array_equal(bits, np.unpackbits(number.view("u1"), bitorder="little"))
+
+
 def test_ops_that_jax_does_not_write(tmp_path):
     path = tmp_path / "others.mlir"
     path.write_text("""

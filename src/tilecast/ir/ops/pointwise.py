@@ -65,6 +65,8 @@ FUNCTIONS = {
     "exp": from_c(np.exp),
     "expm1": from_c(np.expm1),
     "log": from_c(np.log),
+    "log2": from_c(np.log2),
+    "log10": from_c(np.log10),
     "log1p": from_c(np.log1p),
     "erf": from_c(partial(_each, math.erf)),
     "erfc": from_c(partial(_each, math.erfc)),

@@ -16,7 +16,7 @@ from tilecast.passes.pattern import scalar_of
 
 _ROUNDINGS = {"floor", "ceil", "trunc", "round", "remainder", "bitcast"}
 # The operand at whose zero a function has a pole, or its domain ends.
-_SINGULAR = {"divide": 1, "log": 0, "sqrt": 0, "rsqrt": 0, "power": 0}
+_SINGULAR = {"divide": 1} | dict.fromkeys(["log", "log2", "log10", "sqrt", "rsqrt", "power"], 0)
 _KEEP_ZEROS = {"add", "subtract", "multiply", "divide", "negate", "abs", "minimum", "maximum"}
 _KEEP_ZEROS |= {"select", "cast", "concat", "gather", "reduce_max", "reduce_min"}
 _LONGEST_ACTIVATION = 8  # in steps from its operand to its result

@@ -13,7 +13,7 @@ from llvmlite import ir
 from tilecast.backends.cpu.lang import halves
 from tilecast.backends.cpu.lang.vec import Vec, call, fma, intrinsic, llvm_type, select, unify
 from tilecast.ir import dtypes
-from tilecast.ir.dtypes import BF16, F16, F32, I32, INTEGERS, U16, DType
+from tilecast.ir.dtypes import BF16, F16, F32, F64, I32, INTEGERS, U16, DType
 from tilecast.ir.ops.pointwise import FUNCTIONS
 
 _LN2_HIGH = 355 / 512  # so short that its product with an exponent is exact
@@ -80,16 +80,16 @@ def exp_of_negative(x: Vec) -> Vec:
 
 
 def log(x: Vec) -> Vec:
-    tiny = x < 2.0**-126
-    bits = select(tiny, x * 2.0**24, x).bits_as(I32)
-    exponent = (bits - 0x3F3504F3) >> 23  # leaves a mantissa from sqrt(1/2) to sqrt(2)
-    excess = (bits - (exponent << 23)).bits_as(F32) - 1
-    s = excess / (excess + 2)
-    log_mantissa = fma(-s, fma(-s * s, _polynomial(s * s, _ATANH), excess), excess)
-    doublings = select(tiny, exponent - 24, exponent).to(F32)
-    result = fma(doublings, _LN2_HIGH, fma(doublings, _LN2_LOW, log_mantissa))
-    result = select(x < math.inf, result, x)
-    return select(x.equals(0), -math.inf, select(x < 0, math.nan, result))
+    doublings, rest = _log_parts(x)
+    return _in_domain_of_log(x, fma(doublings, _LN2_HIGH, fma(doublings, _LN2_LOW, rest)))
+
+
+def log_in_base(base: int, x: Vec) -> Vec:
+    """Exact at the powers of the base, whose logarithms are often rounded down or up."""
+    doublings, rest = (it.to(F64) for it in _log_parts(x))
+    return _in_domain_of_log(
+        x, fma(doublings, math.log(2, base), rest * (1 / math.log(base))).to(F32)
+    )
 
 
 def erf(x: Vec) -> Vec:
@@ -124,6 +124,22 @@ def _exp_in_range(x: Vec) -> Vec:
     """For |x| <= 87, and NaN."""
     mantissa, exponent = _exp_parts(x)
     return mantissa * _power_of_two(exponent)
+
+
+def _log_parts(x: Vec) -> tuple[Vec, Vec]:
+    """(n, r) such that log(x) = n * log(2) + r."""
+    tiny = x < 2.0**-126
+    bits = select(tiny, x * 2.0**24, x).bits_as(I32)
+    exponent = (bits - 0x3F3504F3) >> 23  # leaves a mantissa from sqrt(1/2) to sqrt(2)
+    excess = (bits - (exponent << 23)).bits_as(F32) - 1
+    s = excess / (excess + 2)
+    log_mantissa = fma(-s, fma(-s * s, _polynomial(s * s, _ATANH), excess), excess)
+    return select(tiny, exponent - 24, exponent).to(F32), log_mantissa
+
+
+def _in_domain_of_log(x: Vec, result: Vec) -> Vec:
+    result = select(x < math.inf, result, x)
+    return select(x.equals(0), -math.inf, select(x < 0, math.nan, result))
 
 
 def _power_of_two(exponent: Vec) -> Vec:
@@ -168,7 +184,14 @@ def _shift(function: str, a: Vec, b: Vec) -> Vec:
     return select((b < 0) | (b > top), emptied, Vec.combine(function, a, b & top))
 
 
-_FLOAT32: dict[str, Callable[..., Vec]] = {"exp": exp, "log": log, "erf": erf, "tanh": tanh}
+_FLOAT32: dict[str, Callable[..., Vec]] = {
+    "exp": exp,
+    "log": log,
+    "log2": partial(log_in_base, 2),
+    "log10": partial(log_in_base, 10),
+    "erf": erf,
+    "tanh": tanh,
+}
 _GUARDED: dict[str, Callable[..., Vec]] = {
     "divide": _divide,
     "remainder": _remainder,

@@ -75,7 +75,7 @@ def _softplus(x: Value) -> Value:
 
 
 _SAME_NAME = "abs atan2 cos erf exp expm1 log log1p maximum minimum rsqrt sin sqrt tanh"
-_SAME_NAME += " acos acosh asin asinh atan atanh cosh erfc sinh tan"
+_SAME_NAME += " acos acosh asin asinh atan atanh cosh erfc log2 log10 sinh tan"
 # Each takes its operands in the result's type.
 _FORMULAS: dict[str, Callable[..., Value]] = {
     **{name: _function(name) for name in _SAME_NAME.split()},
@@ -101,8 +101,6 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "fmax": lambda a, b: _unless_nan(a, b).maximum(_unless_nan(b, a)),
     "fmin": lambda a, b: _unless_nan(a, b).minimum(_unless_nan(b, a)),
     "hypot": _hypotenuse,
-    "log2": lambda x: ops.log(x) * (1 / math.log(2)),
-    "log10": lambda x: ops.log(x) * (1 / math.log(10)),
     "sigmoid": ops.Activation("sigmoid"),
     "silu": ops.Activation("silu"),
     "relu": lambda x: x.maximum(0),
@@ -140,12 +138,17 @@ def _compare(test: Callable[[Value, Value], Value], out: TensorType, a: Any, b: 
     return test(converted(a, dtype, out.shape), converted(b, dtype, out.shape))
 
 
+def _logical(function: str, out: TensorType, *operands: Value) -> Value:
+    """In place, the result keeps the type of the first operand."""
+    return ops.elementwise(function, *(converted(it, BOOL, out.shape) for it in operands))
+
+
 for _name, _formula in _FORMULAS.items():
     translates(_name)(partial(_apply, _formula))
 for _name, _test in _COMPARISONS.items():
     translates(_name)(partial(_compare, _test))
 for _name in ("not", "and", "or", "xor"):
-    translates(f"logical_{_name}")(partial(_apply, _function(_name)))
+    translates(f"logical_{_name}")(partial(_logical, _name))
 
 
 @translates("add")

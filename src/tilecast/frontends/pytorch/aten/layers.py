@@ -6,7 +6,7 @@ from typing import Any
 import ml_dtypes
 
 from tilecast.errors import ModelError
-from tilecast.frontends.pytorch.aten.operands import promoted, spelled_as
+from tilecast.frontends.pytorch.aten.operands import axis_of, promoted, spelled_as
 from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, working_type
@@ -125,7 +125,8 @@ def instance_norm(out: TensorType, x: Value, gain: Any, bias: Any, *rest: Any) -
 @translates("_weight_norm")
 def weight_norm(out: TensorType, direction: Value, length: Value, dim: int) -> Value:
     direction, length = promoted(out, direction, length)
-    axes = [axis for axis in range(out.rank) if axis != dim]  # so -1 means the whole tensor
+    kept = None if dim == -1 else axis_of(direction, dim)  # -1 means the whole tensor
+    axes = [axis for axis in range(out.rank) if axis != kept]
     return direction * (length / ops.sqrt(ops.reduce("add", direction * direction, axes)))
 
 

@@ -16,6 +16,7 @@ from tilecast.ir.graph import TensorType, Value
 from tilecast.ir.sizes import Size, maximum, minimum
 
 _CUBIC_SLOPE = -0.75  # of PyTorch's cubic convolution kernel, at a distance of 1
+_SMALL_IMAGE = 128  # the most rows plus columns of a result
 # Where a position that may lie past either end reads from.
 _BORDERS: dict[str, Callable[[Size, Size], Size]] = {
     "reflect": lambda at, n: minimum(maximum(at, -at), 2 * n - 2 - at),
@@ -93,8 +94,14 @@ def _step(x: Value, axis: int, size: Size, scale: Any) -> Value:
     return ops.as_value(x.shape[axis], dtype) / size
 
 
-def _nearest(shift: float, x: Value, axis: int, size: Size, scale: Any) -> Value:
+def _nearest(shift: float, out: TensorType, x: Value, axis: int, size: Size, scale: Any) -> Value:
     step = ops.cast(_step(x, axis, size, scale), F32)
+    if x.rank == 4 and not shift and scale is not None and scale not in (1, 2):
+        # In a small image, torch copies an axis that keeps or doubles its size, whatever the scale.
+        own, wanted = (ops.as_value(it, I64) for it in (x.shape[axis], size))
+        is_small = ops.as_value(sum(out.shape[2:]), I64) <= _SMALL_IMAGE
+        is_copied = is_small & (wanted.equals(own) | wanted.equals(2 * own))
+        step = ops.select(is_copied, ops.cast(_step(x, axis, size, None), F32), step)
     return take(x, axis, ops.cast((ops.cast(ops.arange(size), F32) + shift) * step, I64))
 
 
@@ -140,7 +147,7 @@ def _resize(
 
 
 def _upsample_nearest(shift: float, out: TensorType, x: Value, size: Any, *scales: Any) -> Value:
-    return _resize(partial(_nearest, shift), out, x, scales)
+    return _resize(partial(_nearest, shift, out), out, x, scales)
 
 
 def _upsample(

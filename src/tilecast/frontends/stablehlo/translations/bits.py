@@ -8,7 +8,7 @@ import numpy as np
 
 from tilecast.frontends.stablehlo.translations.registry import Operation, translates
 from tilecast.ir import ops
-from tilecast.ir.dtypes import FLOATS, DType
+from tilecast.ir.dtypes import BOOL, FLOATS, DType
 from tilecast.ir.graph import Value
 
 
@@ -43,11 +43,12 @@ def in_total_order(x: Value) -> Value:
 def bitcast(op: Operation, x: Value) -> Value:
     """A wider element is a last axis of narrower ones, the least significant first."""
     bits, unsigned = as_integers(x, "u"), np.dtype(f"u{op.dtype.itemsize}")
-    if (pieces := x.dtype.itemsize // unsigned.itemsize) > 1:
-        shifts = ops.cast(ops.arange(pieces) * (8 * unsigned.itemsize), bits.dtype)
-        bits = ops.reshape(bits, (*x.shape, 1)) >> shifts
-    elif pieces == 0:
-        shifts = ops.cast(ops.arange(x.shape[-1]) * _width(x), unsigned)
+    given, wanted = (1 if it == BOOL else 8 * it.itemsize for it in (x.dtype, op.dtype))  # bits
+    if given > wanted:
+        shifts = ops.cast(ops.arange(given // wanted) * wanted, bits.dtype)
+        bits = (ops.reshape(bits, (*x.shape, 1)) >> shifts) & (2**wanted - 1)
+    elif given < wanted:
+        shifts = ops.cast(ops.arange(wanted // given) * given, unsigned)
         bits = ops.reshape(
             ops.reduce("add", ops.cast(bits, unsigned) << shifts, [-1]), x.shape[:-1]
         )
