@@ -6,6 +6,9 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import Future
+from functools import partial
+from queue import SimpleQueue
 
 import numpy as np
 import pytest
@@ -13,8 +16,8 @@ import torch
 from support import as_module
 
 import tilecast as tc
-from tilecast.runtime.concurrency import run_to_the_end
-from tilecast.runtime.submission import MOST_PENDING
+from tilecast.runtime.concurrency import fulfil, run_to_the_end
+from tilecast.runtime.submission import MOST_PENDING, CallQueue
 
 IDS = np.arange(5)
 
@@ -53,6 +56,39 @@ def test_a_full_queue_blocks_until_there_is_room(program):
         assert futures[-1].cancel()
         late.join()
     assert futures[-1].result().shape == (5, 4)
+
+
+def fill_with_a_callback(queue, start, callback):
+    """The first call ends once `start` is set, and the queue behind it is full."""
+    first = queue.put(lambda: start.wait(60))
+    first.add_done_callback(callback)
+    for _ in range(MOST_PENDING - 1):
+        queue.put(int)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_callbacks_may_submit_to_full_queues_in_a_ring(count):
+    queues, start, results = [CallQueue() for _ in range(count)], threading.Event(), SimpleQueue()
+
+    def submit_more(queue, _):
+        for turn in range(40):
+            queue.put(partial(results.put, (queue, turn)))
+
+    for at, queue in enumerate(queues):
+        fill_with_a_callback(queue, start, partial(submit_more, queues[at - 1]))
+    start.set()
+    ran = [results.get(timeout=60) for _ in range(40 * count)]
+    for queue in queues:
+        assert [turn for it, turn in ran if it is queue] == [*range(40)]
+
+
+def test_a_callback_cannot_wait_for_its_own_queue():
+    queue, start, outcome = CallQueue(), threading.Event(), Future()
+    fill_with_a_callback(queue, start, lambda _: fulfil(outcome, queue.put(int).result))
+    start.set()
+    with pytest.raises(tc.UnsupportedError, match="queued behind it"):
+        outcome.result(60)
+    assert queue.put(int).result() == 0
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -37,6 +38,11 @@ os.register_at_fork(after_in_child=_reset_all)
 class Mutex(PerProcess):
     def reset(self) -> None:
         self.held = threading.Lock()
+
+
+class ReentrantMutex(PerProcess):
+    def reset(self) -> None:
+        self.held = threading.RLock()
 
 
 class ReadWriteLock(PerProcess):
@@ -77,20 +83,24 @@ class ReadWriteLock(PerProcess):
                 self._state.notify_all()
 
 
+def fulfil(future: Future[T], work: Callable[[], T]) -> None:
+    """Give the future the result or the error of `work`, unless it has been cancelled."""
+    if future.set_running_or_notify_cancel():
+        try:
+            result = work()
+        except BaseException as error:
+            future.set_exception(error)
+        else:
+            future.set_result(result)
+
+
 def run_to_the_end(work: Callable[[], T], hurry: Callable[[], None] = lambda: None) -> T:
     """Run `work` on a thread of its own, which no signal handler can stop halfway.
 
     If the wait is interrupted, `hurry` is called, and the interrupt is raised once `work` ends.
     """
     outcome: Future[T] = Future()
-
-    def run() -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(work())
-            except BaseException as error:
-                outcome.set_exception(error)
-
+    run = partial(fulfil, outcome, work)
     try:
         try:
             threading.Thread(target=run, name="tilecast-work").start()

@@ -44,7 +44,7 @@ class Device:
         inputs = input_set(*tensors)
         if (first := next(flattened(inputs), None)) is None:
             raise Misuse("there is no tensor among the inputs", at=self)
-        with pybudaglobal.lock:
+        with pybudaglobal.lock.held:
             if self._batch not in (None, first.shape[:1]):
                 problem = f"batch size mismatch: an input has the shape {list(first.shape)}"
                 raise Misuse(problem, at=self, fix=f"the first push had {list(self._batch or ())}")

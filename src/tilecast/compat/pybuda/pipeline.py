@@ -12,6 +12,7 @@ from tilecast.compat.pybuda.module import Module
 from tilecast.compat.pybuda.tensor import Inputs, Tensor
 from tilecast.compat.pybuda.verification import VerifyConfig
 from tilecast.compat.refusals import LOG, Misuse, log_ignored
+from tilecast.runtime.concurrency import PerProcess
 
 
 class OutputQueue(queue.Queue[Any]):
@@ -28,7 +29,7 @@ def placement_of(devices: Sequence[Device]) -> list[tuple[Device, list[Module]]]
     return [(device, [*device.modules]) for device in devices if device.modules]
 
 
-class Pipeline:
+class Pipeline(PerProcess):
     """The thread gets a set of inputs only when there is one, so it never holds up the exit."""
 
     def __init__(self, devices: Sequence[Device]) -> None:
@@ -43,11 +44,14 @@ class Pipeline:
         self._stages = [device._stage() for device, _ in self.placement]
         self._wanted: float = 0
         self._is_compiled = False
-        self._thread = ThreadPoolExecutor(1, "tilecast-pybuda")
+        super().__init__()
         hints = _get_global_compiler_config()._hints()
         for device, _ in self.placement:
             hints |= device._hints()
         log_ignored("pybuda", hints)
+
+    def reset(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "tilecast-pybuda")
 
     def compile(self, samples: Inputs) -> None:
         """Each stage needs the outputs of the one before as its example."""

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from typing import TYPE_CHECKING
 
 from tilecast.compat.pybuda.config import _clear_global_compiler_config
 from tilecast.compat.refusals import refusing
+from tilecast.runtime.concurrency import ReentrantMutex
 
 if TYPE_CHECKING:
     from tilecast.compat.pybuda.device import Device
@@ -18,7 +18,7 @@ TILE_DIM = 32
 
 devices: list[Device] = []  # in the order of their creation, which is that of the pipeline
 pipeline: Pipeline | None = None
-lock = threading.RLock()  # one thread may push while another runs
+lock = ReentrantMutex()  # one thread may push while another runs
 
 
 def get_devices() -> list[Device]:
@@ -28,7 +28,7 @@ def get_devices() -> list[Device]:
 def shutdown() -> None:
     """Finish the inputs that were taken, and drop the others and the compiled programs."""
     global pipeline
-    with lock:
+    with lock.held:
         if pipeline is not None:
             pipeline.close()
             pipeline.first._queued.clear()

@@ -32,7 +32,7 @@ def run_inference(
         raise Misuse(f"input_count is {input_count}, but there are {len(inputs)} sets of inputs")
     if _perf_trace:
         log_ignored_once("pybuda", {"_perf_trace": _perf_trace})
-    with lock:
+    with lock.held:
         if module is not None:
             _place_alone(module)
         if not devices and not inputs:
@@ -66,7 +66,7 @@ def initialize_pipeline(
         sample_targets=has_targets,
         d2d_bwd_queues=has_gradients,
     )
-    with lock:
+    with lock.held:
         pipeline = _pipeline(output_queue, _verify_cfg)
         pipeline.taps = d2d_fwd_queues
         if samples := input_set(sample_inputs) or next(iter(pipeline.first._queued), ()):
@@ -75,7 +75,7 @@ def initialize_pipeline(
 
 
 def run_forward(input_count: int = 1, _sequential: bool = False) -> None:
-    with lock:
+    with lock.held:
         if pybudaglobal.pipeline is None:
             raise Misuse("there is no pipeline to run", fix="call initialize_pipeline first")
         _pipeline(pybudaglobal.pipeline.outputs, None).run(input_count, _sequential)
@@ -94,7 +94,7 @@ def run_generate(
 
 def sync() -> None:
     """Wait for the inputs that were taken."""
-    with lock:
+    with lock.held:
         if pybudaglobal.pipeline is not None:
             pybudaglobal.pipeline.sync()
 
