@@ -25,6 +25,7 @@ from tilecast.passes.padding.mask import mask_ties
 from tilecast.passes.pipeline import optimise
 from tilecast.runtime.decoder import Decoder
 from tilecast.runtime.files import PathLike
+from tilecast.runtime.forks import forks_delayed
 from tilecast.runtime.mesh import Mesh
 from tilecast.runtime.model import ImportedModel, Model
 from tilecast.runtime.options import Options
@@ -35,6 +36,7 @@ from tilecast.runtime.weights.prepared import Preparer, Reader, cached, computed
 from tilecast.runtime.weights.sources import SourceWeights
 
 
+@forks_delayed()
 def compile(
     model: Any,
     inputs: Sequence[Any] | Mapping[str, Any] | None = None,
@@ -94,6 +96,7 @@ def _whole(
     return program_of(checked, state, options)
 
 
+@forks_delayed()
 def program_of(
     imports: Callable[[], ImportedModel], state: Mapping[str, Array], options: Options
 ) -> Program:
@@ -110,6 +113,7 @@ def program_of(
     return _program(Model(graph, signature, imported.assemble, sources, options), executable)
 
 
+@forks_delayed()
 def load(
     path: PathLike,
     *,
@@ -140,6 +144,7 @@ def load(
     return _program(replace(model, options=options), executable)
 
 
+@forks_delayed()
 def build(
     graph: Graph, source: Reader, options: Options, prepare: Preparer = computed
 ) -> Executable:
