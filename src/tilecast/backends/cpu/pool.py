@@ -11,6 +11,7 @@ import numpy as np
 from tilecast.backends.cpu import jit, scheduler
 from tilecast.errors import ResourceError
 from tilecast.ir.dtypes import I64
+from tilecast.runtime.affinity import unbind
 from tilecast.runtime.memory import allocate
 from tilecast.runtime.options import MOST_THREADS
 
@@ -47,6 +48,7 @@ class Pool:
             problem = f"cannot start thread {self._width + 1}: {error}"
             raise ResourceError(problem, fix="ask for fewer threads") from None
         self._width += 1
+        unbind(worker)
 
     def _work(self, number: int) -> None:
         self._serve(self._address, number)  # this frame keeps the state alive for good
