@@ -18,6 +18,7 @@ from support import (
 )
 from tiny_models import VOCABULARY, bert, tokens
 from torch import nn
+from torch.nn import functional as F
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
 import tilecast as tc
@@ -124,6 +125,63 @@ def test_extreme_rows_come_out_right_and_stay_apart(target):
     result, good = product_with(weight, target)(x), [1, 2, 3, 4, 7]
     assert not result[0].any() and not np.isfinite(result[5:7]).any()
     assert error(result[good], x[good].astype(float) @ weight, axis=1).max() < 1e-3
+
+
+INPUT_SCALES = {
+    "one huge": lambda random: np.where(np.arange(300) == 5, 3e4, 1),
+    "one tiny": lambda random: np.where(np.arange(300) == 299, 1e-6, 1),
+    "one vast": lambda random: np.where(np.arange(300) == 256, 1e25, 1),
+    "most huge": lambda random: np.where(np.arange(300) % 7, 1e5, 1),
+    "all different": lambda random: 10 ** random.uniform(-6, 6, 300),
+}
+
+
+@pytest.mark.parametrize("case", INPUT_SCALES)
+@pytest.mark.parametrize(("precision", "bound"), [("16bit", 1e-3), ("8bit", 1.5e-2)])
+def test_inputs_of_any_size_with_weights_to_match(case, precision, bound):
+    random = np.random.default_rng(0)
+    scales = INPUT_SCALES[case](random)
+    x = (random.normal(1, 1, (9, 300)) * scales).astype(F32)
+    weight = (random.standard_normal((300, 500)) / scales[:, None]).astype(F32)
+    assert error(product_with(weight, precision=precision)(x), x.astype(float) @ weight) < bound
+
+
+def test_odd_rows_and_columns_of_weights_harm_no_other():
+    random = np.random.default_rng(0)
+    x, weight = random.standard_normal((50, 300), F32), random.standard_normal((300, 500), F32)
+    weight[:, 0] *= 1e20
+    weight[1:4], x[:, 1] = 0, 1e20
+    weight[2, 7], weight[3] = 3, 1e-20
+    weight[9, -1], weight[10, -2] = math.nan, math.inf
+    result = product_with(weight)(x)
+    assert error(result[:, :-2], x.astype(float) @ weight[:, :-2], axis=0).max() < 3e-4
+    assert not np.isfinite(result[:, -2:]).any()
+
+
+def test_a_huge_channel_in_each_kind_of_product_and_after_an_update():
+    class Readers(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain = nn.Parameter(torch.ones(128))
+            self.linears = nn.ModuleList(nn.Linear(128, 64) for _ in range(2))
+            self.convolutions = nn.ModuleList(
+                nn.Conv2d(128, 128, 3, stride, groups=groups)
+                for stride, groups in [(1, 1), (2, 1), (1, 2)]
+            )
+
+        def forward(self, x):
+            x = F.rms_norm(x, (128,), self.gain)
+            images = (layer(x.permute(0, 3, 1, 2)) for layer in self.convolutions)
+            return x, *(layer(x) for layer in self.linears), *images
+
+    model, x = Readers().requires_grad_(False), torch.randn(2, 7, 7, 128)
+    program = tc.compile(model, (x,), precision="16bit")
+    model.gain[70] = 3e4
+    for layer in (*model.linears, *model.convolutions[:2]):
+        layer.weight[:, 70] /= 3e4
+    model.convolutions[2].weight[64:, 70 - 64] /= 3e4
+    program.update_weights(model.state_dict())
+    assert max(map(error, program(x), model(x))) < 1e-3
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -7,7 +7,8 @@ from tilecast.backends.cpu.lang.vec import Vec, fma, intrinsic, select
 from tilecast.backends.cpu.lowering import block_float as blocks
 from tilecast.backends.cpu.lowering.block_float import BLOCK, BLOCK_WORDS, GRAIN
 from tilecast.ir.dtypes import F32, I16, I32
-from tilecast.ir.sizes import Size, evaluate
+from tilecast.ir.ops.views import broadcast_index
+from tilecast.ir.sizes import Size, evaluate, flatten, unflatten
 
 
 def staging_size(k: Kernel, columns: Size) -> Size:
@@ -21,13 +22,15 @@ def quantise_row(k: Kernel, staged: Ptr, row: Size, block: Vec | None = None) ->
         return
     depth = evaluate(k.root.shape[-1], {})
     stored = k.quantised + k.size(row * blocks.words(depth))
+    factors = _factors_of(k, row)
 
     def quantise(number: Vec, values: Ptr) -> None:
         count = (depth - number * BLOCK).minimum(BLOCK) if depth > BLOCK else k.constant(depth)
         if depth % GRAIN:
             with k.when(count < BLOCK):
                 (values + count).store(k.constant(0, F32).spread(GRAIN))
-        _quantise_block(k, values, count, stored + number * BLOCK_WORDS)
+        own = factors and factors + number * BLOCK
+        _quantise_block(k, values, own, count, stored + number * BLOCK_WORDS)
 
     if block is not None:
         quantise(block, staged)
@@ -36,10 +39,23 @@ def quantise_row(k: Kernel, staged: Ptr, row: Size, block: Vec | None = None) ->
         quantise(number, staged + number * BLOCK)
 
 
-def _quantise_block(k: Kernel, values: Ptr, count: Vec, stored: Ptr) -> None:
+def _factors_of(k: Kernel, row: Size) -> Ptr | None:
+    _, *given = k.body.outputs[-1].operands
+    if not given:
+        return None
+    (factors,) = given
+    index = broadcast_index((*unflatten(row, k.root.shape[:-1]), 0), factors.shape)
+    return k.operands[factors] + k.size(flatten(index, factors.shape))
+
+
+def _quantise_block(k: Kernel, values: Ptr, factors: Ptr | None, count: Vec, stored: Ptr) -> None:
+    def read(at: Vec) -> Vec:
+        x = (values + at).load(GRAIN)
+        return x * (factors + at).load(GRAIN) if factors else x
+
     largest, squares = (k.variable(k.constant(0, F32).spread(GRAIN)) for _ in range(2))
     with k.loop(0, count, GRAIN) as at:
-        x = (values + at).load(GRAIN)
+        x = read(at)
         largest.value = abs(x).bits_as(I32).maximum(largest.value.bits_as(I32)).bits_as(F32)
         squares.value = fma(x, x, squares.value)
     peak = largest.value.bits_as(I32).fold("maximum").bits_as(F32)  # as integers, NaN is greatest
@@ -52,4 +68,4 @@ def _quantise_block(k: Kernel, values: Ptr, count: Vec, stored: Ptr) -> None:
 
     inverse, pairs = 1 / scale, (stored + 1).viewed_as(I16)
     with k.loop(0, count, GRAIN) as at:
-        (pairs + at).store(fma((values + at).load(GRAIN), inverse, ROUNDER).bits_as(I32).to(I16))
+        (pairs + at).store(fma(read(at), inverse, ROUNDER).bits_as(I32).to(I16))

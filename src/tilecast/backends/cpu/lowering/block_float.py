@@ -36,14 +36,18 @@ def words(depth: int) -> int:
 
 @dataclass(frozen=True)
 class Quantise(Op):
-    """Rows of float32 to rows of blocks. A block with a NaN or an infinity gets it as its scale."""
+    """Rows of float32 to rows of blocks. A block with a NaN or an infinity gets it as its scale.
+
+    A second operand holds factors to multiply the rows by first, filled to a multiple of `GRAIN`.
+    """
 
     def infer(self, *operands: TensorType) -> TensorType:
         shape: Any = operands[0].shape
         return TensorType(I32, (*shape[:-1], words(shape[-1])))
 
-    def reference(self, x: Array) -> Array:
+    def reference(self, x: Array, factors: Array | None = None) -> Array:
         *rows, depth = x.shape
+        x = x if factors is None else x * factors[..., :depth]
         result = np.zeros((*rows, words(depth)), I32)
         for number, start in enumerate(range(0, depth, BLOCK)):
             block, stored = x[..., start : start + BLOCK], result[..., number * BLOCK_WORDS :]
@@ -81,7 +85,17 @@ class BlockMatMul(PackedMatMul):
         return dequantise(a) @ dequantise(columns[..., : self.columns, :]).swapaxes(-1, -2)
 
 
-def block_matmul(a: Value, b: Value, width: int) -> Value:
+def equilibrated(a: Value, b: Value, scales: Value | None) -> tuple[Value, Value]:
+    """The quantised rows of a * scales, and the matrix that gives a @ b with them."""
+    if scales is None:
+        return Quantise()(a), b
     depth: Any = b.shape[-2]
+    down = ops.reshape(scales, (*scales.shape[scales.rank - b.rank : -2], depth, 1))
+    return Quantise()(a, ops.pad(scales, -1, 0, padded(depth) - depth)), b / down
+
+
+def block_matmul(a: Value, b: Value, width: int, scales: Value | None = None) -> Value:
+    depth: Any = b.shape[-2]
+    rows, b = equilibrated(a, b, scales)
     columns = ops.swap_axes(Quantise()(ops.swap_axes(b, -1, -2)), -1, -2)
-    return BlockMatMul(b.shape[-1], depth)(Quantise()(a), pack(columns, width))
+    return BlockMatMul(b.shape[-1], depth)(rows, pack(columns, width))

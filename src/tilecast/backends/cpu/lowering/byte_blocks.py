@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tilecast.backends.cpu.lowering import block_float as blocks
-from tilecast.backends.cpu.lowering.block_float import BLOCK, BlockMatMul, Quantise, dequantise
+from tilecast.backends.cpu.lowering.block_float import BLOCK, BlockMatMul, dequantise, equilibrated
 from tilecast.backends.cpu.lowering.packing import pack
 from tilecast.ir.dtypes import F32, F64, I8, U8, Array
 from tilecast.ir.graph import Op, TensorType, Value
@@ -84,6 +84,7 @@ class ByteMatMul(BlockMatMul):
         return dequantise(a)[..., : self.depth] @ matrix[..., : self.depth, : self.columns]
 
 
-def byte_matmul(a: Value, b: Value, width: int) -> Value:
+def byte_matmul(a: Value, b: Value, width: int, scales: Value | None = None) -> Value:
     depth: Any = b.shape[-2]
-    return ByteMatMul(b.shape[-1], depth)(Quantise()(a), QuantisePanels()(pack(b, width)))
+    rows, b = equilibrated(a, b, scales)
+    return ByteMatMul(b.shape[-1], depth)(rows, QuantisePanels()(pack(b, width)))

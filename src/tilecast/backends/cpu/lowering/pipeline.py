@@ -1,10 +1,10 @@
 """From optimised IR to fused regions that the CPU's kernel generators take."""
 
-from tilecast.backends.cpu.lowering.block_float import block_matmul
-from tilecast.backends.cpu.lowering.byte_blocks import byte_matmul
+from tilecast.backends.cpu.lowering.block_float import Quantise
 from tilecast.backends.cpu.lowering.histories import is_appended, packed_keys, packed_values
 from tilecast.backends.cpu.lowering.packing import PackedAttention, PackedMatMul, pack
 from tilecast.backends.cpu.lowering.quantisers import absorb_quantisers
+from tilecast.backends.cpu.lowering.rounded import RoundedMatMul, quantise_products
 from tilecast.backends.cpu.lowering.sparsity import skipping_zeros
 from tilecast.backends.cpu.lowering.winograd import Transform, with_winograd
 from tilecast.backends.cpu.targets import Target
@@ -25,7 +25,6 @@ from tilecast.runtime.options import Options
 
 _THINNEST_FOR_BLOCKS = 64
 _FEWEST_ROWS_FOR_A_VARYING_MATRIX = 512
-_ROUNDED_PRODUCTS = {"16bit": block_matmul, "8bit": byte_matmul}
 
 
 def lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[str, Graph]]:
@@ -35,7 +34,8 @@ def lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[s
 
 def _lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[str, Graph]]:
     graph = stop_at_horizons(graph)
-    graph = write_histories(rewrite(graph, (*TIDY, *_packing_rules(target, options))))
+    graph = rewrite(graph, (*TIDY, *_packing_rules(target, options)))
+    graph = write_histories(quantise_products(graph, target))
     graph, recipes = extract_recipes(graph)
     fused = absorb_quantisers(fuse(graph, _access))
     return flatten_control(fused, recipes, lambda it: _lower(it, target, options))
@@ -62,12 +62,12 @@ def _packing_rules(target: Target, options: Options) -> tuple[Rule, ...]:
         else:
             b = ops.with_rank(b, value.rank)
         a = ops.with_rank(ops.widen(a), value.rank)
-        rounded = _ROUNDED_PRODUCTS.get(options.precision_of(value.node.origin.module))
-        is_repaid = is_static(b) or (rounded is block_matmul and _has_many_rows(a, b))
-        if rounded and target.pair_product and is_repaid and _gains_from_blocks(b):
-            result = rounded(a, ops.widen(b), _panel_width(b.shape[-1], target))
-        else:
-            result = PackedMatMul(b.shape[-1])(a, packed(b))
+        precision = options.precision_of(value.node.origin.module)
+        is_repaid = is_static(b) or (precision == "16bit" and _has_many_rows(a, b))
+        if precision != "float32" and target.pair_product and is_repaid and _gains_from_blocks(b):
+            rounded = RoundedMatMul(precision, _panel_width(b.shape[-1], target))
+            return ops.cast(rounded(a, ops.widen(b)), value.dtype)
+        result = PackedMatMul(b.shape[-1])(a, packed(b))
         if is_static(b):
             result = skipping_zeros(result, a, ops.widen(b), target)
         return ops.cast(result, value.dtype)
@@ -109,7 +109,7 @@ def _panel_width(columns: Size, target: Target) -> int:
 
 
 def _access(op: Op, position: int) -> Access:
-    if isinstance(op, PackedMatMul | Transform):
+    if isinstance(op, PackedMatMul | Transform) or (isinstance(op, Quantise) and position):
         return Access.MEMORY
     if isinstance(op, PackedAttention):
         return (Access.ONCE, Access.MEMORY, Access.MEMORY, Access.OFTEN, Access.OFTEN)[position]
