@@ -26,7 +26,7 @@ from tilecast.frontends.stablehlo import reading
 @pytest.fixture(autouse=True)
 def trusted_bytecode(monkeypatch):
     """These files are sound, and a child process for each would take most of the time."""
-    monkeypatch.setattr(reading, "_check_bytecode", lambda path, status: None)
+    monkeypatch.setattr(reading, "_check_in_child", lambda *_: None)
 
 
 def variables_of(module, *inputs):

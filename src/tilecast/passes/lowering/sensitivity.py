@@ -6,6 +6,7 @@ tests `conv(mask, ones) == 0`. An algorithm that leaves rounding noise there mus
 
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 from tilecast.ir import ops
 from tilecast.ir.dtypes import FLOATS
@@ -63,7 +64,7 @@ def _joins_pieces(choice: Node, test: Value) -> bool:
             return scalar_of(limit if value is x else value)
         if not steps or not isinstance(value.op, Pointwise) or isinstance(value.op, ops.Check):
             return None
-        known = [at_limit(it, steps - 1) for it in value.operands]
+        known: list[Any] = [at_limit(it, steps - 1) for it in value.operands]
         if isinstance(value.op, ops.Select) and value.operands[0] is test:
             return known[1] if known[1] == known[2] else None
         if None in known:

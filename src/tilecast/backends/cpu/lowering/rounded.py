@@ -44,7 +44,7 @@ def quantise_products(graph: Graph, target: Target) -> Graph:
         (rows, matrix), a = node.operands, operands[0]
         multiply = _PRODUCTS[op.precision]
         if matrix not in static:
-            return [multiply(*operands, op.width)]
+            return [multiply(a, operands[1], op.width)]
         result = multiply(a, matrix, op.width, _scales(a, weights[rows]))
         return [skipping_zeros(result, a, matrix, target)]
 
