@@ -25,7 +25,11 @@ def load(auto_class: str, name: str, **options: Any) -> Any:
 
 def load_model(auto_class: str, name: str) -> Any:
     """In float32, however it is stored. No layer may be left with random weights."""
-    model, report = load(auto_class, name, dtype="float32", output_loading_info=True)
+    require_extra("torch", "torch")
+    import torch
+
+    with torch.inference_mode(False):  # or torch would not count later writes to the weights
+        model, report = load(auto_class, name, dtype="float32", output_loading_info=True)
     missing = report["missing_keys"]
     if any(it.startswith("pooler.") for it in missing) and _may_lack_a_pooler(model):
         model.pooler = None

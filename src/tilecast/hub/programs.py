@@ -1,32 +1,124 @@
-"""The programs behind one model: one for each part, and for each kind of inputs that it gets."""
+"""The programs behind one model: for each state of it, each part, and each kind of inputs."""
 
-import threading
+import secrets
+from collections import defaultdict
 from collections.abc import Callable, Mapping
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
+from tilecast.errors import UnsupportedError
+from tilecast.hub.tracking.snapshot import Snapshot
+from tilecast.hub.tracking.walk import FORWARD_HOOKS, HAS_OUTPUT_RECORDERS
+from tilecast.runtime.concurrency import ReentrantMutex
 from tilecast.runtime.program import Program
+from tilecast.runtime.specialisation import specialised_call
 from tilecast.runtime.tensors import is_tensor
+
+# Takes the module to trace, and a key that means its graph in every process, if there is one.
+Compiler: TypeAlias = Callable[[Any, str | None], Program]
+
+_VARIANTS_KEPT = 3  # two adapters and none. Each program holds its own copy of the weights
+
+
+@dataclass
+class _Variant:
+    """The programs, by kind, for one fingerprint. They have the weights of `snapshot`."""
+
+    snapshot: Snapshot
+    by_kind: dict[str, list[Program]] = field(default_factory=lambda: defaultdict(list))
+    revision: str = field(default_factory=secrets.token_hex)
+
+    @property
+    def programs(self) -> list[Program]:
+        return [it for programs in self.by_kind.values() for it in programs]
+
+    def follow(self, snapshot: Snapshot) -> None:
+        if changed := snapshot.weights_changed_since(self.snapshot):
+            self.revision = secrets.token_hex()
+            for program in self.programs:
+                program.update_weights(changed)
+        self.snapshot = snapshot
 
 
 class Programs:
-    def __init__(self) -> None:
-        self.compiled: list[Program] = []
-        self._by_kind: dict[str, Program] = {}
-        self._lock = threading.Lock()
+    """Every method first checks the model, and so deals in programs for it as it now is.
 
-    def find(
-        self,
-        part: str,
-        inputs: Mapping[str, Any],
-        compile: Callable[[Mapping[str, Any], str], Program],
-    ) -> Program:
-        """`compile` gets the inputs and their kind, if these are the first of that kind."""
+    Each takes the model as an argument: to hold it would make a cycle, and delay freeing weights.
+    """
+
+    def __init__(self, model_class: type) -> None:
+        self._model_class = model_class
+        self._variants: list[_Variant] = []  # the last used comes last
+        self._lock = ReentrantMutex()
+
+    def listed(self, model: Any) -> list[Program]:
+        with self._lock.held:
+            return self._variant(model).programs if self._variants else []
+
+    def revision(self, model: Any) -> str:
+        """A token for the model's present state, weights included."""
+        with self._lock.held:
+            return self._variant(model).revision
+
+    def run(
+        self, model: Any, part: str, inputs: Mapping[str, Any], compile: Compiler
+    ) -> tuple[Any, str]:
+        """The result of a program that takes the inputs' sizes, and the revision that gave it."""
         kind = repr((part, _kind_of(inputs)))
-        with self._lock:
-            if kind not in self._by_kind:
-                self._by_kind[kind] = compile(inputs, kind)
-                self.compiled.append(self._by_kind[kind])
-        return self._by_kind[kind]
+        with self._lock.held:
+            variant = self._variant(model)
+            programs, revision = variant.by_kind[kind], variant.revision
+            call = specialised_call(
+                programs, (), inputs, lambda: self._compiled(model, variant, kind, compile)
+            )
+        return call(), revision
+
+    def step(
+        self, model: Any, inputs: Mapping[str, Any], compile: Compiler, is_first: bool
+    ) -> Program:
+        """The program that generates. Only at a prompt are the weights' values sampled."""
+        kind = repr(("step", _kind_of(inputs)))
+        with self._lock.held:
+            variant = self._variant(model, with_samples=is_first)
+            if not (programs := variant.by_kind[kind]):
+                programs.append(self._compiled(model, variant, kind, compile))
+            return programs[0]
+
+    def _variant(self, model: Any, with_samples: bool = True) -> _Variant:
+        variants = self._variants
+        if variants and variants[-1].snapshot.is_current(with_samples=with_samples):
+            return variants[-1]
+        snapshot = Snapshot(model, self._model_class)
+        alike = (it for it in variants if it.snapshot.fingerprint == snapshot.fingerprint)
+        variant = next(alike, None) or _Variant(snapshot)
+        variant.follow(snapshot)
+        others = [it for it in variants if it is not variant and it.programs]
+        self._variants = [*others, variant][-_VARIANTS_KEPT:]
+        return variant
+
+    def _compiled(self, model: Any, variant: _Variant, kind: str, compile: Compiler) -> Program:
+        before, source = variant.snapshot, self._source(model)
+        try:
+            program = compile(
+                source, f"{before.fingerprint} {kind}" if before.is_portable else None
+            )
+        finally:
+            if HAS_OUTPUT_RECORDERS in vars(source):  # or the shared layers would get them twice
+                vars(model)[HAS_OUTPUT_RECORDERS] = vars(source)[HAS_OUTPUT_RECORDERS]
+        after = Snapshot(model, self._model_class)
+        if names := [name for name, it in before.hooks.items() if after.hooks.get(name) != it]:
+            problem = "a hook keeps something from each call, and a program runs no Python"
+            fix = "remove it, or use output_hidden_states=True to see the layers' results"
+            raise UnsupportedError(problem, at=names[0], fix=fix)
+        variant.follow(after)  # what a model sets up at its first call makes it no other model
+        return program
+
+    def _source(self, model: Any) -> Any:
+        """The model as transformers runs it, less what runs in Python around a program."""
+        source: Any = object.__new__(self._model_class)
+        vars(source).update(vars(model), **{it: type(vars(model)[it])() for it in FORWARD_HOOKS})
+        vars(source).pop("forward", None)
+        return source
 
 
 def _kind_of(argument: Any) -> Any:

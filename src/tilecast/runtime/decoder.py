@@ -22,6 +22,14 @@ class Histories:
 
     def __init__(self) -> None:
         self._buffers: dict[str, Array] = {}
+        self._layout: str | None = None
+
+    def require_layout(self, layout: str) -> None:
+        """Programs can share histories only if they pack them alike."""
+        if self._buffers and layout != self._layout:
+            problem = "the cache was filled under other settings, or before the model was changed"
+            raise InputError(problem, fix="start with an empty one")
+        self._layout = layout
 
     def fitted(self, label: str, kind: _Kind, executable: Executable) -> Array:
         """The buffer, made or resized if need be."""
@@ -52,10 +60,12 @@ class Decoder(Program):
         }
         self._types = list(set(histories.values()))  # layers repeat theirs
         self._kinds = [(label, self._types.index(type_)) for label, type_ in histories.items()]
+        self._layout = repr(sorted(histories.items()))
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
         inputs = dict(kwargs)
         histories = inputs.pop("histories", None) or Histories()
+        histories.require_layout(self._layout)
         call = super()._bind(args, inputs)
         sizes = dict(call.sizes)
         kinds = [(it.dtype, tuple(evaluate(n, sizes) for n in it.shape)) for it in self._types]

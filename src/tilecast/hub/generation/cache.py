@@ -1,5 +1,6 @@
 """Puts a decoder's histories inside transformers' cache object, so that `generate` can steer it."""
 
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -8,7 +9,17 @@ from transformers import DynamicCache, EncoderDecoderCache
 from transformers.cache_utils import DynamicLayer
 
 from tilecast.errors import InputError, UnsupportedError
+from tilecast.ir.dtypes import Array
 from tilecast.runtime.decoder import Histories
+
+
+@dataclass
+class DeferredPrompt:
+    """A call whose keys and values have not been computed yet."""
+
+    inputs: dict[str, Any]
+    revision: str  # of the model, when it took the call
+    sequences: Array  # those of its batch that are still wanted
 
 
 class CompiledLayers(DynamicLayer):  # type: ignore[misc]
@@ -20,6 +31,8 @@ class CompiledLayers(DynamicLayer):  # type: ignore[misc]
 
     def reset(self) -> None:
         self.histories, self.batch, self.length = Histories(), 0, 0
+        self.deferred: DeferredPrompt | None = None
+        self.owner: str | None = None
 
     def get_seq_length(self) -> int:
         return self.length
@@ -32,6 +45,8 @@ class CompiledLayers(DynamicLayer):  # type: ignore[misc]
         if self.length:
             sequences = np.arange(self.batch)[torch.as_tensor(indices).numpy(force=True)]
             self.histories.select(sequences)
+            if self.deferred is not None:
+                self.deferred.sequences = self.deferred.sequences[sequences]
             self.batch = len(sequences)
 
     reorder_cache = batch_select_indices
@@ -51,14 +66,17 @@ def new_cache(is_encoder_decoder: bool) -> Any:
     )
 
 
-def adopt(cache: Any) -> CompiledLayers:
-    """Take over an empty cache in place, or find what an earlier step left in it."""
+def adopt(cache: Any, owner: str) -> CompiledLayers:
+    """Take over an empty cache in place, or find what an earlier step of `owner` left in it."""
     own = cache.self_attention_cache if isinstance(cache, EncoderDecoderCache) else cache
     if type(own) is not DynamicCache:
         problem = f"a compiled model cannot use a {type(own).__name__}"
         raise UnsupportedError(problem, fix="leave the choice of cache to `generate`")
-    if not own.layers or not isinstance(own.layers[0], CompiledLayers):
-        if own.layers and own.get_seq_length():
-            raise InputError("the cache was filled by another model", fix="start with an empty one")
-        own.layers = [CompiledLayers()]
-    return own.layers[0]
+    layers = own.layers[0] if own.layers else None
+    if isinstance(layers, CompiledLayers) and layers.owner == owner:
+        return layers
+    if layers is not None and (own.get_seq_length() or getattr(layers, "deferred", None)):
+        raise InputError("the cache was filled by another model", fix="start with an empty one")
+    layers = CompiledLayers()
+    layers.owner, own.layers = owner, [layers]
+    return layers

@@ -1,59 +1,104 @@
 """The forward pass of a model that is given a key/value cache."""
 
 import inspect
+import secrets
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils import _pytree as pytree
 from transformers.modeling_outputs import CausalLMOutputWithPast, Seq2SeqLMOutput
 
 from tilecast.compiler import program_of
 from tilecast.errors import InputError, UnsupportedError
 from tilecast.frontends.pytorch.capture import state_of
-from tilecast.hub.generation.cache import adopt, new_cache
+from tilecast.hub.generation.cache import CompiledLayers, DeferredPrompt, adopt, new_cache
 from tilecast.hub.generation.in_place import UNSEEN, keep_in_place
 from tilecast.hub.generation.recall import recall_step
-from tilecast.hub.generation.step import ENCODED, cache_argument, mask_argument
+from tilecast.hub.generation.step import ENCODED, cache_argument
 from tilecast.hub.loading import context_length
 from tilecast.hub.programs import Programs
 from tilecast.runtime.options import Options
 from tilecast.runtime.program import Program
+from tilecast.runtime.tensors import is_tensor
+
+CACHE_NAMES = "past_key_values", "cache", "cache_params"
 
 
 class CachedForward:
-    def __init__(self, model: Any, options: Options, programs: Programs) -> None:
-        self._model, self._options, self._programs = model, options, programs
-        self._cache_name, self._mask_name = cache_argument(model), mask_argument(model)
-        self._has_encoder = model.config.is_encoder_decoder
-        self._prefix = "decoder_" if self._has_encoder else ""
-        self._can_keep = "logits_to_keep" in inspect.signature(model.forward).parameters
-        self._context = context_length(model.config)
+    def __init__(self, model_class: Any, options: Options, programs: Programs) -> None:
+        self._options, self._programs = options, programs
+        self._cache_name = cache_argument(model_class)
+        self._can_keep = "logits_to_keep" in inspect.signature(model_class.forward).parameters
+        self._identity = secrets.token_hex()  # a cache keeps it through copying and pickling
 
-    def __call__(self, given: Mapping[str, Any], cache: Any) -> Any:
-        cache = new_cache(self._has_encoder) if cache is None else cache
-        layers = adopt(cache)
-        inputs, (batch, new) = self._inputs(given, layers.length)
-        program = self._programs.find("step", inputs, self._compile)
-        if self._has_encoder:
-            inputs[UNSEEN] = inputs[ENCODED][:, : 0 if layers.length else None]
-        fields = program(**inputs, histories=layers.histories)
-        fields["encoder_last_hidden_state"] = inputs.get(ENCODED)
-        layers.batch, layers.length = batch, layers.length + new
+    def __call__(self, model: Any, given: Mapping[str, Any], cache: Any) -> Any:
+        has_encoder = model.config.is_encoder_decoder
+        cache = new_cache(has_encoder) if cache is None else cache
+        layers = adopt(cache, self._identity)
+        if layers.deferred is not None:
+            self._prefill(model, layers, layers.deferred)
+        fields = self._step(model, given, layers)
 
-        output = Seq2SeqLMOutput if self._has_encoder else CausalLMOutputWithPast
+        output = Seq2SeqLMOutput if has_encoder else CausalLMOutputWithPast
         known = {name: it for name, it in fields.items() if name in output.__dataclass_fields__}
         result = output(**known, **{self._cache_name: cache})
-        return result.to_tuple() if given.get("return_dict") is False else result
+        return result if given.get("return_dict", model.config.return_dict) else result.to_tuple()
 
-    def _compile(self, inputs: Mapping[str, Any], kind: str) -> Program:
-        return program_of(
-            lambda: keep_in_place(recall_step(self._model, inputs, kind)),
-            state_of(self._model),
-            self._options,
-        )
+    def with_deferred_cache(
+        self, model: Any, given: Mapping[str, Any], result: Any, revision: str
+    ) -> Any:
+        """The result of a call that asked for no cache, with the one that transformers would add.
 
-    def _inputs(self, given: Mapping[str, Any], past: int) -> tuple[dict[str, Any], Any]:
+        Most such calls only want logits, so the cache is filled when it is first used.
+        """
+        fields = getattr(result, "__dataclass_fields__", ())
+        if (name := next((it for it in (*CACHE_NAMES, "state") if it in fields), None)) is None:
+            return result
+        cache = new_cache(model.config.is_encoder_decoder)
+        layers = adopt(cache, self._identity)
+        if (tokens := _tokens_in(given, model.config)) is not None:
+            layers.batch, layers.length = tokens.shape[:2]
+        if not hasattr(model, "generate"):  # it can only be refused, so it stays out of the items
+            object.__setattr__(result, name, cache)
+            return result
+        inputs = {key: it for key, it in given.items() if key != "labels"}
+        if model.config.is_encoder_decoder:
+            inputs["encoder_outputs"] = (result.get("encoder_last_hidden_state"),)
+        private = pytree.tree_map(_copied, inputs)
+        layers.deferred = DeferredPrompt(private, revision, np.arange(layers.batch))
+        return replace(result, **{name: cache})
+
+    def _prefill(self, model: Any, layers: CompiledLayers, prompt: DeferredPrompt) -> None:
+        if self._programs.revision(model) != prompt.revision:
+            problem = "the model has changed since the call that gave this cache"
+            raise InputError(problem, fix="start again, or give that call use_cache=True")
+        filled = CompiledLayers()
+        self._step(model, prompt.inputs | ({"logits_to_keep": 1} if self._can_keep else {}), filled)
+        filled.batch_select_indices(prompt.sequences)
+        layers.histories, layers.deferred = filled.histories, None
+
+    def _step(self, model: Any, given: Mapping[str, Any], layers: CompiledLayers) -> dict[str, Any]:
+        def compile(source: Any, key: str | None) -> Program:
+            return program_of(
+                lambda: keep_in_place(recall_step(source, inputs, key)),
+                state_of(source),
+                self._options,
+            )
+
+        inputs, (batch, new) = self._inputs(model, given, layers.length)
+        program = self._programs.step(model, inputs, compile, is_first=not layers.length)
+        if ENCODED in inputs:
+            inputs[UNSEEN] = inputs[ENCODED][:, : 0 if layers.length else None]
+        fields = program(**inputs, histories=layers.histories)
+        layers.batch, layers.length = batch, layers.length + new
+        return fields | {"encoder_last_hidden_state": inputs.get(ENCODED)}
+
+    def _inputs(
+        self, model: Any, given: Mapping[str, Any], past: int
+    ) -> tuple[dict[str, Any], Any]:
         """In one form, so that one program serves however the call was spelled."""
         inputs = {
             name: it for name, it in given.items() if name != "return_dict" and it is not False
@@ -64,25 +109,43 @@ class CachedForward:
                 raise InputError(problem, fix="with a key/value cache, give torch tensors")
         if "labels" in inputs:
             raise UnsupportedError("a loss needs no cache", fix="leave out use_cache")
-        tokens = inputs.get(f"{self._prefix}input_ids", inputs.get(f"{self._prefix}inputs_embeds"))
-        if tokens is None or tokens.ndim < 2 or 0 in tokens.shape:
+        tokens = _tokens_in(inputs, model.config)
+        if tokens is None or 0 in tokens.shape:
             raise InputError("there are no tokens to go on from", fix="give a prompt")
         batch, new = tokens.shape[:2]
-        if new > 1 and self._context and past + new > self._context:
-            problem = f"the prompt has {past + new} tokens, and the model takes {self._context}"
+        if new > 1 and (context := context_length(model.config)) and past + new > context:
+            problem = f"the prompt has {past + new} tokens, and the model takes {context}"
             raise InputError(problem, fix="shorten it")
 
-        if (mask := inputs.get(self._mask_name)) is None:
-            mask = inputs[self._mask_name] = torch.ones(batch, past + new, dtype=torch.int64)
+        prefix = _prefix_of(model.config)
+        if (mask := inputs.get(mask_name := f"{prefix}attention_mask")) is None:
+            mask = inputs[mask_name] = torch.ones(batch, past + new, dtype=torch.int64)
         if mask.shape != (batch, past + new):
-            problem = f"{self._mask_name!r} has shape {list(mask.shape)}"
+            problem = f"{mask_name!r} has shape {list(mask.shape)}"
             raise InputError(problem, fix=f"with {past} tokens cached, give {[batch, past + new]}")
-        if (positions := inputs.get(f"{self._prefix}position_ids")) is not None:
-            inputs[f"{self._prefix}position_ids"] = positions.expand(batch, -1)
+        if (positions := inputs.get(f"{prefix}position_ids")) is not None:
+            inputs[f"{prefix}position_ids"] = positions.expand(batch, -1)
         if self._can_keep and not torch.is_tensor(kept := inputs.get("logits_to_keep", 0)):
             inputs["logits_to_keep"] = torch.arange(max(new - (kept or new), 0), new)
-        if self._has_encoder:
+        if prefix:
             inputs[ENCODED] = inputs.pop("encoder_outputs")[0]
-            for name in (self._model.main_input_name, "inputs_embeds"):  # the encoder's inputs
+            for name in (model.main_input_name, "inputs_embeds"):  # the encoder's inputs
                 inputs.pop(name, None)
         return inputs, (batch, new)
+
+
+def _prefix_of(config: Any) -> str:
+    return "decoder_" if config.is_encoder_decoder else ""
+
+
+def _tokens_in(inputs: Mapping[str, Any], config: Any) -> Any:
+    """The decoder's ids or embeddings, if it has a batch of those."""
+    prefix = _prefix_of(config)
+    tokens = inputs.get(f"{prefix}input_ids", inputs.get(f"{prefix}inputs_embeds"))
+    return tokens if is_tensor(tokens) and tokens.ndim >= 2 else None
+
+
+def _copied(argument: Any) -> Any:
+    if torch.is_tensor(argument):
+        return argument.detach().clone()
+    return torch.from_numpy(np.array(argument)) if is_tensor(argument) else argument

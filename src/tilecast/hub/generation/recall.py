@@ -5,9 +5,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-import torch
-import transformers
-
 from tilecast.errors import UnsupportedError
 from tilecast.hub.generation.step import import_step
 from tilecast.ir.ops.sources import weight_names
@@ -19,15 +16,13 @@ from tilecast.runtime.tcast.signatures import read_signature, write_signature
 from tilecast.runtime.tensors import to_numpy
 
 
-def recall_step(model: Any, inputs: Mapping[str, Any], kind: str) -> ImportedModel:
-    """As `import_step`. The graph follows from the class, the config and the `kind` of inputs."""
+def recall_step(model: Any, inputs: Mapping[str, Any], key: str | None) -> ImportedModel:
+    """As `import_step`. `key` stands for the model, less its weights, and the kind of inputs."""
+    if key is None:
+        return import_step(model, inputs)
     tensors = dict(model.named_parameters(remove_duplicate=False))
     tensors |= model.named_buffers(remove_duplicate=False)
-    first_names = {id(it): name for name, it in reversed(tensors.items())}
-    layout = [(name, first_names[id(it)], it.dtype, it.shape) for name, it in tensors.items()]
-    settings = model.config.to_json_string(use_diff=False), model.config._attn_implementation
-    versions = torch.__version__, transformers.__version__
-    entry = Entry.of("graphs", type(model), settings, layout, versions, kind)
+    entry = Entry.of("graphs", key)
 
     if (data := entry.read()) is not None:
         stored, signature, result = json.loads(bytes(data))

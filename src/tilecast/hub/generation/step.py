@@ -45,8 +45,8 @@ _TRIALS = _Sizes(1, 1, 0, 1, 1, 4), _Sizes(2, 4, 0, 1, 3, 12), _Sizes(2, 1, 1, 1
 
 
 def cache_argument(model: Any) -> str:
-    """transformers renamed it within version 5."""
-    parameters = inspect.signature(type(model).forward).parameters
+    """Of a model or its class. transformers renamed it within version 5."""
+    parameters = inspect.signature(model.forward).parameters
     return "cache" if "cache" in parameters else "past_key_values"
 
 

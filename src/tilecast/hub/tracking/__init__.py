@@ -1,0 +1,1 @@
+"""Tells whether a model is still the one that was traced."""

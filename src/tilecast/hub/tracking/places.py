@@ -1,0 +1,48 @@
+"""The places where a model could be changed, and a check of all of them in a few native loops."""
+
+from collections.abc import Collection, Iterator
+from gc import get_referents
+from itertools import chain
+from operator import is_
+from typing import Any
+
+from torch._C._dynamo.guards import dict_version
+
+from tilecast.ir.dtypes import Array
+from tilecast.runtime.weights.watch import checksum
+
+
+class Places:
+    def __init__(self) -> None:
+        self.dicts: list[dict[Any, Any]] = []  # Python counts the writes to these
+        self.collections: list[Collection[Any]] = []  # lists and sets
+        self.holders: list[Any] = []  # cells, functions and objects with slots
+        self.instances: list[Any] = []  # whose class could be swapped
+        self.arrays: list[Array] = []
+        self.kept: list[Any] = []  # known by their addresses, which must not be used again
+        self._namespaces: list[dict[str, Any]] = []
+        self._names: list[str] = []
+
+    def entry(self, namespace: dict[str, Any], name: str) -> Any:
+        """Read and note one entry of a dict whose other entries may change."""
+        self._namespaces.append(namespace)
+        self._names.append(name)
+        return namespace.get(name)
+
+    def remember(self) -> None:
+        """Call it once all places are noted."""
+        self._numbers, self._objects = self._current_numbers(), [*self._current_objects()]
+
+    def are_unchanged(self) -> bool:
+        if self._current_numbers() != self._numbers:
+            return False
+        objects = [*self._current_objects()]
+        return len(objects) == len(self._objects) and all(map(is_, objects, self._objects))
+
+    def _current_numbers(self) -> list[int]:
+        versions, lengths = map(dict_version, self.dicts), map(len, self.collections)
+        return [*versions, *lengths, *map(checksum, self.arrays)]
+
+    def _current_objects(self) -> Iterator[Any]:
+        entries, classes = map(dict.get, self._namespaces, self._names), map(type, self.instances)
+        return chain(*self.collections, entries, classes, get_referents(*self.holders))

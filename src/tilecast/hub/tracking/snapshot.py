@@ -1,0 +1,46 @@
+"""All that a trace of a model depends on: as a fingerprint, and as a quick test for changes."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Any
+
+import torch
+
+from tilecast.hub.tracking.walk import Walk, has_values
+from tilecast.runtime.weights.watch import TensorWatch
+
+
+class Snapshot:
+    """A model as it was at one moment. Two with one `fingerprint` differ only in their weights.
+
+    The fingerprint `is_portable` if it means the same in another process, which it does not once
+    the model has code of the user's own. `hooks` describes each module's hooks, by its name.
+    """
+
+    def __init__(self, model: torch.nn.Module, model_class: type) -> None:
+        state = model.state_dict(keep_vars=True)
+        self.weights = {name: it for name, it in state.items() if has_values(it)}
+        parts = dict(model.named_modules(remove_duplicate=False))
+        walk = Walk(parts, self.weights)
+        self.hooks = {name: walk.hooks_of(it) for name, it in parts.items() if it is not model}
+        description = [walk.root(model, model_class), self.hooks]
+        description += (walk.module(it) for it in parts.values() if it is not model)
+        self.fingerprint = hashlib.sha256(repr(description).encode()).hexdigest()
+        self.is_portable = walk.is_portable
+
+        self._places, self._tensors = walk.places, [*self.weights.values(), *walk.other_tensors]
+        self._places.remember()
+        self._watch = TensorWatch(self._tensors)
+
+    def is_current(self, *, with_samples: bool = True) -> bool:
+        """Cheap enough for every token, without the samples of the weights' values."""
+        is_alike = self._places.are_unchanged()
+        return is_alike and self._watch.is_current(self._tensors, with_samples=with_samples)
+
+    def weights_changed_since(self, earlier: Snapshot) -> dict[str, torch.Tensor]:
+        old, new = earlier._stamps(), self._stamps()
+        return {name: it for name, it in self.weights.items() if new[name] != old.get(name)}
+
+    def _stamps(self) -> dict[str, Any]:
+        return dict(zip(self.weights, self._watch.stamps(), strict=False))
