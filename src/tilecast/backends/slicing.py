@@ -1,12 +1,13 @@
 """Runs a batch in slices, where its arena would be too large and its samples are independent."""
 
 import math
+import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
@@ -74,7 +75,9 @@ class SlicedExecutable:
         self._inner, self._prove, self._is_whole = inner, cache(prove), is_whole
         self._room = min(max(_CACHED_BYTES * self.threads, self.weights.nbytes), ARENA_LIMIT)
         self._limit = min(_FEWEST_SLICES * self._room, ARENA_LIMIT)
-        self._slices = lru_cache(_REMEMBERED_SHAPES)(self._plan_slices)
+        # A bound method would make a cycle, and keep the weights until the next full collection.
+        plan = partial(SlicedExecutable._plan_slices, weakref.proxy(self))
+        self._slices = lru_cache(_REMEMBERED_SHAPES)(plan)
 
     def run(self, arguments: Sequence[Array], sizes: Sizes) -> list[Array]:
         if slices := self._slices(sizes):
