@@ -8,6 +8,8 @@ from typing import Any
 import torch
 
 from tilecast.hub.tracking.walk import Walk, has_values
+from tilecast.runtime.tensors import to_numpy
+from tilecast.runtime.weights.overlaps import overlaps_in
 from tilecast.runtime.weights.watch import TensorWatch
 
 
@@ -26,10 +28,12 @@ class Snapshot:
         self.hooks = {name: walk.hooks_of(it) for name, it in parts.items() if it is not model}
         description = [walk.root(model, model_class), self.hooks]
         description += (walk.module(it) for it in parts.values() if it is not model)
+        self._places, self._tensors = walk.places, [*self.weights.values(), *walk.other_tensors]
+        arrays = {str(at): to_numpy(it, "") for at, it in enumerate(self._tensors)}
+        description.append(sorted(overlaps_in(arrays)))  # a program keeps their ties
         self.fingerprint = hashlib.sha256(repr(description).encode()).hexdigest()
         self.is_portable = walk.is_portable
 
-        self._places, self._tensors = walk.places, [*self.weights.values(), *walk.other_tensors]
         self._places.remember()
         self._watch = TensorWatch(self._tensors)
 

@@ -60,10 +60,8 @@ class Walk:
         self._is_in_hook = False
         for name, part in reversed(parts.items()):
             self._seen[id(vars(part))] = name
-        first_names: dict[Any, str] = {}
         for name, it in weights.items():
-            memory = first_names.setdefault(it.data_ptr(), name)  # ties show in the graph
-            self._seen.setdefault(id(it), (memory, it.dtype, it.shape))
+            self._seen.setdefault(id(it), (name, it.dtype, it.shape))
 
     def root(self, model: torch.nn.Module, model_class: type) -> list[Any]:
         for hooks in (getattr(torch_module, f"_global{it}") for it in FORWARD_HOOKS):

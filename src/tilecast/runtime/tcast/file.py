@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,6 +30,7 @@ from tilecast.runtime.tcast.graphs import read_graph, write_graph
 from tilecast.runtime.tcast.results import read_result, write_result
 from tilecast.runtime.tcast.signatures import read_signature, write_signature
 from tilecast.runtime.tcast.values import expect, list_of, typed
+from tilecast.runtime.weights.overlaps import View
 from tilecast.runtime.weights.sources import Source, SourceWeights, digest_of
 
 FORMAT = 1
@@ -54,6 +55,7 @@ def write_model(model: Model, path: PathLike) -> None:
             [names[source], source.place.dtype.name, source.place.shape, digest]
             for source, digest in model.weights.digests().items()
         ],
+        "overlaps": model.weights.overlaps,
     }
     text = json.dumps(description, separators=(",", ":"), allow_nan=False)
     metadata = {"tilecast": str(FORMAT), "model": text, "sha256": _checksum(text)}
@@ -91,7 +93,7 @@ def read_model(path: PathLike) -> Model:
             graph,
             read_signature(description["signature"], graph),
             read_result(description["result"], len(graph.outputs)),
-            _read_weights(description["weights"], stored, graph),
+            _read_weights(description, stored, graph),
             _read_options(description["options"]),
         )
     _check_data(model.weights, stored)
@@ -127,9 +129,9 @@ def _read_options(data: Any) -> Options:
         raise UnsupportedError(error.problem, fix="upgrade tilecast") from None
 
 
-def _read_weights(data: Any, stored: Safetensors, graph: Graph) -> SourceWeights:
+def _read_weights(description: Any, stored: Safetensors, graph: Graph) -> SourceWeights:
     sources: dict[str, Source] = {}
-    for names, dtype, shape, digest in data:
+    for names, dtype, shape, digest in description["weights"]:
         extent = stored.tensors.get(name := list_of(names, str)[0])
         fits = extent is not None and [extent.dtype.name, [*extent.shape]] == [dtype, shape]
         expect(fits, f"weight {name!r} is missing, or has another type")
@@ -138,7 +140,19 @@ def _read_weights(data: Any, stored: Safetensors, graph: Graph) -> SourceWeights
         place = sources[op.label].place if op.label in sources else None
         fits = place is not None and (place.dtype, place.shape) == (op.dtype, op.shape)
         expect(fits, f"weight {op.label!r} is missing, or has another type")
-    return SourceWeights(sources)
+    overlaps = description.get("overlaps", [])  # older files do not say
+    return SourceWeights(
+        sources, (tuple(_read_view(it, sources) for it in run) for run in overlaps)
+    )
+
+
+def _read_view(data: Any, sources: Mapping[str, Source]) -> View:
+    name, offset, strides = data
+    view, place = View(name, typed(offset, int), tuple(list_of(strides, int))), sources[name].place
+    low, high = view.bounds(place.shape, place.dtype.itemsize)
+    fits = 0 <= low < high and all(abs(it) < 2**62 for it in (high, *view.strides))
+    expect(fits and 0 not in place.shape, f"weight {name!r} lies outside the memory that it shares")
+    return view
 
 
 def _check_data(weights: SourceWeights, stored: Safetensors) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -15,6 +15,7 @@ from tilecast.ir.dtypes import Array
 from tilecast.runtime.files import Extent, OpenFile, bytes_of
 from tilecast.runtime.machine import cache_folder, usable_cores
 from tilecast.runtime.memory import aligned
+from tilecast.runtime.weights.overlaps import Overlap, overlaps_in
 
 
 @dataclass(eq=False)
@@ -42,9 +43,25 @@ class Source:
 class SourceWeights:
     """Each lies in the file that the program was loaded from, or in a nameless one of our own."""
 
-    def __init__(self, sources: Mapping[str, Source] | None = None) -> None:
-        self.by_name = dict(sources or {})
+    def __init__(
+        self, sources: Mapping[str, Source] | None = None, overlaps: Iterable[Overlap] = ()
+    ) -> None:
+        self.by_name, self.overlaps = dict(sources or {}), [*overlaps]
         self._scratch: _Scratch | None = None
+
+    @staticmethod
+    def of(
+        copies: Iterable[tuple[list[str], Array]], overlaps: Iterable[Overlap] = ()
+    ) -> "SourceWeights":
+        """The inverse of `copies`."""
+        weights = SourceWeights(overlaps=overlaps)
+        for names, tensor in copies:
+            weights.by_name |= dict.fromkeys(names, Source(weights._store(tensor, None)))
+        return weights
+
+    def copies(self) -> list[tuple[list[str], Array]]:
+        """Each tensor in memory, with all of its names."""
+        return [(names, source.read().copy()) for source, names in self.names().items()]
 
     def __getitem__(self, name: str) -> Array:
         return self.by_name[name].read()
@@ -62,12 +79,14 @@ class SourceWeights:
 
     def add(self, tensors: Mapping[str, Array]) -> None:
         """Copy those that are not here yet. Names for the same memory share one copy."""
-        copies: dict[object, Source] = {}
+        first_names: dict[object, str] = {}
         for name, tensor in tensors.items():
             memory = tensor.ctypes.data, tensor.dtype, tensor.shape, tensor.strides
+            first = first_names.setdefault(memory, name)
             if name not in self.by_name:
-                self.by_name[name] = copies.get(memory) or Source(self._store(tensor, None))
-            copies[memory] = self.by_name[name]
+                self.by_name[name] = self.by_name.get(first) or Source(self._store(tensor, None))
+        found = overlaps_in({name: tensors[name] for name in first_names.values()})
+        self.overlaps = [it for it in self.overlaps if it[0].name not in tensors] + found
 
     def replace(self, tensors: Mapping[Source, Array]) -> None:
         """Each has the type and shape of its source."""

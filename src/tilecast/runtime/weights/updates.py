@@ -20,6 +20,7 @@ from tilecast.runtime.concurrency import run_to_the_end
 from tilecast.runtime.files import PathLike, bytes_of, open_safetensors
 from tilecast.runtime.memory import require_memory
 from tilecast.runtime.tensors import is_tensor, to_numpy
+from tilecast.runtime.weights.overlaps import laid_out
 from tilecast.runtime.weights.prepared import PreparedWeights, batches_of, follow, size_of
 from tilecast.runtime.weights.sources import Source, SourceWeights
 
@@ -37,7 +38,7 @@ def update(
     threads: int,
 ) -> None:
     try:
-        tensors = _checked(sources, _tensors_in(given))
+        tensors = _with_overlapping(sources, _checked(sources, _tensors_in(given)))
         results = _stage(sources, prepared, tensors, threads)
     except MemoryError:
         raise ResourceError("out of memory", fix="update fewer weights at a time") from None
@@ -73,6 +74,22 @@ def _checked(sources: SourceWeights, given: Mapping[str, Any]) -> dict[Source, A
             problem = f"weights {twin!r} and {name!r} are tied, but were given different values"
             raise InputError(problem, fix="give only one of them")
         tensors[source] = array
+    return tensors
+
+
+def _with_overlapping(sources: SourceWeights, given: dict[Source, Array]) -> dict[Source, Array]:
+    """With the new values of the weights that share memory with the given ones."""
+    tensors = dict(given)
+    for overlap in sources.overlaps:
+        members = {view.name: sources.by_name[view.name] for view in overlap}
+        if new := {name: given[it] for name, it in members.items() if it in given}:
+            shared = laid_out(overlap, {name: it.read() for name, it in members.items()})
+            for name, tensor in new.items():
+                shared[name][...] = tensor
+            if lost := [name for name, it in new.items() if not _same_bits(shared[name], it)]:
+                problem = f"weight {lost[0]!r} shares memory with another that got other values"
+                raise InputError(problem, fix=f"give only one of {', '.join(map(repr, new))}")
+            tensors |= {it: shared[name].copy() for name, it in members.items()}
     return tensors
 
 
