@@ -85,13 +85,18 @@ class _Importer:
             array = to_numpy(tensor, name)
         except InputError as error:
             raise ModelError(f"the weight {error.problem}", fix=error.fix) from None
-        if not in_state and array.ndim == 0:
+        if not in_state and array.ndim == 0 and not self._is_view_of_state(tensor):
             return ops.constant(array, array.dtype)
         storage = tensor.data_ptr(), array.dtype, array.shape, array.strides  # tied weights are one
         if storage not in self._by_storage:
             self.weights[name] = array
             self._by_storage[storage] = ops.Weight(name, array.dtype, array.shape)()
         return self._by_storage[storage]
+
+    def _is_view_of_state(self, tensor: torch.Tensor) -> bool:
+        """Then it must stay a weight, so that an update reaches it."""
+        state = (it for it in self.program.state_dict.values() if torch.is_tensor(it))
+        return any(torch._C._is_alias_of(tensor, it) for it in state)
 
     def _returned(self, results: Sequence[Any]) -> list[Any]:
         """The model's own results. What it wrote to its inputs is dropped: a call never does."""
