@@ -2,11 +2,13 @@
 
 import os
 import sys
+from dataclasses import replace
 from typing import Any
 
 from tilecast.errors import FileError, OptionError
 from tilecast.extras import require_extra
 from tilecast.runtime.model import ImportedModel
+from tilecast.runtime.weights.overlaps import unshared
 
 BYTECODE = b"ML\xefR"  # how a file of MLIR bytecode starts
 
@@ -30,10 +32,12 @@ def import_stablehlo(model: Any, inputs: Any, function: str | None, weights: Any
     from tilecast.frontends.stablehlo.functions import import_function
 
     if isinstance(model, str | os.PathLike):
-        return import_file(model, function, weights)
-    if function is not None:
+        imported = import_file(model, function, weights)
+    elif function is None:
+        imported = import_function(model, inputs, weights)
+    else:
         raise OptionError("function picks the entry point of a file", fix="leave it out")
-    return import_function(model, inputs, weights)
+    return replace(imported, weights=unshared(imported.weights))
 
 
 def _refuse_other_names(path: str) -> None:
