@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tilecast.backends.cpu.executable import CpuExecutable
@@ -72,7 +73,7 @@ def compile(
     if function is not None or weights is not None:
         raise OptionError("function and weights are for StableHLO files and JAX functions")
     if isinstance(model, BuiltGraph):
-        return compile_graph(model, inputs, lambda imports: _whole(imports, {}, options))
+        return compile_graph(model, inputs, partial(_whole, state={}, options=options))
     if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
         fix = "pass a torch.nn.Module, a tc.Graph, a JAX function or the path of a StableHLO file"
         raise ModelError(f"cannot compile a {type(model).__name__}", fix=fix)
@@ -144,6 +145,12 @@ def load(
     return _program(replace(model, options=options), executable)
 
 
+def rebuilt(model: Model, prepare: Preparer = computed) -> Program:
+    """Another program of a model that a front end has already given."""
+    check_device(model.options)
+    return _program(model, build(model.graph, model.weights.__getitem__, model.options, prepare))
+
+
 @forks_delayed()
 def build(
     graph: Graph, source: Reader, options: Options, prepare: Preparer = computed
@@ -188,4 +195,4 @@ def _program(model: Model, executable: Executable) -> Program:
     ]
     has_history = any(isinstance(it.op, ops.History) for it in model.graph.inputs)
     signature = model.signature.with_guards([*model.signature.guards, *guards])
-    return (Decoder if has_history else Program)(model, signature, executable)
+    return (Decoder if has_history else Program)(model, signature, executable, rebuilt)

@@ -1,6 +1,8 @@
 """Replacing weights under a running program."""
 
+import copy
 import multiprocessing
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +15,7 @@ from torch import nn
 
 import tilecast as tc
 from tilecast.backends.cpu import jit
+from tilecast.backends.cpu.executable import CpuExecutable
 from tilecast.runtime.weights import updates
 
 X = torch.linspace(-1, 1, 24).reshape(3, 8)
@@ -188,3 +191,78 @@ def test_a_forked_child_has_weights_of_its_own(tmp_path):
     program.save(tmp_path / "parent.tcast")
     assert_equal(before, tc.load(tmp_path / "child.tcast")(x))
     assert_equal(program(x), tc.load(tmp_path / "parent.tcast")(x))
+
+
+class Viewer(nn.Linear):
+    """Keeps views of its own weight, as an attribute, a buffer and a single number."""
+
+    def __init__(self):
+        super().__init__(8, 8)
+        self.turned, self.corner = self.weight.detach().T, self.weight.detach()[1, 2]
+        self.register_buffer("rows", self.weight.detach()[2:5, ::2])
+
+    def forward(self, x):
+        return super().forward(x) + x @ self.turned * self.corner + self.rows.sum()
+
+
+def test_views_of_a_weight_change_with_it(tmp_path):
+    module = Viewer()
+    program = tc.compile(module, (X,))
+    program.save(tmp_path / "m.tcast")
+    programs = program, tc.load(tmp_path / "m.tcast"), copy.copy(program)
+    for name in "weight", "rows":
+        new = {name: torch.randn_like(getattr(module, name))}
+        module.load_state_dict(new, strict=False)
+        for it in programs:
+            it.update_weights(new)
+            assert tc.compare(module(X), it(X))
+    program.update_weights(Viewer().state_dict())
+    with pytest.raises(tc.InputError, match="shares memory with another"):
+        program.update_weights({"weight": torch.ones(8, 8), "rows": torch.zeros(3, 4)})
+
+
+@pytest.mark.parametrize("source", ["graph", "untyped graph", "jax"])
+def test_one_array_that_starts_several_weights_does_not_tie_them(source):
+    ones, x = np.ones(8, np.float32), X.numpy()
+    weights = {"gain": ones, "bias": ones, "shift": ones[::-1]}
+    if source == "jax":
+        pytest.importorskip("jax")
+        program = tc.compile(
+            lambda x, gain, bias, shift: x * gain + bias - shift, (x,), weights=weights
+        )
+    else:
+        graph = tc.Graph()
+        gain, bias, shift = (graph.weight(*it) for it in weights.items())
+        rows = graph.input("x", x.shape if source == "graph" else None)
+        graph.output("y", rows * gain + bias - shift)
+        program = tc.compile(graph)
+    program.update_weights({"bias": ones * 5})
+    assert tc.compare(x + 4, program(x))
+
+
+@pytest.mark.parametrize("work", ["call", "profile", "save", "update"])
+def test_an_update_in_a_signal_handler_is_refused_if_it_would_hang(work, monkeypatch, tmp_path):
+    def interrupt(*_):
+        signal.raise_signal(signal.SIGUSR1)
+
+    program, new = tc.compile(mlp(), (X,)), {"2.bias": torch.ones(8)}
+    before, usual = (
+        program(X),
+        signal.signal(signal.SIGUSR1, lambda *_: program.update_weights(new)),
+    )
+    try:
+        with monkeypatch.context() as patch, pytest.raises(tc.UnsupportedError, match="handler"):
+            patch.setattr(CpuExecutable, "_call", interrupt)
+            patch.setattr("tilecast.runtime.program.write_model", interrupt)
+            patch.setattr(updates, "_stage", interrupt)
+            {
+                "call": lambda: program(X),
+                "profile": lambda: program.profile(X),
+                "save": lambda: program.save(tmp_path / "m.tcast"),
+                "update": lambda: program.update_weights(new),
+            }[work]()
+        assert_equal(before, program(X))
+        interrupt()  # between calls, it is taken
+        assert not torch.equal(before, program(X))
+    finally:
+        signal.signal(signal.SIGUSR1, usual)

@@ -11,7 +11,7 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import Array, DType
 from tilecast.ir.sizes import evaluate
 from tilecast.runtime.model import Model
-from tilecast.runtime.program import Executable, Program
+from tilecast.runtime.program import Builder, Executable, Program
 from tilecast.runtime.signature import Call, Signature
 
 _Kind: TypeAlias = tuple[DType, tuple[int, ...]]
@@ -53,8 +53,10 @@ class Histories:
 class Decoder(Program):
     """Takes `histories=` besides the model's inputs, and appends to those in place."""
 
-    def __init__(self, model: Model, signature: Signature, executable: Executable) -> None:
-        super().__init__(model, signature, executable)
+    def __init__(
+        self, model: Model, signature: Signature, executable: Executable, builder: Builder
+    ) -> None:
+        super().__init__(model, signature, executable, builder)
         histories = {
             it.op.label: it.type for it in executable.graph.inputs if isinstance(it.op, ops.History)
         }
@@ -77,3 +79,7 @@ class Decoder(Program):
     def save(self, path: Any) -> NoReturn:
         fix = "keep the model's folder, and use `from_pretrained`"
         raise UnsupportedError("a file cannot hold a program that generates text", fix=fix)
+
+    def __reduce__(self) -> NoReturn:
+        problem = "a program that generates text cannot be pickled alone"
+        raise UnsupportedError(problem, fix="pickle the model that it belongs to")

@@ -1,9 +1,9 @@
 """A compiled model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from tilecast.errors import Error, ResourceError, UnsupportedError
 from tilecast.ir import ops
@@ -13,8 +13,10 @@ from tilecast.runtime.concurrency import Mutex
 from tilecast.runtime.files import PathLike
 from tilecast.runtime.memory import require_memory
 from tilecast.runtime.model import Model
+from tilecast.runtime.pickling import PackedModel
 from tilecast.runtime.profile import Ceilings, Profile, StepTimes
 from tilecast.runtime.profiling import measure
+from tilecast.runtime.reentry import refuse_within
 from tilecast.runtime.signature import Call, Signature, Sizes
 from tilecast.runtime.submission import CallQueue
 from tilecast.runtime.tcast.file import write_model
@@ -44,10 +46,17 @@ class Executable(Protocol):
     def explain(self) -> str: ...
 
 
+Builder: TypeAlias = Callable[[Model], "Program"]
+
+
 class Program:
     """Call it as you would the model. Any thread may, and each result belongs to its caller."""
 
-    def __init__(self, model: Model, signature: Signature, executable: Executable) -> None:
+    def __init__(
+        self, model: Model, signature: Signature, executable: Executable, builder: Builder
+    ) -> None:
+        """`builder` makes the same program again, wherever this one is unpickled."""
+        self._builder = builder
         self._model, self._signature, self._executable = model, signature, executable
         self._sources_in_use = Mutex()
         self._queue = CallQueue()
@@ -76,13 +85,21 @@ class Program:
 
         Nothing is compiled. Either all are replaced or none, and no call sees a mixture.
         """
+        refuse_within(self, "update weights", *_USING_SOURCES, Program._run, Program.profile)
         with self._sources_in_use.held:
             update(self._model.weights, self._executable.weights, weights, self._executable.threads)
 
     def save(self, path: PathLike) -> None:
         """Write a file for `tilecast.load`, with the current weights. Calls go on meanwhile."""
+        refuse_within(self, "save", *_USING_SOURCES)
         with self._sources_in_use.held:
             write_model(self._model, path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For `pickle` and `copy`: the model and the current weights. Code is generated anew."""
+        refuse_within(self, "pickle", *_USING_SOURCES)
+        with self._sources_in_use.held:
+            return _unpickled, (self._builder, PackedModel.of(self._model))
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
         return self._signature.bind(args, kwargs, self._adopt)
@@ -116,3 +133,10 @@ class Program:
     def __repr__(self) -> str:
         inputs = ", ".join(f"{name}: {type_}" for name, type_ in self._signature.tensors.items())
         return f"Program({inputs})"
+
+
+_USING_SOURCES = Program.update_weights, Program.save, Program.__reduce__
+
+
+def _unpickled(builder: Builder, packed: PackedModel) -> Program:
+    return builder(packed.unpacked())

@@ -134,12 +134,7 @@ class Graph:
                 dict(self._outputs),
                 self._depth,
             )
-
-            def nested(*arguments: Cell) -> tuple[Cell, ...]:
-                with located(module=definition.name):
-                    return definition.build(arguments)
-
-            operation = Operation(self.name, nested, always(len(self._outputs)))
+            operation = Operation(self.name, definition.nested, always(len(self._outputs)))
             self._latest = definition, op_of(operation)
         return self._latest
 

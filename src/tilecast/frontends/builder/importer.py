@@ -22,10 +22,8 @@ def import_graph(
         if kind.dtype in BLOCK_BITS:
             fix = "call the graph on eager tensors, or `cast` inside it"
             raise UnsupportedError(f"input {name!r} is {kind.dtype}, which no array holds", fix=fix)
-    # A weight that two nested graphs share has several names, and goes by the first.
-    labels = {weight: name for name, weight in reversed([*definition.weights.items()])}
     slots = []
-    for label in map(labels.__getitem__, definition.weight_nodes):
+    for label in map(definition.labels.__getitem__, definition.weight_nodes):
         dtype, shape = weights[label].dtype, weights[label].shape
         slots.append(Cell(Kind(dtype.name, shape), ops.Weight(label, dtype, shape)()))
 

@@ -27,6 +27,13 @@ class Operation:
     on_cells: Callable[..., Any]
     results: Callable[..., int | None]  # from the arguments: the length of the tuple, if it is one
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """One of the vocabulary is pickled by its name."""
+        op = VOCABULARY.get(self.name)
+        if getattr(op, "_operation", None) is self:
+            return getattr, (op, "_operation")
+        return Operation, (self.name, self.on_cells, self.results)
+
 
 class Call(NamedTuple):
     """An op and its arguments, with holes for the operands. Equal calls compute alike."""

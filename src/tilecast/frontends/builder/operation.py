@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, NoReturn
 
 from tilecast.errors import InputError, OptionError, UnsupportedError
@@ -17,7 +18,11 @@ _PASS_IT = "keep graphs and eager tensors apart, and pass a fused function all t
 
 def always(results: int | None) -> Callable[..., int | None]:
     """The `results` of an operation whose arguments have no say in them."""
-    return lambda *_, **__: results
+    return partial(_first, results)
+
+
+def _first(results: int | None, /, *_: Any, **__: Any) -> int | None:
+    return results
 
 
 def op_of(operation: Operation) -> Op:
@@ -36,6 +41,7 @@ def op_of(operation: Operation) -> Op:
                 raise InputError(problem, at=operation.name, fix=_PASS_IT)
         return family._apply(call, operands)
 
+    vars(op)["_operation"] = operation
     return op
 
 
@@ -51,17 +57,36 @@ def fuse(function: Callable[..., Any], *, results: int | None = None) -> Op:
     if results is not None and (not isinstance(results, int) or results < 0):
         raise OptionError(f"results is {results!r}", fix="give the length of the tuple, or None")
     name = getattr(function, "__name__", type(function).__name__)
+    operation = Operation(name, _Fusion(function, name), always(results))
+    return wraps(function, updated=())(op_of(operation))
 
-    def on_cells(*args: Any, **kwargs: Any) -> Any:
+
+class _Fusion:
+    """A function of operands, as one of cells."""
+
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self._function, self._name = function, name
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         template, cells = taken_apart((args, kwargs))
         placeholders = {cell: Placeholder(cell) for cell in cells}
         args, kwargs = filled(template, map(placeholders.__getitem__, cells))
-        template, returned = taken_apart(function(*args, **kwargs))
+        template, returned = taken_apart(self._function(*args, **kwargs))
         if not all(isinstance(it, Placeholder) for it in returned):
-            raise InputError("it returns a tensor that it did not compute", at=name, fix=_PASS_IT)
+            problem = "it returns a tensor that it did not compute"
+            raise InputError(problem, at=self._name, fix=_PASS_IT)
         return filled(template, (it._cell for it in returned))
 
-    return wraps(function, updated=())(op_of(Operation(name, on_cells, always(results))))
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Where `fuse` is a decorator, the name that `pickle` would look up belongs to the op."""
+        op = getattr(sys.modules.get(self._function.__module__), self._name, None)
+        if getattr(op, "__wrapped__", None) is self._function:
+            return _fusion_behind, (op,)
+        return _Fusion, (self._function, self._name)
+
+
+def _fusion_behind(op: Any) -> _Fusion:
+    return _Fusion(op.__wrapped__, op.__name__)
 
 
 class Placeholder(Operand):

@@ -1,8 +1,11 @@
 """A finished graph: a list of calls, which is built into IR once the inputs have types."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
+
+import numpy as np
 
 from tilecast.errors import InputError, ShapeError
 from tilecast.frontends.builder.cells import Cell, located, place
@@ -36,6 +39,11 @@ class Definition:
     outputs: Mapping[str, Operand]
     depth: int
 
+    @property
+    def labels(self) -> dict[Weight, str]:
+        """A weight that two nested graphs share has several names, and goes by the first."""
+        return {weight: name for name, weight in reversed([*self.weights.items()])}
+
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """The arguments in the order of the inputs."""
         given = Parameters(tuple(self.inputs)).leaves(args, kwargs)
@@ -63,9 +71,33 @@ class Definition:
                 raise InputError(problem, at=place(), fix="make it an input")
         return tuple(cells[node] for node in self.outputs.values())
 
+    def nested(self, *arguments: Cell) -> tuple[Cell, ...]:
+        """`build`, as a module of another graph."""
+        with located(module=self.name):
+            return self.build(arguments)
+
     def assemble(self, outputs: Sequence[Any]) -> Any:
         names = self.outputs
         return outputs[0] if len(names) == 1 else NamedTuple.of(names, outputs[: len(names)])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For `pickle`. Nodes and weights count only by identity, and lead to whole graphs."""
+        nodes: dict[Operand, Operand] = defaultdict(Operand)
+        weights = {it: Weight(np.empty(0)) for it in self.weight_nodes}
+        steps = [
+            Step(it.call, [nodes[x] for x in it.operands], [nodes[x] for x in it.results], it.line)
+            for it in self.steps
+        ]
+        return vars(self) | {
+            "inputs": {name: nodes[it] for name, it in self.inputs.items()},
+            "weights": {name: weights[it] for name, it in self.weights.items()},
+            "weight_nodes": {weights[it]: nodes[node] for it, node in self.weight_nodes.items()},
+            "steps": steps,
+            "outputs": {name: nodes[it] for name, it in self.outputs.items()},
+        }
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
 
     def _check(self, kinds: Iterable[Kind]) -> None:
         """Each input must be as declared, and each named size the same wherever it occurs."""

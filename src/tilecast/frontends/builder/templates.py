@@ -52,7 +52,7 @@ def template_of(item: Any, leaves: list[Any], depth: int = DEEPEST_NESTING) -> H
 
 def filled(template: Any, leaves: Iterator[Any]) -> Any:
     """What `template_of` took apart, with other tensors."""
-    if template is HOLE:
+    if template == HOLE:
         return next(leaves)
     kind, content = template
     if kind is tuple or kind is list:

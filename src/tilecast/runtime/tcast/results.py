@@ -12,7 +12,7 @@ from tilecast.runtime.arguments import DEEPEST_NESTING
 from tilecast.runtime.model import Assembler
 from tilecast.runtime.tcast.values import Malformed, expect, list_of, read_value, write_value
 
-_FIRST_MARK = 1 << 100  # above any integer that a model returns
+FIRST_MARK = 1 << 100  # above any integer that a model returns
 
 
 class Record(dict[str, Any]):
@@ -53,14 +53,17 @@ class NamedTuple(tuple[Any, ...]):
 
 
 def write_result(assemble: Assembler, count: int) -> Any:
-    """Assemble `count` marked arrays, and see where each went, as itself or through `int`."""
-    marks = [np.array(_FIRST_MARK + number, object) for number in range(count)]
+    return _write(marked_result(assemble, count))
+
+
+def marked_result(assemble: Assembler, count: int) -> Any:
+    """Assemble `count` marked arrays, to see where each goes, as itself or through `int`."""
+    marks = [np.array(FIRST_MARK + number, object) for number in range(count)]
     try:
-        result = assemble(marks)
+        return assemble(marks)
     except Exception as error:
         problem = f"a file cannot hold the model's result: {first_line(error)}"
         raise UnsupportedError(problem, fix="return tuples, lists or dicts") from error
-    return _write(result)
 
 
 def read_result(data: Any, count: int, depth: int = DEEPEST_NESTING) -> Assembler:
@@ -95,9 +98,9 @@ def read_result(data: Any, count: int, depth: int = DEEPEST_NESTING) -> Assemble
 
 def _write(part: Any) -> Any:
     if isinstance(part, np.ndarray):
-        return ["tensor", int(part) - _FIRST_MARK]
-    if type(part) is int and part >= _FIRST_MARK:
-        return ["size", part - _FIRST_MARK]
+        return ["tensor", int(part) - FIRST_MARK]
+    if type(part) is int and part >= FIRST_MARK:
+        return ["size", part - FIRST_MARK]
     if isinstance(part, Record):
         return ["record", [*map(_write, part.values())], [*part], [*part._absent]]
     if is_dataclass(part):
