@@ -11,6 +11,7 @@ from tilecast.cli.spelling import is_type, parse_tensor, path_in
 from tilecast.errors import FileError, InputError, ResourceError, first_line
 from tilecast.ir.dtypes import BF16, F32, Array, DType, mlir_name
 from tilecast.ir.graph import TensorType
+from tilecast.runtime.file_types import NPY, refuse_other_types
 from tilecast.runtime.files import bytes_of, replacing
 
 _SCALAR = re.compile(r"[-+]?([\d.]+(e[-+]?\d+)?|inf|nan)|true|false", re.IGNORECASE)
@@ -102,6 +103,8 @@ def _read(path: Path) -> Iterator[Array]:
     except OSError as error:
         raise FileError(f"cannot read the file: {error.strerror}", at=path) from None
     except Exception as error:  # the header is a Python literal, and fails in as many ways
+        fix = "write it with `numpy.save`"
+        refuse_other_types(path, "a .npy file", NPY, fix=fix)
         problem = f"this is not a .npy file of numbers ({first_line(error)})"
-        raise FileError(problem, at=path, fix="write it with `numpy.save`") from None
+        raise FileError(problem, at=path, fix=fix) from None
     return (it.view(BF16) if it.dtype == "V2" else it for it in arrays)  # how NumPy saves bfloat16

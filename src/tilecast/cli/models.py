@@ -18,6 +18,7 @@ from tilecast.frontends.stablehlo.sources import BYTECODE
 from tilecast.hub import loading
 from tilecast.ir.dtypes import F32, FLOATS, I64, Array
 from tilecast.ir.sizes import evaluate, symbols_in
+from tilecast.runtime.file_types import refuse_other_types
 
 STABLEHLO_SUFFIXES = ".mlir", ".mlirbc"
 _TEXTS = ["A compiler turns a model into native code.", "It is short."]
@@ -53,6 +54,7 @@ def kind_of(options: argparse.Namespace) -> Kind:
         return Kind.STABLEHLO
     refuse_flags(options, ["--function", "--weights", "--mask"], "a StableHLO file")
     if suffix == ".tcast" or (is_file and suffix != ".json"):
+        refuse_other_types(options.model, "a .tcast file")  # before advice about flags for one
         return Kind.TCAST
     return Kind.PRETRAINED
 

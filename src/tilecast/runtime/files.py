@@ -18,6 +18,8 @@ from safetensors import SafetensorError, safe_open
 from tilecast.errors import FileError, first_line
 from tilecast.ir import dtypes
 from tilecast.ir.dtypes import U8, Array, DType
+from tilecast.runtime.file_types import refuse_other_types
+from tilecast.runtime.memory import require_memory
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -41,6 +43,8 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def bytes_of(array: Array) -> memoryview:
     """The elements in row-major order, copied only if they are not stored so."""
+    if not array.flags.c_contiguous:
+        require_memory(array.nbytes)
     return np.ascontiguousarray(array).reshape(-1).view(U8).data
 
 
@@ -114,6 +118,7 @@ def open_safetensors(path: PathLike, kind: str = "safetensors") -> Safetensors:
     except OSError as error:
         raise FileError(f"cannot read the file: {error.strerror or error}", at=path) from None
     except (SafetensorError, ValueError) as error:
+        refuse_other_types(path, f"a {kind} file")
         problem = f"this is not a {kind} file, or it is damaged ({first_line(error)})"
         raise FileError(problem, at=path) from None
 
