@@ -101,3 +101,9 @@ def test_bad_flags_give_one_line(arguments, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(arguments)
     assert len(capsys.readouterr().err.splitlines()) == 1
+
+
+def test_running_out_of_memory_gives_one_line(monkeypatch, capsys):
+    monkeypatch.setattr("tilecast.cli.commands.info.run", lambda _: bytes(1 << 60))
+    assert main(["info"]) == 1
+    assert capsys.readouterr().err.startswith("tilecast: there is not enough memory")

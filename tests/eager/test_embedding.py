@@ -40,6 +40,8 @@ def test_an_embedding_is_updated_under_its_trace(mesh, shard):
         ({"shard": [0], "mesh": GRID}, "use 'width', 'vocabulary' or None"),
         ({"padded_vocabulary": 3}, "at least the vocabulary, 4"),
         ({"padded_vocabulary": 10**15}, "memory"),
+        ({"padded_vocabulary": 10**400}, "memory"),
+        ({"scale": 10**400}, "too large for a float"),
         ({"scale": "2"}, "give a number"),
     ],
 )

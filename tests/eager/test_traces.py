@@ -127,3 +127,8 @@ def test_a_failed_recording_leaves_eager_ops_working(mistake, message):
     with pytest.raises(tc.ModelError, match="not complete"):
         step()
     assert (x + 1).numpy().tolist() == [2, 3]
+
+
+def test_a_function_that_takes_other_arguments_is_refused():
+    with pytest.raises(tc.InputError, match=r"cannot take 1 tensors: missing .* 'y'"):
+        tc.trace(lambda x, y: x + y, tc.tensor([1.0]))

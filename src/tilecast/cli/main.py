@@ -11,6 +11,7 @@ from typing import NoReturn
 import tilecast
 from tilecast.cli.commands import bench, cache, compat, compile, info, profile, run, verify
 from tilecast.cli.output import complain
+from tilecast.errors import first_line
 
 COMMANDS = {
     "run": run,
@@ -40,6 +41,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         COMMANDS[options.command].run(options)
     except tilecast.Error as error:
         complain(error)
+        return 1
+    except MemoryError as error:  # past a limit that no check in advance can see, as of ulimit
+        complain(f"there is not enough memory ({first_line(error)})")
         return 1
     except KeyboardInterrupt:
         return _SIGNALLED + signal.SIGINT

@@ -17,7 +17,7 @@ def install(*, device: str = "cpu", skip_padding: bool = False) -> None:
 
     The options are those of `tc.compile`, and hold for whatever is compiled from now on.
     """
-    options = Options(device=device, skip_padding=skip_padding)
+    options = Options(device=str(device), skip_padding=skip_padding)
     require_extra("torch", "torch")
     check_device(options)
     require_no_other_vendor()

@@ -8,10 +8,19 @@ from enum import Enum
 from functools import cache
 from typing import Any, NoReturn
 
-from tilecast.errors import Error, InputError, ModelError, OptionError, ShapeError, UnsupportedError
+from tilecast.errors import (
+    Error,
+    InputError,
+    ModelError,
+    OptionError,
+    ResourceError,
+    ShapeError,
+    UnsupportedError,
+)
 
 LOG = logging.getLogger("tilecast.compat")
 _FIX = "docs/compat.md lists what is"
+_MISTAKES = ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError
 
 
 class Misuse(InputError, RuntimeError):
@@ -64,21 +73,27 @@ def bound(
     try:
         return signature.bind(*args, **kwargs)
     except TypeError as error:
-        names = ", ".join(name for name in signature.parameters if name != "self")
+        names = ", ".join(
+            name for name in signature.parameters if name != "self" and name[0] != "_"
+        )
         raise BadArguments(str(error), at=at, fix=f"it takes {names}") from None
 
 
 @contextmanager
-def reported(at: str) -> Iterator[None]:
+def reported(at: str, *other_mistakes: type[Exception]) -> Iterator[None]:
     """A caller's mistake comes out as a `Misuse`, under the name of the vendor's function."""
+    mistakes = _MISTAKES + other_mistakes
     try:
         yield
     except (InputError, ModelError, OptionError, ShapeError) as error:
         raise Misuse(error.problem, at=at, fix=error.fix) from None
     except Error:
         raise
-    except (AttributeError, TypeError, ValueError) as error:
-        raise BadArguments(f"an argument is of the wrong kind: {error}", at=at) from error
+    except MemoryError as error:
+        raise ResourceError(f"there is not enough memory: {error}", at=at) from None
+    except mistakes as error:
+        problem = f"an argument is of the wrong kind or out of range: {error}"
+        raise BadArguments(problem, at=at) from error
 
 
 def log_ignored(at: str, hints: Mapping[str, object]) -> None:

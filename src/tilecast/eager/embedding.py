@@ -11,6 +11,7 @@ from tilecast.eager.placement import PARTIAL, Placement, checked_mesh, require_n
 from tilecast.eager.tensor import Tensor, tensor, tensor_of
 from tilecast.errors import InputError, OptionError, ShapeError
 from tilecast.frontends.builder.cells import Cell
+from tilecast.frontends.builder.formats import require_storable
 from tilecast.frontends.builder.vocabulary.definition import checked, floats, integers, lifted
 from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
@@ -47,8 +48,7 @@ class Embedding:
         if not isinstance(self._rows, Integral) or self._rows < self._vocabulary:
             fix = f"give at least the vocabulary, {self._vocabulary}"
             raise OptionError(f"padded_vocabulary is {padded_vocabulary!r}", fix=fix)
-        if not isinstance(scale, Real | None):
-            raise OptionError(f"scale is {scale!r}", fix="give a number")
+        require_storable((int(self._rows), self._width))
         if not isinstance(shard, str | None) or shard not in _SPLIT_AXES:
             raise OptionError(f"shard is {shard!r}", fix="use 'width', 'vocabulary' or None")
         axes = None
@@ -56,7 +56,7 @@ class Embedding:
             require_no_shard(shard)
         else:
             axes = (*[None] * (len(checked_mesh(mesh).shape) - 1), _SPLIT_AXES[shard])
-        self._scale = None if scale is None else float(scale)
+        self._scale = None if scale is None else _checked_scale(scale)
         place: dict[str, Any] = {"device": device, "mesh": mesh, "shard": axes}
         self._weight = tensor(self._padded(table), dtype, **place, cache=cache)
 
@@ -98,6 +98,15 @@ class Embedding:
         missing = self._rows - len(table)
         require_memory(missing * table[0].nbytes)
         return np.pad(table, ((0, missing), (0, 0))) if missing else table
+
+
+def _checked_scale(scale: object) -> float:
+    if not isinstance(scale, Real):
+        raise OptionError(f"scale is {scale!r}", fix="give a number")
+    try:
+        return float(scale)
+    except OverflowError:
+        raise OptionError("scale is too large for a float") from None
 
 
 def _matrix(weight: Any, dtype: Any) -> tuple[Array, str]:

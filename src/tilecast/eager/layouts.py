@@ -9,7 +9,7 @@ _TILE_SIDE = 32
 
 def checked_layout(layout: str, dtype: str) -> str:
     allowed = (TILE,) if dtype in BLOCK_BITS else (ROW_MAJOR, TILE)
-    if layout not in allowed:
+    if not isinstance(layout, str) or layout not in allowed:
         fix = f"use {' or '.join(map(repr, allowed))} for {dtype}"
         raise OptionError(f"layout is {layout!r}", fix=fix)
     return layout

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from types import TracebackType
 from typing import Any, Self
 from weakref import WeakKeyDictionary
@@ -119,10 +121,19 @@ def trace(
         return made
     if not callable(function) or not all(isinstance(it, Tensor) for it in arguments):
         raise InputError("cannot trace these", fix="pass a function, and then eager tensors")
+    _require_arity(function, len(arguments))
     made._arguments = arguments
     with made:
         made._result = function(*arguments)
     return made
+
+
+def _require_arity(function: Callable[..., Any], count: int) -> None:
+    try:
+        with suppress(ValueError):  # it has no signature to read
+            inspect.signature(function, follow_wrapped=False).bind(*range(count))
+    except TypeError as error:
+        raise InputError(f"the function cannot take {count} tensors: {error}") from None
 
 
 class _Recording:

@@ -8,6 +8,7 @@ from typing import Any
 
 from tilecast.compat.pybuda._C import DataFormat, MathFidelity
 from tilecast.compat.refusals import Misuse, refuse, refuse_options, refusing
+from tilecast.compat.signatures import known_fields
 
 __getattr__ = refusing("pybuda.config")
 
@@ -54,6 +55,7 @@ def _hint(name: str) -> Callable[..., None]:
     return lambda *args, **kwargs: _global._calls.add(name)
 
 
+@known_fields
 @dataclass
 class CompilerConfig:
     """The fields that programs read. As in PyBuda, any other may be assigned."""

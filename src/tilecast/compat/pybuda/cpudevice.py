@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from tilecast.compat.pybuda.device import Device, Stage
-from tilecast.compat.pybuda.module import Module
 from tilecast.compat.pybuda.tensor import Inputs, flattened, mapped
 from tilecast.compat.refusals import Misuse, refuse_options
+from tilecast.compat.signatures import type_checked
 
 
 class CPUDevice(Device):
+    @type_checked
     def __init__(
         self,
         name: str,
@@ -17,8 +20,8 @@ class CPUDevice(Device):
         scheduler_f: object = None,
         mp_context: object = None,
         retain_backward_graph: bool = False,
-        module: Module | Sequence[Module] | None = None,
-        input_dtypes: Sequence[Any] | None = None,
+        module: Any = None,  # as for `place_module`, which checks it
+        input_dtypes: Sequence[torch.dtype | None] | None = None,
     ) -> None:
         refuse_options("pybuda.CPUDevice", optimizer_f=optimizer_f, scheduler_f=scheduler_f)
         super().__init__(name, module)

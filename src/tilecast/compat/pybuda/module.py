@@ -22,6 +22,7 @@ from tilecast.compat.pybuda.tensor import (
 )
 from tilecast.compat.pybuda.tracing import building, operand
 from tilecast.compat.refusals import Misuse, bound, log_ignored, refusing
+from tilecast.compat.signatures import type_checked
 
 __getattr__ = refusing("pybuda.module")
 
@@ -31,6 +32,7 @@ Member = TypeVar("Member")
 class Module:
     __getattr__ = refusing("pybuda.Module")
 
+    @type_checked
     def __init__(self, name: str) -> None:
         self.name = name
         self.input_names: list[str] = []
@@ -85,6 +87,7 @@ class Module:
 
 
 class PyTorchModule(Module):
+    @type_checked
     def __init__(self, name: str, module: Any, redirect_forward: bool = True) -> None:
         super().__init__(name)
         if not isinstance(module, torch.nn.Module):
@@ -120,12 +123,14 @@ class PyTorchModule(Module):
 class PyBudaModule(Module):
     """A subclass writes `forward` in `pybuda.op`. Its `Parameter`s are attributes, or in those."""
 
+    @type_checked
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self._added: dict[str, Parameter] = {}
+        self._added: dict[str, Tensor] = {}
         self._constants: dict[str, Tensor | None] = {}
 
-    def add_parameter(self, name: str, parameter: Parameter, prepend_name: bool = False) -> None:
+    @type_checked
+    def add_parameter(self, name: str, parameter: Tensor, prepend_name: bool = False) -> None:
         self._added[name] = parameter
 
     def get_parameters(self, submodules: bool = True) -> list[Parameter]:
@@ -134,26 +139,32 @@ class PyBudaModule(Module):
             found += [it for _, sub in self._members(PyBudaModule) for it in sub.get_parameters()]
         return list(dict.fromkeys(found))
 
+    @type_checked
     def get_parameter(self, name: str) -> Parameter:
         if (parameter := dict(self._members(Parameter)).get(name)) is None:
             raise Misuse(f"it has no parameter {name!r}", at=self)
         return parameter
 
+    @type_checked
     def set_parameter(self, name: str, data: Any) -> None:
         self.get_parameter(name).set_value(data)
 
+    @type_checked
     def load_parameter_dict(self, data: Mapping[str, Any]) -> None:
         for name, value in data.items():
             self.set_parameter(name, value)
 
+    @type_checked
     def add_constant(self, name: str, prepend_name: bool = False, shape: object = None) -> None:
         self._constants[name] = None
 
+    @type_checked
     def get_constant(self, name: str) -> Tensor:
         if (constant := self._constants.get(name)) is None:
             raise Misuse(f"it has no value for the constant {name!r}", at=self)
         return constant
 
+    @type_checked
     def set_constant(self, name: str, data: Any) -> None:
         if name not in self._constants:
             raise Misuse(f"it has no constant {name!r}", at=self, fix="call add_constant first")
@@ -170,6 +181,7 @@ class PyBudaModule(Module):
             yield from ((key, it) for key, it in named.items() if isinstance(it, kind))
 
     def _uncompiled(self, inputs: Inputs) -> tuple[Any, ...]:
+        called(partial(bound, self, inspect.signature(self.forward)), inputs)
         return tuple(it.value() for it in flattened(called(self, mapped(Tensor, inputs))))
 
     def _compiled(self, inputs: Inputs, precision: str, notes: Mapping[str, Any]) -> tc.Program:

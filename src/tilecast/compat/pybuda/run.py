@@ -12,12 +12,14 @@ from tilecast.compat.pybuda.tensor import input_set
 from tilecast.compat.pybuda.ttdevice import CHIP, TTDevice
 from tilecast.compat.pybuda.verification import VerifyConfig
 from tilecast.compat.refusals import LOG, Misuse, log_ignored_once, refuse_options, refusing
+from tilecast.compat.signatures import type_checked
 
 __getattr__ = refusing("pybuda.run")
 
 
+@type_checked
 def run_inference(
-    module: Module | None = None,
+    module: Any = None,  # `place_module` checks it
     inputs: Sequence[Any] = (),
     input_count: int = 1,
     output_queue: Any = None,
@@ -45,13 +47,14 @@ def run_inference(
         return pipeline.outputs
 
 
+@type_checked
 def initialize_pipeline(
     training: bool,
     output_queue: Any = None,
     checkpoint_queue: Any = None,
     sample_inputs: Any = (),
-    sample_targets: Any = (),
-    microbatch_count: int = 1,
+    sample_targets: Sequence[Any] = (),
+    microbatch_count: object = 1,
     d2d_fwd_queues: Sequence[Any] = (),
     d2d_bwd_queues: Sequence[Any] = (),
     _sequential: bool = False,
@@ -74,6 +77,7 @@ def initialize_pipeline(
         return pipeline.outputs
 
 
+@type_checked
 def run_forward(input_count: int = 1, _sequential: bool = False) -> None:
     with lock.held:
         if pybudaglobal.pipeline is None:
@@ -81,11 +85,12 @@ def run_forward(input_count: int = 1, _sequential: bool = False) -> None:
         _pipeline(pybudaglobal.pipeline.outputs, None).run(input_count, _sequential)
 
 
+@type_checked
 def run_generate(
     input_count: int = 1,
-    write_index: int = -1,
-    tokens_per_iter: int = -1,
-    token_id: int = -1,
+    write_index: object = -1,
+    tokens_per_iter: object = -1,
+    token_id: object = -1,
     _sequential: bool = False,
 ) -> None:
     """The indices are those of a cache kept by `loopback_outputs`, which is refused."""
@@ -118,6 +123,8 @@ def _place_alone(module: Module) -> None:
 
 def _pipeline(output_queue: Any, verify_cfg: VerifyConfig | None) -> Pipeline:
     """The one that there is, with its programs and its queue, unless the placement has changed."""
+    if output_queue is not None and not hasattr(output_queue, "put"):
+        raise Misuse(f"output_queue is {type(output_queue).__name__}", fix="give a queue")
     pipeline = pybudaglobal.pipeline
     if pipeline is None or pipeline.placement != placement_of(devices):
         if pipeline is not None:

@@ -11,7 +11,9 @@ import numpy as np
 import torch
 
 from tilecast.compat.refusals import Misuse, log_ignored_once, refuse, refusing, reported
+from tilecast.compat.signatures import type_checked
 from tilecast.runtime.arguments import DEEPEST_NESTING
+from tilecast.runtime.memory import require_memory
 
 Inputs: TypeAlias = tuple[Any, ...] | dict[str, Any]  # by position, or by keyword
 
@@ -40,6 +42,7 @@ class Tensor:
         self._content = content
 
     @classmethod
+    @type_checked
     def create_from_torch(
         cls, torch_tensor: Any, dev_data_format: object = None, constant: bool = False
     ) -> Self:
@@ -96,6 +99,7 @@ class Tensor:
 class Parameter(Tensor):
     """Made of a torch tensor, or of sizes, and then given its value later."""
 
+    @type_checked
     def __init__(
         self,
         *tensor_or_sizes: Any,
@@ -108,7 +112,7 @@ class Parameter(Tensor):
         if tensor_or_sizes and isinstance(tensor_or_sizes[0], _TENSORS):
             super().__init__(as_torch(tensor_or_sizes[0]))
         else:
-            with reported("pybuda.Parameter"):
+            with reported("pybuda.Parameter", RuntimeError):
                 super().__init__(torch.empty(*tensor_or_sizes, device="meta"))
 
     def set_value(self, value: Any) -> None:
@@ -125,7 +129,9 @@ def as_torch(tensor: Any) -> Any:
     if not isinstance(tensor, _TENSORS):
         raise Misuse(f"{type(tensor).__name__} is no tensor", fix="give a torch tensor")
     if isinstance(tensor, np.ndarray):
-        return torch.from_numpy(tensor.copy())
+        require_memory(tensor.nbytes)
+        with reported("a NumPy array"):
+            return torch.from_numpy(tensor.copy())
     return tensor.value() if isinstance(tensor, Tensor) else tensor
 
 
@@ -134,6 +140,8 @@ def input_set(*given: Any) -> Inputs:
     if len(given) == 1 and isinstance(given[0], tuple | list):
         given = tuple(given[0])
     is_by_keyword = len(given) == 1 and isinstance(given[0], Mapping)
+    if is_by_keyword and not all(isinstance(key, str) for key in given[0]):
+        raise Misuse("the inputs have a key that is no string", fix="use the names in `forward`")
     return mapped(lambda it: as_torch(it).detach().clone(), given[0] if is_by_keyword else given)
 
 

@@ -18,24 +18,26 @@ from tilecast.compat.pybuda.tensor import Inputs, called, flattened, input_set
 from tilecast.compat.pybuda.tti import TTDeviceImage, shape_notes
 from tilecast.compat.pybuda.verification import VerifyConfig
 from tilecast.compat.refusals import Misuse, log_ignored, refuse, refuse_options
+from tilecast.compat.signatures import type_checked
 
 CHIP = BackendDevice.Wormhole_B0  # the one that is said to be present
 
 
 class TTDevice(Device):
+    @type_checked
     def __init__(
         self,
         name: str,
-        num_chips: int | None = None,
-        chip_ids: Sequence[int] | None = None,
-        arch: BackendDevice | None = None,
-        devtype: BackendType | None = None,
+        num_chips: object = None,
+        chip_ids: object = None,
+        arch: BackendDevice | str | None = None,
+        devtype: BackendType | str | None = None,
         device_mode: object = None,
         optimizer: object = None,
         scheduler: object = None,
-        fp32_fallback: DataFormat = DataFormat.Float16_b,
+        fp32_fallback: Any = DataFormat.Float16_b,
         mp_context: object = None,
-        module: Module | Sequence[Module] | None = None,
+        module: Any = None,  # as for `place_module`, which checks it
     ) -> None:
         refuse_options("pybuda.TTDevice", optimizer=optimizer, scheduler=scheduler)
         super().__init__(name, module)
@@ -49,14 +51,15 @@ class TTDevice(Device):
             "device_mode": device_mode,
         }
 
+    @type_checked
     def compile_to_image(
         self,
         *,
         img_path: str | os.PathLike[str] | None = None,
         training: bool = False,
         sample_inputs: Any = (),
-        sample_targets: Any = (),
-        microbatch_count: int = 1,
+        sample_targets: Sequence[Any] = (),
+        microbatch_count: object = 1,
         verify_cfg: VerifyConfig | None = None,
         cpueval_outputs: object = None,
     ) -> TTDeviceImage:
@@ -76,11 +79,12 @@ class TTDevice(Device):
         return TTDeviceImage._saved(program, img_path or f"device_images/{self.name}.tti")
 
     @staticmethod
+    @type_checked
     def load_image(
         *,
         img: TTDeviceImage | None = None,
         img_path: str | os.PathLike[str] | None = None,
-        device_id_overrides: Sequence[int] | None = None,
+        device_id_overrides: object = None,
     ) -> TTDevice:
         if img is None and img_path is not None:
             img = TTDeviceImage.load_from_disk(img_path)

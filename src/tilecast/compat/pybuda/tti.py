@@ -16,6 +16,7 @@ from tilecast.compat import settings
 from tilecast.compat.pybuda.module import Module
 from tilecast.compat.pybuda.tensor import Inputs, flattened
 from tilecast.compat.refusals import Misuse, log_ignored, refuse, refusing
+from tilecast.compat.signatures import type_checked
 from tilecast.errors import FileError, OptionError
 from tilecast.ir.dtypes import FLOATS
 
@@ -32,10 +33,12 @@ def shape_notes(inputs: Inputs) -> dict[str, Any]:
 class TTDeviceImage:
     __getattr__ = refusing("pybuda.TTDeviceImage")
 
+    @type_checked
     def __init__(self, program: tc.Program, path: str | os.PathLike[str]) -> None:
         self._program, self._path = program, Path(path)
 
     @staticmethod
+    @type_checked
     def load_from_disk(
         tti_file_path: str | os.PathLike[str], device_id_overrides: object = None
     ) -> TTDeviceImage:
@@ -71,6 +74,7 @@ class TTDeviceImage:
 
 
 class _LoadedModule(Module):
+    @type_checked
     def __init__(self, name: str, program: tc.Program) -> None:
         super().__init__(name)
         self._program = program

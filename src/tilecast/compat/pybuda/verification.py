@@ -11,6 +11,7 @@ from tilecast.compat.pybuda._C.backend_api import BackendDevice, BackendType
 from tilecast.compat.pybuda.module import Module, PyTorchModule
 from tilecast.compat.pybuda.tensor import Inputs, called, flattened
 from tilecast.compat.refusals import log_ignored_once, refuse, refuse_options
+from tilecast.compat.signatures import type_checked
 from tilecast.errors import Error
 
 # They repeat the check at stages that there are not here, place the module, or are for training.
@@ -43,6 +44,7 @@ class TestKind(Enum):
 
 
 class VerifyConfig:
+    @type_checked
     def __init__(
         self,
         *,
@@ -53,9 +55,9 @@ class VerifyConfig:
         atol: object = None,
         relative_atol: float = 0.1,
         test_kind: TestKind = TestKind.INFERENCE,
-        devtype: BackendType = BackendType.Golden,
-        arch: BackendDevice = BackendDevice.Grayskull,
-        fp32_fallback: DataFormat = DataFormat.Float16_b,
+        devtype: BackendType | str | None = BackendType.Golden,
+        arch: BackendDevice | str | None = BackendDevice.Grayskull,
+        fp32_fallback: Any = DataFormat.Float16_b,
         microbatch_count: int = 1,
         sequential: bool = True,
         **hints: Any,

@@ -6,6 +6,7 @@ from typing import Self, TypeAlias
 
 from tilecast import ops
 from tilecast.compat.refusals import Misuse, log_ignored_once, refusing, reported
+from tilecast.compat.signatures import type_checked
 from tilecast.compat.torch_atb.operation import Operation
 from tilecast.compat.torch_atb.param import Operand, Param, Translation
 from tilecast.errors import InputError
@@ -47,6 +48,7 @@ class _Step:
 
 
 class _Steps:
+    @type_checked
     def __init__(self, name: str) -> None:
         self._name = name
         self._inputs: list[str] = []
@@ -116,6 +118,7 @@ class Node:
     def __init__(self, outputs: Sequence[str]) -> None:
         self._outputs, self._stream = outputs, 0
 
+    @type_checked
     def get_output(self, index: int) -> str:
         if not 0 <= index < len(self._outputs):
             raise _NoSuchOutput(f"there is no output {index} of a node with {len(self._outputs)}")
@@ -155,6 +158,7 @@ class Builder(_Steps):
             raise Misuse(f"{name!r} cannot be an output", at=self._name, fix=fix)
         self._outputs.append(name)
 
+    @type_checked
     def set_execute_streams(self, streams: Sequence[int]) -> None:
         log_ignored_once("torch_atb", {"set_execute_streams": f"{len(streams)} streams"})
 

@@ -4,10 +4,11 @@ from collections.abc import Callable, Collection
 from copy import deepcopy
 from dataclasses import dataclass
 from enum import Enum
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, NoReturn, TypeAlias
 
 from tilecast.compat.refusals import Misuse, UnsupportedName, refuse
+from tilecast.compat.signatures import fits_a_float
 
 Operand: TypeAlias = Any  # of a fused function: it has a `shape` and a `dtype`, and ops take it
 
@@ -115,6 +116,6 @@ def _like(default: Any, value: Any) -> Any:
         items = [_like(0, it) for it in value] if isinstance(value, tuple | list) else [None]
         return None if None in items else items
     if isinstance(default, int | float):
-        fits = isinstance(value, Real if isinstance(default, float) else Integral)
+        fits = fits_a_float(value) if isinstance(default, float) else isinstance(value, Integral)
         return type(default)(value) if fits else None
     return deepcopy(value) if type(value) is type(default) else None

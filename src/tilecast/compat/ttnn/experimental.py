@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilecast import ops
-from tilecast.compat.refusals import refusing
+from tilecast.compat.refusals import refusing, reported
 from tilecast.compat.ttnn import collectives
 from tilecast.compat.ttnn.caches import same_position, writer, written
 from tilecast.compat.ttnn.calls import require
@@ -30,6 +30,7 @@ __getattr__ = refusing("ttnn.experimental")
 all_gather_async, all_reduce_async = collectives.all_gather, collectives.all_reduce
 
 
+@reported("ttnn.experimental.reduce_scatter_minimal_async")
 def reduce_scatter_minimal_async(
     *args: Any, persistent_output_buffers: Sequence[Tensor] | None = None, **options: Any
 ) -> Tensor:
@@ -138,6 +139,7 @@ _update = writer("paged_update_cache", _updated)
 paged_fill_cache = writer("paged_fill_cache", _filled)
 
 
+@reported("ttnn.experimental.paged_update_cache")
 def paged_update_cache(
     cache_tensor: Tensor, input_tensor: Tensor, *, update_idxs: Sequence[int] = (), **options: Any
 ) -> Tensor:

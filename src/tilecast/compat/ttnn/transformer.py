@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilecast import ops
-from tilecast.compat.refusals import refusing
+from tilecast.compat.refusals import refusing, reported
 from tilecast.compat.ttnn.caches import as_positions, same_position
 from tilecast.compat.ttnn.calls import require
 from tilecast.compat.ttnn.heads import join_heads, split_heads
@@ -77,6 +77,7 @@ paged_scaled_dot_product_attention_decode = named(
 _unpaged_decode = named("scaled_dot_product_attention_decode", _decode, **_ON_CACHES)
 
 
+@reported("ttnn.transformer.scaled_dot_product_attention_decode")
 def scaled_dot_product_attention_decode(
     input_tensor_q: Tensor, *args: Any, cur_pos: Sequence[int] = (), **options: Any
 ) -> Tensor:

@@ -6,11 +6,13 @@ from typing import Any
 from tilecast.compat import settings
 from tilecast.compat.pybuda.config import _get_global_compiler_config
 from tilecast.compat.refusals import log_ignored, refuse_options, refusing
+from tilecast.compat.signatures import type_checked
 from tilecast.hub.pretrained import compiled
 
 __getattr__ = refusing("pybuda.transformers.pipeline")
 
 
+@type_checked
 def pipeline(
     pipeline_type: str,
     *args: Any,

@@ -12,14 +12,16 @@ from tilecast.compat.pybuda.pipeline import Pipeline
 from tilecast.compat.pybuda.tensor import input_set
 from tilecast.compat.pybuda.ttdevice import TTDevice
 from tilecast.compat.pybuda.verification import VerifyConfig
-from tilecast.compat.refusals import refuse, refuse_options, refusing
+from tilecast.compat.refusals import refuse, refuse_options, refusing, reported
+from tilecast.compat.signatures import type_checked
 
 __getattr__ = refusing("pybuda.verify.backend")
 
 
+@type_checked
 def verify_module(
     module: Module,
-    input_shapes: Sequence[Sequence[int]],
+    input_shapes: Sequence[Sequence[int]] | None,
     verify_cfg: VerifyConfig,
     input_params: Sequence[Mapping[str, Any]] = (),
     device_type: str = "TTDevice",
@@ -31,9 +33,10 @@ def verify_module(
     )
 
 
+@type_checked
 def verify_module_pipeline(
     modules: Sequence[Module],
-    input_shapes: Sequence[Sequence[int]],
+    input_shapes: Sequence[Sequence[int]] | None,
     verify_cfg: VerifyConfig,
     input_params: Sequence[Mapping[str, Any]] = (),
     device_types: Sequence[str] = ("TTDevice",),
@@ -53,6 +56,7 @@ def verify_module_pipeline(
                     _uniform(parameter.shape, params_centered_on_zero, scale_params)
                 )
 
+    @reported("pybuda.verify_module", RuntimeError)
     def drawn(at: int, shape: Sequence[int]) -> Any:
         dtype = input_params[at].get("data_format") if at < len(input_params) else None
         if uniform_inputs:
@@ -61,7 +65,7 @@ def verify_module_pipeline(
 
     if inputs is None:
         rounds = range(verify_cfg.microbatch_count)
-        inputs = [[drawn(*it) for it in enumerate(input_shapes)] for _ in rounds]
+        inputs = [[drawn(*it) for it in enumerate(input_shapes or ())] for _ in rounds]
     devices = _placed(modules, device_types, verify_cfg)
     pipeline = Pipeline(devices)
     for one_set in inputs:
