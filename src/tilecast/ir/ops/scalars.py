@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cmp_to_key
 from typing import Any
 
 import numpy as np
@@ -78,13 +77,16 @@ class Sort(Op):
     def reference(self, *operands: Array) -> Array:
         rows = [np.moveaxis(x, self.axis, -1) for x in operands]
         *outer, length = rows[0].shape
-        order: Any = np.empty((*outer, length), I64)
-        for line in np.ndindex(*outer):
-            pairs = (it for x in rows for it in (x[line][:, None], x[line]))
-            before = np.broadcast_to(_evaluated(self.precedes, *pairs)[0], (length, length))
-            signs: Any = before.T.astype(int) - before
-            order[line] = sorted(range(length), key=cmp_to_key(signs.item))
-        return np.moveaxis(order[..., : self.count], -1, self.axis)
+        count: Any = self.count
+
+        def in_order(a: Array, b: Array) -> Array:
+            pairs = [[np.take_along_axis(x, it % length, -1) for it in (a, b)] for x in rows]
+            (ahead,) = _evaluated(self.precedes, *(it for pair in pairs for it in pair))
+            (behind,) = _evaluated(self.precedes, *(it for pair in pairs for it in pair[::-1]))
+            return np.where((ahead == behind) | (np.maximum(a, b) >= length), a < b, ahead)
+
+        order = _bitonic_sort(outer, length, count, in_order)
+        return np.moveaxis(order, -1, self.axis)
 
     def axes(self, result: TensorType, *operands: TensorType) -> AxisMap:
         return aligned_axes([it.shape for it in operands], result.shape, whole=[self.axis])
@@ -155,6 +157,29 @@ def _evaluated(function: Graph, *operands: Array) -> list[Array]:
             (result,) = run_node(node, [values[operand] for operand in node.operands], {})
             values[node.result] = result.astype(working_type(result.dtype))
     return [values[output] for output in function.outputs]
+
+
+def _bitonic_sort(
+    outer: Sequence[int], length: int, count: int, in_order: Callable[[Array, Array], Array]
+) -> Array:
+    """The first places of each line. A sorting network compares whole arrays at a time.
+
+    Lines are filled to a power of two, with places from `length` on that must sort last.
+    """
+    if 0 in (*outer, count):
+        return np.empty((*outer, count), I64)
+    filled, kept = (1 << (it - 1).bit_length() for it in (length, count))
+    runs: Array = np.broadcast_to(np.arange(filled)[:, None], (*outer, filled, 1))
+    while runs.shape[-2] > 1:
+        runs = np.concatenate([runs[..., ::2, :], runs[..., 1::2, ::-1]], -1)
+        span = runs.shape[-1]
+        while span := span // 2:
+            pairs = runs.reshape(*outer, -1, 2, span)
+            stays = in_order(*(pairs[..., at, :].reshape(*outer, -1) for at in (0, 1)))
+            pairs = np.where(stays.reshape(*outer, -1, 1, span), pairs, pairs[..., ::-1, :])
+            runs = pairs.reshape(runs.shape)
+        runs = runs[..., :kept]
+    return runs[..., 0, :count]
 
 
 def _require_function(body: Graph, takes: Sequence[DType], gives: Sequence[DType]) -> None:
