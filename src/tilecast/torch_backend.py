@@ -5,22 +5,26 @@ in, and each call checks that they are still the same.
 """
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
-from tilecast.compiler import compile
-from tilecast.errors import InputError, OptionError, UnsupportedError
+from tilecast.compiler import compile, rebuilt
+from tilecast.errors import OptionError, UnsupportedError
 from tilecast.frontends.keywords import checked_options
+from tilecast.frontends.pytorch.dynamo_results import ResultLayouts
+from tilecast.runtime.concurrency import ReentrantMutex
 from tilecast.runtime.program import Program
-from tilecast.runtime.tensors import to_numpy
+from tilecast.runtime.specialisation import specialised_call
+from tilecast.runtime.weights.prepared import borrowed
+from tilecast.runtime.weights.sources import SourceWeights
+from tilecast.runtime.weights.watch import TensorWatch
 
-_SAMPLES = 61  # of each weight
+_VALUES_KEPT = 64  # of the numbers among the arguments, which are compiled in
 
 
 def backend(
@@ -38,12 +42,29 @@ def backend(
     return _Runner(graph, inputs, checked_options(options or {})).run
 
 
-@dataclass
 class _Compiled:
-    """The programs for one module's weights."""
+    """The programs for one module's weights, by their plain arguments. The last used is last."""
 
-    fingerprints: list[Any]
-    programs: dict[Any, Program] = field(default_factory=dict)
+    def __init__(self, weights: Sequence[torch.Tensor]) -> None:
+        self.watch = TensorWatch(weights)
+        self.by_plain: dict[Any, list[Program]] = {}
+        self._first: Program | None = None
+
+    def programs_for(self, plain: Any) -> list[Program]:
+        programs = self.by_plain[plain] = self.by_plain.pop(plain, [])
+        if len(self.by_plain) > _VALUES_KEPT:
+            del self.by_plain[next(iter(self.by_plain))]
+        return programs
+
+    def sharing_weights(self, program: Program, names: Set[str]) -> Program:
+        """The same program, on the first one's copy of these weights. None is ever updated."""
+        if self._first is None or not names:
+            self._first = program
+            return program
+        own, first = program._model.weights, self._first._model.weights
+        sources = {name: (first if name in names else own).by_name[name] for name in own.by_name}
+        model = replace(program._model, weights=SourceWeights(sources))
+        return rebuilt(model, borrowed(self._first._executable.weights, names))
 
 
 class _Runner:
@@ -71,31 +92,33 @@ class _Runner:
         }
         self.plain = [at for at in range(len(traced)) if at not in (*tensors, *self.sizes)]
         self.compiled: dict[tuple[int, ...], _Compiled] = {}
+        self.layouts, self.lock = ResultLayouts(graph), ReentrantMutex()
 
     def run(self, *arguments: Any) -> Any:
-        programs = self._programs_for([arguments[at] for at in self.weights])
         tensors = [arguments[at] for at in self.tensors]
         plain = tuple(repr(_unboxed(arguments[at])) for at in self.plain)
-        exact = plain, tuple(tensor.shape for tensor in tensors)
-        if exact not in programs and plain in programs:
-            # Export may have fixed a size that Dynamo left free. A bad value fails again below.
-            with suppress(InputError):
-                return programs[plain](*tensors)
-        if exact not in programs:
-            programs[exact] = compile(_Bound(self, arguments), tensors, **self.options)
-            programs.setdefault(plain, programs[exact])
-        return programs[exact](*tensors)
 
-    def _programs_for(self, weights: list[torch.Tensor]) -> dict[Any, Program]:
+        def compile_another() -> Program:
+            bound = _Bound(self, arguments)
+            program = compile(bound, tensors, **self.options)
+            return compiled.sharing_weights(program, bound.state_dict().keys())
+
+        with self.lock.held:
+            compiled = self._compiled_for([arguments[at] for at in self.weights])
+            # Export may fix a size that Dynamo left free.
+            call = specialised_call(compiled.programs_for(plain), tensors, {}, compile_another)
+        return self.layouts.restored(call(), arguments)
+
+    def _compiled_for(self, weights: list[torch.Tensor]) -> _Compiled:
         """Dynamo shares one graph between modules of one class."""
-        key, fingerprints = tuple(map(id, weights)), list(map(_fingerprint, weights))
+        key = tuple(map(id, weights))
         if key not in self.compiled:
             for weight in weights:
                 weakref.finalize(weight, self.compiled.pop, key, None)
-        elif self.compiled[key].fingerprints == fingerprints:
-            return self.compiled[key].programs
-        self.compiled[key] = _Compiled(fingerprints)
-        return self.compiled[key].programs
+        elif self.compiled[key].watch.is_current(weights):
+            return self.compiled[key]
+        self.compiled[key] = _Compiled(weights)
+        return self.compiled[key]
 
 
 class _Bound(torch.nn.Module):  # type: ignore[misc]
@@ -137,10 +160,3 @@ def _is_weight(tensor: torch.Tensor) -> bool:
 
 def _version(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
-
-
-def _fingerprint(weight: torch.Tensor) -> Any:
-    """Torch counts no write made through `.data`, so some of the values are compared too."""
-    array = to_numpy(weight, "a weight")
-    samples = array.flat[:: array.size // _SAMPLES + 1]
-    return weight.data_ptr(), _version(weight), samples.tobytes()

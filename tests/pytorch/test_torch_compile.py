@@ -1,5 +1,8 @@
 """tilecast as a back end of `torch.compile`."""
 
+import weakref
+
+import numpy as np
 import pytest
 import torch
 from support import assert_same_results
@@ -84,3 +87,73 @@ def test_a_write_to_an_input_is_refused(mode):
 def test_a_mode_is_refused():
     with pytest.raises(Exception, match="for torch's own back end"):
         compiled(torch.sin, mode="max-autotune")(torch.ones(3))
+
+
+@pytest.mark.parametrize(
+    ("mode", "rows", "part"),
+    [(torch.inference_mode, 5000, lambda it: it), (torch.no_grad, 1000, lambda it: it.data)],
+)
+def test_a_write_that_torch_does_not_count_is_seen(mode, rows, part):
+    with mode():
+        model, ids = nn.Embedding(rows, 16), torch.tensor([3, 500])
+        fast = compiled(model)
+        fast(ids)
+        part(model.weight)[500, 1] = 1
+        assert_same_results(fast(ids), model(ids))
+
+
+def test_values_of_a_number_share_the_weights_but_not_their_constants(monkeypatch):
+    def scaled(x, factor):
+        return layer(x) * factor + torch.tensor([factor] * 5)
+
+    def recording(*args):
+        held.append(weakref.ref(program := rebuilt(*args)))
+        return program
+
+    layer, x, held, rebuilt = nn.Linear(4, 5), torch.randn(3, 4), [], torch_backend.rebuilt
+    monkeypatch.setattr(torch_backend, "rebuilt", recording)
+    monkeypatch.setattr(torch_backend, "_VALUES_KEPT", 2)
+    fast = compiled(scaled, dynamic=True)
+    for factor in 0.5, 1.5, 2.5, 3.5:
+        assert_same_results(fast(x, factor), scaled(x, factor))
+    dropped, *kept = (it() for it in held)
+    packed = [max(it._executable.weights._arrays.values(), key=np.size) for it in kept]
+    assert dropped is None and packed[0] is packed[1]
+
+
+def views_of_a_result(x):
+    base = x * 2
+    return base[1:, ::2], base, base.T, base[0].expand(2, -1)
+
+
+def overlapping_views(x):
+    base = (x + 1).T.exp()
+    return base[:2], base[1:]
+
+
+@pytest.mark.parametrize(
+    "before_the_break",
+    [
+        views_of_a_result,
+        overlapping_views,
+        lambda x: (x[1:, 1:], x.sin()),
+        lambda x: (x.clone(), x.clone(), x + 0),
+        lambda x: (x.sin().T,),
+    ],
+)
+def test_results_share_memory_across_a_graph_break_as_in_eager(before_the_break):
+    @torch.compiler.disable
+    def write(tensor):
+        tensor.add_(1)
+        tensor.contiguous().mul_(2)
+
+    def model(x):
+        results = before_the_break(x)
+        write(results[0])
+        return results
+
+    fast = compiled(model, dynamic=True)
+    for shape in (4, 5), (7, 3):
+        ours = torch.randn(shape)
+        theirs = ours.clone()
+        assert_same_results((fast(ours[1:]), ours), (model(theirs[1:]), theirs))

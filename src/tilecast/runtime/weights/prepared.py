@@ -1,7 +1,7 @@
 """Weights as kernels read them, and the three ways in which a program comes by those."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from typing import TypeAlias
@@ -65,11 +65,18 @@ def cached(digest: Callable[[str], str]) -> Preparer:
     return prepare
 
 
-def borrowed(lender: PreparedWeights) -> Preparer:
-    """Use the very arrays of another build of the same model, wherever the recipes agree."""
+def borrowed(lender: PreparedWeights, common: Set[str] | None = None) -> Preparer:
+    """Use the very arrays of another build of the same model, wherever the recipes agree.
+
+    `common` names the source weights that both builds have alike, if not all.
+    """
 
     def prepare(recipes: Recipes, source: Reader, threads: int) -> PreparedWeights:
-        offered = {_text(recipe): lender[label] for label, recipe in lender.recipes.items()}
+        offered = {
+            _text(recipe): lender[label]
+            for label, recipe in lender.recipes.items()
+            if common is None or common >= {*weight_names(recipe)}
+        }
         texts = {label: _text(recipe) for label, recipe in recipes.items()}
         arrays = {label: offered[text] for label, text in texts.items() if text in offered}
         rest = {label: recipe for label, recipe in recipes.items() if label not in arrays}
