@@ -3,8 +3,9 @@
 import inspect
 from typing import Any
 
-from tilecast.errors import ModelError, first_line
+from tilecast.errors import ModelError
 from tilecast.extras import require_extra
+from tilecast.hub.diagnosis import load_failure
 
 _IMAGE_SIDE = 224  # unless the config says
 
@@ -19,8 +20,7 @@ def load(auto_class: str, name: str, **options: Any) -> Any:
             name, trust_remote_code=False, **options
         )
     except Exception as error:
-        fix = "give a Hugging Face model's name, with the network up, or a folder that holds one"
-        raise ModelError(f"cannot load {name!r}: {first_line(error)}", fix=fix) from error
+        raise load_failure(name, error) from error
 
 
 def load_model(auto_class: str, name: str) -> Any:

@@ -1,0 +1,101 @@
+"""Why transformers could not load something, as an error whose advice fits the cause."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tilecast.errors import Error, ModelError, ResourceError, first_line
+
+_ADAPTER_CONFIG = "adapter_config.json"
+_WEIGHT_SUFFIXES = ".safetensors", ".bin"
+_A_CHECKPOINT = "give a Hugging Face model's name, or a folder that `save_pretrained` wrote"
+_BY_SUFFIX = {
+    ".tcast": "open a saved program with tc.load",
+    ".mlir": "compile StableHLO with tc.compile",
+    ".mlirbc": "compile StableHLO with tc.compile",
+    ".onnx": "ONNX is not read, so use the checkpoint that it was exported from",
+    ".gguf": "GGUF is not read, so use the checkpoint that it was converted from",
+}
+# By the name of an error's class, or a phrase of its message. The first that matches counts.
+_BY_SIGN = {
+    "GatedRepoError": "accept its terms on the hub, and log in with `hf auth login`",
+    "RepositoryNotFoundError": "check the name, and log in with `hf auth login` if it is private",
+    "HFValidationError": _A_CHECKPOINT,
+    "OfflineModeIsEnabled": "it is not in the local cache, so unset HF_HUB_OFFLINE",
+    "LocalEntryNotFoundError": "check the name, the network and HF_HUB_OFFLINE, or give a folder",
+    "trust_remote_code": "load it with transformers if you trust its code, and use tc.compile",
+    "does not recognize this architecture": "upgrade transformers",
+    "Unrecognized configuration class": "name a class that this kind of model has, with head=",
+    "ImportError": "install the package that it needs",
+    "PermissionError": "check the permissions of its files",
+    "No space left": "free some disk space, or move HF_HOME",
+    "JSONDecodeError": "a file is damaged, so copy or download it again",
+    "SafetensorError": "a file is damaged, so copy or download it again",
+    "UnpicklingError": "a file is damaged, so copy or download it again",
+    "ignore_mismatched_sizes": "use the config.json that was saved with these weights",
+    "image processor": "save an image processor beside the model",
+}
+
+
+def load_failure(name: str, error: Exception) -> Error:
+    if isinstance(error, MemoryError) or "allocate memory" in str(error):
+        return ResourceError(f"cannot load {name!r}: out of memory", fix="use a smaller model")
+    advice = _advice_for(error)
+    problem, fix = _fault_in_files(name, may_download=advice is None) or (first_line(error), advice)
+    fix = fix or "check that it is a whole checkpoint, which transformers can load"
+    return ModelError(f"cannot load {name!r}: {problem}", fix=fix)
+
+
+def _fault_in_files(name: str, may_download: bool) -> tuple[str, str] | None:
+    """What is wrong and how to fix it, where the files say more than transformers' error does."""
+    if os.path.isfile(name):
+        return "it is a file", _BY_SUFFIX.get(Path(name).suffix, "give the model's folder")
+    is_folder = os.path.isdir(name)
+    if not is_folder and (name.startswith(("/", ".", "~")) or name.count("/") > 1):
+        return "there is no such folder", _A_CHECKPOINT
+
+    config = _json_in(name, "config.json", may_download=False)  # the failed load asked for it
+    if config is None and (adapter := _json_in(name, _ADAPTER_CONFIG, may_download)) is not None:
+        base = adapter.get("base_model_name_or_path")
+        fix = f"load its base model{f' {base!r}' if base else ''}, and call load_adapter on that"
+        return "it is an adapter, and no whole model", fix
+    if config and config.get("quantization_config"):
+        return "it is quantised", "use the checkpoint before quantising, with precision='8bit'"
+    if not is_folder or not os.access(name, os.R_OK | os.X_OK):
+        return None
+    files = sorted(Path(name).iterdir())
+    other = next((_BY_SUFFIX[it.suffix] for it in files if it.suffix in _BY_SUFFIX), _A_CHECKPOINT)
+    if not Path(name, "config.json").exists():
+        return "the folder has no config.json", other
+    if config is not None and not any(it.suffix in _WEIGHT_SUFFIXES for it in files):
+        return "the folder has no weights for PyTorch", other
+    return None
+
+
+def _json_in(name: str, file: str, may_download: bool) -> dict[str, Any] | None:
+    """From the folder, or from the hub. None if it cannot be had, for whatever reason."""
+    from transformers.utils import cached_file
+
+    with suppress(Exception):
+        path = cached_file(name, file, local_files_only=not may_download)
+        return dict(json.loads(Path(str(path)).read_bytes()))
+    return None
+
+
+def _advice_for(error: BaseException) -> str | None:
+    signs = [
+        sign
+        for cause in _causes(error)
+        for sign in (str(cause), *(it.__name__ for it in type(cause).__mro__))
+    ]
+    fits = (fix for sign, fix in _BY_SIGN.items() if any(sign in it for it in signs))
+    return next(fits, None)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
