@@ -184,10 +184,10 @@ class CudaExecutable:
                 return library_call(self.device, body, tensors)
             template = self._templates[at]
             variant, programs = variants[template]
-            if not programs:
-                return lambda: None
             sizes = (self._report.sizes.get(it, planned[it]) for it in template.sizes)
-            return partial(launchers[variant], programs, [*tensors, self._report.part(at), *sizes])
+            arguments = [*tensors, self._report.part(at), *sizes]
+            launches = [[*arguments, *it] for it in template.launches(planned) if programs]
+            return lambda: [launchers[variant](programs, it) for it in launches]
 
         return [*map(bind, segment.steps)]
 

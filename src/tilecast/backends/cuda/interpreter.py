@@ -119,6 +119,10 @@ class _Language:
     def dot(self, a: Any, b: Any, addend: Any, **options: Any) -> Any:
         return tl.dot(self.cast(a, tl.float32), self.cast(b, tl.float32), addend, **options)
 
+    def inline_asm_elementwise(self, instruction: str, _: str, operands: Any, *__: Any) -> Any:
+        assert instruction.startswith("ex2.")
+        return tl.exp2(*operands)
+
     def reduce(self, x: Any, axis: int, combine: Any) -> Any:
         return _in_numpy(lambda it: combine.reduce(it, axis, it.dtype), x)
 

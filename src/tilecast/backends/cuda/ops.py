@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tilecast.ir import ops
-from tilecast.ir.dtypes import F32, DType
+from tilecast.ir.dtypes import F32, I64, DType
 from tilecast.ir.graph import Op, TensorType
 from tilecast.ir.sizes import Size, product
 
@@ -76,5 +76,11 @@ class FlashAttention(Op):
 
 
 @dataclass(frozen=True)
-class DistinctPut(ops.Put):
-    """A `Put` whose rows differ, so that all can be written at once."""
+class MergeSort(ops.Sort):
+    """A `Sort` along the last axis, in two whole halves that it merges from one to the other.
+
+    The places are the first `count` of each line of the first half.
+    """
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return TensorType(I64, (2, *operands[0].shape))

@@ -22,8 +22,8 @@ from tilecast.passes.rewrite import rewrite, rule
 
 _LONGEST_CHAIN = 40  # bounds the size of a kernel, and the recursion that generates it
 _FREE_STEPS = 16  # the most that is recomputed to avoid storing a mask or the like
-_CHEAP = {"add", "subtract", "multiply", "negate", "abs", "minimum", "maximum", "not", "and", "or"}
-_CHEAP |= {"xor", "equal", "not_equal", "less", "less_equal", "select", "cast"}
+CHEAP = {"add", "subtract", "multiply", "negate", "abs", "minimum", "maximum", "not", "and", "or"}
+CHEAP |= {"xor", "equal", "not_equal", "less", "less_equal", "select", "cast"}
 
 
 class Access(Enum):
@@ -72,13 +72,19 @@ def _spell_out_function(value: Value, op: Op, *operands: Value) -> Value | None:
     return op.with_regions(spelled_out)(*operands) if has_composite else None
 
 
-def fuse(graph: Graph, access: AccessRule, apart: Set[Value] = frozenset()) -> Graph:
+def fuse(
+    graph: Graph,
+    access: AccessRule,
+    apart: Set[Value] = frozenset(),
+    again: Set[Value] = frozenset(),
+) -> Graph:
     """A graph of only inputs, weights, reshapes and `Fused` nodes.
 
     The values in `apart` are stored as they are: what follows them is left to their readers.
+    Those in `again` are computed at each read, however often that is.
     """
     graph = Graph(graph.inputs, tuple(_owned(graph.outputs)))
-    stored = _choose_stored(graph, access, apart)
+    stored = _choose_stored(graph, access, apart, again)
     rebuilt: dict[Value, Value] = {}
     for node in graph.nodes:
         if isinstance(node.op, ops.Slot):
@@ -106,8 +112,10 @@ def _owned(outputs: Iterable[Value]) -> Iterator[Value]:
         taken.add(source)
 
 
-def _choose_stored(graph: Graph, access: AccessRule, apart: Set[Value]) -> set[Value]:
-    free, trailing = _free_values(graph), _trailing_values(graph, apart)
+def _choose_stored(
+    graph: Graph, access: AccessRule, apart: Set[Value], again: Set[Value]
+) -> set[Value]:
+    free, trailing = _free_values(graph) | again, _trailing_values(graph, apart)
     stored = {*graph.outputs, *apart}
     anchored: set[Value] = set()
     reads: dict[Value, set[_Read]] = defaultdict(set)
@@ -178,7 +186,7 @@ def _free_values(graph: Graph) -> set[Value]:
             steps[node.result] = sum(steps.get(operand, 0) for operand in node.operands)
         elif isinstance(node.op, ops.View) and node.operands[0] in steps:
             steps[node.result] = steps[node.operands[0]]
-        elif node.op.name in _CHEAP:
+        elif node.op.name in CHEAP:
             full_size = (it for it in node.operands if _keeps_position(node, it))
             total = 1 + sum(steps.get(operand, 0) for operand in node.operands)
             if all(operand in steps for operand in full_size) and total <= _FREE_STEPS:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 
 from tilecast.backends.cuda.kernels import maths
@@ -17,15 +18,22 @@ from tilecast.ir.graph import Node, Value
 from tilecast.ir.sizes import Shape, Size, Symbol, ceildiv, evaluate
 from tilecast.passes.pattern import scalar_of
 
+BRANCH = True
 _SURVEYED_KEYS = 128  # at a time, in the search for the first and last visible ones
 _ENOUGH_PROGRAMS = 512  # a few for each multiprocessor of a large GPU
+# From the same of its parts: whether any query may keep a key, and whether all are sure to.
+_COMBINED_MASKS = {
+    "and": ("{} & {}", "{} & {}"),
+    "or": ("{} | {}", "{} | {}"),
+    "select": ("({} & {}) | {}", "({0} | {2}) & {1}"),
+}
 
 
 def attention_kernel(k: Kernel, anchor: Node) -> Tiling:
     head = _Head(k, anchor)
-    start, stop = head.visible_keys()
+    start, unmasked, stop = head.survey()
     with k.loop(start, stop, COLUMNS) as first:
-        head.attend(first)
+        head.attend(first, unmasked)
     if head.op.fill > -math.inf and head.is_masked:
         head.attend_to_hidden(start, stop)
     head.finish()
@@ -66,31 +74,37 @@ class _Head:
             tile = Tile(128, 64, 8, stages=3) if is_large else Tile(64, 64, stages=3)
         return replace(tile, rows=LEAST_SIDE) if queries <= LEAST_SIDE else tile
 
-    def visible_keys(self) -> tuple[Block, Block]:
-        """A span of whole tiles of keys, outside which the mask hides all."""
+    def survey(self) -> tuple[Block, Block, Block]:
+        """Three places among the keys. The mask hides none before the second.
+
+        It hides all outside the first and the last, which lie between tiles.
+        """
         k, length = self.k, self.k.size(self.length)
         if not self.is_masked:
-            return k.size(0), length
+            return k.size(0), length, length
         zeros = k.as_index(k.full(1, _SURVEYED_KEYS, 0, I32))
         first, last = k.variable(k.let(INDEX, "{} + {}", zeros, length)), k.variable(zeros)
+        hidden = k.variable(first)
         with k.loop(0, length, _SURVEYED_KEYS) as start:
             key, keys = k.span(COLUMN_AXIS, start, self.length, _SURVEYED_KEYS)
-            seen = k.fill(self._in_any_row(self.keep, self._score_index(key), keys), keys, False)
-            at = k.size(key)
+            in_any, in_all = self._over_queries(self.keep, self._score_index(key), keys)
+            seen, at = k.fill(in_any, keys, False), k.size(key)
+            k.assign(first, k.select(seen, k.let(INDEX, "tl.minimum({}, {})", first, at), first))
             k.assign(
-                first, k.let(INDEX, "tl.where({0}, tl.minimum({1}, {2}), {1})", seen, first, at)
+                hidden, k.select(in_all, hidden, k.let(INDEX, "tl.minimum({}, {})", hidden, at))
             )
             k.assign(last, k.let(INDEX, "tl.where({}, {} + 1, {})", seen, at, last))
         first, last = k.fold("minimum", first, COLUMN_AXIS), k.fold("maximum", last, COLUMN_AXIS)
         stop = k.let(INDEX, "({0} + {1} - 1) // {1} * {1}", last, COLUMNS)
-        return k.let(INDEX, "{0} // {1} * {1}", first, COLUMNS), stop
+        start_of_first = k.let(INDEX, "{0} // {1} * {1}", first, COLUMNS)
+        return start_of_first, k.fold("minimum", hidden, COLUMN_AXIS), stop
 
-    def attend(self, first: str) -> None:
+    def attend(self, first: str, unmasked: Block) -> None:
         k = self.k
         row, rows = k.span(ROW_AXIS, first, self.length, COLUMNS)
         keys = self._vectors(self.key, self.group, row, rows, COLUMNS)
         scores = dot(k, self.queries, k.let(self.dtype, "tl.trans({})", keys))
-        weights, decay = self._soften(self._masked(scores, first))
+        weights, decay = self._soften(self._masked(scores, first, unmasked))
         values = self._vectors(self.value, self.group, row, rows, COLUMNS)
         self._count(decay, k.fold("add", weights, COLUMN_AXIS))
         earlier = maths.apply(k, "multiply", self.mixed, decay)
@@ -132,7 +146,7 @@ class _Head:
         index, lanes = (self.batch, row, head, column), rows & columns
         return matrix(self.k, x, index, lanes, (height, _side(x)), self.dtype)
 
-    def _masked(self, scores: Block, first: str) -> Block:
+    def _masked(self, scores: Block, first: str, unmasked: Block) -> Block:
         k = self.k
         key, keys = k.span(COLUMN_AXIS, first, self.length)
         index, lanes = self._score_index(key), self.rows & keys
@@ -140,45 +154,48 @@ class _Head:
             scores = maths.apply(k, "multiply", scores, k.constant(self.op.scale, F32))
         if self.is_biased:
             scores = maths.apply(k, "add", scores, k.element(self.bias, index, lanes))
-        if not self.is_masked:
-            return k.fill(scores, keys, -math.inf)
-        kept = k.fill(k.element(self.keep, index, lanes), keys, False)
-        return k.select(kept, scores, k.fill(k.constant(self.op.fill, F32), keys, -math.inf))
+        scores = k.variable(scores)
+        with k.nested(f"if {first} + {COLUMNS} > {unmasked}:") if BRANCH else nullcontext():
+            kept = k.fill(k.element(self.keep, index, lanes), keys, False)
+            fill = k.fill(k.constant(self.op.fill, F32), keys, -math.inf)
+            k.assign(scores, k.select(kept, scores, fill))
+        return scores
 
     def _soften(self, scores: Block) -> tuple[Block, Block]:
         """Raise each row's peak. Gives the scores' weights, and the factor for earlier ones."""
         k = self.k
         peak = maths.apply(k, "maximum", self.peak, k.fold("maximum", scores, COLUMN_AXIS))
         base = k.let(F32, 'tl.where({0} == float("-inf"), 0.0, {0})', peak)
-        weights, decay = (k.let(F32, "tl.exp({} - {})", it, base) for it in (scores, self.peak))
+        weights, decay = (
+            maths.quick_exp(k, maths.apply(k, "subtract", it, base)) for it in (scores, self.peak)
+        )
         k.assign(self.peak, peak)
         return weights, decay
 
     def _count(self, decay: Block, weight: Block) -> None:
         self.k.assign(self.total, self.k.let(F32, "{} * {} + {}", self.total, decay, weight))
 
-    def _in_any_row(self, keep: Value, index: Shape, keys: Lanes) -> Block:
-        """True for at least the keys that some query keeps.
+    def _over_queries(self, keep: Value, index: Shape, keys: Lanes) -> tuple[Block, Block]:
+        """True for at least the keys that some query keeps, and for at most those that all do.
 
         Masks are mostly made of parts that vary along one axis, so this spares the whole tile.
         """
         k, name, lanes = self.k, keep.op.name, self.rows & keys
-        if name in ("and", "or", "select"):
-            parts = [self._in_any_row(it, index, keys) for it in keep.operands]
-            template = {"and": "{} & {}", "or": "{} | {}", "select": "({} & {}) | {}"}[name]
-            return k.let(BOOL, template, *parts)
+        if name in _COMBINED_MASKS:
+            parts = [self._over_queries(it, index, keys) for it in keep.operands]
+            (for_any, for_all), (in_any, in_all) = _COMBINED_MASKS[name], zip(*parts, strict=True)
+            return k.let(BOOL, for_any, *in_any), k.let(BOOL, for_all, *in_all)
         if isinstance(keep.op, ops.Broadcast):
-            return self._in_any_row(keep.operands[0], index, keys)
+            return self._over_queries(keep.operands[0], index, keys)
         if name in ("less", "less_equal") and keep.operands[0].dtype.kind == "i":
-            low, high = (k.element(it, index, lanes) for it in keep.operands)
-            least, greatest = extremes(low.dtype)
-            low, high = (
-                self._over_rows("minimum", low, greatest),
-                self._over_rows("maximum", high, least),
-            )
-            return maths.apply(k, name, low, high)
-        kept = maths.cast(k, k.element(keep, index, lanes), I32)
-        return maths.cast(k, self._over_rows("maximum", kept, 0), BOOL)
+            low, high = (self._range(k.element(it, index, lanes)) for it in keep.operands)
+            return maths.apply(k, name, low[0], high[1]), maths.apply(k, name, low[1], high[0])
+        least, greatest = self._range(maths.cast(k, k.element(keep, index, lanes), I32))
+        return maths.cast(k, greatest, BOOL), maths.cast(k, least, BOOL)
+
+    def _range(self, x: Block) -> tuple[Block, Block]:
+        least, greatest = extremes(x.dtype)
+        return self._over_rows("minimum", x, greatest), self._over_rows("maximum", x, least)
 
     def _over_rows(self, function: str, x: Block, neutral: float) -> Block:
         if ROW_AXIS not in x.axes:

@@ -10,9 +10,10 @@ from tilecast.backends.cuda.kernels import maths
 from tilecast.backends.cuda.kernels.code import Block, type_name
 from tilecast.backends.cuda.kernels.frame import ALL, REPORT, Frame, Lanes
 from tilecast.ir import ops
-from tilecast.ir.dtypes import BOOL, FLOATS, I64, Number, working_type
-from tilecast.ir.graph import Graph, Node, Pointwise, Value
+from tilecast.ir.dtypes import BOOL, FLOATS, I64, DType, Number, working_type
+from tilecast.ir.graph import Graph, Node, Pointwise, Value, inlined
 from tilecast.ir.ops.checks import checks_in
+from tilecast.ir.ops.sources import parameters
 from tilecast.ir.ops.views import broadcast_index, reshape_index, with_axis
 from tilecast.ir.sizes import Shape, Symbol, at_most, flatten
 
@@ -38,9 +39,10 @@ class Kernel(Frame):
         return self.known[value, index, lanes]
 
     def applied(self, function: Graph, *operands: Block) -> list[Block]:
-        """A function of scalars, in each lane. A kernel may apply it in one place only."""
-        self.pinned.update(zip(function.inputs, operands, strict=True))
-        return [maths.widen(self, self.element(it, (), ALL)) for it in function.outputs]
+        """A function of scalars, in each lane."""
+        inputs = parameters(it.type for it in function.inputs)
+        self.pinned.update(zip(inputs, operands, strict=True))
+        return [maths.widen(self, self.element(it, (), ALL)) for it in inlined(function, inputs)]
 
     def finish(self, shape: Shape, index: Shape, lanes: Lanes) -> None:
         """Compute and store the kernel's results where `index` lies in `shape`."""
@@ -64,11 +66,14 @@ class Kernel(Frame):
         self.emit(f"tl.store({self._address(pointer, place, (x, *guards))}, {x}{mask})")
 
     def load(self, value: Value, place: Block, lanes: Lanes) -> Block:
+        return self.read(self.operands[value], value.dtype, place, lanes)
+
+    def read(self, pointer: str, dtype: DType, place: Block, lanes: Lanes) -> Block:
         guards = lanes.guarding(place.axes)
-        address = self._address(self.operands[value], place, guards)
+        address = self._address(pointer, place, guards)
         if not guards:
-            return self.let(value.dtype, "tl.load({})", address)
-        loaded = self.let(value.dtype, "tl.load({}, {}, 0.0)", address, self.all_of(guards))
+            return self.let(dtype, "tl.load({})", address)
+        loaded = self.let(dtype, "tl.load({}, {}, 0.0)", address, self.all_of(guards))
         return replace(loaded, zero_unless=frozenset(guards))
 
     def _address(self, pointer: str, place: Block, others: tuple[Block, ...]) -> Block:

@@ -1,14 +1,15 @@
 """What every kernel has: its parameters, its place in the grid, and indices that are symbols.
 
 A kernel takes pointers to its operands, its results and its part of the call's report, then its
-sizes. Three constants follow: the sides of its tile, and the integer type of its indices.
+sizes and any counters. Three constants follow: the sides of its tile, and the type of its indices.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from tilecast.backends.cuda.kernels.code import COLUMN_AXIS, ROW_AXIS, Block, Code
 from tilecast.ir.dtypes import BOOL, I32, I64
@@ -33,6 +34,9 @@ INDEX = I32  # stands for the constant of that name, which is int64 for large te
 # Their bound also tells them from any size that a user has named alike.
 SIDES = Symbol("ROWS", 1, 2**16), Symbol("COLUMNS", 1, 2**16)
 ROWS, COLUMNS = map(from_atom, SIDES)
+
+# From the sizes, the counters of each launch of one step.
+Launches: TypeAlias = Callable[[Mapping[Symbol, int]], Sequence[tuple[int, ...]]]
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,8 @@ class Frame(Code):
         self.sizes = {it: f"size{at}" for at, it in enumerate(sizes)}
         self.loose = frozenset(self.sizes).intersection(loose)
         self.programs: Size = 1
+        self.counters: tuple[str, ...] = ()
+        self.launches: Launches = lambda sizes: [()]
         self.largest_literal = 0
         self._symbols = {side: Block(side.name, INDEX) for side in SIDES}
         for size, name in self.sizes.items():
@@ -75,7 +81,13 @@ class Frame(Code):
 
     @property
     def parameters(self) -> list[str]:
-        return [*self.operands.values(), *self.results.values(), REPORT, *self.sizes.values()]
+        tensors = *self.operands.values(), *self.results.values()
+        return [*tensors, REPORT, *self.sizes.values(), *self.counters]
+
+    def launched_for_each(self, launches: Launches, *counters: str) -> list[Block]:
+        """Make a step of several launches, which `counters` tell apart. Gives their values."""
+        self.launches, self.counters = launches, counters
+        return [*map(self.as_index, counters)]
 
     def grid(self, *extents: Size) -> Shape:
         """This program's index in a grid, which is launched flat: only one axis may be long."""

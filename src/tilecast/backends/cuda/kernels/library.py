@@ -17,8 +17,9 @@ from tilecast.backends.cuda.kernels.loops import (
 )
 from tilecast.backends.cuda.kernels.products import product_kernel
 from tilecast.backends.cuda.kernels.put import put_kernel
+from tilecast.backends.cuda.kernels.sort import sort_kernel
 from tilecast.backends.cuda.kernels.tiles import Tile, Tiling
-from tilecast.backends.cuda.ops import DistinctPut, FlashAttention, FusedProduct
+from tilecast.backends.cuda.ops import FlashAttention, FusedProduct, MergeSort
 from tilecast.errors import UnsupportedError
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I32, I64, DType
@@ -30,7 +31,7 @@ from tilecast.passes.lowering.fusion import anchor_of, spelled_out
 _GENERATORS: dict[type[Op], Callable[[Kernel, Node], Tiling]] = {
     FlashAttention: attention_kernel,
     FusedProduct: product_kernel,
-    DistinctPut: put_kernel,
+    MergeSort: sort_kernel,
     ops.Fold: fold_kernel,
     ops.Put: put_kernel,
     ops.Scatter: put_kernel,
@@ -80,7 +81,7 @@ class Template:
         constants = (f"{it}: tl.constexpr" for it in (*SIDES, "INDEX"))
         header = f"def {self.name}({', '.join([*k.parameters, *constants])}):"
         self.source = "\n".join([header, *k.lines, ""])
-        self.sizes = tuple(k.sizes)
+        self.sizes, self.launches = tuple(k.sizes), k.launches
         self._extents = {it.type.elements for node in k.body.nodes for it in node.results}
         self._extents.update(map(from_atom, k.sizes))
         self._widths = symbols_in(
@@ -113,6 +114,7 @@ class Template:
             *(pointer(name, it.dtype) for it, name in (*k.operands.items(), *k.results.items())),
             pointer(REPORT, I64),
             *(size(name, it) for it, name in k.sizes.items()),
+            *(Parameter(it, index, is_pointer=False, is_aligned=False) for it in k.counters),
         )
 
 

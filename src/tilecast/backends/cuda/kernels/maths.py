@@ -1,5 +1,6 @@
 """The elementwise functions and the casts, with the meanings that `ir.ops.pointwise` gives them."""
 
+import math
 from dataclasses import replace
 
 from tilecast.backends.cuda.kernels.code import Block, Code, type_name
@@ -55,6 +56,13 @@ def apply(code: Code, function: str, *operands: Block) -> Block:
         call = f"libdevice.{LIBDEVICE_NAMES.get(function, function)}"
         return code.let(dtype, f"{call}({', '.join(['{}'] * len(operands))})", *operands)
     return (_divide if function in ("divide", "remainder") else _shift)(code, function, a, b)
+
+
+def quick_exp(code: Code, x: Block) -> Block:
+    """For the weights of a softmax. Keeping results below 1e-38 would take three more steps."""
+    instruction = '"ex2.approx.ftz.f32 $0, $1;", "=r,r"'
+    template = "tl.inline_asm_elementwise({}, [{} * {}], tl.float32, True, 1)"
+    return code.let(F32, template, instruction, x, math.log2(math.e))
 
 
 def widen(code: Code, x: Block) -> Block:

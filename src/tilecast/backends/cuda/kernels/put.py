@@ -4,7 +4,6 @@ from tilecast.backends.cuda.kernels import maths
 from tilecast.backends.cuda.kernels.elements import Kernel
 from tilecast.backends.cuda.kernels.frame import Lanes
 from tilecast.backends.cuda.kernels.tiles import Tiling, across
-from tilecast.backends.cuda.ops import DistinctPut
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL
 from tilecast.ir.graph import Node, Value
@@ -30,7 +29,7 @@ def put_kernel(k: Kernel, anchor: Node) -> Tiling:
             (value,) = k.applied(anchor.op.body, k.load(table, place, lanes), value)
         k.store(k.results[anchor.result], place, maths.cast(k, value, table.dtype), lanes)
 
-    if isinstance(anchor.op, DistinctPut) or _are_distinct(indices, picked):
+    if _are_distinct(indices, picked):
         index, lanes = k.tile(written)
         write(index[: len(picked)], index[len(picked) :], lanes)
         return across(written[-1] if written else 1)
