@@ -1,12 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO_MODEL ?= distilbert/distilbert-base-cased-distilled-squad
-GPU_RESULTS ?= gpu-results
-GPU_WHEELS ?= gpu-wheels
-GPU_LACKS ?= platformdirs pydantic
-GPU_PYTHON_VERSION ?= 3.12
 
-.PHONY: demo test gpu-wheels test-gpu lint bench
+.PHONY: demo test lint bench
 
 demo: .venv/has-torch
 	$(BIN)/tilecast run $(DEMO_MODEL) \
@@ -17,40 +13,6 @@ demo: .venv/has-torch
 test: .venv/has-dev
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
-
-# For a GPU's machine that has no network. Run it elsewhere, and take the folder along.
-gpu-wheels:
-	$(PYTHON) -m pip download --only-binary :all: --dest $(GPU_WHEELS) \
-		--python-version $(GPU_PYTHON_VERSION) --platform manylinux2014_x86_64 $(GPU_LACKS)
-
-# The most telling part comes first, and one that fails does not stop the next.
-test-gpu:
-	$(MAKE) --keep-going test-gpu-suite test-gpu-bert test-gpu-others
-
-# The parts take $(PYTHON) as it is, with tilecast from this folder and the wheels unpacked in build/.
-test-gpu-%: export PYTHONPATH := $(CURDIR)/src:$(CURDIR)/build/gpu$(if $(PYTHONPATH),:$(PYTHONPATH))
-test-gpu-%: export PYTHONUNBUFFERED := 1
-test-gpu-%: export TILECAST_CUDA_INTERPRET := 0
-test-gpu-%: export HF_HUB_OFFLINE := 1
-test-gpu-%: SHELL := bash
-test-gpu-%: .SHELLFLAGS := -o pipefail -c
-
-test-gpu-ready:
-	$(if $(wildcard $(GPU_WHEELS)/*.whl),$(PYTHON) -m pip install --quiet --no-index --no-deps \
-		--upgrade --target build/gpu $(GPU_WHEELS)/*.whl)
-	mkdir -p $(GPU_RESULTS)
-	$(PYTHON) -c "import tilecast; print(tilecast.tensor([0], device='cuda').device)"
-
-test-gpu-suite: test-gpu-ready
-	$(PYTHON) -m pytest tests/cuda --verbose --numprocesses auto --maxprocesses 12 --dist worksteal \
-		--junit-xml $(GPU_RESULTS)/suite.xml 2>&1 | tee $(GPU_RESULTS)/suite.log
-
-test-gpu-bert: ENTRIES := --name BERT --skip-padding
-test-gpu-others: ENTRIES := --name RESNET50 --name T5
-test-gpu-bert test-gpu-others: test-gpu-%: test-gpu-ready
-	$(PYTHON) -m tilecast bench --suite benchmarks/from_configs.toml $(ENTRIES) --device cuda \
-		--precision 16bit --peer torch.compile:reduce-overhead --peer torch.compile:max-autotune \
-		--jobs 12 --rounds 5 --results $(GPU_RESULTS)/$*.json 2>&1 | tee $(GPU_RESULTS)/$*.log
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -69,3 +31,5 @@ bench: .venv/has-bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+include tests/gpu.mk tests/platforms.mk

@@ -1,8 +1,8 @@
 import os
 import signal
+import sys
 
 import pytest
-import torch
 
 from tilecast.backends.cpu.targets import runnable_targets
 
@@ -26,8 +26,9 @@ def interruptible():
 
 @pytest.fixture(autouse=True)
 def seeded():
-    torch.manual_seed(0)
-    torch.set_num_threads(1)
+    if torch := sys.modules.get("torch"):  # the kernels' tests also run where there is none
+        torch.manual_seed(0)
+        torch.set_num_threads(1)
 
 
 @pytest.fixture(params=runnable_targets(), ids=lambda target: target.name)

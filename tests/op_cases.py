@@ -1,6 +1,6 @@
 """One or more small graphs for every op that is not a plain elementwise function."""
 
-from support import COLUMNS, ROWS, build
+from graph_support import COLUMNS, ROWS, build
 
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BF16, BOOL, F16, F32, F64, I8, I16, I32, I64

@@ -2,7 +2,7 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from support import ROWS, assert_matches_interpreter, build, sizes_of
+from graph_support import ROWS, assert_matches_interpreter, build, sizes_of
 
 from tilecast.backends.cpu import arena
 from tilecast.backends.cpu.lowering.pipeline import lower

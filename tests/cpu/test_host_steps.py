@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from support import COLUMNS, ROWS, assert_matches_interpreter, build, native
+from graph_support import COLUMNS, ROWS, assert_matches_interpreter, build, native
 
 from tilecast.backends.cpu.executable import CpuExecutable
 from tilecast.backends.cpu.targets import chosen_target

@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
+from graph_support import COLUMNS, TOLERANCE, assert_matches_interpreter, build, native, sizes_of
 from op_cases import CASES
-from support import COLUMNS, TOLERANCE, assert_matches_interpreter, build, native, sizes_of
 
 from tilecast.backends.cpu.targets import chosen_target
 from tilecast.ir import dtypes, ops

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from support import COLUMNS, ROWS, assert_matches_interpreter
+from graph_support import COLUMNS, ROWS, assert_matches_interpreter
 
 from tilecast.backends.cpu.targets import runnable_targets
 from tilecast.errors import ShapeError

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import ROWS, assert_close, build, native, sizes_of
+from graph_support import ROWS, assert_close, build, native, sizes_of
 
 from tilecast.backends.cpu.kernels import library, sparse
 from tilecast.backends.cpu.lowering.pipeline import lower

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_close, native, random_arguments
+from graph_support import assert_close, native, random_arguments
 
 import tilecast as tc
 from tilecast.ir import ops

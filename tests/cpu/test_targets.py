@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from graph_support import native, random_arguments, sizes_of
 from op_cases import CASES
-from support import native, random_arguments, sizes_of
 
 import tilecast as tc
 from tilecast.backends.cpu import jit

@@ -24,6 +24,7 @@ COMMANDS = {
     "compat": compat,
 }
 _SIGNALLED = 128  # a shell adds the signal's number to this
+_SIGPIPE = 13  # which Windows has no name for
 
 
 class _Parser(argparse.ArgumentParser):
@@ -49,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _SIGNALLED + signal.SIGINT
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it at exit
-        return _SIGNALLED + signal.SIGPIPE
+        return _SIGNALLED + _SIGPIPE
     return 0
 
 

@@ -1,7 +1,6 @@
 """Locks and waits that survive a fork and a Ctrl-C."""
 
 import gc
-import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -9,6 +8,8 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
+
+from tilecast.runtime.system import at_fork
 
 T = TypeVar("T")
 
@@ -32,7 +33,7 @@ def _reset_all() -> None:
         state.reset()
 
 
-os.register_at_fork(after_in_child=_reset_all)
+at_fork(after_in_child=_reset_all)
 
 
 class Mutex(PerProcess):

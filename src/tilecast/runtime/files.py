@@ -20,6 +20,7 @@ from tilecast.ir import dtypes
 from tilecast.ir.dtypes import U8, Array, DType
 from tilecast.runtime.file_types import refuse_other_types
 from tilecast.runtime.memory import require_memory
+from tilecast.runtime.system import open_replaceable, read_at, replace_file
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -35,7 +36,7 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         draft.touch(exist_ok=False)
         yield draft
-        draft.replace(path)
+        replace_file(draft, path)
     finally:
         with suppress(OSError):
             draft.unlink()
@@ -111,10 +112,10 @@ def open_safetensors(path: PathLike, kind: str = "safetensors") -> Safetensors:
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise FileError("this is not a file", at=path)
-        file = OpenFile(open(path, "rb"), str(path))  # noqa: SIM115
+        file = OpenFile(open_replaceable(path), str(path))
         with safe_open(path, "numpy"):
-            length = int.from_bytes(os.pread(file.descriptor, _LENGTH_BYTES, 0), "little")
-            header = json.loads(os.pread(file.descriptor, length, _LENGTH_BYTES))
+            length = int.from_bytes(read_at(file.descriptor, _LENGTH_BYTES, 0), "little")
+            header = json.loads(read_at(file.descriptor, length, _LENGTH_BYTES))
     except OSError as error:
         raise FileError(f"cannot read the file: {error.strerror or error}", at=path) from None
     except (SafetensorError, ValueError) as error:

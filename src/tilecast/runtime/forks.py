@@ -4,12 +4,12 @@ A compile holds locks, among them Python's own for imports, and torch.export pat
 model while it runs. A child would keep all of that for good, with no thread to undo it.
 """
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tilecast.errors import ResourceError
+from tilecast.runtime.system import at_fork
 
 _PATIENCE = 30.0  # seconds; the model that is being traced may itself be waiting for the fork
 
@@ -46,8 +46,8 @@ class _Gate:
 
     def _hook(self) -> None:
         """Not at import: the latest hook runs first, and others take locks that a compile needs."""
-        if not self._is_hooked and hasattr(os, "register_at_fork"):
-            os.register_at_fork(
+        if not self._is_hooked:
+            at_fork(
                 before=self._before_fork,
                 after_in_parent=self._after_fork_in_parent,
                 after_in_child=self._after_fork_in_child,

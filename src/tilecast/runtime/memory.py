@@ -10,9 +10,9 @@ import numpy as np
 from tilecast.errors import ResourceError
 from tilecast.ir.dtypes import U8, Array
 from tilecast.runtime.machine import available_memory
+from tilecast.runtime.system import map_zeros, prefault
 
 ALIGNMENT = 64  # a cache line, and the widest vector
-_POPULATE_WRITE = 23  # advice to `madvise` since Linux 5.14, which `mmap` has no name for
 _ALWAYS_FITS = 64 << 20  # asking the system costs more than a small call does
 
 
@@ -36,7 +36,7 @@ def require_memory(size: int) -> None:
 def allocate(size: int) -> Array:
     """Page-aligned bytes that go back to the system when dropped."""
     try:
-        block = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        block = map_zeros(max(size, 1))
     except OSError as error:
         raise ResourceError(f"cannot allocate {format_bytes(size)}: {error.strerror}") from None
     # Huge pages save a TLB miss every 4 kB, where they exist.
@@ -46,10 +46,8 @@ def allocate(size: int) -> Array:
 
 
 def make_private(array: Array) -> None:
-    """Copy in one go the pages that it still shares with a file. Only a hint, which Linux takes."""
-    start = address_of(array) // mmap.PAGESIZE * mmap.PAGESIZE
-    length = address_of(array) + array.nbytes - start
-    ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), _POPULATE_WRITE)
+    """Copy in one go the pages that it still shares with a file."""
+    prefault(address_of(array), array.nbytes)
 
 
 def address_of(array: Array) -> int:

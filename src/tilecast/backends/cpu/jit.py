@@ -1,7 +1,7 @@
 """Compiles LLVM IR to relocatable objects, and loads those into the process."""
 
 import itertools
-import os
+import sys
 import threading
 from collections.abc import Mapping
 from functools import cache
@@ -12,10 +12,13 @@ import llvmlite.binding as llvm
 from tilecast.backends.cpu.lang.code import Code
 from tilecast.backends.cpu.targets import Target
 from tilecast.runtime.cache import Entry
+from tilecast.runtime.system import at_fork
+
+_HAS_JIT_LINK = sys.platform != "win32"
 
 # LLVM's objects are not thread-safe. Holding the lock over a fork keeps them whole in the child.
 lock = threading.RLock()
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 # Never unloaded: the pool's threads may be inside this code until the process ends.
 _libraries: list[llvm.ResourceTracker] = []
@@ -95,12 +98,14 @@ def _initialise() -> None:
 @cache
 def _machine(target: Target) -> llvm.TargetMachine:
     _initialise()
+    # Without JITLink, code and its constants may land any distance apart.
+    near, far = {"reloc": "pic", "codemodel": "small"}, {"reloc": "static", "jit": True}
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, opt=2, reloc="pic", codemodel="small"
+        cpu=target.cpu, opt=2, **near if _HAS_JIT_LINK else far
     )
 
 
 @cache
 def _engine() -> llvm.LLJIT:
     _initialise()
-    return llvm.create_lljit_compiler(use_jit_link=True)
+    return llvm.create_lljit_compiler(use_jit_link=_HAS_JIT_LINK)

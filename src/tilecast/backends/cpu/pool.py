@@ -1,19 +1,17 @@
 """The process's one thread pool, which runs command lists with the GIL released."""
 
 import ctypes
-import os
 import threading
 from functools import cache
 from typing import Any
-
-import numpy as np
 
 from tilecast.backends.cpu import jit, scheduler
 from tilecast.errors import ResourceError
 from tilecast.ir.dtypes import I64
 from tilecast.runtime.affinity import unbind
-from tilecast.runtime.memory import allocate
+from tilecast.runtime.memory import address_of, allocate
 from tilecast.runtime.options import MOST_THREADS
+from tilecast.runtime.system import at_fork, initialise_waiting
 
 
 class Pool:
@@ -37,9 +35,8 @@ class Pool:
 
     def _add_worker(self) -> None:
         seat = self._state[scheduler.SEATS + self._width * scheduler.SEAT_WORDS :]
-        c_library = ctypes.CDLL(None)
-        c_library.pthread_mutex_init(np.ctypeslib.as_ctypes(seat[scheduler.MUTEX :]), None)
-        c_library.pthread_cond_init(np.ctypeslib.as_ctypes(seat[scheduler.CONDITION :]), None)
+        lock, condition = seat[scheduler.MUTEX :], seat[scheduler.CONDITION :]
+        initialise_waiting(address_of(lock), address_of(condition))
         name = f"tilecast-{self._width}"
         worker = threading.Thread(target=self._work, args=[self._width], name=name, daemon=True)
         try:
@@ -65,7 +62,7 @@ def _routines() -> tuple[Any, Any]:
 
 
 _pools: list[Pool] = []
-os.register_at_fork(after_in_child=_pools.clear)  # a child has none of the threads
+at_fork(after_in_child=_pools.clear)  # a child has none of the threads
 
 
 def shared_pool() -> Pool:

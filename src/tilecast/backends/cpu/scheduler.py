@@ -17,6 +17,7 @@ from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec, select
 from tilecast.backends.cpu.targets import PORTABLE
 from tilecast.ir.dtypes import I64
+from tilecast.runtime.system import WAITING
 
 # The pool's state in words. What different threads write lies on different cache lines.
 _KERNEL, _SLOTS, _TABLE, _TASKS, _GRAIN, _WIDTH = range(6)
@@ -99,10 +100,10 @@ def _deal(k: Code, pool: Ptr, claims: Vec, width: Vec) -> None:
         front, back = ((claims * at + width - 1) // width for at in (worker, worker + 1))
         (seat + _RANGE).atomic("xchg", (back << 32) | front)
         with k.when((front < back) & (seat + _ASLEEP).atomic_load().differs(0)):
-            k.call("pthread_mutex_lock", seat + MUTEX)
+            k.call(WAITING.lock, seat + MUTEX)
             (seat + _ASLEEP).atomic("xchg", 0)
-            k.call("pthread_mutex_unlock", seat + MUTEX)
-            k.call("pthread_cond_signal", seat + CONDITION)
+            k.call(WAITING.unlock, seat + MUTEX)
+            k.call(WAITING.wake, seat + CONDITION)
 
 
 def _claim(k: Code, seat: Ptr, from_front: Vec | bool) -> Vec:
@@ -145,7 +146,7 @@ def _await_all(k: Code, pool: Ptr, claims: Vec) -> None:
         k.pause()
         spins.value += 1
         with k.when(spins.value > _SPINS):  # the worker may be waiting for this very core
-            k.call("sched_yield")
+            k.call(WAITING.give_way)
 
 
 def _await_work(k: Code, seat: Ptr) -> None:
@@ -156,12 +157,12 @@ def _await_work(k: Code, seat: Ptr) -> None:
         k.pause()
         spins.value += 1
         with k.when(spins.value > _SPINS):
-            k.call("pthread_mutex_lock", seat + MUTEX)
+            k.call(WAITING.lock, seat + MUTEX)
             (seat + _ASLEEP).atomic("xchg", 1)
             with k.repeat() as wake_if:
                 wake_if(_has_work((seat + _RANGE).atomic_load()))
                 wake_if((seat + _ASLEEP).atomic_load().equals(0))
-                k.call("pthread_cond_wait", seat + CONDITION, seat + MUTEX)
+                k.call(WAITING.sleep, seat + CONDITION, seat + MUTEX, *WAITING.for_ever)
             (seat + _ASLEEP).atomic("xchg", 0)
-            k.call("pthread_mutex_unlock", seat + MUTEX)
+            k.call(WAITING.unlock, seat + MUTEX)
             spins.value = k.constant(0)

@@ -67,7 +67,7 @@ def write_model(model: Model, path: PathLike) -> None:
         with replacing(target) as draft:
             mode = (target if target.exists() else draft).stat().st_mode
             save_file(tensors, draft, metadata)
-            with draft.open("rb") as file:
+            with draft.open("r+b") as file:
                 os.fsync(file.fileno())  # or a power cut could leave the name on a hollow file
             draft.chmod(mode)
     except (OSError, SafetensorError, ValueError) as error:

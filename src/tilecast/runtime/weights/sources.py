@@ -1,7 +1,6 @@
 """Weights as the model gave them: always reachable, but not resident."""
 
 import hashlib
-import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -15,6 +14,7 @@ from tilecast.ir.dtypes import Array
 from tilecast.runtime.files import Extent, OpenFile, bytes_of
 from tilecast.runtime.machine import cache_folder, usable_cores
 from tilecast.runtime.memory import aligned
+from tilecast.runtime.system import at_fork, write_at
 from tilecast.runtime.weights.overlaps import Overlap, overlaps_in
 
 
@@ -130,7 +130,7 @@ class _Scratch(OpenFile):
         extent = over or Extent(self, self._end, tensor.nbytes, tensor.dtype, tensor.shape)
         data, done = bytes_of(tensor), 0
         while done < len(data):
-            done += os.pwrite(self.descriptor, data[done:], extent.start + done)
+            done += write_at(self.descriptor, data[done:], extent.start + done)
         self._end = max(self._end, aligned(extent.start + done))
         return extent
 
@@ -139,4 +139,4 @@ class _Scratch(OpenFile):
         _Scratch.forks += 1
 
 
-os.register_at_fork(after_in_parent=_Scratch.count_fork, after_in_child=_Scratch.count_fork)
+at_fork(after_in_parent=_Scratch.count_fork, after_in_child=_Scratch.count_fork)

@@ -19,6 +19,7 @@ from tilecast.ir.ops.sources import weight_names
 from tilecast.runtime.concurrency import run_to_the_end
 from tilecast.runtime.files import PathLike, bytes_of, open_safetensors
 from tilecast.runtime.memory import require_memory
+from tilecast.runtime.system import at_fork
 from tilecast.runtime.tensors import is_tensor, to_numpy
 from tilecast.runtime.weights.overlaps import laid_out
 from tilecast.runtime.weights.prepared import PreparedWeights, batches_of, follow, size_of
@@ -26,9 +27,7 @@ from tilecast.runtime.weights.sources import Source, SourceWeights
 
 # A child forked halfway through the copying would keep a mixture for good.
 _copying = threading.Lock()
-os.register_at_fork(
-    before=_copying.acquire, after_in_parent=_copying.release, after_in_child=_copying.release
-)
+at_fork(before=_copying.acquire, after_in_parent=_copying.release, after_in_child=_copying.release)
 
 
 def update(

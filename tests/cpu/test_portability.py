@@ -1,0 +1,69 @@
+"""What a new processor or system may break: microkernels, threads and files. None needs torch."""
+
+import shutil
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from graph_support import ROWS, assert_close, build, native, sizes_of
+
+import tilecast as tc
+from tilecast.backends.cpu.kernels.tile import tiles_of
+from tilecast.backends.cpu.kernels.tile_check import checked_tile
+from tilecast.ir import ops
+from tilecast.ir.dtypes import F32
+
+STORED = Path(__file__).parents[1] / "runtime" / "fixtures" / "format1.tcast"
+TOLERANCES = {"float32": 1e-5, "16bit": 1e-3, "8bit": 5e-2}
+
+
+@pytest.fixture(scope="module")
+def stored():
+    """The stored model's inputs, and the logits that PyTorch gave for them."""
+    with np.load(STORED.with_suffix(".npz")) as arrays:
+        return {name: arrays[name] for name in ("ids", "image")} | {"scale": 0.5}, arrays["logits"]
+
+
+def test_every_microkernel_passes_its_own_check(target):
+    assert all(checked_tile(target, tile) for tile in tiles_of(target))
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_products_of_few_and_of_many_rows(target, precision):
+    random = np.random.default_rng(0)
+    weights = {"w": random.standard_normal((160, 75), F32)}
+    graph = build(lambda x: ops.matmul(x, ops.Weight("w", F32, (160, 75))()), (ROWS, 160))
+    run = native(graph, target, weights, precision=precision)
+    for rows in (*range(1, 9), 50):
+        x = random.standard_normal((rows, 160), F32)
+        expected = (x.astype(float) @ weights["w"]).astype(F32)
+        assert_close(*run([x], sizes_of(rows, 1)), expected, TOLERANCES[precision])
+
+
+def test_workers_wake_after_they_have_gone_to_sleep():
+    x = np.random.default_rng(0).standard_normal((600, 300), F32)
+    run = native(build(ops.Softmax(), x.shape), threads=3)
+    for _ in range(3):
+        assert_close(*run([x]), ops.Softmax().reference(x))
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_a_stored_model(stored, precision):
+    inputs, logits = stored
+    program = tc.load(STORED, precision=precision, threads=2)
+    assert_close(program(**inputs)["logits"], logits, TOLERANCES[precision])
+
+
+def test_a_program_is_saved_over_the_file_that_it_and_another_use(stored, tmp_path):
+    (inputs, _), path = stored, shutil.copy(STORED, tmp_path / "modèle 模型.tcast")
+    changed, unchanged = tc.load(path), tc.load(path)
+    before, weights = unchanged(**inputs)["logits"], changed._model.weights
+    changed.update_weights({name: np.asarray(weights[name] * 2) for name in weights.by_name})
+    changed.save(path)
+    unchanged.save(tmp_path / "old.tcast")
+    after = changed(**inputs)["logits"]
+    assert not np.allclose(after, before)
+    np.testing.assert_array_equal(tc.load(path)(**inputs)["logits"], after)
+    np.testing.assert_array_equal(tc.load(tmp_path / "old.tcast")(**inputs)["logits"], before)

@@ -1,0 +1,64 @@
+# The tests on other processors, systems and releases. See docs/platforms.md.
+
+.PHONY: test-arm test-windows test-versions test-oldest test-newest
+
+UV := $(BIN)/uv pip install --quiet --requirements pyproject.toml
+WHEELS_FOR := $(UV) --python $(BIN)/python --python-version 3.11 --only-binary :all: \
+	--constraints constraints.txt pytest --python-platform
+KERNEL_TESTS := $(addprefix tests/cpu/test_,portability.py ops.py state.py host_steps.py jit.py)
+
+# Arm: Debian's Python for it, under QEMU.
+ARM := build/arm
+
+test-arm: $(ARM)/has-python $(ARM)/has-wheels
+	PYTHONPATH=src:$(ARM)/site qemu-aarch64 -L $(ARM)/root $(ARM)/root/usr/bin/python3 \
+		-m pytest $(KERNEL_TESTS) -k "not portable"
+
+$(ARM)/has-python:
+	mkdir -p $(ARM)
+	mmdebstrap --quiet --variant=extract --skip=check/qemu --architectures=arm64 \
+		--include=python3,libstdc++6 bookworm $(ARM)/root
+	touch $@
+
+$(ARM)/has-wheels: .venv/has-dev
+	$(WHEELS_FOR) aarch64-manylinux_2_28 --target $(ARM)/site
+	touch $@
+
+# Windows: conda-forge's Python for it, under Wine. With 3.12, torch asks Wine 8 for what it lacks.
+WINDOWS := $(CURDIR)/build/windows
+
+test-windows: export WINEPREFIX := $(WINDOWS)/wine
+test-windows: export WINEDEBUG := -all
+# Microsoft's own C library, which conda-forge brings: NumPy needs more than Wine's has.
+test-windows: export WINEDLLOVERRIDES := ucrtbase=n;winedbg.exe=d
+test-windows: $(WINDOWS)/has-python $(WINDOWS)/has-wheels
+	wine winecfg -v win10
+	PYTHONPATH="Z:$(CURDIR)/src;Z:$(WINDOWS)/site" wine $(WINDOWS)/python/python.exe \
+		-m pytest $(KERNEL_TESTS) tests/runtime -k "not portable"
+
+# Rust's libraries get random bytes from a DLL that Wine 8 lacks, so this forwards to an older call.
+$(WINDOWS)/has-python:
+	micromamba create --quiet --yes --prefix $(WINDOWS)/python --platform win-64 \
+		--channel conda-forge python=3.11
+	printf 'EXPORTS\nProcessPrng = advapi32.SystemFunction036\n' > $(WINDOWS)/random.def
+	x86_64-w64-mingw32-ld --shared --entry 0 $(WINDOWS)/random.def \
+		--output $(WINDOWS)/python/bcryptprimitives.dll
+	touch $@
+
+$(WINDOWS)/has-wheels: .venv/has-dev
+	$(WHEELS_FOR) windows --extra torch --target $(WINDOWS)/site
+	touch $@
+
+# Releases: the oldest that pyproject.toml allows of each package that it names, and the newest.
+test-versions:
+	$(MAKE) --keep-going test-oldest test-newest
+
+test-oldest: RESOLUTION := lowest-direct
+test-newest: RESOLUTION := highest
+test-oldest test-newest: test-%: .venv/has-dev
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python build/$*
+	$(UV) --python build/$* --extra torch --extra jax --resolution $(RESOLUTION) --upgrade \
+		--only-binary :all: "pytest>=9" "pytest-xdist>=3.8"
+	$(BIN)/uv pip freeze --python build/$* | grep -E '^(torch|transformers|jax|numpy)='
+	PYTHONPATH=$(CURDIR)/src build/$*/bin/pytest --numprocesses auto --maxprocesses 4 \
+		--dist worksteal tests/pytorch tests/hub tests/stablehlo
