@@ -39,4 +39,5 @@ test-gpu-others: ENTRIES := --name RESNET50 --name T5
 test-gpu-bert test-gpu-others: test-gpu-%: test-gpu-ready
 	$(PYTHON) -m tilecast bench --suite benchmarks/from_configs.toml $(ENTRIES) --device cuda \
 		--precision 16bit --peer torch.compile:reduce-overhead --peer torch.compile:max-autotune \
-		--jobs 12 --rounds 5 --results $(GPU_RESULTS)/$*.json 2>&1 | tee $(GPU_RESULTS)/$*.log
+		--peer-precision bfloat16 --jobs 12 --rounds 5 \
+		--results $(GPU_RESULTS)/$*.json 2>&1 | tee $(GPU_RESULTS)/$*.log

@@ -69,6 +69,12 @@ def test_a_gpu_has_peers_of_its_own():
     }
 
 
+def test_peers_can_be_held_to_one_precision():
+    settings = Settings(1, "cuda", ["16bit"], peers=["torch", "xla"], peer_precisions=["bfloat16"])
+    chosen = settings.contestants(Case.of(Workload("any", 1, 8)))
+    assert [*map(str, chosen)] == ["tilecast 16bit", "torch bfloat16"]
+
+
 def test_without_a_gpu_nothing_runs(bench, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     status, printed = bench("--device", "cuda")

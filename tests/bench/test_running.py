@@ -41,6 +41,18 @@ def test_results_are_kept_when_a_run_is_interrupted(
     ]
 
 
+def test_with_jobs_nothing_is_timed_until_all_is_set_up(
+    bench, suite, quick, monkeypatch, saved_entries
+):
+    events = []
+    monkeypatch.setattr(Player, "start", lambda *_: events.append("start") or (1.0, 0.0))
+    monkeypatch.setattr(Player, "take_turn", lambda it: events.append(it.case.batch) or 1.0)
+    monkeypatch.setattr(runner._Contest, "_prepare", lambda _: None)
+    assert bench(*suite, "--name", "file", "--all", "--peer", "xla", "--jobs", "3")[0] == 0
+    assert events == ["start"] * 4 + [2] * 4 + [20] * 4
+    assert [len(entry.finished) for entry in saved_entries()] == [2, 2]
+
+
 def test_an_estimate_follows_the_familys_last_measurement(
     bench, suite, quick, monkeypatch, saved_entries
 ):

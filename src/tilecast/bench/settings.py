@@ -29,6 +29,7 @@ class Settings:
     most_bytes: float | None = None  # for each process
     keep: Path | None = None
     jobs: int = 1  # engines that are set up at once
+    peer_precisions: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         for peer in self.peers or ():
@@ -68,15 +69,10 @@ class Settings:
         return list(dict.fromkeys(chosen))
 
     def _modes_of(self, peer: str) -> tuple[str, ...]:
-        """A peer may go below float32 only where tilecast does.
-
-        On a GPU its float32 has no tensor cores, and is not worth minutes of compiling beside ours.
-        """
+        """A peer may go below float32 only where tilecast does."""
         is_coarse = set(self.precisions) != {"float32"}
-        coarse = PEERS[peer].devices[self.device] if is_coarse else ()
-        if self.device == "cuda" and "float32" not in self.precisions:
-            return coarse
-        return "float32", *coarse
+        modes = "float32", *(PEERS[peer].devices[self.device] if is_coarse else ())
+        return tuple(it for it in modes if it in (self.peer_precisions or modes))
 
     def _default_peers(self, case: Case) -> list[str]:
         """Those that read what tilecast reads; on a GPU, all that can run the model."""

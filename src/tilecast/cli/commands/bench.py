@@ -53,6 +53,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=count, metavar="N", help="default: the cores that may be used")
     peers = [*PEERS, "none"]
     add("--peer", action="append", choices=peers, metavar="NAME", help=", ".join(peers))
+    modes = "float32", "bfloat16", "tf32"
+    add("--peer-precision", action="append", choices=modes, help="default: all that may compete")
     add("--sub-batch", type=count, default=8, metavar="N", help="of a sorted peer; default: 8")
     add("--tolerance", type=amount, metavar="ERROR", help="the error allowed below float32")
     add("--rounds", type=count, default=10, metavar="N", help="default: 10")
@@ -130,6 +132,7 @@ def _settings(options: argparse.Namespace) -> Settings:
         most_bytes=options.memory and options.memory * 1e9,
         keep=options.keep and options.keep.absolute(),
         jobs=options.jobs,
+        peer_precisions=options.peer_precision,
     )
 
 
