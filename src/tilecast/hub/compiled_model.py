@@ -8,6 +8,7 @@ import torch
 
 from tilecast.errors import ModelError, OptionError, UnsupportedError
 from tilecast.extras import require_extra
+from tilecast.hub.generation.forward import CACHE_NAMES
 from tilecast.hub.runner import Runner
 from tilecast.runtime.options import Options
 from tilecast.runtime.program import Program
@@ -94,6 +95,8 @@ def _compiled_class(model_class: Any) -> type:
     methods: dict[str, Any] = {"forward": forward}
     if hasattr(model_class, "generate"):
         methods["generate"] = _on_one_torch_thread(model_class.generate)
+    if hasattr(model_class, "_postprocess_outputs"):
+        methods["_postprocess_outputs"] = _without_cache(model_class._postprocess_outputs)
     return _subclass((CompiledModel, model_class), "_runner", methods)
 
 
@@ -123,6 +126,18 @@ def _twin(module: Any, twin_class: type) -> Any:
     twin: Any = object.__new__(twin_class)
     object.__setattr__(twin, "__dict__", vars(module))
     return twin
+
+
+def _without_cache(postprocess: Callable[..., Any]) -> Callable[..., Any]:
+    """Whisper takes its results apart by sequence, and could not read a compiled cache."""
+
+    def stripped(self: Any, seek_outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if not torch.is_tensor(seek_outputs):
+            kept = {name: it for name, it in seek_outputs.items() if name not in CACHE_NAMES}
+            seek_outputs = type(seek_outputs)(**kept)
+        return postprocess(self, seek_outputs, *args, **kwargs)
+
+    return stripped
 
 
 def _on_one_torch_thread(generate: Callable[..., Any]) -> Callable[..., Any]:
