@@ -10,6 +10,7 @@ from tilecast.errors import UnsupportedError
 from tilecast.hub.tracking.snapshot import Snapshot
 from tilecast.hub.tracking.walk import FORWARD_HOOKS, HAS_OUTPUT_RECORDERS
 from tilecast.runtime.concurrency import ReentrantMutex
+from tilecast.runtime.forks import forks_delayed
 from tilecast.runtime.program import Program
 from tilecast.runtime.specialisation import specialised_call
 from tilecast.runtime.tensors import is_tensor
@@ -96,6 +97,7 @@ class Programs:
         self._variants = [*others, variant][-_VARIANTS_KEPT:]
         return variant
 
+    @forks_delayed()
     def _compiled(self, model: Any, variant: _Variant, kind: str, compile: Compiler) -> Program:
         before, source = variant.snapshot, self._source(model)
         try:
