@@ -22,6 +22,7 @@ def written(write):
 
 STATE = {"bias": torch.ones(2)}
 ONNX = b"\x08\x0a\x12\x07pytorch\x1a\x032.9:\x00"
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n"
 FILES = [
     ("an ONNX model.*not supported yet", ONNX),
     ("a GGUF model", b"GGUF\x03\0\0\0" + bytes(16)),
@@ -31,7 +32,7 @@ FILES = [
     ("a pickled checkpoint", pickle.dumps({"bias": [1.0]})),
     ("a NumPy archive", written(partial(np.savez, bias=np.ones(2)))),
     ("an archive.*unpack", gzip.compress(ONNX, mtime=0)),
-    ("a Git LFS pointer", b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n"),
+    ("a Git LFS pointer", LFS_POINTER),
     ("JSON.*folder", b'{\n  "model_type": "bert"\n}'),
 ]
 
@@ -72,3 +73,16 @@ def test_every_command_names_the_type(arguments, tmp_path, monkeypatch, capsys):
     (tmp_path / "m.onnx").write_bytes(ONNX)
     assert main(arguments) == 1
     assert "m.onnx: this is an ONNX model, not a" in capsys.readouterr().err
+
+
+def test_compile_names_the_type(tmp_path):
+    (path := tmp_path / "m.onnx").write_bytes(ONNX)
+    with pytest.raises(tc.FileError, match="this is an ONNX model, not a StableHLO file"):
+        tc.compile(path)
+
+
+def test_a_folder_that_was_cloned_without_git_lfs(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "bert"}')
+    (tmp_path / "model.safetensors").write_bytes(LFS_POINTER)
+    with pytest.raises(tc.ModelError, match="safetensors is a Git LFS pointer; fetch"):
+        tc.from_pretrained(str(tmp_path))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tilecast.errors import Error, ModelError, ResourceError, first_line
+from tilecast.runtime.file_types import LFS_POINTER, type_of
 
 _ADAPTER_CONFIG = "adapter_config.json"
 _WEIGHT_SUFFIXES = ".safetensors", ".bin"
@@ -67,6 +68,8 @@ def _fault_in_files(name: str, may_download: bool) -> tuple[str, str] | None:
     if not is_folder or not os.access(name, os.R_OK | os.X_OK):
         return None
     files = sorted(Path(name).iterdir())
+    if pointers := [it for it in files if type_of(it) is LFS_POINTER]:
+        return f"{pointers[0].name} is {LFS_POINTER.name}", LFS_POINTER.fix
     other = next((_BY_SUFFIX[it.suffix] for it in files if it.suffix in _BY_SUFFIX), _A_CHECKPOINT)
     if not Path(name, "config.json").exists():
         return "the folder has no config.json", other

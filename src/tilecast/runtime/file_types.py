@@ -29,6 +29,9 @@ _SAFETENSORS = rb".{4}\x00{4}\{"
 
 EMPTY = FileType("an empty file", rb"\Z", "copy it again, or save it again")
 WEB_PAGE = FileType("a web page", rb"(?i)\s*<(!doctype )?html", "download the raw file")
+LFS_POINTER = FileType(
+    "a Git LFS pointer", rb"version https://git-lfs", "fetch the file with `git lfs pull`"
+)
 NPY = FileType("a NumPy array", rb"\x93NUMPY", "pass it as an input")
 STABLEHLO = FileType(
     "MLIR",
@@ -40,9 +43,7 @@ _TYPES = (  # the first that matches wins
     NPY,
     STABLEHLO,
     EMPTY,
-    FileType(
-        "a Git LFS pointer", rb"version https://git-lfs", "fetch the file with `git lfs pull`"
-    ),
+    LFS_POINTER,
     WEB_PAGE,
     FileType("JSON", rb'\s*\{\s*"', "for a Hugging Face model, give its folder"),
     FileType(
@@ -82,13 +83,13 @@ def refuse_other_types(
     path: str | os.PathLike[str], wanted: str, *allowed: FileType, fix: str = ""
 ) -> None:
     """Raise if the file is of a known type that is not allowed. `wanted` says what it should be."""
-    if (found := _type_of(Path(path))) and found not in allowed:
+    if (found := type_of(Path(path))) and found not in allowed:
         raise FileError(
             f"this is {found.name}, not {wanted}", at=path, fix=fix or found.fix
         ) from None
 
 
-def _type_of(path: Path) -> FileType | None:
+def type_of(path: Path) -> FileType | None:
     if not os.path.isfile(path):  # reading a pipe would wait, and use up its data
         return None
     try:

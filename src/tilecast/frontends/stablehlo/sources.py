@@ -7,6 +7,7 @@ from typing import Any
 
 from tilecast.errors import FileError, OptionError
 from tilecast.extras import require_extra
+from tilecast.runtime.file_types import EMPTY, NPY, STABLEHLO, WEB_PAGE, refuse_other_types
 from tilecast.runtime.model import ImportedModel
 from tilecast.runtime.weights.overlaps import unshared
 
@@ -48,3 +49,5 @@ def _refuse_other_names(path: str) -> None:
         fix = "give a StableHLO file, or use tc.from_pretrained for a Hugging Face name or folder"
         problem = "this is not a file" if os.path.exists(path) else "there is no such file"
         raise FileError(problem, at=path, fix=fix)
+    left_to_the_reader = STABLEHLO, EMPTY, NPY, WEB_PAGE
+    refuse_other_types(path, "a StableHLO file", *left_to_the_reader)
