@@ -107,3 +107,11 @@ def test_running_out_of_memory_gives_one_line(monkeypatch, capsys):
     monkeypatch.setattr("tilecast.cli.commands.info.run", lambda _: bytes(1 << 60))
     assert main(["info"]) == 1
     assert capsys.readouterr().err.startswith("tilecast: there is not enough memory")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_gives_one_line(monkeypatch, capsys):
+    with open("/dev/full", "w") as full, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", full)
+        assert main(["info"]) == 1
+    assert capsys.readouterr().err == "tilecast: [Errno 28] No space left on device\n"

@@ -31,6 +31,8 @@ def inputs(tmp_path, monkeypatch):
     np.save("mask.npy", inputs["attention_mask"])
     np.save("zeros.npy", np.zeros((2, 7), int))
     np.save("objects.npy", np.array([{}]), allow_pickle=True)
+    np.save("words.npy", ["a"])
+    Path("loop").symlink_to("loop")
     return inputs
 
 
@@ -62,6 +64,8 @@ def test_nested_and_plain_inputs_need_nothing_special(capsys):
         (["--input", "input_ids=@ids.npy"] * 2, "'input_ids' is given twice"),
         (["--input", "@absent.npy"], "absent.npy: cannot read"),
         (["--input", "@objects.npy"], "objects.npy: this is not a .npy file"),
+        (["--input", "@words.npy"], "words.npy: the array has elements of <U1"),
+        ([*ALL, "--output", "@loop"], "loop: cannot write"),
         ([*ALL, "--output", "logits=@y.npy"], "unknown output 'logits'"),
         ([*ALL, "--output", "@absent/y.npy"], "absent/y.npy: cannot write"),
     ],
@@ -121,3 +125,13 @@ def test_cache_shows_and_clears_only_its_own(file, tmp_path, monkeypatch, capsys
     assert "weights  1 in" in capsys.readouterr().out
     assert main(["cache", "clear"]) == 0
     assert [it.name for it in tmp_path.glob("*/*")] == ["mine.bin"]
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [(f"--length={10**400}", "memory"), ("--context=\udcff", "UTF-8")],
+    ids=["long", "bytes"],
+)
+def test_made_up_inputs_that_cannot_be_made(model_folder, flag, message, capsys):
+    assert main(["profile", model_folder, "--question=w1", "--context=w2", flag]) == 1
+    assert message in capsys.readouterr().err

@@ -9,7 +9,7 @@ import numpy as np
 
 from tilecast.cli.spelling import is_type, parse_tensor, path_in
 from tilecast.errors import FileError, InputError, ResourceError, first_line
-from tilecast.ir.dtypes import BF16, F32, Array, DType, mlir_name
+from tilecast.ir.dtypes import ALL, BF16, F32, Array, DType, mlir_name
 from tilecast.ir.graph import TensorType
 from tilecast.runtime.file_types import NPY, refuse_other_types
 from tilecast.runtime.files import bytes_of, replacing
@@ -107,4 +107,13 @@ def _read(path: Path) -> Iterator[Array]:
         refuse_other_types(path, "a .npy file", NPY, fix=fix)
         problem = f"this is not a .npy file of numbers ({first_line(error)})"
         raise FileError(problem, at=path, fix=fix) from None
-    return (it.view(BF16) if it.dtype == "V2" else it for it in arrays)  # how NumPy saves bfloat16
+    return (_in_native_type(it, path) for it in arrays)
+
+
+def _in_native_type(array: Array, path: Path) -> Array:
+    if array.dtype == "V2":  # how NumPy saves bfloat16
+        return array.view(BF16)
+    if (dtype := array.dtype.newbyteorder("=")) not in ALL:
+        fix = "save bools, integers or floats"
+        raise FileError(f"the array has elements of {array.dtype}", at=path, fix=fix)
+    return array.astype(dtype, copy=False)

@@ -49,7 +49,12 @@ def dumps(answer: Any) -> str:
     return json.dumps(answer, default=lambda number: number.item())  # pipelines give NumPy's
 
 
-def is_text(text: str) -> bool:
+def require_text(name: str, text: str) -> None:
+    if not _is_text(text):
+        raise InputError(f"the {name} is not valid UTF-8")
+
+
+def _is_text(text: str) -> bool:
     """Bytes that are not UTF-8 reach Python as lone surrogates."""
     return text.encode(errors="ignore").decode() == text
 
@@ -109,7 +114,7 @@ def _parse(text: str, fields: Sequence[str], place: str) -> dict[str, Any]:
     example = f"write each line as {json.dumps(dict.fromkeys(fields, '...'))}"
     if len(text) > LONGEST_LINE:
         raise InputError(f"the line has over {LONGEST_LINE:,} characters", at=place)
-    if not is_text(text) or "\0" in text:
+    if not _is_text(text) or "\0" in text:
         raise InputError("the line is not UTF-8", at=place, fix="save the file as UTF-8")
     try:
         record = json.loads(text)
@@ -119,6 +124,6 @@ def _parse(text: str, fields: Sequence[str], place: str) -> dict[str, Any]:
     record = {fields[0]: record} if isinstance(record, str) else record
     for field in fields:
         value = record.get(field) if isinstance(record, dict) else None
-        if not isinstance(value, str) or not is_text(value):
+        if not isinstance(value, str) or not _is_text(value):
             raise InputError(f"the line has no text called {field!r}", at=place, fix=example)
     return record

@@ -36,10 +36,8 @@ class _Parser(argparse.ArgumentParser):
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     options = _parser().parse_args(arguments or ["--help"])
-    if options.command != "compat" and isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # its encoding may lack a character
     try:
-        COMMANDS[options.command].run(options)
+        _run(options)
     except tilecast.Error as error:
         complain(error)
         return 1
@@ -49,9 +47,32 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _SIGNALLED + signal.SIGINT
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it at exit
+        _drop_unwritable_output()
         return _SIGNALLED + _SIGPIPE
+    except OSError as error:  # such as a full disk behind standard output
+        complain(error)
+        _drop_unwritable_output()
+        return 1
     return 0
+
+
+def _run(options: argparse.Namespace) -> None:
+    """Standard output is left alone for `compat`, where it is the user's program's."""
+    output = sys.stdout
+    if options.command == "compat" or not isinstance(output, io.TextIOWrapper):
+        COMMANDS[options.command].run(options)
+    else:
+        output.reconfigure(errors="backslashreplace")  # its encoding may lack a character
+        COMMANDS[options.command].run(options)
+        output.flush()
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try again at exit, and print a second error."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -2,10 +2,11 @@
 
 import os
 import re
+import stat
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +79,11 @@ def require_writable(path: Path) -> None:
     """Before the slow work, and without touching a file that is there."""
     if not os.path.isdir(path.parent):
         raise FileError("cannot write the file: there is no such folder", at=path)
-    if os.path.exists(path) and not os.path.isfile(path):
-        raise FileError("this is not a file", at=path, fix="give the name of a file")
+    try:
+        with suppress(FileNotFoundError):
+            if not stat.S_ISREG(path.stat().st_mode):
+                raise FileError("this is not a file", at=path, fix="give the name of a file")
+    except OSError as error:
+        raise FileError(f"cannot write the file: {error.strerror}", at=path) from None
     if not os.access(path.parent, os.W_OK):
         raise FileError("cannot write the file: the folder is read-only", at=path)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import tilecast
 from tilecast.cli.flags import count, options_of, refuse_flags
-from tilecast.cli.json_lines import answer_lines, dumps, is_text, open_lines
+from tilecast.cli.json_lines import answer_lines, dumps, open_lines, require_text
 from tilecast.cli.output import show_answer, stage
-from tilecast.errors import InputError, OptionError
+from tilecast.errors import OptionError
 from tilecast.hub.loading import silence_transformers
 from tilecast.hub.tasks import Generation, Request, Task, task_for
 
@@ -50,8 +50,8 @@ def run_task(options: argparse.Namespace) -> None:
 
 def _answer(request: Request, options: argparse.Namespace) -> None:
     for name, text in request.items():
-        if name != "image" and not is_text(text):
-            raise InputError(f"the {name} is not valid UTF-8")
+        if name != "image":
+            require_text(name, text)
     task = _load(options, "AutoModelForQuestionAnswering" if "question" in request else None)
     if request.keys() != set(task.fields):
         flags = " and ".join(f"--{name}" for name in task.fields)

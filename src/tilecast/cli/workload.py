@@ -5,9 +5,12 @@ from typing import Any
 
 from tilecast.bench.workload import Workload
 from tilecast.cli.flags import count
+from tilecast.cli.json_lines import require_text
 from tilecast.hub.question_answering import WINDOW
+from tilecast.runtime.memory import require_memory
 
 FLAGS = "--length", "--shortest", "--question", "--context"
+_BYTES_PER_TOKEN = 24  # its id, its mask and its type
 
 
 def add_workload(parser: argparse.ArgumentParser) -> Any:
@@ -22,6 +25,9 @@ def add_workload(parser: argparse.ArgumentParser) -> Any:
 
 
 def workload_of(model: str, batch: int, options: argparse.Namespace) -> Workload:
+    require_text("question", options.question or "")
+    require_text("context", options.context or "")
+    require_memory(batch * options.length * _BYTES_PER_TOKEN)  # a tokenizer would abort
     return Workload(
         model, batch, options.length, options.question, options.context, options.shortest
     )
