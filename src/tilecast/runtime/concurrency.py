@@ -1,6 +1,5 @@
 """Locks and waits that survive a fork and a Ctrl-C."""
 
-import gc
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -113,15 +112,3 @@ def run_to_the_end(work: Callable[[], T], hurry: Callable[[], None] = lambda: No
             with suppress(KeyboardInterrupt):
                 hurry()
                 wait([outcome])
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """No cycles are collected inside the block."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
