@@ -13,6 +13,8 @@ def written(x, y):
     z[:, 1:3] = 7
     z[0] += y[0]
     z[:, ::2] *= 2
+    z.diagonal(1, -1, -2).add_(1)
+    z[None].diagonal(2, 1, 2).neg_()
     return z
 
 
@@ -205,6 +207,7 @@ FAMILIES = {
         torch.bmm(x[None], y.T[None]),
         torch.einsum("ij,kj->ki", x, y),
         x.double() @ y.double().T,
+        F.scaled_dot_product_attention(*[x[:0, None]] * 3, y[:, :1, None] > 0),
     ],
     "norms": lambda x, y: [
         F.layer_norm(x, x.shape[1:], y[0], y[1]),

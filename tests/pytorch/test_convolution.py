@@ -68,6 +68,26 @@ def test_transposed():
     assert_matches_torch(Each(layers), *images(4, (5, 6), (8, 7)))
 
 
+def test_an_infinity_stays_in_its_window_of_a_transposed_convolution():
+    layers = [
+        nn.ConvTranspose2d(2, 3, 3, stride=(2, 3), dilation=(1, 2)),
+        nn.ConvTranspose2d(2, 4, (1, 4), stride=(3, 4), dilation=(1, 6), groups=2),
+    ]
+    x = torch.randn(1, 2, 4, 5)
+    x[0, 0, 1, 2], x[0, 1, 3, 0] = torch.inf, torch.nan
+    assert_matches_torch(Each(layers), (x,))
+
+
+def test_channels_that_are_a_formula_of_the_input():
+    weight = torch.randn(3, 3, 2)
+
+    def convolve(x):
+        halved = F.max_pool1d(x, 2).mT
+        return F.conv1d(halved, weight), F.conv_transpose1d(halved, weight)
+
+    assert_matches_torch(convolve, (torch.randn(2, 5, 6),), (torch.randn(3, 8, 6),))
+
+
 @pytest.mark.parametrize(
     ("inputs", "outputs", "padding"), [(32, 40, 1), (35, 33, (0, 2)), (264, 260, 1)]
 )

@@ -4,19 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilecast.ir.axes import AxisMap, layout
 from tilecast.ir.dtypes import Array, Number
 from tilecast.ir.graph import Composite, TensorType, Value, require
-from tilecast.ir.ops.assembly import pad
+from tilecast.ir.ops.assembly import concat, pad
 from tilecast.ir.ops.pointwise import cast, widen
 from tilecast.ir.ops.products import matmul
 from tilecast.ir.ops.reductions import reduce
-from tilecast.ir.ops.views import Slice, View, narrow, repeat_each, reshape, swap_axes, transpose
-from tilecast.ir.sizes import Shape, Size, at_most, ceildiv, maximum, product
+from tilecast.ir.ops.sources import constant
+from tilecast.ir.ops.views import (
+    Slice,
+    View,
+    broadcast,
+    narrow,
+    repeat_each,
+    reshape,
+    swap_axes,
+    transpose,
+)
+from tilecast.ir.sizes import Shape, Size, at_most, ceildiv, evaluate, maximum, product
 
 Margins = tuple[tuple[Size, Size], ...]  # before and after, on each spatial axis
 
@@ -144,22 +155,23 @@ def transposed_convolution(
     """Each pixel adds itself times the filters to a window of the result, which is not cropped.
 
     Each offset within a stride gets outputs of its own in a plain convolution, which are then
-    interleaved. That multiplies no zeros, as spreading the image out first would.
+    interleaved. That multiplies no zeros, as spreading the image out first would, so an infinity
+    stays in its own window. Offsets that have different taps get different convolutions.
     """
     count = len(strides)
-    *_, inputs, outputs = filters.shape
+    *window, _, outputs = filters.shape
     for axis, (stride, gap) in enumerate(zip(strides, dilations, strict=True)):
         filters = _by_offset(filters, 2 * axis, stride, gap)
-    taps, offsets = range(0, 2 * count, 2), range(1, 2 * count, 2)
-    window = [filters.shape[axis] for axis in taps]
     filters = reshape(filters, (*filters.shape[:-1], groups, outputs // groups))
-    filters = transpose(filters, (*taps, 2 * count, 2 * count + 1, *offsets, 2 * count + 2))
-    filters = reshape(filters, (*window, inputs, outputs * product(strides)))
 
-    ones, padding = (1,) * count, tuple((size - 1, size - 1) for size in window)
-    y = Convolution(ones, ones, padding, groups)(x, filters)
-    batch, *space, _ = y.shape
-    y = reshape(y, (batch, *space, groups, *strides, outputs // groups))
+    def joined(*chosen: _Phase) -> Value:
+        if (at := len(chosen)) == count:
+            return _convolve_phases(x, filters, chosen)
+        phases = _phases(evaluate(window[at], {}), strides[at], dilations[at])
+        return concat([joined(*chosen, it) for it in phases], count + 2 + at)
+
+    y = joined()
+    batch, *space = y.shape[: count + 1]
     interleaved = (axis for at in range(count) for axis in (1 + at, count + 2 + at))
     y = transpose(y, (0, *interleaved, count + 1, y.rank - 1))
     return reshape(
@@ -179,6 +191,44 @@ def _by_offset(filters: Value, axis: int, stride: int, gap: int) -> Value:
     steps = ceildiv((size - 1) * gap + 1, stride)
     whole = stretch(reshape(spaced, (*before, size * gap, *after)), axis, 0, steps * stride)
     return Slice(axis, steps - 1, steps, -1)(reshape(whole, (*before, steps, stride, *after)))
+
+
+class _Phase(NamedTuple):
+    """Neighbouring offsets within a stride, and the steps at which all of them have a tap."""
+
+    offsets: Sequence[int]
+    steps: Sequence[int]  # evenly spaced, and numbered as by `_by_offset`
+
+
+def _phases(size: int, stride: int, gap: int) -> list[_Phase]:
+    taps = range(0, size * gap, gap)
+
+    def steps_at(offset: int) -> list[int]:
+        return [taps[-1] // stride - it // stride for it in taps[::-1] if it % stride == offset]
+
+    return [_Phase([*offsets], steps) for steps, offsets in groupby(range(stride), steps_at)]
+
+
+def _convolve_phases(x: Value, filters: Value, phases: Sequence[_Phase]) -> Value:
+    """Gives [batch, *space, group, *offsets, output], for one phase along each axis."""
+    count, widths = len(phases), [len(it.offsets) for it in phases]
+    taps, offsets = range(0, 2 * count, 2), range(1, 2 * count, 2)
+    *_, inputs, groups, outputs = filters.shape
+    space = (x.shape[1 + at] + filters.shape[axis] - 1 for at, axis in enumerate(taps))
+    shape = (x.shape[0], *space, groups, *widths, outputs)
+    if not all(it.steps for it in phases):
+        return broadcast(constant(0, x.dtype), shape)
+
+    gaps, padding = [], []
+    for axis, (own, steps) in zip(taps, phases, strict=True):
+        gaps.append(steps[1] - steps[0] if steps[1:] else 1)
+        padding.append((filters.shape[axis] - 1 - steps[0], steps[-1]))
+        filters = narrow(filters, axis + 1, own[0], len(own))
+        filters = Slice(axis, steps[0], len(steps), gaps[-1])(filters)
+    filters = transpose(filters, (*taps, 2 * count, 2 * count + 1, *offsets, 2 * count + 2))
+    filters = reshape(filters, (*filters.shape[:count], inputs, product(shape[count + 1 :])))
+    convolution = Convolution((1,) * count, tuple(gaps), tuple(padding), evaluate(groups, {}))
+    return reshape(convolution(x, filters), shape)
 
 
 def _outer_axes(x: TensorType, first: str, last: str | None) -> Any:

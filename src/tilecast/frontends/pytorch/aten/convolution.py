@@ -34,6 +34,8 @@ def convolution(
         raise UnsupportedError(
             "a convolution's filters must have a fixed shape", fix="make them a parameter"
         )
+    channels = weight.shape[0] if transposed else weight.shape[1] * groups
+    image = ops.reshape(image, (*image.shape[:-1], channels))  # which may have been a formula
     if transposed:
         grouped = ops.reshape(weight, (groups, weight.shape[0] // groups, *weight.shape[1:]))
         filters = ops.transpose(grouped, (*range(3, grouped.rank), 1, 0, 2))

@@ -6,6 +6,7 @@ from typing import Any
 import ml_dtypes
 
 from tilecast.errors import ModelError
+from tilecast.frontends.pytorch.aten.creation import filled
 from tilecast.frontends.pytorch.aten.operands import axis_of, promoted, spelled_as
 from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import ops
@@ -180,6 +181,8 @@ def attention(
     enable_gqa: bool,
 ) -> Value:
     require_inference(dropout_p, "attention's dropout")
+    if 0 in out.shape:  # torch then does not check that the mask fits
+        return filled(out, 0)
     query, key, value = map(ops.widen, (query, key, value))
     queries, keys, size = query.shape[-2], key.shape[-2], query.shape[-1]
     if scale is None:

@@ -8,7 +8,7 @@ from typing import Any
 from tilecast.errors import UnsupportedError
 from tilecast.frontends.pytorch.aten.indexing import checked, take
 from tilecast.frontends.pytorch.aten.movement import pad
-from tilecast.frontends.pytorch.aten.operands import axis_of
+from tilecast.frontends.pytorch.aten.operands import axis_of, converted
 from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, F64, FLOATS, I64
@@ -75,6 +75,18 @@ def diagonal(out: TensorType, x: Value, offset: int, first: int, second: int) ->
     table = ops.transpose(x, [*pair, *(axis for axis in range(x.rank) if axis not in pair)])
     along = ops.arange(out.shape[-1])
     return ops.moved(ops.Gather()(table, along + max(-offset, 0), along + max(offset, 0)), 0, -1)
+
+
+@translates("diagonal_scatter")
+def replace_diagonal(
+    out: TensorType, x: Value, source: Value, offset: int, first: int, second: int
+) -> Value:
+    pair = [axis_of(x, first), axis_of(x, second)]
+    order = [*pair, *(axis for axis in range(x.rank) if axis not in pair)]
+    table, along = ops.transpose(x, order), ops.arange(source.shape[-1])
+    source = converted(ops.moved(source, -1, 0), x.dtype, (*along.shape, *table.shape[2:]))
+    written = ops.Put()(table, source, along + max(-offset, 0), along + max(offset, 0))
+    return ops.transpose(written, map(order.index, range(x.rank)))
 
 
 @translates("as_strided")
