@@ -1,10 +1,8 @@
 """Decoding speed through `generate`, beside torch eager and llama.cpp. Run on a quiet machine."""
 
 import argparse
-import json
 import shutil
 import statistics
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable
@@ -12,13 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import llama_peer
 import numpy as np
 import torch
 
 import tilecast as tc
 from tilecast.hub.loading import load, load_model, silence_transformers
 from tilecast.ir import ops
-from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.options import PRECISIONS
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -60,50 +58,19 @@ def bytes_per_token(model: Any) -> int:
     return sum(it.nbytes for it in types if it.rank == 3) + cache
 
 
-def write_gguf(source: Any, path: Path) -> None:
-    """A Llama at Q8_0, with no tokenizer: llama-bench draws its own tokens."""
-    import gguf
-
-    config, writer = source.config, gguf.GGUFWriter(path, "llama")
-    writer.add_block_count(config.num_hidden_layers)
-    writer.add_context_length(config.max_position_embeddings)
-    writer.add_embedding_length(config.hidden_size)
-    writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_head_count(config.num_attention_heads)
-    writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    writer.add_vocab_size(config.vocab_size)
-    writer.add_tokenizer_model("none")
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-    for name, tensor in source.named_parameters():
-        kind = gguf.GGMLQuantizationType["Q8_0" if tensor.ndim == 2 else "F32"]
-        data = gguf.quantize(tensor.detach().numpy(), kind)
-        writer.add_tensor(names.get_name(name, (".weight",)), data, raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
-def llama_cpp(path: Path) -> tuple[float, float]:
-    def rate(*flags: object) -> float:
-        command = ["llama-bench", "-m", path, "-t", usable_cores(), "-r", 1, "-o", "json", *flags]
-        output = subprocess.run([*map(str, command)], capture_output=True, check=True).stdout
-        return json.loads(output)[0]["avg_ts"]
-
-    return rate("-p", PROMPT_TOKENS, "-n", 0), rate("-p", 0, "-n", NEW_TOKENS, "-d", PROMPT_TOKENS)
-
-
 def main(rounds: int, folder: Path) -> None:
+    if llama_bench := shutil.which("llama-bench"):
+        llama_peer.require_native(llama_bench)
     source = load_model("AutoModelForCausalLM", MODEL)
     ids = load("AutoTokenizer", MODEL)(TEXT, return_tensors="pt").input_ids[:, :PROMPT_TOKENS]
     models = {it: tc.from_pretrained(MODEL, precision=it) for it in PRECISIONS}
     contestants: dict[str, Callable[[], tuple[float, float]]] = {
         name: partial(generate, it, ids) for name, it in {"torch eager": source, **models}.items()
     }
-    if shutil.which("llama-bench"):
-        write_gguf(source, folder / "model.gguf")
-        contestants["llama.cpp Q8_0"] = partial(llama_cpp, folder / "model.gguf")
+    if llama_bench:
+        llama_peer.write_gguf(source, gguf := folder / "model.gguf")
+        lengths = PROMPT_TOKENS, NEW_TOKENS
+        contestants["llama.cpp Q8_0"] = partial(llama_peer.rates, llama_bench, gguf, *lengths)
 
     inputs = {"attention_mask": torch.ones_like(ids), "position_ids": torch.arange(ids.shape[1])}
     with torch.no_grad():

@@ -29,12 +29,13 @@ WINDOWS := $(CURDIR)/build/windows
 
 test-windows: export WINEPREFIX := $(WINDOWS)/wine
 test-windows: export WINEDEBUG := -all
-# Microsoft's own C library, which conda-forge brings: NumPy needs more than Wine's has.
-test-windows: export WINEDLLOVERRIDES := ucrtbase=n;winedbg.exe=d
+# Or torch's OpenMP asks about NUMA nodes, which Wine 8 cannot answer.
+test-windows: export KMP_AFFINITY := disabled
+# NumPy needs Microsoft's own C library, which conda-forge brings. Wine's debugger would hang a crash.
 test-windows: $(WINDOWS)/has-python $(WINDOWS)/has-wheels
 	wine winecfg -v win10
-	PYTHONPATH="Z:$(CURDIR)/src;Z:$(WINDOWS)/site" wine $(WINDOWS)/python/python.exe \
-		-m pytest $(KERNEL_TESTS) tests/runtime -k "not portable"
+	WINEDLLOVERRIDES="ucrtbase=n,b;winedbg.exe=d" PYTHONPATH="Z:$(CURDIR)/src;Z:$(WINDOWS)/site" \
+		wine $(WINDOWS)/python/python.exe -m pytest $(KERNEL_TESTS) tests/runtime -k "not portable"
 
 # Rust's libraries get random bytes from a DLL that Wine 8 lacks, so this forwards to an older call.
 $(WINDOWS)/has-python:

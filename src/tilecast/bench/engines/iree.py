@@ -29,7 +29,9 @@ _FLAGS = (
     f"--iree-llvmcpu-stack-allocation-limit={_STACK_BYTES // 2}",
     "--iree-global-opt-use-im2col-for-convs",  # several times as fast as direct convolutions
     # With its default path of data tiling, IREE 3.14 gets ResNet wrong and cannot compile T5-large.
-    "--iree-global-opt-data-tiling",
+    # With `--iree-global-opt-data-tiling` it still gets ResNet wrong on AVX2.
+    "--iree-opt-data-tiling",
+    "--iree-opt-experimental-early-data-tiling",
 )
 
 

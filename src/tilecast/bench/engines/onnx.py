@@ -8,6 +8,8 @@ from typing import Any
 from tilecast.bench.engines.job import Call, Job
 from tilecast.bench.store import digest
 
+_OPSET = 23  # the first with attention as one op, which both runtimes have a kernel for
+
 
 def onnx_runtime(job: Job) -> Call:
     import onnxruntime
@@ -36,7 +38,7 @@ def openvino(job: Job) -> Call:
 def _exported(job: Job) -> Path:
     types = [(name, it.dtype, it.shape) for name, it in job.arrays.items()]
     exporters = [version(it) for it in ("torch", "transformers", "onnxscript")]
-    folder = job.folder / digest({}, job.model.digest, types, exporters)
+    folder = job.folder / digest({}, job.model.digest, types, exporters, _OPSET)
     if not folder.exists():  # a folder, since large weights go in files of their own
         with tempfile.TemporaryDirectory(dir=job.folder) as draft:
             _export(job.model.module, job.tensors(), Path(draft, "model.onnx"))
@@ -48,7 +50,7 @@ def _export(module: Any, inputs: dict[str, Any], path: Path) -> None:
     import torch
 
     try:
-        torch.onnx.export(module, (), path, kwargs=inputs, verbose=False)
+        torch.onnx.export(module, (), path, kwargs=inputs, opset_version=_OPSET, verbose=False)
     except torch.onnx.OnnxExporterError:  # it fails on T5, which the older exporter takes
         wrapper = torch.nn.Module()
         wrapper.model = module
