@@ -4,6 +4,7 @@ import copy
 import gc
 import pickle
 import weakref
+from contextlib import suppress
 
 import pytest
 import torch
@@ -98,6 +99,13 @@ def test_a_hook_on_the_whole_model_runs_once_in_each_call():
     for _ in range(2):
         assert_alike(models, **inputs)
     assert calls == [*models] * 2 and len(models[0].programs) == 1
+
+
+def test_a_first_call_under_autocast_leaves_later_calls_exact():
+    models, inputs = small_encoder(), tokens(2, 5)
+    with torch.autocast("cpu"), suppress(tc.Error):
+        models[0](**inputs)
+    assert_alike(models, **inputs)
 
 
 def test_a_hook_that_records_is_refused():

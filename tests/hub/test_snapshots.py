@@ -4,6 +4,8 @@ import copy
 import functools
 import subprocess
 import sys
+import threading
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -101,8 +103,10 @@ def test_all_that_a_hook_reads(model, monkeypatch):
     number, items, table, array, vector = 1, [1], {"a": 1}, np.ones(3), torch.ones(3)
     record, slotted, outside = SimpleNamespace(scale=1), Slotted(), nn.Linear(2, 2)
 
+    variable, local = ContextVar("scale"), threading.local()
+
     def hook(module, inputs, result):
-        return number, items, table, array, vector, record, slotted, outside, SCALE
+        return number, items, table, array, vector, record, slotted, outside, variable, local, SCALE
 
     def rebind():
         nonlocal number
@@ -118,9 +122,18 @@ def test_all_that_a_hook_reads(model, monkeypatch):
         lambda: setattr(record, "scale", 2),
         lambda: setattr(slotted, "scale", 2),
         lambda: nn.init.ones_(outside.bias),
+        lambda: variable.set(2),
+        lambda: setattr(local, "scale", 2),
         lambda: monkeypatch.setitem(globals(), "SCALE", 2.0),
     ):
         assert_makes_another_model(model, change)
+
+
+def test_a_global_is_not_mistaken_for_an_attribute_of_its_name(model, monkeypatch):
+    mlp(model).register_forward_hook(lambda module, *_: module.SCALE)
+    before = snapshot(model)
+    monkeypatch.setitem(globals(), "SCALE", 2.0)
+    assert before.is_current()
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])

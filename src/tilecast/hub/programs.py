@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+import torch
+
 from tilecast.errors import UnsupportedError
 from tilecast.hub.tracking.snapshot import Snapshot
 from tilecast.hub.tracking.walk import FORWARD_HOOKS, HAS_OUTPUT_RECORDERS
@@ -65,7 +67,7 @@ class Programs:
         self, model: Any, part: str, inputs: Mapping[str, Any], compile: Compiler
     ) -> tuple[Any, str]:
         """The result of a program that takes the inputs' sizes, and the revision that gave it."""
-        kind = repr((part, _kind_of(inputs)))
+        kind = _kind_of_call(part, inputs)
         with self._lock.held:
             variant = self._variant(model)
             programs, revision = variant.by_kind[kind], variant.revision
@@ -78,7 +80,7 @@ class Programs:
         self, model: Any, inputs: Mapping[str, Any], compile: Compiler, is_first: bool
     ) -> Program:
         """The program that generates. Only at a prompt are the weights' values sampled."""
-        kind = repr(("step", _kind_of(inputs)))
+        kind = _kind_of_call("step", inputs)
         with self._lock.held:
             variant = self._variant(model, with_samples=is_first)
             if not (programs := variant.by_kind[kind]):
@@ -121,6 +123,12 @@ class Programs:
         vars(source).update(vars(model), **{it: type(vars(model)[it])() for it in FORWARD_HOOKS})
         vars(source).pop("forward", None)
         return source
+
+
+def _kind_of_call(part: str, inputs: Mapping[str, Any]) -> str:
+    """With the settings of torch that would show in a trace."""
+    autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+    return repr((part, _kind_of(inputs), autocast, torch.get_default_dtype()))
 
 
 def _kind_of(argument: Any) -> Any:

@@ -1,9 +1,10 @@
 """The places where a model could be changed, and a check of all of them in a few native loops."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from gc import get_referents
 from itertools import chain
-from operator import is_
+from operator import call, is_
 from typing import Any
 
 from torch._C._dynamo.guards import dict_version
@@ -20,14 +21,16 @@ class Places:
         self.instances: list[Any] = []  # whose class could be swapped
         self.arrays: list[Array] = []
         self.kept: list[Any] = []  # known by their addresses, which must not be used again
-        self._namespaces: list[dict[str, Any]] = []
-        self._names: list[str] = []
+        self._readers: list[Callable[[], Any]] = []
+
+    def read(self, reader: Callable[[], Any]) -> Any:
+        """Read a value, and note how to read it again."""
+        self._readers.append(reader)
+        return reader()
 
     def entry(self, namespace: dict[str, Any], name: str) -> Any:
         """Read and note one entry of a dict whose other entries may change."""
-        self._namespaces.append(namespace)
-        self._names.append(name)
-        return namespace.get(name)
+        return self.read(partial(namespace.get, name))
 
     def remember(self) -> None:
         """Call it once all places are noted."""
@@ -44,5 +47,5 @@ class Places:
         return [*versions, *lengths, *map(checksum, self.arrays)]
 
     def _current_objects(self) -> Iterator[Any]:
-        entries, classes = map(dict.get, self._namespaces, self._names), map(type, self.instances)
-        return chain(*self.collections, entries, classes, get_referents(*self.holders))
+        values, classes = map(call, self._readers), map(type, self.instances)
+        return chain(*self.collections, values, classes, get_referents(*self.holders))

@@ -4,13 +4,16 @@ The user's own functions are followed into their closures and globals. A library
 into their globals, which hold caches and lead everywhere.
 """
 
+import dis
 import logging
 import sys
+import threading
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from enum import Enum
-from functools import partial
+from functools import lru_cache, partial
 from gc import get_referents
 from itertools import chain
 from types import (
@@ -18,6 +21,7 @@ from types import (
     CellType,
     CodeType,
     FunctionType,
+    MappingProxyType,
     MemberDescriptorType,
     MethodType,
     ModuleType,
@@ -28,7 +32,7 @@ from weakref import ReferenceType
 import numpy as np
 import torch
 from torch.nn.modules import module as torch_module
-from transformers import GenerationMixin, PreTrainedConfig
+from transformers import GenerationMixin, PreTrainedConfig, PreTrainedModel
 from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
@@ -143,6 +147,12 @@ class Walk:
                 return [type(item).__name__, item.__func__]
             case ReferenceType():
                 return ["reference", item()]
+            case MappingProxyType():
+                return ["proxy", *get_referents(item)]
+            case ContextVar():
+                return ["context", self.places.read(partial(item.get, None))]
+            case threading.local():
+                return ["local", self.places.read(partial(vars, item))]
             case CellType():
                 self.places.holders.append(item)
                 return ["cell", *get_referents(item)]
@@ -185,7 +195,9 @@ class Walk:
         yield f"{kind.__module__}.{kind.__qualname__}"
         is_library = self._is_library(kind.__module__)
         yield version_of(kind.__module__) if is_library else self._address(kind)
-        if kind is torch.nn.Module or (is_library and not issubclass(kind, torch.nn.Module)):
+        # Tracing or loading any model patches these two bases for a while.
+        is_base = kind in (torch.nn.Module, PreTrainedModel)
+        if is_base or (is_library and not issubclass(kind, torch.nn.Module)):
             return
         yield from kind.__bases__
         yield from self._namespace(get_referents(vars(kind))[0], is_library)  # behind the proxy
@@ -195,7 +207,7 @@ class Walk:
     def _python_module(self, module: ModuleType) -> Iterator[Any]:
         yield module.__name__
         # Patches of a model replace functions in the files that define its layers.
-        if module.__name__.startswith(("torch.nn.functional", "transformers.models.")):
+        if module.__name__.startswith(("torch.nn.functional", "transformers.", "peft.")):
             yield from self._namespace(vars(module), is_library=True)
 
     def _namespace(self, namespace: dict[str, Any], is_library: bool) -> Iterator[Any]:
@@ -220,13 +232,17 @@ class Walk:
             yield from (version_of(home), function.__code__.co_firstlineno)
             return
         yield from (self._address(function.__code__), vars(function))
-        names, namespaces = sorted(_names_in(function.__code__)), [function.__globals__]
-        for namespace in namespaces:  # `settings.scale` reads a global of another file
-            for name in names:
-                yield (item := self.places.entry(namespace, name))
-                is_own_file = isinstance(item, ModuleType) and not is_installed(item.__name__)
-                if is_own_file and not any(vars(item) is it for it in namespaces):
-                    namespaces.append(vars(item))
+        global_names, attribute_names = _names_in(function.__code__)
+        pending, files = [(function.__globals__, it) for it in global_names], set()
+        for namespace, name in pending:
+            yield (item := self.places.entry(namespace, name))
+            if (
+                isinstance(item, ModuleType)
+                and not is_installed(item.__name__)
+                and item not in files
+            ):
+                files.add(item)  # `settings.scale` reads a global of another file
+                pending += ((vars(item), it) for it in attribute_names)
 
     def _is_library(self, module: str) -> bool:
         self.is_portable &= version_of(module) is not None
@@ -250,9 +266,16 @@ def _is_setting(name: str, item: Any) -> bool:
     is_patch = isinstance(
         item, partial | MethodType | BuiltinFunctionType | property | staticmethod
     )
-    return is_patch or (type(item) in _PLAIN and not name.startswith("_"))
+    is_users = callable(item) and not is_installed(type(item).__module__)
+    return is_patch or is_users or (type(item) in _PLAIN and not name.startswith("_"))
 
 
-def _names_in(code: CodeType) -> set[str]:
-    nested = (_names_in(it) for it in code.co_consts if isinstance(it, CodeType))
-    return set(code.co_names).union(*nested)
+@lru_cache(1024)
+def _names_in(code: CodeType) -> tuple[list[str], list[str]]:
+    """Of the globals that it reads, and of all that may be attributes."""
+    read = {it.argval for it in dis.get_instructions(code) if it.opname == "LOAD_GLOBAL"}
+    nested = [_names_in(it) for it in code.co_consts if isinstance(it, CodeType)]
+    return (
+        sorted(read.union(*(it[0] for it in nested))),
+        sorted(set(code.co_names).union(*(it[1] for it in nested))),
+    )
