@@ -18,7 +18,6 @@ from tilecast.ir.dtypes import Array
 from tilecast.runtime.arguments import Parameters
 from tilecast.runtime.model import Assembler, Model
 from tilecast.runtime.options import Options
-from tilecast.runtime.signature import Signature
 from tilecast.runtime.tcast.graphs import read_graph, write_graph
 from tilecast.runtime.tcast.results import FIRST_MARK, marked_result, read_result, write_result
 from tilecast.runtime.tcast.signatures import read_signature, write_signature
@@ -55,9 +54,8 @@ class PackedModel:
     def unpacked(self) -> Model:
         stored_graph, stored_signature = json.loads(self.description)
         graph = read_graph(stored_graph)
-        plain = read_signature(stored_signature, graph)
-        parameters = self.parameters(**vars(plain.parameters))
-        signature = Signature(parameters, plain.tensors, plain.fixed, plain.guards)
+        signature = read_signature(stored_signature, graph)
+        signature.parameters = self.parameters(**vars(signature.parameters))
         assemble: Assembler = self.result
         if not isinstance(self.result, _Template):
             assemble = read_result(self.result, len(graph.outputs))
