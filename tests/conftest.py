@@ -7,6 +7,11 @@ import pytest
 from tilecast.backends.cpu.targets import runnable_targets
 
 
+def pytest_runtest_setup(item):
+    if os.name != "posix" and item.get_closest_marker("posix"):
+        pytest.skip("needs POSIX")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
     """Empty when a run starts. Its workers share it, so that each kernel compiles once."""

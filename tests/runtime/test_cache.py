@@ -164,11 +164,13 @@ assert tc.compare(stored["y"] + 1, program(stored["x"]))
     return [process.wait() for process in [*map(subprocess.Popen, commands)]]
 
 
+@pytest.mark.posix
 def test_a_full_disk_is_harmless(cache, tmp_path):
     assert run_loaders(tmp_path, "resource.setrlimit(resource.RLIMIT_FSIZE, (99, 99))") == [0]
     assert not [*cache.glob("*/.*")]
 
 
+@pytest.mark.posix
 def test_processes_may_race_after_one_was_killed_while_writing(cache, tmp_path):
     kill = "tc.runtime.cache.Entry._checksum = lambda *_: os.kill(os.getpid(), signal.SIGKILL)"
     assert run_loaders(tmp_path, kill) == [-9]

@@ -92,6 +92,7 @@ def test_a_callback_cannot_wait_for_its_own_queue():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.posix
 def test_a_forked_child_can_submit(program):
     program.submit(IDS).result()
     context = multiprocessing.get_context("fork")
@@ -107,7 +108,7 @@ def test_ctrl_c_stops_a_call_that_would_take_hours(threads):
         return torch.sin(x[:, None] * x[None, :]).sum(1)
 
     program = tc.compile(as_module(pairs), (torch.ones(3),), threads=threads)
-    threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+    threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         program(torch.ones(2_000_000))
     x = torch.randn(99)
@@ -118,7 +119,7 @@ def test_interrupted_work_ends_before_the_interrupt_is_raised():
     hurried, steps = threading.Event(), []
 
     def work():
-        os.kill(os.getpid(), signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
         steps.append(hurried.wait(60))
 
     with pytest.raises(KeyboardInterrupt):

@@ -155,6 +155,7 @@ assert not {"torch", "transformers", "jax"} & {*sys.modules}
     subprocess.run([sys.executable, "-c", script, *files], check=True)
 
 
+@pytest.mark.posix
 def test_a_process_killed_while_saving_leaves_the_old_file(small):
     script = """
 import os, signal, sys, tilecast as tc

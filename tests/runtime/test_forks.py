@@ -10,7 +10,7 @@ import torch
 import tilecast as tc
 from tilecast.runtime import forks
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
+pytestmark = [pytest.mark.posix, pytest.mark.filterwarnings("ignore:.*fork")]
 X = torch.ones(2, 3)
 
 

@@ -174,6 +174,7 @@ def test_threads_calling_at_once_get_their_own_results(program):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.posix
 def test_a_forked_child_can_call(program):
     inputs = {name: it.numpy() for name, it in tokens(4, 100).items()}
     expected = program(**inputs).start_logits

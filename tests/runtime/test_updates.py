@@ -172,6 +172,7 @@ def test_callers_see_old_or_new_and_never_a_mixture(threads):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.posix
 def test_a_forked_child_has_weights_of_its_own(tmp_path):
     program, x = tc.compile(mlp(), (X,)), X.numpy()
     context, before = multiprocessing.get_context("fork"), program(x)

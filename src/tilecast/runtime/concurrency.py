@@ -12,6 +12,8 @@ from tilecast.runtime.system import at_fork
 
 T = TypeVar("T")
 
+_SIGNAL_DELAY = 0.1  # seconds at most; on Windows no signal handler runs during a wait
+
 
 class PerProcess:
     """State that `reset` makes afresh in a forked child, where its other users do not exist."""
@@ -106,6 +108,8 @@ def run_to_the_end(work: Callable[[], T], hurry: Callable[[], None] = lambda: No
             threading.Thread(target=run, name="tilecast-work").start()
         except RuntimeError:  # the interpreter is exiting, or the process is out of threads
             run()
+        while wait([outcome], _SIGNAL_DELAY).not_done:
+            pass
         return outcome.result()
     finally:
         while not outcome.cancel() and not outcome.done():
