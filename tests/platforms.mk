@@ -47,7 +47,7 @@ $(WINDOWS)/has-python:
 	touch $@
 
 $(WINDOWS)/has-wheels: .venv/has-dev
-	$(WHEELS_FOR) windows --extra torch --target $(WINDOWS)/site
+	$(WHEELS_FOR) windows --extra torch --extra jax --target $(WINDOWS)/site
 	touch $@
 
 # Releases: the oldest that pyproject.toml allows of each package that it names, and the newest.

@@ -151,7 +151,7 @@ def test_a_cache_that_cannot_be_written_is_harmless(cache, tmp_path, forget_kern
 def run_loaders(tmp_path, *preambles):
     """Each loads, updates and calls in a process of its own. Gives their exit codes."""
     script = """
-import os, resource, signal, sys, numpy as np, tilecast as tc
+import os, signal, sys, numpy as np, tilecast as tc
 {}
 program, stored = tc.load(sys.argv[1]), np.load(sys.argv[2])
 program.update_weights({{"bias": program._model.weights["bias"] + 1}})
@@ -166,7 +166,8 @@ assert tc.compare(stored["y"] + 1, program(stored["x"]))
 
 @pytest.mark.posix
 def test_a_full_disk_is_harmless(cache, tmp_path):
-    assert run_loaders(tmp_path, "resource.setrlimit(resource.RLIMIT_FSIZE, (99, 99))") == [0]
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (99, 99))"
+    assert run_loaders(tmp_path, limit) == [0]
     assert not [*cache.glob("*/.*")]
 
 

@@ -7,6 +7,7 @@ import json
 import os
 import pickle
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -205,9 +206,9 @@ def test_foreign_files_are_named(tmp_path):
     save_file({"w": X}, tmp_path / "weights")
     (tmp_path / "pickled").write_bytes(pickle.dumps(X))
     (tmp_path / "empty").touch()
-    os.mkfifo(tmp_path / "pipe")
+    getattr(os, "mkfifo", os.mkdir)(tmp_path / "pipe")
     for name in "weights", "pickled", "empty", "pipe", "absent", "":
-        with pytest.raises(tc.FileError, match=str(tmp_path / name)):
+        with pytest.raises(tc.FileError, match=re.escape(str(tmp_path / name))):
             tc.load(tmp_path / name)
     with pytest.raises(tc.FileError, match="the path is int"):
         tc.load(0)
