@@ -34,7 +34,7 @@ test-gpu-suite: test-gpu-ready
 	$(PYTHON) -m pytest tests/cuda --verbose --numprocesses auto --maxprocesses 12 --dist worksteal \
 		--junit-xml $(GPU_RESULTS)/suite.xml 2>&1 | tee $(GPU_RESULTS)/suite.log
 
-test-gpu-bert: ENTRIES := --name BERT --skip-padding
+test-gpu-bert: ENTRIES := --name BERT --skip-padding --sub-batch 64
 test-gpu-others: ENTRIES := --name RESNET50 --name T5
 test-gpu-bert test-gpu-others: test-gpu-%: test-gpu-ready
 	$(PYTHON) -m tilecast bench --suite benchmarks/from_configs.toml $(ENTRIES) --device cuda \
