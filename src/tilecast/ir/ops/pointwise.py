@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tilecast.ir import dtypes
-from tilecast.ir.dtypes import ALL, BITS, BOOL, FLOATS, INTEGERS, NUMBERS, Array, DType, Number
+from tilecast.ir.dtypes import ALL, BITS, BOOL, F64, FLOATS, INTEGERS, NUMBERS, Array, DType, Number
 from tilecast.ir.graph import Pointwise, TensorType, Value, require
 from tilecast.ir.ops.sources import Iota, constant
 from tilecast.ir.sizes import Expr, Shape, Size
@@ -31,7 +31,12 @@ class Function:
 
 def from_c(reference: Callable[..., Any], arity: int = 1) -> Function:
     """A function of floats that back ends call by its name, in the C library or in libdevice."""
-    return Function(reference, arity, FLOATS, is_in_c=True)
+
+    def rounded_once(*operands: Array) -> Array:
+        """As C nearly always is. NumPy's own float32 forms are often a bit off."""
+        return reference(*(it.astype(F64) for it in operands)).astype(operands[0].dtype)
+
+    return Function(rounded_once, arity, FLOATS, is_in_c=True)
 
 
 def _divide(a: Array, b: Array) -> Array:

@@ -80,7 +80,7 @@ class Iota(Op):
     def reference(self) -> Array:
         shape: Any = self.shape
         grid = dict(zip(_positions(len(shape)), np.indices(shape, I64, sparse=True), strict=True))
-        return np.broadcast_to(np.asarray(_on_grid(self.formula, grid), I64), shape)
+        return np.broadcast_to(np.asarray(on_grid(self.formula, grid), I64), shape)
 
     def axes(self, result: TensorType, *operands: TensorType) -> AxisMap:
         used = symbols_in(self.formula)
@@ -135,7 +135,7 @@ def _positions(rank: int) -> list[Symbol]:
     return [Symbol(f"#{axis}") for axis in range(rank)]
 
 
-def _on_grid(size: Size, grid: dict[Symbol, Array]) -> Any:
+def on_grid(size: Size, grid: dict[Symbol, Array]) -> Any:
     functions = {"floordiv": np.floor_divide, "min": np.minimum, "max": np.maximum}
     total: Any = 0
     for atoms, factor in terms_of(size):
@@ -144,7 +144,7 @@ def _on_grid(size: Size, grid: dict[Symbol, Array]) -> Any:
             if isinstance(atom, Symbol):
                 term = term * grid[atom]
             else:
-                operands = _on_grid(atom.left, grid), _on_grid(atom.right, grid)
+                operands = on_grid(atom.left, grid), on_grid(atom.right, grid)
                 term = term * functions[atom.function](*operands)
         total = total + term
     return total
