@@ -51,6 +51,7 @@ def compile(
     function: str | None = None,
     weights: Mapping[Any, Any] | PathLike | None = None,
     winograd: bool = True,
+    check: str = "warn",
 ) -> Program:
     """Compile a `torch.nn.Module`, a `tc.Graph`, a JAX function or a StableHLO file.
 
@@ -65,11 +66,16 @@ def compile(
     `skip_padding` does no work at the positions that the input named `mask` hides. `threads`
     defaults to the cores that this process may use. The rows of a `mesh` split the batch, and its
     columns the weights. `winograd=False` keeps every convolution a plain sum.
+
+    The graph captured from a module or a JAX function is compared with it on a few small inputs.
+    On a mismatch, `check="warn"` gives a `MismatchWarning` and "error" raises; "off" skips this.
     """
-    options = Options(str(device), precision, skip_padding, mask, threads, mesh, winograd)
+    options = Options(str(device), precision, skip_padding, mask, threads, mesh, winograd, check)
     check_device(options)
     if is_stablehlo(model):
-        return _whole(lambda: import_stablehlo(model, inputs, function, weights), {}, options)
+        return _whole(
+            lambda: import_stablehlo(model, inputs, function, weights, check), {}, options
+        )
     if function is not None or weights is not None:
         raise OptionError("function and weights are for StableHLO files and JAX functions")
     if isinstance(model, BuiltGraph):
@@ -81,7 +87,7 @@ def compile(
     from tilecast.frontends.pytorch.hosting import on_host
 
     model = on_host(model)
-    return _whole(lambda: import_module(model, inputs), state_of(model), options)
+    return _whole(lambda: import_module(model, inputs, check), state_of(model), options)
 
 
 def _whole(

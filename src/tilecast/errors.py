@@ -1,4 +1,4 @@
-"""The errors that a user can cause."""
+"""The errors that a user can cause, and the warning of a compile that may be wrong."""
 
 
 class Error(Exception):
@@ -36,6 +36,10 @@ class ShapeError(Error):
 
 class UnsupportedError(Error):
     """The model or the options need something that tilecast cannot do."""
+
+
+class MismatchWarning(UserWarning):
+    """The graph that was captured does not give what the model gives."""
 
 
 def first_line(error: BaseException) -> str:

@@ -151,7 +151,8 @@ def test_shortcuts_leave_the_exported_graph_as_it_was():
 
 def test_a_newer_torch_is_exported_without_shortcuts(monkeypatch):
     def model(x):
-        patched.append(torch.fx.GraphModule.recompile is not recompile)
+        if torch.compiler.is_exporting():
+            patched.append(torch.fx.GraphModule.recompile is not recompile)
         return x + 1
 
     patched, recompile = [], torch.fx.GraphModule.recompile

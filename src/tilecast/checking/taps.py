@@ -4,12 +4,11 @@ Only values that the program already stores between kernels will do: asking for 
 split a fused kernel, and so check code other than that which runs.
 """
 
-from collections import defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 from tilecast.compiler import build
+from tilecast.frontends.crosscheck.modules import enclosing, left_between, results_of_modules
 from tilecast.ir import ops
 from tilecast.ir.dtypes import FLOATS, Array
 from tilecast.ir.graph import Graph, Value
@@ -32,7 +31,7 @@ def choose_taps(source: Graph, steps: Graph, called: Container[str]) -> list[Tap
     whole = _modules_that_end_a_step(steps)
     leaving = {
         value: [it for it in modules if it in called]
-        for value, modules in _results_of_modules(source).items()
+        for value, modules in results_of_modules(source).items()
     }
     tapped = {
         value: modules
@@ -41,10 +40,10 @@ def choose_taps(source: Graph, steps: Graph, called: Container[str]) -> list[Tap
     }
     taps = []
     for value, modules in sorted(tapped.items(), key=lambda it: it[0].node.serial):
-        ran = _modules_behind(value, tapped).difference(_paths(modules[0]), [""])
-        enclosing = (it for it in modules if all(it in _paths(other) for other in ran))
-        name = next(enclosing, modules[0])
-        taps.append(Tap(value, name, tuple(sorted(it for it in ran if name not in _paths(it)))))
+        ran = _modules_behind(value, tapped).difference(enclosing(modules[0]), [""])
+        around = (it for it in modules if all(it in enclosing(other) for other in ran))
+        name = next(around, modules[0])
+        taps.append(Tap(value, name, tuple(sorted(it for it in ran if name not in enclosing(it)))))
     return taps
 
 
@@ -58,26 +57,6 @@ def run_with_taps(program: Program, taps: Sequence[Tap], call: Call) -> list[Arr
     return executable.run(call.arrays, call.sizes)
 
 
-def _paths(module: str) -> list[str]:
-    """The module, then each that contains it, short of the model."""
-    return [*accumulate(module.split("."), "{}.{}".format)][::-1] if module else []
-
-
-def _left_between(producer: str, reader: str) -> list[str]:
-    return [module for module in _paths(producer) if module not in _paths(reader)]
-
-
-def _results_of_modules(source: Graph) -> dict[Value, list[str]]:
-    """For each value, the modules that it is made in and read outside of, innermost first."""
-    reads = [(it, node.origin.module) for node in source.nodes for it in node.operands]
-    leaving: dict[Value, list[str]] = defaultdict(list)
-    for value, reader in (*reads, *((output, "") for output in source.outputs)):
-        if value.operands:
-            left = _left_between(value.node.origin.module, reader)
-            leaving[value] = max(leaving[value], left, key=len)
-    return leaving
-
-
 def _modules_that_end_a_step(steps: Graph) -> set[str]:
     fused = [node for node in steps.nodes if isinstance(node.op, ops.Fused)]
     reads = [(operand, step.origin.module) for step in fused for operand in step.operands]
@@ -86,7 +65,7 @@ def _modules_that_end_a_step(steps: Graph) -> set[str]:
         stored = storage_of(value)
         if isinstance(stored.op, ops.Fused) and stored.dtype in FLOATS:
             last = viewed(stored.op.body.outputs[stored.node.results.index(stored)])
-            modules.update(_left_between(last.node.origin.module, reader))
+            modules.update(left_between(last.node.origin.module, reader))
     return modules
 
 

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
@@ -67,7 +67,8 @@ class Runner:
         return self._cached(model, inputs, cache)
 
     def _compile(self, source: Any, inputs: Mapping[str, Any]) -> Program:
-        return program_of(lambda: import_module(source, inputs), state_of(source), self.options)
+        imports = partial(import_module, source, inputs, self.options.check, hooks_may_record=False)
+        return program_of(imports, state_of(source), self.options)
 
 
 def _caches_by_default(config: Any) -> bool:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from tilecast.errors import InputError
 from tilecast.ir.dtypes import BITS, INTEGERS, Array, DType, extremes
-from tilecast.runtime.tensors import Adopter, is_tensor
+from tilecast.runtime.tensors import Adopter, TorchArray, is_tensor
 
 DEEPEST_NESTING = 32
 PASS_A_TENSOR = "pass a torch tensor or a NumPy array"
+_OVERLAP_EFFORT: Any = 10_000  # the exact answer may take exponential time
 _CONTAINERS = tuple, list, Mapping
 
 
@@ -58,6 +60,24 @@ def _flatten(path: str, argument: Any, depth: int) -> Iterator[tuple[str, Any]]:
 def is_same_value(a: Any, b: Any) -> bool:
     is_plain = isinstance(a, bool | int | float | str)
     return (a is b and not is_tensor(a)) or (is_plain and type(a) is type(b) and repr(a) == repr(b))
+
+
+def share_memory(a: Array, b: Array) -> bool:
+    """Whether an element is in both. Two interleaved halves of a tensor have none in common."""
+    try:
+        return np.shares_memory(_addresses(a), _addresses(b), max_work=_OVERLAP_EFFORT)
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _addresses(array: Any) -> Array:
+    """An array that lies where this one does, even on a GPU, and so must never be read."""
+    if not isinstance(array, TorchArray):
+        return array
+    tensor, width = array.tensor, array.dtype.itemsize
+    layout = {"shape": array.shape, "strides": tuple(width * it for it in tensor.stride())}
+    interface = {"version": 3, "typestr": f"V{width}", "data": (tensor.data_ptr() or 1, True)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface | layout))
 
 
 def as_array(name: str, argument: Any, dtype: DType, adopt: Adopter) -> Array:

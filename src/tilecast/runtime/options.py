@@ -24,6 +24,7 @@ class Options:
     threads: int | None = None
     mesh: Mesh | None = None
     winograd: bool = True
+    check: str = "warn"
 
     def __post_init__(self) -> None:
         if isinstance(self.precision, Mapping):  # the caller may go on to change theirs
@@ -36,6 +37,7 @@ class Options:
             raise OptionError(f"device is {self.device!r}", fix="use 'cpu' or 'cuda'")
         _require_choice("skip_padding", self.skip_padding, (False, True))
         _require_choice("winograd", self.winograd, (False, True))
+        _require_choice("check", self.check, ("warn", "error", "off"))
         for pattern, precision in self.precisions.items():
             _require_choice("precision", precision, PRECISIONS)
             if not isinstance(pattern, str):

@@ -6,13 +6,20 @@ import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import product
 from typing import Any, TypeAlias
 
 from tilecast.errors import InputError
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph, TensorType
 from tilecast.ir.sizes import Size, Symbol, as_symbol, at_most, evaluate, stride_along, symbols_in
-from tilecast.runtime.arguments import PASS_A_TENSOR, Parameters, as_array, is_same_value
+from tilecast.runtime.arguments import (
+    PASS_A_TENSOR,
+    Parameters,
+    as_array,
+    is_same_value,
+    share_memory,
+)
 from tilecast.runtime.tensors import Adopter, is_torch, to_numpy
 
 Sizes: TypeAlias = tuple[tuple[Symbol, int], ...]
@@ -53,16 +60,21 @@ class Signature:
         tensors: Mapping[str, TensorType],
         fixed: Mapping[str, Any],
         guards: Sequence[Guard],
+        written: Sequence[str] = (),
     ) -> None:
-        """`tensors` are in the order of the graph's inputs; `fixed` are the other arguments."""
+        """`tensors` are in the order of the graph's inputs; `fixed` are the other arguments.
+
+        The model writes to the tensors named in `written`, and the graph to copies of them.
+        """
         self.parameters, self.tensors, self.fixed, self.guards = parameters, tensors, fixed, guards
+        self.written = written
         self._names = {*tensors, *fixed}
         self.sizes_for = lru_cache(256)(self._solve)
 
     def with_guards(self, guards: Iterable[Guard]) -> Signature:
         """The same inputs under other guards, less those that always hold."""
         kept = [guard for guard in guards if not at_most(0, guard.margin)]
-        return Signature(self.parameters, self.tensors, self.fixed, kept)
+        return Signature(self.parameters, self.tensors, self.fixed, kept, self.written)
 
     def bind(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], adopt: Adopter = to_numpy
@@ -78,7 +90,15 @@ class Signature:
             as_array(name, leaves[name], it.dtype, adopt) for name, it in self.tensors.items()
         ]
         sizes = self.sizes_for(tuple([array.shape for array in arrays]))
+        if self.written:
+            self._refuse_aliases(dict(zip(self.tensors, arrays, strict=True)))
         return Call(arrays, sizes, any(map(is_torch, leaves.values())))
+
+    def _refuse_aliases(self, arrays: Mapping[str, Array]) -> None:
+        for name, other in product(self.written, arrays):
+            if other != name and share_memory(arrays[name], arrays[other]):
+                problem = f"the model writes to input {name!r}, which shares memory with {other!r}"
+                raise InputError(problem, fix="pass a copy as one of them")
 
     def _misnamed(self, leaves: Mapping[str, Any]) -> InputError:
         missing = [name for name in (*self.tensors, *self.fixed) if name not in leaves]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,9 @@ import torch
 
 from tilecast.errors import InputError
 from tilecast.frontends.examples import split_example
+from tilecast.ir.dtypes import ALL, Array
 from tilecast.runtime.arguments import Parameters
+from tilecast.runtime.memory import require_memory
 from tilecast.runtime.tensors import is_tensor, is_torch, to_numpy, to_torch
 
 _PLAIN = (bool, int, float, str, type(None))
@@ -37,7 +39,10 @@ class Example:
         example = Example(_parameters(signature), args, kwargs)
         for name, leaf in example.leaves.items():
             if is_tensor(leaf):
-                to_numpy(leaf, name)
+                array = to_numpy(leaf, name)
+                if array.dtype.newbyteorder("=") not in ALL:
+                    raise InputError(f"{name!r} has the unsupported type {array.dtype.name}")
+                require_memory(array.nbytes)
             elif not isinstance(leaf, _PLAIN):
                 fix = "pass tensors, numbers and strings, alone or in tuples, lists and dicts"
                 raise InputError(f"input {name!r} is {type(leaf).__name__}", fix=fix)
@@ -61,7 +66,11 @@ class Example:
                 return getattr(item, "_make", type(item))(map(visit, item))
             if not is_tensor(item):
                 return item
-            tensor = item.detach() if is_torch(item) else to_torch(np.array(item))
+            tensor = (
+                item.detach()
+                if is_torch(item)
+                else to_torch(np.array(item, item.dtype.newbyteorder("=")))
+            )
             return change(tensor).clone(memory_format=torch.contiguous_format)
 
         return Example(self.parameters, visit(self.args), visit(self.kwargs))
@@ -77,9 +86,14 @@ class Example:
 
         return self.transformed(tile)
 
-    def cropped(self, shapes: Mapping[str, tuple[int, ...]]) -> Example:
-        in_order = (shapes[name] for name in self.tensors)
-        return self.transformed(lambda it: it[tuple(map(slice, next(in_order)))])
+    @property
+    def arrays(self) -> list[Array]:
+        return [to_numpy(tensor, name) for name, tensor in self.tensors.items()]
+
+    def with_arrays(self, arrays: Iterable[Array]) -> Example:
+        """With these in the place of its tensors."""
+        in_order = iter(arrays)
+        return self.transformed(lambda _: to_torch(np.array(next(in_order))))
 
 
 def _parameters(signature: inspect.Signature) -> Parameters:

@@ -1,23 +1,10 @@
 """Runs torch.export, and reduces its result to ops that have a translation."""
 
 import inspect
-import io
-import logging
-import threading
-import warnings
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import (
-    AbstractContextManager,
-    ExitStack,
-    contextmanager,
-    nullcontext,
-    redirect_stderr,
-    suppress,
-)
-from functools import partial, wraps
+from contextlib import nullcontext, suppress
+from functools import wraps
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch._decomp import decomposition_table
@@ -26,76 +13,96 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental import _config as shape_config
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from tilecast.errors import ModelError, UnsupportedError, first_line
+from tilecast.errors import UnsupportedError
+from tilecast.frontends.pytorch.advice import export_failure, refuse_untraceable
 from tilecast.frontends.pytorch.aten import translation_of
 from tilecast.frontends.pytorch.example import Example
 from tilecast.frontends.pytorch.fx import calls, is_in_place, is_structural, origin_of
+from tilecast.frontends.pytorch.isolation import isolated
+from tilecast.frontends.pytorch.replica import Replica, for_inference
+from tilecast.frontends.pytorch.side_effects import SideEffects, side_effects_noted
+from tilecast.frontends.pytorch.slicing import exact_slices
+from tilecast.frontends.pytorch.specialising import methods_to_specialise, specialised
 from tilecast.frontends.pytorch.substitutes import Substitutes
 
-# Export changes the state of the process, and swaps the module's own tensors for fake ones.
-ONE_AT_A_TIME = threading.RLock()
-
 _PLACES_SHOWN = 3
+_KEEP_THE_SHAPE = "no size or number may come from data, so stay with tensors and torch.where"
 _SHORTCUTS_BELOW = "2.14"  # the first version of torch that they were not checked against
 
 
-@contextmanager
-def for_inference(module: torch.nn.Module) -> Iterator[None]:
-    """No gradients, and no key/value cache: export cannot return transformers' cache objects."""
-    with ExitStack() as restore, torch.no_grad():
-        for part in module.modules():
-            config: Any = getattr(part, "config", None)
-            if getattr(config, "use_cache", False) is True:
-                config.use_cache = False
-                restore.callback(setattr, config, "use_cache", True)
-        yield
+def export(module: torch.nn.Module, example: Example) -> tuple[ExportedProgram, SideEffects]:
+    """Every size stays symbolic unless the model fixes it. The module is left as it was."""
+    refuse_untraceable(module)
+    try:
+        # "Size oblivious" records a guard where the model itself asks whether a size is 1, and only
+        # there, instead of assuming that no size ever is.
+        oblivious = shape_config.patch(backed_size_oblivious=True)
+        with isolated(), oblivious, exact_slices(), torch.no_grad():
+            program, effects = _persevering_trace(module, example)
+            if _untranslated(program) or not _writes_only_to_temporaries(program):
+                program = _decomposed(program)
+    except Exception as error:
+        raise export_failure(module, example, error) from error
+    if missing := _untranslated(program):
+        listed = "; ".join(f"{op} in {_some(places)}" for op, places in missing.items())
+        unhandled = (node for node in calls(program.graph_module) if not _is_handled(node))
+        is_from_data = any(node.meta.get("unbacked_bindings") for node in unhandled)
+        raise UnsupportedError(f"unsupported ops: {listed}", fix=_KEEP_THE_SHAPE * is_from_data)
+    return program, effects
 
 
-def export(module: torch.nn.Module, example: Example) -> ExportedProgram:
-    """Every size stays symbolic unless the model fixes it."""
+def _persevering_trace(
+    module: torch.nn.Module, example: Example
+) -> tuple[ExportedProgram, SideEffects]:
+    """After a failure, tries whatever may still mend it."""
+    methods: set[str] = set()
+    with_shortcuts = torch.__version__ < _SHORTCUTS_BELOW
+    while True:
+        try:
+            with specialised(methods):
+                return _trace(module, example, with_shortcuts)
+        except Exception as error:
+            if more := methods_to_specialise(error) - methods:
+                methods |= more
+            elif with_shortcuts:
+                with_shortcuts = False
+            else:
+                raise
+
+
+def _trace(
+    module: torch.nn.Module, example: Example, with_shortcuts: bool
+) -> tuple[ExportedProgram, SideEffects]:
+    shortcuts: Any = nullcontext
+    if with_shortcuts:
+        from tilecast.frontends.pytorch.shortcuts import shortcuts
+
     sizes = ShapesCollection()
     for tensor in example.tensors.values():
         sizes[tensor] = {axis: Dim.AUTO for axis, size in enumerate(tensor.shape) if size > 1}
-    # "Size oblivious" records a guard where the model itself asks whether a size is 1, and only
-    # there, instead of assuming that no size ever is.
-    with ONE_AT_A_TIME, _quietly(), shape_config.patch(backed_size_oblivious=True):
-        try:
-            program = _trace(module, example, sizes)
-            if _untranslated(program) or not _writes_only_to_temporaries(program):
-                program = _decomposed(program)
-        except Exception as error:
-            problem = f"torch.export cannot trace {type(module).__name__}: {first_line(error)}"
-            fix = "check that it runs on the example, and does not branch on the values of tensors"
-            raise ModelError(problem, fix=fix) from error
-    if missing := _untranslated(program):
-        listed = "; ".join(f"{op} in {_some(places)}" for op, places in missing.items())
-        raise UnsupportedError(f"unsupported ops: {listed}")
-    return program
+    replica = Replica(module)
+    _name_every_keyword(replica.module, example)
+    arguments = replica.module, example.args, example.kwargs
+    with (
+        for_inference(replica.module),
+        side_effects_noted(replica) as effects,
+        Substitutes(),
+        shortcuts(),
+    ):
+        return torch.export.export(*arguments, dynamic_shapes=sizes), effects
 
 
-def _trace(module: torch.nn.Module, example: Example, sizes: ShapesCollection) -> ExportedProgram:
-    trace = partial(torch.export.export, module, example.args, example.kwargs, dynamic_shapes=sizes)
-    with _naming_every_keyword(module, example), Substitutes():
-        if torch.__version__ < _SHORTCUTS_BELOW:
-            with suppress(Exception):  # a fault of the model's own shows again below
-                from tilecast.frontends.pytorch.shortcuts import shortcuts
-
-                with shortcuts():
-                    return trace()
-        return trace()
-
-
-def _naming_every_keyword(module: torch.nn.Module, example: Example) -> AbstractContextManager[Any]:
+def _name_every_keyword(module: torch.nn.Module, example: Example) -> None:
     """Export cannot give symbolic sizes to what lands in `**kwargs`, so show it parameters."""
     forward, signature = module.forward, inspect.signature(module.forward)
     named = {name: it for name, it in signature.parameters.items() if it.kind != it.VAR_KEYWORD}
     extra = [name for name in example.kwargs if name not in named]
     if not extra:
-        return nullcontext()
+        return
     added = (inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in extra)
     spelled_out: Any = wraps(forward)(lambda *args, **kwargs: forward(*args, **kwargs))
     spelled_out.__signature__ = signature.replace(parameters=[*named.values(), *added])
-    return patch.object(module, "forward", spelled_out)
+    module.forward = spelled_out
 
 
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
@@ -159,15 +166,3 @@ def _writes_only_to_temporaries(program: ExportedProgram) -> bool:
         for group in sharers.values()
         for at, node in enumerate(group)
     )
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """torch.export warns of each size that it fixes, and prints the partial graph on failure."""
-    previous = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(previous)

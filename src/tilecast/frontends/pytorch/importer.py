@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -13,15 +14,18 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils import _pytree as pytree
 
-from tilecast.errors import InputError, ModelError, UnsupportedError
+from tilecast.errors import Error, InputError, ModelError, ShapeError, UnsupportedError
 from tilecast.frontends.pytorch import fx
+from tilecast.frontends.pytorch.advice import described
 from tilecast.frontends.pytorch.aten import translation_of
 from tilecast.frontends.pytorch.aten.registry import arguments_of
 from tilecast.frontends.pytorch.example import Example
 from tilecast.frontends.pytorch.shapes import MustBeFixed, Shapes
+from tilecast.frontends.pytorch.state import PASS_THE_STATE, keeps_state
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I64, Array
-from tilecast.ir.graph import Graph, Value, originating_from
+from tilecast.ir.graph import Graph, Origin, Value, originating_from
+from tilecast.ir.ops.sources import weight_names
 from tilecast.ir.sizes import Expr, Size, Symbol, product
 from tilecast.runtime.model import ImportedModel
 from tilecast.runtime.signature import Signature
@@ -29,18 +33,28 @@ from tilecast.runtime.tensors import to_numpy
 
 
 def translate(
-    program: ExportedProgram, example: Example
+    program: ExportedProgram, example: Example, module: torch.nn.Module
 ) -> tuple[ImportedModel, dict[Symbol, int]]:
     """The model, and the value that each size symbol has in the example."""
     fixed: set[Any] = set()
     while True:
         try:
             importer = _Importer(program, example, fixed)
-            return importer.model(), importer.shapes.traced
+            model = importer.model()
+            _refuse_state(importer.state, module)
+            return model, importer.shapes.traced
         except MustBeFixed as demand:
             if demand.symbols <= fixed:
-                raise UnsupportedError("a size depends on the values of a tensor") from None
+                raise UnsupportedError("the model computes a size in an unknown way") from None
             fixed |= demand.symbols
+
+
+def _refuse_state(names: set[str], module: torch.nn.Module) -> None:
+    if names:
+        owners = {name.rpartition(".")[0] for name in names}
+        is_training = any(it.training for name, it in module.named_modules() if name in owners)
+        fix = "it is in training mode, so call .eval() on it, or else " * is_training
+        raise keeps_state(sorted(names), fix + PASS_THE_STATE)
 
 
 class _Importer:
@@ -55,6 +69,7 @@ class _Importer:
         self.tensors = {name: by_identity[id(it)] for name, it in example.tensors.items()}
         self.shapes = Shapes(program, self.tensors, fixed)
         self.weights: dict[str, Array] = {}
+        self.state: set[str] = set()  # the weights that a call both reads and writes
         self._by_storage: dict[object, Value] = {}
 
     def model(self) -> ImportedModel:
@@ -64,16 +79,20 @@ class _Importer:
             inputs[node] = ops.Input(name, type_.dtype, type_.shape)()
         bound = self.arguments | inputs
         operands = [bound[node] if node in bound else self._weight(node) for node in self.specs]
-        results = self._returned(self._run(self.program.graph_module, operands))
+        results, written = self._split(self._run(self.program.graph_module, operands))
         outputs = tuple(ops.as_value(it, I64) for it in results if isinstance(it, Value | Expr))
 
         types = {name: inputs[node].type for name, node in self.tensors.items()}
         plain = {name: it for name, it in self.example.leaves.items() if name not in types}
-        signature = Signature(self.example.parameters, types, plain, self.shapes.guards())
+        changed = [name for name, node in self.tensors.items() if node.name in written]
+        signature = Signature(self.example.parameters, types, plain, self.shapes.guards(), changed)
         assemble = _assembler(results, self.program.call_spec.out_spec)
-        return ImportedModel(
-            Graph(tuple(inputs.values()), outputs), self.weights, signature, assemble
-        )
+        graph = Graph(tuple(inputs.values()), outputs)
+        stored = {spec.target: it for spec, it in zip(self.specs.values(), operands, strict=True)}
+        read = {*graph.nodes}
+        self.state = {it for it in written if (value := stored.get(it)) and value.node in read}
+        weights = {name: self.weights[name] for name in weight_names(graph)}
+        return ImportedModel(graph, weights, signature, assemble)
 
     def _weight(self, node: Node) -> Value | None:
         name = self.specs[node].target
@@ -98,14 +117,11 @@ class _Importer:
         state = (it for it in self.program.state_dict.values() if torch.is_tensor(it))
         return any(torch._C._is_alias_of(tensor, it) for it in state)
 
-    def _returned(self, results: Sequence[Any]) -> list[Any]:
-        """The model's own results. What it wrote to its inputs is dropped: a call never does."""
-        specs = self.program.graph_signature.output_specs
-        harmless = OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION
-        if changed := [repr(spec.target) for spec in specs if spec.kind not in harmless]:
-            fix = "if it is in training mode, call .eval() on it"
-            raise ModelError(f"the model changes {', '.join(changed)} when it runs", fix=fix)
-        return [it for it, spec in zip(results, specs, strict=True) if spec.kind == harmless[0]]
+    def _split(self, results: Sequence[Any]) -> tuple[list[Any], set[str]]:
+        """The model's own results, and the names of what it writes to, which a call never does."""
+        pairs = [*zip(results, self.program.graph_signature.output_specs, strict=True)]
+        own = [it for it, spec in pairs if spec.kind == OutputKind.USER_OUTPUT]
+        return own, {spec.target for _, spec in pairs if spec.kind != OutputKind.USER_OUTPUT}
 
     def _run(self, module: GraphModule, operands: Sequence[Any]) -> Any:
         values = dict(zip(module.graph.find_nodes(op="placeholder"), operands, strict=True))
@@ -114,7 +130,7 @@ class _Importer:
                 values[node] = operator.attrgetter(node.target)(module)
             elif node.op == "call_function" and not fx.is_assertion(node):
                 args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
-                with originating_from(fx.origin_of(node)):
+                with originating_from(origin := fx.origin_of(node)), _blaming(node, origin):
                     values[node] = self._call(node, args, kwargs)
                 if fx.is_in_place(node):
                     values[node.args[0]] = values[node]
@@ -128,16 +144,23 @@ class _Importer:
         if (at := fx.wrapped_graph_at(node)) is not None:
             return self._run(args[at], args[at + 1 :])
 
+        try:
+            return self._translated(node, args, kwargs)
+        except ShapeError:
+            pinned = pytree.tree_map_only(Value, self._pinned, (args, kwargs))
+            return self._translated(node, *pinned)
+
+    def _pinned(self, x: Value) -> Value:
+        return ops.reshape(x, self.shapes.pinned(x.shape))
+
+    def _translated(self, node: Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         positional, named = arguments_of(node.target._schema, args, kwargs)
         translation = translation_of(node.target)
         assert translation is not None
-        try:
-            types = pytree.tree_map_only(torch.Tensor, self.shapes.type_of, node.meta["val"])
-            if node.target is torch.ops.aten.as_strided.default:
-                positional = self._as_stored(node.args[0].meta["val"], *positional)
-            result = translation(types, *positional, **named)
-        except (ModelError, UnsupportedError) as error:
-            raise type(error)(error.problem, at=fx.origin_of(node), fix=error.fix) from None
+        types = pytree.tree_map_only(torch.Tensor, self.shapes.type_of, node.meta["val"])
+        if node.target is torch.ops.aten.as_strided.default:
+            positional = self._as_stored(node.args[0].meta["val"], *positional)
+        result = translation(types, *positional, **named)
         if isinstance(result, Value):
             return _as_recorded(result, types)
         return [it and _as_recorded(it, type_) for it, type_ in zip(result, types, strict=True)]
@@ -158,6 +181,20 @@ class _Importer:
             order.insert(0, axis)
         start = 0 if offset is None else offset - self.shapes.size(tensor.storage_offset())
         return [ops.reshape(ops.transpose(x, order), (x.type.elements,)), shape, strides, start]
+
+
+@contextmanager
+def _blaming(node: Node, origin: Origin) -> Iterator[None]:
+    """Gives each failure a place in the model."""
+    try:
+        yield
+    except (ModelError, UnsupportedError) as error:
+        raise type(error)(error.problem, at=error.at or origin, fix=error.fix) from None
+    except (Error, MustBeFixed):
+        raise
+    except Exception as error:  # a translation met arguments that it was not written for
+        problem = f"{node.target} is not supported with these arguments ({described(error)})"
+        raise UnsupportedError(problem, at=origin) from error
 
 
 def _as_recorded(value: Value, type_: Any) -> Value:

@@ -14,10 +14,21 @@ from torch.fx import Node
 from tilecast.errors import UnsupportedError
 from tilecast.frontends.pytorch.fx import calls
 from tilecast.frontends.pytorch.ties import tied_symbols
+from tilecast.frontends.pytorch.wording import in_words
 from tilecast.ir import dtypes, ops
 from tilecast.ir.dtypes import F64, DType
 from tilecast.ir.graph import TensorType, Value
-from tilecast.ir.sizes import Size, Symbol, at_most, ceildiv, from_atom, maximum, minimum, product
+from tilecast.ir.sizes import (
+    Shape,
+    Size,
+    Symbol,
+    at_most,
+    ceildiv,
+    from_atom,
+    maximum,
+    minimum,
+    product,
+)
 from tilecast.runtime.signature import Guard
 from tilecast.runtime.tensors import dtype_name
 
@@ -72,7 +83,9 @@ class Shapes:
                 if size.expr.is_Symbol:
                     self._names[unknown] = f"{name}.shape[{axis}]"
 
-        self._conditions = list(self._source_conditions())
+        # Any other symbol comes from data. It is refused where it is used, if it ever is.
+        conditions = self._source_conditions()
+        self._conditions = [it for it in conditions if it.free_symbols <= self._traced.keys()]
         same = tied_symbols(program.graph_module, self._conditions, self._traced, axes)
         self.traced: dict[Symbol, int] = {}
         self._sizes: dict[sympy.Symbol, Size] = {it: self._traced[it] for it in fixed}
@@ -96,9 +109,24 @@ class Shapes:
         return None if isinstance(number, torch.SymBool) else self.size(number)
 
     def guards(self) -> list[Guard]:
-        names = {it: sympy.Symbol(name) for it, name in self._names.items()}
-        guards = {self._margin(it): _in_words(it.xreplace(names)) for it in self._conditions}
-        return [Guard(margin, text) for margin, text in guards.items() if not at_most(0, margin)]
+        conditions = {self._margin(it): it for it in self._conditions}
+        largest = max(self._traced.values(), default=1)
+        return [
+            Guard(margin, in_words(condition, margin, self._names, largest))
+            for margin, condition in conditions.items()
+            if not at_most(0, margin)
+        ]
+
+    def pinned(self, shape: Shape) -> Shape:
+        """With a number for each size that a guard holds to one, as in `a + b == 8` channels."""
+        equations = (it.args for it in self._conditions if isinstance(it, sympy.Eq))
+        numbers = {
+            self._convert(side): int(other)
+            for sides in equations
+            for side, other in (sides, sides[::-1])
+            if other.is_Integer
+        }
+        return tuple(numbers.get(size, size) for size in shape)
 
     def _source_conditions(self) -> Iterator[sympy.Basic]:
         if self._environment is None:
@@ -134,6 +162,9 @@ class Shapes:
     def _convert(self, expression: sympy.Basic) -> Size:
         if expression.is_Integer:
             return int(expression)
+        if not expression.free_symbols <= self._traced.keys():
+            problem = "a size depends on the values of a tensor, as in x[mask] or nonzero"
+            raise UnsupportedError(problem, fix="keep the shape, with torch.where or masked_fill")
         if expression.is_Symbol and expression in self._sizes:
             return self._sizes[expression]
         if constants := self._as_constant(expression):
@@ -199,9 +230,3 @@ class Shapes:
             "<=": -excess,
             "<": -excess - 1,
         }[condition.rel_op]
-
-
-def _in_words(condition: sympy.Basic) -> str:
-    if isinstance(condition, sympy.Rel):
-        return f"{condition.lhs} {condition.rel_op} {condition.rhs}"
-    return str(condition)

@@ -5,14 +5,12 @@ imports and uses them only with versions of torch that they were checked against
 time, and exports again without them if anything fails.
 """
 
-import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import torch
 import torch._dynamo.config
@@ -22,6 +20,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._traceback import CapturedTraceback
 
 from tilecast.frontends.pytorch.fx import TORCH_FOLDER
+from tilecast.frontends.pytorch.isolation import on_this_thread
 
 _PLAIN = bool | int | float | str | torch.dtype | torch.device | torch.layout | torch.memory_format
 
@@ -36,20 +35,10 @@ def shortcuts() -> Iterator[None]:
             (torch.fx.GraphModule, "recompile", lambda _: None),
             (CapturedTraceback, "summary", _innermost_forward),
         ]:
-            scoped = _on_this_thread(replacement, getattr(owner, name))
-            restore.enter_context(patch.object(owner, name, scoped))
+            restore.enter_context(on_this_thread(owner, name, replacement))
         # Its own cache would hardly hit now, and each entry costs as much as the op.
         restore.enter_context(torch._dynamo.config.patch(fake_tensor_cache_enabled=False))
         yield
-
-
-def _on_this_thread(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:
-    thread = threading.get_ident()
-
-    def either(*args: Any, **kwargs: Any) -> Any:
-        return (ours if threading.get_ident() == thread else theirs)(*args, **kwargs)
-
-    return either
 
 
 def _innermost_forward(_: CapturedTraceback) -> traceback.StackSummary:

@@ -1,4 +1,4 @@
-"""Stand-ins for torch functions that would make export fix a size."""
+"""Stand-ins for torch functions that would make export fix a size, or miss an alias."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -88,7 +88,18 @@ def _evenly_spaced(start: Any, end: Any, steps: Any, **options: Any) -> Tensor |
     return (start + places * (end - start) / torch.sym_max(steps - 1, 1)).to(dtype)
 
 
+def _idle_dropout(input: Tensor, p: float, *args: Any, **kwargs: Any) -> Tensor | None:
+    """It gives its very input, so a write to either shows in both. Export would give a copy."""
+    is_training = args[0] if args else kwargs.get("training", kwargs.get("train"))
+    return None if is_training and p else input
+
+
+_DROPOUTS = (
+    *(F.dropout, F.dropout1d, F.dropout2d, F.dropout3d, F.alpha_dropout, F.feature_alpha_dropout),
+    *(torch.dropout, torch.feature_dropout, torch.alpha_dropout, torch.feature_alpha_dropout),
+)
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
+    **dict.fromkeys(_DROPOUTS, _idle_dropout),
     torch.lstm: partial(_recurrent_layers, "lstm"),
     torch.gru: partial(_recurrent_layers, "gru"),
     torch.rnn_tanh: partial(_recurrent_layers, "tanh"),

@@ -9,6 +9,8 @@ import jax
 import numpy as np
 
 from tilecast.errors import Error, InputError, ModelError, UnsupportedError, first_line
+from tilecast.frontends.crosscheck.check import cross_check
+from tilecast.frontends.crosscheck.jax_source import JaxSource
 from tilecast.frontends.examples import split_example
 from tilecast.frontends.stablehlo.arguments import bound_weights
 from tilecast.frontends.stablehlo.attributes import dtype_of, plain
@@ -32,13 +34,24 @@ class _Hole:
     shape: tuple[Any, ...]
 
 
-def import_function(function: Any, inputs: Any, weights: Any) -> ImportedModel:
+def import_function(function: Any, inputs: Any, weights: Any, check: str) -> ImportedModel:
     if isinstance(function, jax.export.Exported):
         args, kwargs = _declared_inputs(function, weights)
     else:
         args, kwargs = split_example(inputs)
     tracer = _Tracer(function, args, kwargs, weights)
-    return with_free_sizes(tracer.trace, tracer.shapes, tracer.data)
+    model = with_free_sizes(tracer.trace, tracer.shapes, tracer.data)
+    is_declared = any(jax.export.is_symbolic_dim(n) for it in tracer.shapes.values() for n in it)
+    if check != "off" and not is_declared and not isinstance(function, jax.export.Exported):
+        leaves = tracer.parameters.leaves(args, kwargs)
+        example = [_values_of(leaves[name], name) for name in tracer.inputs]
+        cross_check(model, JaxSource(tracer.call, [*tracer.weights.values()]), example, check)
+    return model
+
+
+def _values_of(leaf: Any, name: str) -> Array:
+    is_abstract = isinstance(leaf, jax.ShapeDtypeStruct)
+    return np.zeros(leaf.shape, leaf.dtype) if is_abstract else to_numpy(leaf, name)
 
 
 def run_function(function: Any, inputs: Any, weights: Any) -> Any:

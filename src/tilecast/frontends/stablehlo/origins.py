@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from jaxlib.mlir import ir
@@ -16,9 +17,13 @@ _TRANSFORMED = re.compile(r"^(\w+\()+|\)+$")  # as in vmap(Encoder)
 def origin_of(location: Any, caller: Origin) -> Origin:
     """A called function's name stack starts where its caller's ends."""
     *scopes, _primitive = name_of(location).split("/")
-    names = (_TRANSFORMED.sub("", it) for it in scopes if not _NOT_A_MODULE.fullmatch(it))
-    module = ".".join(filter(None, [caller.module, *names]))
+    module = ".".join(filter(None, [caller.module, module_of(scopes)]))
     return Origin(module, line_of(location) or caller.line)
+
+
+def module_of(scopes: Iterable[str]) -> str:
+    names = (_TRANSFORMED.sub("", it) for it in scopes if not _NOT_A_MODULE.fullmatch(it))
+    return ".".join(filter(None, names))
 
 
 def name_of(location: Any) -> str:

@@ -25,7 +25,9 @@ def is_stablehlo(model: Any) -> bool:
     return callable(model) or isinstance(model, sys.modules["jax"].export.Exported)
 
 
-def import_stablehlo(model: Any, inputs: Any, function: str | None, weights: Any) -> ImportedModel:
+def import_stablehlo(
+    model: Any, inputs: Any, function: str | None, weights: Any, check: str
+) -> ImportedModel:
     if isinstance(model, str | os.PathLike):
         _refuse_other_names(os.fspath(model))
     require_extra("jax", "jax", "jaxlib")
@@ -35,7 +37,7 @@ def import_stablehlo(model: Any, inputs: Any, function: str | None, weights: Any
     if isinstance(model, str | os.PathLike):
         imported = import_file(model, function, weights)
     elif function is None:
-        imported = import_function(model, inputs, weights)
+        imported = import_function(model, inputs, weights, check)
     else:
         raise OptionError("function picks the entry point of a file", fix="leave it out")
     return replace(imported, weights=unshared(imported.weights))

@@ -15,10 +15,8 @@ from transformers import DynamicCache, EncoderDecoderCache
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from tilecast.errors import UnsupportedError
-from tilecast.frontends.pytorch.capture import agrees
+from tilecast.frontends.pytorch.capture import agrees, capture
 from tilecast.frontends.pytorch.example import Example
-from tilecast.frontends.pytorch.export import export
-from tilecast.frontends.pytorch.importer import translate
 from tilecast.ir.graph import with_sizes
 from tilecast.ir.sizes import Size, Symbol, as_symbol, from_atom, maximum, substitute, symbol
 from tilecast.runtime.model import ImportedModel
@@ -59,7 +57,7 @@ def import_step(model: Any, inputs: Mapping[str, Any]) -> ImportedModel:
     examples = _Examples(model, inputs)
     with torch.no_grad():
         traced = examples.at(_TRACED)
-        step, _ = translate(export(examples.module, traced), traced)
+        step, _ = capture(examples.module, traced, hooks_may_record=False)
         step = _with_own_sizes(step, examples.shapes(_SYMBOLS))
         if not all(agrees(examples.module, step, examples.at(it)) for it in _TRIALS):
             problem = f"{type(model).__name__} treats some lengths in a way of their own"

@@ -24,6 +24,7 @@ def write_signature(signature: Signature) -> dict[str, Any]:
         "tensors": [*signature.tensors],
         "fixed": {name: write_value(value) for name, value in signature.fixed.items()},
         "guards": [[write_value(it.margin), it.requirement] for it in signature.guards],
+        "written": [*signature.written],
     }
 
 
@@ -45,4 +46,6 @@ def read_signature(data: Any, graph: Graph) -> Signature:
     ]
     lengths = {it for node in graph.nodes if isinstance(node.op, ops.Iota) for it in node.op.shape}
     guards += [*guards_of(graph), *(Guard(it, f"{it} not to be negative") for it in lengths)]
-    return Signature(parameters, tensors, fixed, ()).with_guards(dict.fromkeys(guards))
+    written = list_of(data.get("written", []), str)  # older files do not say
+    expect({*written} <= {*names}, "an unknown input is written to")
+    return Signature(parameters, tensors, fixed, (), written).with_guards(dict.fromkeys(guards))

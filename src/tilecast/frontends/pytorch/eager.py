@@ -1,0 +1,127 @@
+"""Runs a module in PyTorch itself, leaving its weights, its state and the random state alone."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+from torch.overrides import BaseTorchFunctionMode
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tilecast.frontends.pytorch.example import Example
+from tilecast.frontends.pytorch.isolation import ONE_AT_A_TIME, warnings_ignored
+from tilecast.frontends.pytorch.replica import Replica, for_inference
+from tilecast.frontends.pytorch.side_effects import leaks_removed
+from tilecast.ir.dtypes import Array
+from tilecast.runtime.tensors import is_torch, to_numpy
+
+
+@contextmanager
+def eager(module: torch.nn.Module) -> Iterator["Eager"]:
+    """A replica to call. What one call leaves for the next lasts until the end of the block."""
+    replica = Replica(module)
+    sandbox = _Sandbox(replica.tensors)
+    with for_inference(replica.module), leaks_removed(replica, sandbox.has_made):
+        yield Eager(replica.module, sandbox)
+
+
+@dataclass(frozen=True)
+class Eager:
+    module: torch.nn.Module
+    sandbox: TorchDispatchMode
+
+    def __call__(self, example: Example) -> Any:
+        # Under a function mode, as in export, `nn.TransformerEncoder` does not zero the padding.
+        as_exported = BaseTorchFunctionMode()
+        with ONE_AT_A_TIME.held, warnings_ignored(), as_exported, self.sandbox:
+            private = example.transformed(lambda it: it)  # the module may write to its inputs
+            return self.module(*private.args, **private.kwargs)
+
+    def with_modules(self, example: Example) -> tuple[Any, dict[str, list[Array]]]:
+        """The result, and the tensors that each module returned."""
+        returned: dict[str, list[Array]] = defaultdict(list)
+
+        def record(name: str, module: Any, arguments: Any, result: Any) -> None:
+            tensors = filter(is_torch, pytree.tree_leaves(result))
+            # Copied, since a later module may work in place.
+            returned[name] += (to_numpy(it, name).copy() for it in tensors)
+
+        with ExitStack() as hooks:
+            for name, module in self.module.named_modules(remove_duplicate=False):
+                hooks.enter_context(module.register_forward_hook(partial(record, name)))
+            return self(example), returned
+
+
+@dataclass(frozen=True)
+class EagerSource:
+    """The module as a cross-check takes it."""
+
+    run: Eager
+    example: Example
+
+    def result(self, arrays: Sequence[Array]) -> Any:
+        return self.run(self.example.with_arrays(arrays))
+
+    def module_results(self, arrays: Sequence[Array]) -> Mapping[str, Sequence[Array]]:
+        return self.run.with_modules(self.example.with_arrays(arrays))[1]
+
+    def flatten(self, result: Any) -> tuple[list[Any], Any]:
+        return pytree.tree_flatten(result)
+
+
+class _Sandbox(TorchDispatchMode):  # type: ignore[misc]
+    """Copies the memory of `tensors` before an op writes to it, and has its own random state."""
+
+    def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
+        super().__init__()
+        self._generator = torch.Generator().manual_seed(0)
+        self._made: WeakValueDictionary[int, torch.Tensor] = WeakValueDictionary()
+        self._sharers = defaultdict(list)
+        for tensor in tensors:
+            self._sharers[tensor.untyped_storage().data_ptr()].append(tensor)
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        kwargs = dict(kwargs or {})
+        for at, name in _written_by(op):
+            for tensor in pytree.tree_leaves(args[at] if at < len(args) else kwargs.get(name)):
+                if is_torch(tensor) and tensor.layout == torch.strided:
+                    self._unshare(tensor)
+        if _draws(op) and kwargs.get("generator") is None:
+            op, kwargs["generator"] = op.overloadpacket, self._generator
+        result = op(*args, **kwargs)
+        for tensor in result if isinstance(result, tuple | list) else [result]:
+            if is_torch(tensor):
+                self._made[id(tensor)] = tensor
+        return result
+
+    def has_made(self, item: Any) -> bool:
+        return id(item) in self._made
+
+    def _unshare(self, written: torch.Tensor) -> None:
+        if sharers := self._sharers.pop(written.untyped_storage().data_ptr(), None):
+            storage = written.untyped_storage().clone()
+            for tensor in (*sharers, written):
+                tensor.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+
+@cache
+def _written_by(op: Any) -> list[tuple[int, str]]:
+    """The arguments that it may write to. Batch norm's schema does not admit to its statistics."""
+    schema = torch._C._SchemaInfo(op._schema)
+    return [
+        (at, it.name) for at, it in enumerate(op._schema.arguments) if schema.is_mutable(it.name)
+    ]
+
+
+@cache
+def _draws(op: Any) -> bool:
+    overloads = (getattr(op.overloadpacket, name) for name in op.overloadpacket.overloads())
+    arguments = (it for overload in overloads for it in overload._schema.arguments)
+    return any(it.name == "generator" and it.kwarg_only for it in arguments)

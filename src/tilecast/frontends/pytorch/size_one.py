@@ -1,0 +1,93 @@
+"""Lets sizes be 1 where a trial run shows that the traced path is right for that too.
+
+Where a model asks whether a size is 1, export leaves a guard that excludes it. Mostly the question
+only picks a quicker way to the same result.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tilecast.frontends.crosscheck.probes import Probe, Probes, Sizes
+from tilecast.frontends.crosscheck.trial import Source, Trial
+from tilecast.ir.dtypes import Array
+from tilecast.ir.sizes import (
+    Symbol,
+    at_most,
+    evaluate,
+    from_atom,
+    maximum,
+    minimum,
+    substitute,
+    symbols_in,
+)
+from tilecast.runtime.model import ImportedModel
+from tilecast.runtime.signature import Guard
+
+_TRIAL_SIZE = 16  # other sizes are cut to this while one is tried at 1, to keep that quick
+
+
+def admit_ones(
+    model: ImportedModel, source: Source, traced: Sizes, example: Sequence[Array]
+) -> ImportedModel:
+    """`traced` are the sizes that export saw. `example` may have 1 where those have 2."""
+    own = dict(model.signature.with_guards([]).sizes_for(tuple(it.shape for it in example)))
+    ones: Sizes = {}
+    for unknown in (it for it in traced if it.low <= 1):
+        guards = model.signature.guards
+        trial = own if own[unknown] == 1 else _trial_sizes(guards, traced, unknown)
+        if not (doubts := [it for it in guards if _excludes_one(it, unknown, trial)]):
+            continue
+        guards = [_admitting(it, trial) if it in doubts else it for it in guards]
+        admitted = replace(model, signature=model.signature.with_guards(guards))
+        # Other sizes of 1 could hide a difference, or make one.
+        doubted = {it: trial[it] for it in symbols_in(*(guard.margin for guard in doubts))}
+        cases = [trial, traced | doubted, trial | ones]
+        probes = [*_probes(Probes(admitted, example), cases, frozenset(doubted))]
+        if probes and all(is_right(admitted, source, it) for it in probes):
+            model, ones[unknown] = admitted, 1
+    return model
+
+
+def is_right(model: ImportedModel, source: Source, probe: Probe) -> bool:
+    """Whether the graph gives what the source gives. Random values may suit neither."""
+    try:
+        expected = source.result(probe.arrays)
+    except Exception:
+        return probe.is_random
+    try:
+        return not Trial(model, probe).difference(source, expected)
+    except Exception:  # the traced path does not cover this size
+        return False
+
+
+def _probes(probes: Probes, cases: Sequence[Sizes], kept: frozenset[Symbol]) -> Iterator[Probe]:
+    """On random values too: an example of zeros gives the same result down any path."""
+    small = (probes.shrunk(it, kept) for it in cases if probes.takes(it))
+    for sizes in {frozenset(it.items()): it for it in small}.values():
+        yield from filter(None, [probes.random(sizes), probes.from_example(sizes)])
+
+
+def _trial_sizes(guards: Sequence[Guard], traced: Sizes, unknown: Symbol) -> Sizes:
+    """With `unknown` at 1, and the others small unless a guard cares."""
+    small = {it: min(size, max(it.low, _TRIAL_SIZE)) for it, size in traced.items()} | {unknown: 1}
+    large = traced | {unknown: 1}
+    others = (it.margin for it in guards if symbols_in(it.margin) != {unknown})
+    is_free = all(evaluate(it, sizes) >= 0 for it in others for sizes in (small, large))
+    return small if is_free else large
+
+
+def _excludes_one(guard: Guard, unknown: Symbol, trial: Sizes) -> bool:
+    """Whether it would hold if only `unknown` were 2."""
+    return evaluate(guard.margin, trial) < 0 <= evaluate(guard.margin, trial | {unknown: 2})
+
+
+def _admitting(guard: Guard, trial: Sizes) -> Guard:
+    """The guard, with an exception for exactly the sizes that its symbols have in the trial."""
+    unknown, *others = symbols = symbols_in(guard.margin)
+    if others:
+        excesses = (from_atom(it) - trial[it] for it in symbols)
+        is_trial = sum(minimum(it, -it) for it in excesses)
+        return Guard(maximum(guard.margin, is_trial), guard.requirement)
+    from_two = substitute(guard.margin, {unknown: from_atom(replace(unknown, low=2))})
+    margin = 0 if at_most(0, from_two) else maximum(guard.margin, 1 - from_atom(unknown))
+    return Guard(margin, f"{guard.requirement}, or 1")
