@@ -170,6 +170,7 @@ program.save(sys.argv[1])
     assert small.read_bytes() == before
 
 
+@pytest.mark.posix
 def test_saving_keeps_links_and_permissions(small_program, small, tmp_path):
     (tmp_path / "plain").touch()
     assert small.stat().st_mode == (tmp_path / "plain").stat().st_mode

@@ -73,6 +73,7 @@ def test_a_system_that_shows_nothing(host):
     ],
 )
 @pytest.mark.parametrize("cpu_mount", ["cpu,cpuacct", "cpu"])
+@pytest.mark.posix
 def test_cgroup_v1(host, ours, mounted, limited, cpu_mount):
     host.write("membership", V1_MEMBERSHIP.format(ours))
     for group in ("", mounted):

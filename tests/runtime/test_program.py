@@ -200,6 +200,7 @@ def test_the_pool_fits_a_control_group(limited, tmp_path, monkeypatch):
     assert (machine.usable_cores(), machine.available_memory()) == (1, 2000)
 
 
+@pytest.mark.posix  # Windows would fill the file
 def test_offsets_have_64_bits(tmp_path):
     rows, width = 2**22 + 3, 1024  # past 2^32 elements, of which two pages exist
     with (tmp_path / "sparse").open("w+b") as file:
