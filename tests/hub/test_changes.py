@@ -192,6 +192,18 @@ def test_a_model_is_pickled_with_its_options_and_without_its_programs(gpt2):
     assert "1 threads" in twin.programs[0].explain()
 
 
+def test_asking_for_hidden_states_leaves_the_model_as_it_was():
+    models, inputs = pair("bert", "AutoModel"), tokens(2, 5)
+    assert_alike(models, **inputs, output_hidden_states=True)
+    assert tc.verify(models[0].programs[0], models[0], inputs | {"output_hidden_states": True})
+    assert not pickle.loads(pickle.dumps(models[0])).encoder.layer[0]._forward_hooks
+
+
+def test_a_compiled_model_is_traced_as_an_ordinary_one():
+    (model, source), inputs = small_encoder(), tokens(2, 5)
+    assert_alike((tc.compile(model, inputs), source), **inputs)
+
+
 def test_a_dropped_model_frees_its_programs_with_no_collection():
     model, _ = small_encoder()
     model(**tokens(2, 5))

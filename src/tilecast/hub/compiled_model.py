@@ -43,11 +43,17 @@ class CompiledModel:
     @property
     def __wrapped__(self) -> Any:
         """The same model as transformers runs it, which `verify` compares programs with."""
-        return _twin(self, self._runner.model_class)
+        return _twin(self, type(self).__bases__[-1])
+
+    @property
+    def _is_replica(self) -> bool:
+        """`tc.compile` traces a copy of a module's attributes alone, which has no runner."""
+        return not hasattr(self, "_runner")
 
     def get_encoder(self: Any, *args: Any, **kwargs: Any) -> Any:
         encoder = self.__wrapped__.get_encoder(*args, **kwargs)
-        if not self.config.is_encoder_decoder or encoder is not self.__wrapped__.get_encoder():
+        has_program = self.config.is_encoder_decoder and not self._is_replica
+        if not has_program or encoder is not self.__wrapped__.get_encoder():
             return self if vars(encoder) is vars(self) else encoder
         compiled = _twin(encoder, _encoder_class(encoder.__class__))
         object.__setattr__(compiled, "_whole", self)
@@ -90,6 +96,8 @@ def _blank(model_class: type, options: Options) -> Any:
 def _compiled_class(model_class: Any) -> type:
     @functools.wraps(model_class.forward)  # transformers reads the signature
     def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self._is_replica:
+            return model_class.forward(self, *args, **kwargs)
         return self._runner.forward(self, args, kwargs)
 
     methods: dict[str, Any] = {"forward": forward}

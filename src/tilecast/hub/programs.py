@@ -10,7 +10,7 @@ import torch
 
 from tilecast.errors import UnsupportedError
 from tilecast.hub.tracking.snapshot import Snapshot
-from tilecast.hub.tracking.walk import FORWARD_HOOKS, HAS_OUTPUT_RECORDERS
+from tilecast.hub.tracking.walk import FORWARD_HOOKS
 from tilecast.runtime.concurrency import ReentrantMutex
 from tilecast.runtime.forks import forks_delayed
 from tilecast.runtime.program import Program
@@ -101,20 +101,15 @@ class Programs:
 
     @forks_delayed()
     def _compiled(self, model: Any, variant: _Variant, kind: str, compile: Compiler) -> Program:
-        before, source = variant.snapshot, self._source(model)
-        try:
-            program = compile(
-                source, f"{before.fingerprint} {kind}" if before.is_portable else None
-            )
-        finally:
-            if HAS_OUTPUT_RECORDERS in vars(source):  # or the shared layers would get them twice
-                vars(model)[HAS_OUTPUT_RECORDERS] = vars(source)[HAS_OUTPUT_RECORDERS]
+        before = variant.snapshot
+        key = f"{before.fingerprint} {kind}" if before.is_portable else None
+        program = compile(self._source(model), key)
         after = Snapshot(model, self._model_class)
         if names := [name for name, it in before.hooks.items() if after.hooks.get(name) != it]:
             problem = "a hook keeps something from each call, and a program runs no Python"
             fix = "remove it, or use output_hidden_states=True to see the layers' results"
             raise UnsupportedError(problem, at=names[0], fix=fix)
-        variant.follow(after)  # what a model sets up at its first call makes it no other model
+        variant.follow(after)  # what its code sets up at a first call makes it no other model
         return program
 
     def _source(self, model: Any) -> Any:

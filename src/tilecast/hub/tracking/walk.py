@@ -43,11 +43,10 @@ from tilecast.runtime.tensors import to_numpy
 from tilecast.runtime.weights.watch import checksum
 
 FORWARD_HOOKS = "_forward_pre_hooks", "_forward_hooks"
-HAS_OUTPUT_RECORDERS = "_output_capturing_hooks_installed"
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device)
 # Of torch's own attributes, only these bear on a forward pass, besides the forward hooks.
-_NOT_TRACED = {*vars(torch.nn.Module()), HAS_OUTPUT_RECORDERS}
+_NOT_TRACED = {*vars(torch.nn.Module()), "_output_capturing_hooks_installed"}
 _NOT_TRACED -= {"training", "_parameters", "_buffers", "_modules"}
 # What is set on the outermost module under these names runs in Python, around the programs.
 _AROUND_PROGRAMS = {"forward", "generation_config", *vars(GenerationMixin)}
