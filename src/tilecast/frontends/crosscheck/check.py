@@ -14,9 +14,10 @@ from tilecast.ir.dtypes import Array
 from tilecast.runtime.model import ImportedModel
 
 # In estimated seconds of NumPy.
-_BUDGET = 1.0  # for all probes; the first may pass it
+_BUDGET = 0.6  # for all probes; the first may pass it
 _MOST_FOR_A_WARNING = 10.0  # for the first, which the model may not let be made small
 _PER_WEIGHT_BYTE = 2e-10
+_PER_NODE = 1e-4
 _PACKAGE = str(Path(__file__).parents[2])
 
 
@@ -29,18 +30,22 @@ def cross_check(model: ImportedModel, source: Source, example: Sequence[Array], 
 
 
 def _affordable(model: ImportedModel, probes: Probes, mode: str) -> Iterator[Probe]:
-    """Two shapes with two kinds of values, of which the first two probes cover them all."""
+    """Two shapes with two kinds of values, of which the first two probes cover them all.
+
+    Whoever asks for an error gets every probe, whatever it costs.
+    """
     first = probes.shrunk(probes.example_sizes)
     second = probes.changed(first)
     order = [(first, probes.random), (second, probes.from_example)]
     if second != first:
         order += [(first, probes.from_example), (second, probes.random)]
-    reading = _PER_WEIGHT_BYTE * sum(it.nbytes for it in model.weights.values())
+    at_any_size = _PER_WEIGHT_BYTE * sum(it.nbytes for it in model.weights.values())
+    at_any_size += _PER_NODE * len(model.graph.nodes)
     spent = 0.0
     for sizes, make in order:
-        cost = probes.cost.seconds(sizes) + reading
-        is_first_wanted = not spent and (mode == "error" or cost <= _MOST_FOR_A_WARNING)
-        if (is_first_wanted or spent + cost <= _BUDGET) and (probe := make(sizes)):
+        cost = probes.cost.seconds(sizes) + at_any_size
+        is_affordable = spent + cost <= (_BUDGET if spent else _MOST_FOR_A_WARNING)
+        if (is_affordable or mode == "error") and (probe := make(sizes)):
             spent += cost
             yield probe
 

@@ -18,7 +18,7 @@ from tilecast.frontends.pytorch.eager import EagerSource, eager
 from tilecast.frontends.pytorch.example import Example
 from tilecast.frontends.pytorch.export import export
 from tilecast.frontends.pytorch.importer import translate
-from tilecast.frontends.pytorch.size_one import admit_ones, is_right
+from tilecast.frontends.pytorch.size_one import admit_ones, gives
 from tilecast.frontends.pytorch.state import refuse_state
 from tilecast.ir.dtypes import Array
 from tilecast.runtime.model import ImportedModel
@@ -45,19 +45,19 @@ def import_module(
     """`check` is as in `compile`, and `hooks_may_record` as in `capture`."""
     example = Example.of(module, inputs)
     attempts = {_shapes(it): it for it in map(example.tiled, (2, 1, 0))}
-    for traced in attempts.values():
-        try:
-            model, sizes = capture(module, traced, hooks_may_record=hooks_may_record)
-            with eager(module) as run:
-                model = admit_ones(model, EagerSource(run, example), sizes, example.arrays)
-            model.signature.bind(example.args, example.kwargs)
-            break
-        except (InputError, ModelError, ShapeError):
-            if _shapes(traced) == _shapes(example):
-                raise  # before that, a 1 may be there to broadcast, or be treated specially
-    if check != "off":
-        with eager(module) as run:
-            cross_check(model, EagerSource(run, example), example.arrays, check)
+    with eager(module) as run:
+        source = EagerSource(run, example)
+        for traced in attempts.values():
+            try:
+                model, sizes = capture(module, traced, hooks_may_record=hooks_may_record)
+                model = admit_ones(model, source, sizes, example.arrays)
+                model.signature.bind(example.args, example.kwargs)
+                break
+            except (InputError, ModelError, ShapeError):
+                if _shapes(traced) == _shapes(example):
+                    raise  # before that, a 1 may be there to broadcast, or be treated specially
+        if check != "off":
+            cross_check(model, source, example.arrays, check)
     return model
 
 
@@ -85,12 +85,13 @@ def capture(
 
 def agrees(module: torch.nn.Module, model: ImportedModel, example: Example) -> bool:
     """Whether the graph takes these inputs, and gives what the module gives."""
-    try:
-        call = model.signature.bind(example.args, example.kwargs)
-    except InputError:
-        return False
     with eager(module) as run:
-        return is_right(model, EagerSource(run, example), Probe(call.arrays, dict(call.sizes)))
+        try:
+            call, expected = model.signature.bind(example.args, example.kwargs), run(example)
+        except Exception:  # whichever of the two failed, the traced path does not cover this size
+            return False
+        probe = Probe(call.arrays, dict(call.sizes))
+        return gives(model, EagerSource(run, example), probe, expected)
 
 
 def _shapes(example: Example) -> tuple[Any, ...]:

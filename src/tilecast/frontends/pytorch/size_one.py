@@ -4,8 +4,9 @@ Where a model asks whether a size is 1, export leaves a guard that excludes it. 
 only picks a quicker way to the same result.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from tilecast.frontends.crosscheck.probes import Probe, Probes, Sizes
 from tilecast.frontends.crosscheck.trial import Source, Trial
@@ -22,6 +23,7 @@ from tilecast.ir.sizes import (
 )
 from tilecast.runtime.model import ImportedModel
 from tilecast.runtime.signature import Guard
+from tilecast.runtime.tensors import is_torch
 
 _TRIAL_SIZE = 16  # other sizes are cut to this while one is tried at 1, to keep that quick
 
@@ -42,29 +44,37 @@ def admit_ones(
         # Other sizes of 1 could hide a difference, or make one.
         doubted = {it: trial[it] for it in symbols_in(*(guard.margin for guard in doubts))}
         cases = [trial, traced | doubted, trial | ones]
-        probes = [*_probes(Probes(admitted, example), cases, frozenset(doubted))]
-        if probes and all(is_right(admitted, source, it) for it in probes):
+        probes = Probes(admitted, example)
+        small = (probes.shrunk(it, frozenset(doubted)) for it in cases if probes.takes(it))
+        distinct = {frozenset(it.items()): it for it in small}.values()
+        if distinct and all(_is_right_at(it, admitted, source, probes) for it in distinct):
             model, ones[unknown] = admitted, 1
     return model
 
 
-def is_right(model: ImportedModel, source: Source, probe: Probe) -> bool:
-    """Whether the graph gives what the source gives. Random values may suit neither."""
-    try:
-        expected = source.result(probe.arrays)
-    except Exception:
-        return probe.is_random
+def gives(model: ImportedModel, source: Source, probe: Probe, expected: Any) -> bool:
     try:
         return not Trial(model, probe).difference(source, expected)
     except Exception:  # the traced path does not cover this size
         return False
 
 
-def _probes(probes: Probes, cases: Sequence[Sizes], kept: frozenset[Symbol]) -> Iterator[Probe]:
-    """On random values too: an example of zeros gives the same result down any path."""
-    small = (probes.shrunk(it, kept) for it in cases if probes.takes(it))
-    for sizes in {frozenset(it.items()): it for it in small}.values():
-        yield from filter(None, [probes.random(sizes), probes.from_example(sizes)])
+def _is_right_at(sizes: Sizes, model: ImportedModel, source: Source, probes: Probes) -> bool:
+    """On random values if they suit the model: zeros give the same result down any path."""
+    for probe in filter(None, [probes.random(sizes), probes.from_example(sizes)]):
+        try:
+            expected = source.result(probe.arrays)
+        except Exception:
+            continue
+        if not gives(model, source, probe, expected):
+            return False
+        if not (probe.is_random and _has_nan(source.flatten(expected)[0])):
+            return True
+    return False
+
+
+def _has_nan(leaves: Sequence[Any]) -> bool:
+    return any(is_torch(it) and it.isnan().any() for it in leaves)
 
 
 def _trial_sizes(guards: Sequence[Guard], traced: Sizes, unknown: Symbol) -> Sizes:
