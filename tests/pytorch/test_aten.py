@@ -116,6 +116,8 @@ FAMILIES = {
         torch.where(x > 0, 1, y),
         x.masked_fill(y > 0, -2),
         x.int() << 2,
+        (x > 0) << 2,
+        (x > 0) >> places(y),
         (x * 3).int().logical_not_(),
         (x * 3).int().logical_and_(y.relu()),
         x.relu().logical_xor_((y * 3).long()),

@@ -13,7 +13,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental import _config as shape_config
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from tilecast.errors import UnsupportedError
+from tilecast.errors import ModelError, UnsupportedError
 from tilecast.frontends.pytorch.advice import export_failure, refuse_untraceable
 from tilecast.frontends.pytorch.aten import translation_of
 from tilecast.frontends.pytorch.example import Example
@@ -24,6 +24,7 @@ from tilecast.frontends.pytorch.side_effects import SideEffects, side_effects_no
 from tilecast.frontends.pytorch.slicing import exact_slices
 from tilecast.frontends.pytorch.specialising import methods_to_specialise, specialised
 from tilecast.frontends.pytorch.substitutes import Substitutes
+from tilecast.frontends.pytorch.view_writes import mend_view_writes
 
 _PLACES_SHOWN = 3
 _KEEP_THE_SHAPE = "no size or number may come from data, so stay with tensors and torch.where"
@@ -39,8 +40,11 @@ def export(module: torch.nn.Module, example: Example) -> tuple[ExportedProgram, 
         oblivious = shape_config.patch(backed_size_oblivious=True)
         with isolated(), oblivious, exact_slices(), torch.no_grad():
             program, effects = _persevering_trace(module, example)
-            if _untranslated(program) or not _writes_only_to_temporaries(program):
+            is_mended = mend_view_writes(program.graph_module)
+            if is_mended or _untranslated(program) or not _writes_only_to_temporaries(program):
                 program = _decomposed(program)
+    except ModelError:
+        raise
     except Exception as error:
         raise export_failure(module, example, error) from error
     if missing := _untranslated(program):

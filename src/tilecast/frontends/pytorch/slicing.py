@@ -35,14 +35,38 @@ def _slice(
     if step <= 0:
         raise ValueError("the step of a slice must be positive")
     shape, strides = [*x.shape], [*x.stride()]
-    first = 0 if start is None else _clamped(start, shape[dim])
-    last = (
-        shape[dim] if end is None or is_certain(end == sys.maxsize) else _clamped(end, shape[dim])
-    )
-    offset = x.storage_offset() + first * strides[dim]
-    shape[dim] = (_larger(last - first, 0) + step - 1) // step
+    start = 0 if start is None else start
+    end = None if end is None or is_certain(end == sys.maxsize) else end
+    offset = x.storage_offset() + _clamped(start, shape[dim]) * strides[dim]
+    span = _span(start, end, shape[dim])
+    is_single = step != 1 and is_certain(
+        span <= step
+    )  # torch broadcasts min(n, 1), and no quotient
+    shape[dim] = _smaller(span, 1) if is_single else (span + step - 1) // step
     strides[dim] *= step
     return x.as_strided(shape, strides, offset)
+
+
+def _span(start: Any, end: Any, extent: Any) -> Any:
+    """Names the extent once where it can. Else the formula triples with each slice of a slice."""
+    ends_from_back = end is None or is_certain(end < 0)
+    if is_certain(start >= 0) and ends_from_back:
+        return _shortened(extent, start if end is None else start - end)
+    if is_certain(start >= 0) and is_certain(end >= 0):
+        return _shortened(_smaller(extent, end), start)
+    if is_certain(start < 0) and ends_from_back:
+        return _shortened(_smaller(extent, -start), 0 if end is None else -end)
+    last = extent if end is None else _clamped(end, extent)
+    return _larger(last - _clamped(start, extent), 0)
+
+
+def _shortened(length: Any, by: Any) -> Any:
+    """For by >= 0, max(max(n, 0) - by, 0) is max(n - by, 0), so a chain of slices stays flat."""
+    formula: Any = length.node.expr if isinstance(length, torch.SymInt) else None
+    is_clamped = type(formula).__name__ == "Max" and formula.args[:-1] == (0,)
+    if is_clamped and length.node.hint:
+        length = length.node.shape_env.create_symintnode(formula.args[-1], hint=length.node.hint)
+    return _larger(length - by, 0)
 
 
 def _clamped(bound: Any, extent: Any) -> Any:

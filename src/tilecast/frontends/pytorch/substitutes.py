@@ -94,6 +94,11 @@ def _idle_dropout(input: Tensor, p: float, *args: Any, **kwargs: Any) -> Tensor 
     return None if is_training and p else input
 
 
+def _shift_bools(shift: Callable[..., Tensor], x: Tensor, amount: Any) -> Tensor | None:
+    """Torch promotes them when it runs, but refuses them when it traces."""
+    return shift(x.to(torch.result_type(x, amount)), amount) if x.dtype == torch.bool else None
+
+
 _DROPOUTS = (
     *(F.dropout, F.dropout1d, F.dropout2d, F.dropout3d, F.alpha_dropout, F.feature_alpha_dropout),
     *(torch.dropout, torch.feature_dropout, torch.alpha_dropout, torch.feature_alpha_dropout),
@@ -106,6 +111,7 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     torch.rnn_relu: partial(_recurrent_layers, "relu"),
     torch.take_along_dim: _take_along,
     Tensor.take_along_dim: _take_along,
+    **{it: partial(_shift_bools, it) for it in (Tensor.__lshift__, Tensor.__rshift__)},
     torch.linspace: _evenly_spaced,
     F.max_pool1d: partial(_global_pool, torch.amax, 1),
     F.max_pool2d: partial(_global_pool, torch.amax, 2),
