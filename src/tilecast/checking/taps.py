@@ -39,7 +39,7 @@ def choose_taps(source: Graph, steps: Graph, called: Container[str]) -> list[Tap
         if value.dtype in FLOATS and not whole.isdisjoint(modules)
     }
     taps = []
-    for value, modules in sorted(tapped.items(), key=lambda it: it[0].node.serial):
+    for value, modules in sorted(tapped.items(), key=lambda it: it[0].node.birth):
         ran = _modules_behind(value, tapped).difference(enclosing(modules[0]), [""])
         around = (it for it in modules if all(it in enclosing(other) for other in ran))
         name = next(around, modules[0])

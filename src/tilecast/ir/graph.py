@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,6 +15,7 @@ from tilecast.errors import ShapeError
 from tilecast.ir.arithmetic import Arithmetic
 from tilecast.ir.axes import AxisMap, aligned_axes
 from tilecast.ir.dtypes import DType
+from tilecast.ir.order import topological
 from tilecast.ir.sizes import Expr, Shape, Size, Symbol, product, substitute, symbols_in
 
 
@@ -101,6 +102,11 @@ class Op:
         """Sizes that must not be negative. Those left unproven are checked at each call."""
         return ()
 
+    @property
+    def defines(self) -> frozenset[Symbol]:
+        """The sizes that it finds in the data. Every node that mentions one comes after it."""
+        return frozenset()
+
     def multiplications(self, result: TensorType, *operands: TensorType) -> Size:
         """How many multiply-adds a product takes by its definition, for profiles."""
         return 0
@@ -173,20 +179,25 @@ class Pointwise(Op):
 
 
 class Node:
-    __slots__ = ("op", "operands", "origin", "results", "serial")
-    _serials = itertools.count()
+    __slots__ = ("birth", "op", "operands", "origin", "results")
+    _births = itertools.count()
 
     def __init__(
         self, op: Op, operands: Sequence[Value], types: Iterable[TensorType], origin: Origin
     ) -> None:
         self.op, self.operands, self.origin = op, tuple(operands), origin
         self.results = tuple(Value(self, type_) for type_ in types)
-        self.serial = next(self._serials)  # operands exist first, so this orders any graph
+        self.birth = next(self._births)  # settles the order wherever no edge does
 
     @property
     def result(self) -> Value:
         (result,) = self.results
         return result
+
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        """Every size symbol that its results' types or its op's attributes mention."""
+        return _mentioned((*self.op.attributes().values(), *(it.shape for it in self.results)))
 
     def with_operands(self, operands: Sequence[Value]) -> Node:
         """A copy that reads other values of the same types."""
@@ -236,33 +247,65 @@ class Value(Arithmetic):
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """A function from inputs to outputs. Weights are leaves that it refers to by name."""
+    """A function from inputs to outputs. Weights are leaves that it refers to by name.
+
+    Nodes have three kinds of edge: from their operands, from the node that finds a size that they
+    mention, and from each of `effects` to the next. Effects happen even if no output needs them.
+    """
 
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
+    effects: tuple[Value, ...] = ()
+
+    @property
+    def roots(self) -> tuple[Value, ...]:
+        """The values that must be computed."""
+        return self.outputs + self.effects
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
-        """The inputs and all that the outputs need, in the order it was built."""
-        return ancestors(self.inputs + self.outputs)
+        """The inputs and all that the roots need, each after the nodes that it has edges from."""
+        nodes = ancestors(self.inputs + self.roots)
+        found = [(size, node) for node in nodes for size in node.op.defines]
+        # Where loops were laid out, a size may be found twice. Then effects order every step.
+        counts = Counter(size for size, _ in found)
+        finders = {size: node for size, node in found if counts[size] == 1}
+        if not finders and not self.effects:
+            return nodes
+        chain = [*dict.fromkeys(effect.node for effect in self.effects)]
+        previous = dict(zip(chain[1:], chain, strict=False))
+
+        def needs(node: Node) -> Iterator[Node]:
+            yield from (operand.node for operand in node.operands)
+            if node in previous:
+                yield previous[node]
+            for size in node.symbols & finders.keys() if finders else ():
+                if size not in node.op.defines:
+                    yield finders[size]
+
+        return topological(nodes, needs)
 
     @cached_property
     def symbols(self) -> frozenset[Symbol]:
         """Every size symbol that a type or an attribute mentions."""
+        return frozenset().union(*(node.symbols for node in self.nodes))
 
-        def mentioned(attribute: Any) -> frozenset[Symbol]:
-            if isinstance(attribute, tuple):
-                return frozenset().union(*map(mentioned, attribute))
-            if isinstance(attribute, Graph):
-                return attribute.symbols
-            return symbols_in(attribute) if isinstance(attribute, Expr) else frozenset()
+    @cached_property
+    def found_sizes(self) -> frozenset[Symbol]:
+        """The symbols that come from data, and not from the shapes of the inputs."""
+        return frozenset().union(*(node.op.defines for node in self.nodes))
 
-        return mentioned(
-            tuple(
-                (*node.op.attributes().values(), *(result.shape for result in node.results))
-                for node in self.nodes
-            )
-        )
+    def mapped(self, new: Callable[[Value], Value]) -> Graph:
+        """The graph that has the new value in the place of each input, output and effect."""
+        return Graph(*(tuple(map(new, it)) for it in (self.inputs, self.outputs, self.effects)))
+
+
+def _mentioned(attribute: Any) -> frozenset[Symbol]:
+    if isinstance(attribute, tuple):
+        return frozenset().union(*map(_mentioned, attribute))
+    if isinstance(attribute, Graph):
+        return attribute.symbols
+    return symbols_in(attribute) if isinstance(attribute, Expr) else frozenset()
 
 
 Change: TypeAlias = Callable[[Node, Sequence[Value]], Sequence[Value] | None]
@@ -281,8 +324,7 @@ def rebuild(graph: Graph, change: Change) -> Graph:
         if results is None:
             results = node.with_operands(operands).results if operands else node.results
         rebuilt.update(zip(node.results, results, strict=True))
-    inputs, outputs = (tuple(rebuilt[it] for it in side) for side in (graph.inputs, graph.outputs))
-    return Graph(inputs, outputs)
+    return graph.mapped(rebuilt.__getitem__)
 
 
 def with_sizes(graph: Graph, values: Mapping[Symbol, Size]) -> Graph:
@@ -317,13 +359,14 @@ def readers_in(graph: Graph) -> dict[Value, list[Node | None]]:
     for node in graph.nodes:
         for operand in node.operands:
             readers[operand].append(node)
-    for output in graph.outputs:
+    for output in graph.roots:
         readers[output].append(None)
     return readers
 
 
 def inlined(graph: Graph, arguments: Sequence[Value]) -> tuple[Value, ...]:
     """The outputs of a copy of the graph that reads `arguments` in place of its inputs."""
+    assert not graph.effects
     copies = dict(zip(graph.inputs, arguments, strict=True))
     for node in ancestors(graph.outputs, until=copies.__contains__):
         copy = node.with_operands([copies[operand] for operand in node.operands])
@@ -342,4 +385,4 @@ def ancestors(
         if value.node not in seen and not (until and until(value)):
             seen.add(value.node)
             pending += value.operands
-    return tuple(sorted(seen, key=lambda node: node.serial))
+    return tuple(sorted(seen, key=lambda node: node.birth))  # operands are born first

@@ -1,4 +1,4 @@
-"""The text form of a graph. Two graphs that print alike compute alike."""
+"""The text form of a graph, for people to read."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -49,6 +49,8 @@ def _lines(graph: Graph, origins: bool) -> Iterator[str]:
             for result in node.results:
                 names[result], count = f"%t{count}", count + 1
             yield from (f"  {line}" for line in _node_lines(node, names, origins))
+    if graph.effects:
+        yield f"  effects {', '.join(names[effect] for effect in graph.effects)}"
     yield f"  return {', '.join(names[output] for output in graph.outputs)}"
 
 

@@ -37,7 +37,10 @@ def rewrite(graph: Graph, rules: Iterable[Rule]) -> Graph:
     rewriter = _Rewriter(tuple(rules))
     for node in graph.nodes:
         rewriter.settle(node)
-    return Graph(graph.inputs, tuple(rewriter.settled[output] for output in graph.outputs))
+    settled = rewriter.settled
+    # A check that is proven needless is an effect no more.
+    effects = (settled[it] for it in graph.effects if type(settled[it].op) is type(it.op))
+    return Graph(graph.inputs, tuple(settled[it] for it in graph.outputs), tuple(effects))
 
 
 class _Rewriter:

@@ -2,6 +2,7 @@
 
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Pointwise, Value
+from tilecast.ir.ops.host import HostOp
 from tilecast.ir.sizes import symbols_in
 
 
@@ -28,6 +29,8 @@ def _stays_static(node: Node) -> bool:
     """Whether its results are static if its operands are."""
     if not node.operands:
         return isinstance(node.op, ops.Weight | ops.Constant)
+    if isinstance(node.op, HostOp):  # it may have an effect
+        return False
     if node.op.regions:  # NumPy would take those one element at a time
         return False
     attributes = node.op.attributes().values()

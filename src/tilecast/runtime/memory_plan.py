@@ -4,12 +4,14 @@ Values whose lives do not overlap share a region. A region is as large as its la
 new sizes only need a few formulas evaluated.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Value
+from tilecast.ir.ops.jump import jump_of
 from tilecast.ir.sizes import Size, Symbol, evaluate, symbols_in
 from tilecast.ir.storage import storage_of
 from tilecast.runtime.memory import aligned
@@ -36,6 +38,7 @@ def plan_memory(
     """
     steps = [node for node in graph.nodes if not isinstance(node.op, ops.Slot | ops.Reshape)]
     last_reader = {storage_of(operand): step for step in steps for operand in step.operands}
+    kept_until = _kept_around_loops(steps, last_reader)
     outputs = set(map(storage_of, graph.outputs))
     regions: list[set[Size]] = []
     capacity: list[int] = []
@@ -61,7 +64,9 @@ def plan_memory(
             regions[region].add(size)
             capacity[region] = max(capacity[region], need)
             region_of[value] = region
-        for value in dict.fromkeys(map(storage_of, (*step.operands, *step.results))):
+        for value in dict.fromkeys(
+            map(storage_of, (*step.operands, *step.results, *kept_until[step]))
+        ):
             if (
                 value in region_of
                 and value is not replaced
@@ -70,3 +75,19 @@ def plan_memory(
                 vacant.insert(0, region_of[value])  # the latest is the likeliest to be in cache
 
     return MemoryPlan(tuple(map(frozenset, regions)), region_of)
+
+
+def _kept_around_loops(
+    steps: Sequence[Node], last_reader: dict[Value, Node]
+) -> dict[Node, list[Value]]:
+    """What a loop reads from before it must last to its jump back, its new last reader."""
+    turn = {step: at for at, step in enumerate(steps)}
+    kept = defaultdict(list)
+    for end, step in enumerate(steps):
+        jump = jump_of(step.op.body) if isinstance(step.op, ops.Fused) else None
+        if jump and (top := end + min(jump.distances)) < end:
+            for value, reader in last_reader.items():
+                if turn.get(value.node, -1) < top <= turn[reader] < end:
+                    last_reader[value] = step
+                    kept[step].append(value)
+    return kept

@@ -27,11 +27,11 @@ from tilecast.ir.dtypes import I64, Array, DType
 from tilecast.ir.graph import Graph, Value
 from tilecast.ir.ops.checks import checks_in
 from tilecast.ir.ops.host import runs_on_host
+from tilecast.ir.ops.jump import jumps_back
 from tilecast.ir.ops.sources import label_of
 from tilecast.ir.printer import describe
 from tilecast.ir.sizes import Size
 from tilecast.ir.storage import body_of
-from tilecast.passes.lowering.jumps import jumps_back
 from tilecast.runtime.concurrency import run_to_the_end
 from tilecast.runtime.failures import failed_check
 from tilecast.runtime.machine import usable_cores

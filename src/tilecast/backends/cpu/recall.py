@@ -1,7 +1,6 @@
 """Finds a kernel in the cache by its IR, without writing its LLVM text: that is half of a load."""
 
 import json
-from collections.abc import Iterable
 
 import llvmlite.binding as llvm
 
@@ -9,8 +8,7 @@ from tilecast.backends.cpu import jit
 from tilecast.backends.cpu.kernels.library import CompiledKernel, compile_kernel
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir.graph import Graph
-from tilecast.ir.printer import format_graph
-from tilecast.ir.sizes import Symbol, symbols_in
+from tilecast.ir.structure import structure_of
 from tilecast.runtime.cache import Entry
 from tilecast.runtime.tcast.values import read_size, write_value
 
@@ -19,17 +17,11 @@ _recalled: dict[Entry, CompiledKernel] = {}
 
 def recall_kernel(body: Graph, target: Target) -> CompiledKernel:
     """As `compile_kernel`. Tiles are checked when compiled, so the key names the CPU too."""
-    structure = format_graph(body, origins=False), _bounds_of(body.symbols)
-    entry = Entry.of("kernels", llvm.get_host_cpu_name(), target, structure)
+    entry = Entry.of("kernels", llvm.get_host_cpu_name(), target, structure_of(body))
     with jit.lock:
         if entry not in _recalled:
             _recalled[entry] = _read(entry, body) or _write(entry, compile_kernel(body, target))
         return _recalled[entry]
-
-
-def _bounds_of(symbols: Iterable[Symbol]) -> list[object]:
-    """A bound prints without those of its own symbols, on which the code may rely too."""
-    return [(it, _bounds_of(symbols_in(it.high or 0))) for it in sorted(symbols, key=repr)]
 
 
 def _read(entry: Entry, body: Graph) -> CompiledKernel | None:

@@ -32,10 +32,10 @@ from tilecast.ir.dtypes import Array, DType
 from tilecast.ir.graph import Graph
 from tilecast.ir.interpreter import interpret
 from tilecast.ir.ops.host import runs_on_host
+from tilecast.ir.ops.jump import jump_of
 from tilecast.ir.printer import describe
 from tilecast.ir.sizes import Symbol, evaluate
 from tilecast.ir.storage import body_of
-from tilecast.passes.lowering.jumps import jump_of
 from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.memory import format_bytes
 from tilecast.runtime.memory_plan import plan_memory
@@ -127,7 +127,8 @@ class CudaExecutable:
             at = 0
             while segment := self._segments.get(at):
                 if jump := jump_of(self._bodies[at]):
-                    at += jump.distance_for(int(call.tensor(self.steps[at].operands[0])))
+                    selectors = (int(call.tensor(it)) for it in self.steps[at].operands)
+                    at += jump.distance_for(next(selectors, 0))
                     continue
                 queue(segment, call)
                 at = segment.steps.stop
@@ -220,7 +221,7 @@ def _do_all(steps: Sequence[Work]) -> None:
 
 def _run_on_host(body: Graph, tensors: Sequence[torch.Tensor], sizes: dict[Symbol, int]) -> None:
     if isinstance(op := body.outputs[0].op, Exchange):
-        _, *own, out, _ = tensors  # the batons only keep the order
+        *own, out = tensors
         exchange(op.with_sizes(sizes), out, *own)
         return
     operands = [to_numpy(it, "an operand") for it in tensors[: len(body.inputs)]]

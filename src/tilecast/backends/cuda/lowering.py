@@ -22,6 +22,7 @@ from tilecast.passes.lowering.fusion import CHEAP, Access, anchor_of, fuse
 from tilecast.passes.lowering.histories import write_histories
 from tilecast.passes.lowering.jumps import flatten_control
 from tilecast.passes.lowering.recipes import extract_recipes
+from tilecast.passes.lowering.writes import protect_tables
 from tilecast.passes.pipeline import TIDY
 from tilecast.passes.rewrite import Rule, rewrite, rule
 from tilecast.passes.static import is_static
@@ -42,7 +43,8 @@ def lower(graph: Graph, options: Options) -> tuple[Graph, dict[str, Graph]]:
     graph = rewrite(graph, [widen_last])  # alone, since some of the shared rules undo it
     graph, recipes = extract_recipes(graph)
     fused = fuse(graph, _access, apart={*_stored_apart(graph)}, again={*_recomputed(graph)})
-    return flatten_control(absorb(fused, _can_absorb), recipes, lambda it: lower(it, options))
+    steps = protect_tables(absorb(fused, _can_absorb))
+    return flatten_control(steps, recipes, lambda it: lower(it, options))
 
 
 @rule(ops.Attention)

@@ -8,9 +8,9 @@ from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node
 from tilecast.ir.ops.checks import checks_in
 from tilecast.ir.ops.host import runs_on_host
+from tilecast.ir.ops.jump import jump_of
 from tilecast.ir.sizes import Size, Symbol, as_symbol, symbols_in, terms_of
 from tilecast.ir.storage import body_of, written_operand
-from tilecast.passes.lowering.jumps import jump_of
 from tilecast.runtime.memory import aligned
 
 _BUCKETS_PER_DOUBLING = 16  # so that at most one row in 16 is spare

@@ -1,5 +1,6 @@
 """Collectives between ranks, as host steps."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilecast.ir import ops
-from tilecast.ir.dtypes import BOOL, Array, DType, working_type
+from tilecast.ir.dtypes import Array, DType, working_type
 from tilecast.ir.graph import Graph, Node, TensorType, Value
 from tilecast.ir.ops.collectives import AllGather, Collective
 from tilecast.ir.ops.host import HostOp
@@ -16,17 +17,15 @@ from tilecast.passes.sharding.devices import one_column
 from tilecast.passes.sharding.partition import Partition
 from tilecast.runtime.ranks import Group, Ranks
 
-BATON = np.zeros((), BOOL)
-
 
 @dataclass(frozen=True)
 class Exchange(HostOp):
-    """Takes a baton, and this rank's operand if it has one. Gives the result, and the baton.
+    """A collective on this rank's operand, if it has one.
 
-    All ranks must join in every exchange, in one order, even one that has no use for the result.
-    No pass can drop, merge or reorder steps that hand a baton on.
+    All ranks must join in every exchange, in one order, so each is an effect of the graph.
     """
 
+    turn: int  # tells it from an equal one, with which it must not be merged
     collective: Collective
     dtype: DType
     result: Shape
@@ -38,22 +37,22 @@ class Exchange(HostOp):
     def name(self) -> str:
         return self.collective.name
 
-    def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
-        return TensorType(self.dtype, self.result), operands[0]
+    def infer(self, *operands: TensorType) -> TensorType:
+        return TensorType(self.dtype, self.result)
 
-    def reference(self, baton: Array, *own: Array) -> tuple[Array, Array]:
+    def reference(self, *own: Array) -> Array:
         shapes: Any = self.shapes
         shape = shapes[self.group.index(self.ranks.own)]
         sent = own[0] if own else np.zeros(shape, working_type(self.dtype))
         if isinstance(self.collective, AllGather):
             shards = self.ranks.gather(sent, self.group, shapes)
-            return np.concatenate(shards, self.collective.axis), baton
-        return self.ranks.sum(sent, self.group), baton
+            return np.concatenate(shards, self.collective.axis)
+        return self.ranks.sum(sent, self.group)
 
 
 def rank_graph(partition: Partition, ranks: Ranks, row: Group) -> Graph:
-    """This rank's part. Its first input is the baton, and outputs past the model's are spare."""
-    batons = [ops.Input("baton", BATON.dtype, BATON.shape)()]
+    """This rank's part."""
+    turns = itertools.count()
 
     def exchange(node: Node, own: Sequence[Value]) -> Value:
         op, whole = node.op, node.result
@@ -61,10 +60,6 @@ def rank_graph(partition: Partition, ranks: Ranks, row: Group) -> Graph:
         shares = dict(zip(op.columns, (it.shape for it in node.operands), strict=True))
         idle = ops.with_axis(whole.shape, op.axis, 0) if isinstance(op, AllGather) else whole.shape
         shapes = tuple(shares.get(column, idle) for column in range(len(row)))
-        step = Exchange(op, whole.dtype, whole.shape, shapes, ranks, row)
-        result, baton = step.apply(batons[-1], *own)
-        batons.append(baton)
-        return result
+        return Exchange(next(turns), op, whole.dtype, whole.shape, shapes, ranks, row)(*own)
 
-    graph = one_column(partition, row.index(ranks.own), exchange)
-    return Graph((batons[0], *graph.inputs), (*graph.outputs, batons[-1]))
+    return one_column(partition, row.index(ranks.own), exchange)

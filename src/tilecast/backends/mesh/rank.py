@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import xxhash
 
-from tilecast.backends.mesh.exchanges import BATON, rank_graph
+from tilecast.backends.mesh.exchanges import rank_graph
 from tilecast.backends.mesh.executable import BackEnd, MeshExecutable
 from tilecast.backends.slicing import Slices
 from tilecast.errors import InputError, ModelError, UnsupportedError
@@ -59,7 +59,7 @@ class RankExecutable(MeshExecutable):
         return rank_graph(self.partition, self._ranks, self._row)
 
     def _run(self, arguments: Sequence[Array], sizes: Sizes) -> list[Array]:
-        pairs = zip(arguments, self.graph.inputs[1:], strict=True)
+        pairs = zip(arguments, self.graph.inputs, strict=True)
         shared = (x for x, it in pairs if not isinstance(it.op, ops.History))
         with self._ranks.in_step():
             if not self._all_have(shared):
@@ -67,10 +67,7 @@ class RankExecutable(MeshExecutable):
                 raise InputError("the ranks were given different inputs", fix=fix)
             if slices := self._slices(sizes):
                 return self._run_slices(arguments, slices)
-            return self._run_row(arguments, sizes)
-
-    def _run_row(self, arguments: Sequence[Array], sizes: Sizes) -> list[Array]:
-        return self._inner.run([BATON, *arguments], sizes)[: len(self.partition.graph.outputs)]
+            return self._inner.run(arguments, sizes)
 
     def _run_slices(self, arguments: Sequence[Array], slices: Slices) -> list[Array]:
         """This row runs its own, and gets the results of the others."""
@@ -80,7 +77,7 @@ class RankExecutable(MeshExecutable):
         if row < len(slices.spans):
             span, sizes = slices.spans[row]
             try:
-                outputs = self._run_row(slices.samples.sliced(arguments, span), sizes)
+                outputs = self._inner.run(slices.samples.sliced(arguments, span), sizes)
             except InputError as error:  # only this row has seen the bad sample
                 complaint = str(error)
         for text in self._ranks.gather(np.frombuffer(complaint.encode(), U8), self._column):

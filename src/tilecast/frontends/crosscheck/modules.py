@@ -36,7 +36,7 @@ def first_divergence(
 ) -> str | None:
     """The first module to give a value that is none of those it `returned` in the source."""
     leaving = {value: names for value, names in results_of_modules(model.graph).items() if names}
-    values = sorted(leaving, key=lambda it: it.node.serial)
+    values = sorted(leaving, key=lambda it: it.node.birth)
     if not values:
         return None
     trial = Trial(model, probe, values)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tilecast.ir.graph import Graph, Op, TensorType, require
+from tilecast.ir.sizes import Symbol
 
 
 @dataclass(frozen=True)
@@ -10,6 +11,10 @@ class Fused(Op):
     """Apply `body` to the operands. Its intermediates are never stored, and may be wider."""
 
     body: Graph
+
+    @property
+    def defines(self) -> frozenset[Symbol]:
+        return self.body.found_sizes
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         expected = tuple(parameter.type for parameter in self.body.inputs)

@@ -13,7 +13,7 @@ from tilecast.ir.axes import AxisMap, aligned_axes
 from tilecast.ir.dtypes import BOOL, FLOATS, I64, Array, DType, Number
 from tilecast.ir.graph import Op, TensorType, Value, require
 from tilecast.ir.ops.pointwise import FUNCTIONS
-from tilecast.ir.sizes import Size, as_symbol, product
+from tilecast.ir.sizes import Size, Symbol, as_symbol, product, symbols_in
 
 NAMES = {"add": "sum", "multiply": "product", "maximum": "max", "minimum": "min"}
 
@@ -83,6 +83,10 @@ class TruePositions(Op):
     """
 
     count: Size
+
+    @property
+    def defines(self) -> frozenset[Symbol]:
+        return symbols_in(self.count)
 
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands

@@ -16,14 +16,15 @@ def absorb(graph: Graph, can_absorb: Callable[[Node, Node], bool]) -> Graph:
     reads = [(it, step) for step in steps for it in step.operands]
     followers: dict[Node, Node] = {}
     moved: set[Node] = set()
+    effects = {it.node for it in graph.effects}
     for step in steps:
         producer = _only_producer(step)
         is_free = producer not in moved and producer not in followers
-        if producer and is_free and can_absorb(producer, step):
+        if producer and is_free and step not in effects and can_absorb(producer, step):
             followers[producer] = step
             moved.add(step)
     still_read = {unshaped(it).node for it, step in reads if step not in moved}
-    still_read |= {unshaped(it).node for it in graph.outputs}
+    still_read |= {unshaped(it).node for it in graph.roots}
     absorbed: dict[Node, Value] = {}
 
     def change(node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:

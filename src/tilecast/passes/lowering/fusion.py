@@ -8,7 +8,7 @@ values are stored; a reshape of a stored value stays outside the kernels, as ano
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import TypeAlias
 
@@ -17,7 +17,6 @@ from tilecast.ir.graph import Composite, Graph, Node, Op, Pointwise, Value, orig
 from tilecast.ir.ops.host import Unfused
 from tilecast.ir.ops.sources import parameters
 from tilecast.ir.storage import unshaped
-from tilecast.passes.lowering.writes import protect_tables
 from tilecast.passes.rewrite import rewrite, rule
 
 _LONGEST_CHAIN = 40  # bounds the size of a kernel, and the recursion that generates it
@@ -83,7 +82,7 @@ def fuse(
     The values in `apart` are stored as they are: what follows them is left to their readers.
     Those in `again` are computed at each read, however often that is.
     """
-    graph = Graph(graph.inputs, tuple(_owned(graph.outputs)))
+    graph = replace(graph, outputs=tuple(_owned(graph.outputs)))
     stored = _choose_stored(graph, access, apart, again)
     rebuilt: dict[Value, Value] = {}
     for node in graph.nodes:
@@ -99,7 +98,7 @@ def fuse(
             body, operands = _outline(node.result, stored)
             with originating_from((anchor_of(body) or node).origin):
                 rebuilt[node.result] = ops.Fused(body)(*(rebuilt[it] for it in operands))
-    return protect_tables(Graph(graph.inputs, tuple(rebuilt[it] for it in graph.outputs)))
+    return graph.mapped(rebuilt.__getitem__)
 
 
 def _owned(outputs: Iterable[Value]) -> Iterator[Value]:
@@ -116,7 +115,7 @@ def _choose_stored(
     graph: Graph, access: AccessRule, apart: Set[Value], again: Set[Value]
 ) -> set[Value]:
     free, trailing = _free_values(graph) | again, _trailing_values(graph, apart)
-    stored = {*graph.outputs, *apart}
+    stored = {*graph.roots, *apart}
     anchored: set[Value] = set()
     reads: dict[Value, set[_Read]] = defaultdict(set)
     depth: dict[Value, int] = defaultdict(int)
@@ -134,6 +133,8 @@ def _choose_stored(
             return False
         if isinstance(value.op, ops.Put):
             return False
+        if isinstance(value.op, ops.Check) and _writes_state(read.root):
+            return False  # so that a bad call fails before it has written anything
         if is_anchor(value.op) or value in trailing:
             return read.path is None and read.root not in anchored
         return True
@@ -157,6 +158,13 @@ def _choose_stored(
             reads[operand] |= {_through(node, position, manner, read) for read in reads[value]}
             depth[operand] = max(depth[operand], depth[value] + 1)
     return stored
+
+
+def _writes_state(value: Value) -> bool:
+    table = value
+    while isinstance(table.op, ops.Put | ops.Reshape):
+        table = table.operands[0]
+    return isinstance(value.op, ops.Put) and isinstance(table.op, ops.State)
 
 
 def _through(node: Node, position: int, manner: Access, read: _Read) -> _Read:

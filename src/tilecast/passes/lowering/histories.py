@@ -10,8 +10,8 @@ def write_histories(graph: Graph) -> Graph:
     if any(isinstance(node.op, ops.Append) for node in graph.nodes):
         graph = rewrite(graph, [_append_by_put])
     given = [it for it in graph.inputs if not isinstance(it.op, ops.History)]
-    used = [node.result for node in ancestors(graph.outputs) if isinstance(node.op, ops.History)]
-    return Graph((*given, *used), graph.outputs)
+    used = [node.result for node in ancestors(graph.roots) if isinstance(node.op, ops.History)]
+    return Graph((*given, *used), graph.outputs, graph.effects)
 
 
 @rule(ops.Append)

@@ -1,6 +1,7 @@
 """Stops attention to a cache at the last key that any query sees, however large the cache is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 
 from tilecast.ir import ops
@@ -26,12 +27,18 @@ def stop_at_horizons(graph: Graph) -> Graph:
             name = unused_name(f"keys.{len(horizons)}", graph.symbols)
             horizons[keep] = _keys_up_to_last(keep, symbol(name, 1, key.shape[1]))
         (length,) = horizons[keep].shape
-        # Built first, and reading the positions, so that their kernel runs before all that follow.
-        keep = _cut(keep, keep.rank - 1, length) & (horizons[keep] >= 0)
+        keep = _cut(keep, keep.rank - 1, length)
         bias = bias if bias.shape[-1:] in ((), (1,)) else _cut(bias, bias.rank - 1, length)
         return node.op.apply(query, _cut(key, 1, length), _cut(value, 1, length), bias, keep)
 
-    return rebuild(graph, shorten) if chosen else graph
+    if not chosen:
+        return graph
+    graph = rebuild(graph, shorten)
+    return replace(graph, effects=_among(graph.effects, horizons.values()))
+
+
+def _among(effects: Sequence[Value], more: Iterable[Value]) -> tuple[Value, ...]:
+    return tuple(sorted((*effects, *more), key=lambda it: it.node.birth))
 
 
 def _reads_cache(node: Node) -> bool:

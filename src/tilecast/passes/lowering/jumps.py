@@ -1,50 +1,22 @@
 """Turns loops and branches into jumps, so that their steps lie in the call's one command list.
 
 The values that a loop carries, and the results of a branch, each have one buffer that is written in
-place. A jump reads all that must outlive it, which is how the memory plan learns of that.
+place. Every step becomes an effect of the graph, which fixes the distances between them.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from itertools import accumulate
+from dataclasses import replace
 from typing import TypeAlias
 
 from tilecast.ir import ops
-from tilecast.ir.dtypes import BOOL
-from tilecast.ir.graph import Graph, Node, Op, TensorType, Value, inlined, rebuild
-from tilecast.ir.ops.sources import parameters
-from tilecast.ir.printer import format_graph
+from tilecast.ir.dtypes import I32
+from tilecast.ir.graph import Graph, Node, TensorType, Value, inlined, originating_from, rebuild
+from tilecast.ir.ops.jump import Jump
 from tilecast.ir.storage import body_of, storage_of
+from tilecast.ir.structure import structure_of
 from tilecast.passes.lowering.steps import copy_of, step_of
 
 Lowered: TypeAlias = tuple[Graph, dict[str, Graph]]  # steps, and the recipes of their weights
-
-
-@dataclass(frozen=True)
-class Jump(Op):
-    """Go on so many steps from here: by the distance that the operand numbers, or by the last."""
-
-    distances: tuple[int, ...]
-
-    @property
-    def name(self) -> str:
-        return f"jump({'|'.join(f'{it:+}' for it in self.distances)})"
-
-    def infer(self, *operands: TensorType) -> TensorType:
-        return TensorType(BOOL, ())  # only for later steps to depend on
-
-    def distance_for(self, number: int) -> int:
-        return self.distances[number if 0 <= number < len(self.distances) else -1]
-
-
-def jump_of(body: Graph) -> Jump | None:
-    op = body.outputs[0].op
-    return op if isinstance(op, Jump) else None
-
-
-def jumps_back(body: Graph) -> bool:
-    jump = jump_of(body)
-    return jump is not None and min(jump.distances) < 0
 
 
 def flatten_control(
@@ -53,7 +25,7 @@ def flatten_control(
     """For a fused graph. `lower` makes steps of a region."""
     if not any(map(_control_of, graph.nodes)):
         return graph, recipes
-    labels = {format_graph(it, origins=False): label for label, it in recipes.items()}
+    labels = {structure_of(recipe): label for label, recipe in recipes.items()}
     recipes = dict(recipes)
 
     def lowered(region: Graph) -> Graph:
@@ -64,23 +36,92 @@ def flatten_control(
             if not isinstance(node.op, ops.Weight):
                 return node.with_operands(operands).results
             recipe = own[node.op.label]
-            unique = f"{node.op.label}#{len(recipes)}"
-            label = labels.setdefault(format_graph(recipe, origins=False), unique)
+            label = labels.setdefault(structure_of(recipe), f"{node.op.label}#{len(recipes)}")
             recipes.setdefault(label, recipe)
             return replace(node.op, label=label).apply()
 
         return rebuild(steps, share)
 
-    def flatten(node: Node, operands: Sequence[Value]) -> Sequence[Value]:
+    listing = _Listing(lowered)
+    outputs = listing.inline(graph, graph.inputs)
+    return Graph(graph.inputs, tuple(outputs), tuple(listing.steps)), recipes
+
+
+class _Listing:
+    """The steps so far, each by its first result."""
+
+    def __init__(self, lowered: Callable[[Graph], Graph]) -> None:
+        self.steps: list[Value] = []
+        self._lowered = lowered
+
+    def inline(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
+        """List a fused graph's steps, and give its outputs."""
+        copies = dict(zip(graph.inputs, arguments, strict=True))
+        for node in (it for it in graph.nodes if it.results[0] not in copies):
+            with originating_from(node.origin):
+                results = self._copy(node, [copies[operand] for operand in node.operands])
+            copies.update(zip(node.results, results, strict=True))
+        return [copies[output] for output in graph.outputs]
+
+    def _copy(self, node: Node, operands: Sequence[Value]) -> Sequence[Value]:
         match op := _control_of(node):
             case ops.While():
-                writable = _with_state(op.body, op.own_operands)
-                return _loop(lowered(op.condition), lowered(writable), operands)
+                return self._loop(op, operands)
             case ops.Case():
-                return _branch([*map(lowered, op.branches)], operands[0], operands[1:])
-        return node.with_operands(operands).results
+                return self._branch(op, operands[0], operands[1:])
+        results = node.with_operands(operands).results
+        if isinstance(node.op, ops.Fused):
+            self.steps.append(results[0])
+        return results
 
-    return rebuild(graph, flatten), recipes
+    def _loop(self, op: ops.While, operands: Sequence[Value]) -> list[Value]:
+        carried = [self._add(copy_of(it)) for it in operands[: op.own_operands]]
+        inside, top = [*carried, *operands[op.own_operands :]], len(self.steps)
+        (flag,) = self.inline(self._lowered(op.condition), inside)
+        test = self._reserve()
+        body = self._lowered(_with_state(op.body, op.own_operands))
+        self._write(self.inline(body, inside), carried)
+        self._jump(self._reserve(), [top])
+        self._jump(test, [len(self.steps), test + 1], flag)
+        return carried
+
+    def _branch(self, op: ops.Case, selector: Value, shared: Sequence[Value]) -> list[Value]:
+        results = [self._add(_zeros(it.type)) for it in op.branches[0].outputs]
+        choice, starts, ends = self._reserve(), [], []
+        for branch in op.branches:
+            starts.append(len(self.steps))
+            self._write(self.inline(self._lowered(branch), shared), results)
+            ends.append(self._reserve())
+        self._jump(choice, starts, selector)
+        for end in ends:
+            self._jump(end, [len(self.steps)])
+        return results
+
+    def _write(self, values: Sequence[Value], targets: Sequence[Value]) -> None:
+        """Each value into its target. One that lies in another's target is copied first."""
+        owners = [*map(storage_of, values)]
+        safe = [
+            self._add(copy_of(value)) if owner is not target and owner in targets else value
+            for value, owner, target in zip(values, owners, targets, strict=True)
+        ]
+        for value, owner, target in zip(safe, owners, targets, strict=True):
+            if owner is not target:
+                self._add(step_of(ops.Put(), target, value))
+
+    def _add(self, step: Value) -> Value:
+        self.steps.append(step)
+        return step
+
+    def _reserve(self) -> int:
+        """A place for a jump whose targets are not listed yet."""
+        self.steps.append(ops.constant(0, I32))
+        return len(self.steps) - 1
+
+    def _jump(self, at: int, targets: Sequence[int], selector: Value | None = None) -> None:
+        op = Jump(tuple(target - at for target in targets))
+        self.steps[at] = (
+            step_of(op, selector) if selector else step_of(lambda: op(ops.constant(0, I32)))
+        )
 
 
 def _control_of(step: Node) -> ops.Control | None:
@@ -97,50 +138,5 @@ def _with_state(body: Graph, count: int) -> Graph:
     return Graph(inputs, inlined(body, inputs))
 
 
-def _loop(condition: Graph, body: Graph, operands: Sequence[Value]) -> list[Value]:
-    count = len(body.outputs)
-    body = _writing(body, body.inputs[:count])
-    inside = [*map(copy_of, operands[:count]), *operands[count:]]
-    (flag,) = inlined(condition, inside)
-    entered = _jump((_length(body) + 2, 1), flag)
-    written = inlined(body, inside)
-    left = _jump((-_length(body) - _length(condition) - 1,), entered, *inside, *written)
-    return [copy_of(it, left) for it in inside[:count]]
-
-
-def _branch(branches: Sequence[Graph], selector: Value, shared: Sequence[Value]) -> list[Value]:
-    types = [it.type for it in branches[0].outputs]
-    results, targets = [*map(_zeros, types)], parameters(types)
-    branches = [_writing(Graph((*it.inputs, *targets), it.outputs), targets) for it in branches]
-    *starts, end = accumulate((_length(it) + 1 for it in branches), initial=1)
-    last = _jump(tuple(starts), selector)
-    for start, branch in zip(starts, branches, strict=True):
-        written = inlined(branch, [*shared, *results])
-        last = _jump((end - start - _length(branch),), last, *written)
-    return [copy_of(it, last) for it in results]
-
-
-def _writing(region: Graph, targets: Sequence[Value]) -> Graph:
-    """The region, then steps that put its outputs into `targets`, which are inputs of it."""
-    owners = [*map(storage_of, region.outputs)]
-    safe = [
-        copy_of(output) if owner is not target and owner in targets else output
-        for output, owner, target in zip(region.outputs, owners, targets, strict=True)
-    ]
-    written = (
-        output if owner is target else step_of(ops.Put(), target, output)
-        for output, owner, target in zip(safe, owners, targets, strict=True)
-    )
-    return Graph(region.inputs, tuple(written))
-
-
-def _length(region: Graph) -> int:
-    return sum(isinstance(node.op, ops.Fused) for node in region.nodes)
-
-
 def _zeros(type_: TensorType) -> Value:
     return step_of(lambda: ops.broadcast(ops.constant(0, type_.dtype), type_.shape))
-
-
-def _jump(distances: tuple[int, ...], selector: Value, *kept: Value) -> Value:
-    return step_of(lambda selector, *_: Jump(distances)(selector), selector, *kept)

@@ -31,5 +31,7 @@ def extract_recipes(graph: Graph) -> tuple[Graph, dict[str, Graph]]:
             return node.results
         return node.with_operands([*map(read, node.operands, operands)]).results
 
-    outputs = map(read, graph.outputs, rebuild(graph, change).outputs)
-    return Graph(graph.inputs, tuple(outputs)), recipes
+    result = rebuild(graph, change)
+    outputs = map(read, graph.outputs, result.outputs)
+    effects = (it for it in result.effects if it not in static)
+    return Graph(graph.inputs, tuple(outputs), tuple(effects)), recipes

@@ -13,6 +13,6 @@ def step_of(compute: Callable[..., Value], *operands: Value) -> Value:
     return ops.Fused(Graph(inputs, (compute(*inputs),)))(*operands)
 
 
-def copy_of(x: Value, *after: Value) -> Value:
-    """A copy in memory of its own, which is made once the values in `after` are."""
-    return step_of(lambda x, *_: ops.elementwise("copy", x), x, *after)
+def copy_of(x: Value) -> Value:
+    """A copy in memory of its own."""
+    return step_of(lambda x: ops.elementwise("copy", x), x)

@@ -32,7 +32,7 @@ def remove_padding(graph: Graph, mask_name: str) -> Graph:
     for node in graph.nodes:
         with originating_from(node.origin):
             packer.rebuild(node)
-    return Graph(graph.inputs, tuple(map(packer.output, graph.outputs)))
+    return Graph(graph.inputs, tuple(map(packer.output, graph.outputs)), (packer.positions,))
 
 
 class _Packer:
@@ -44,7 +44,7 @@ class _Packer:
         batch, length = proof.mask.shape
         self.count = symbol(count_name, 1, batch * length)
         flat = ops.reshape(self.kept, (batch * length,))
-        positions = ops.TruePositions(self.count)(flat)
+        self.positions = positions = ops.TruePositions(self.count)(flat)
         self.sequence_of = positions / length
         self.position_of = ops.elementwise("remainder", positions, length)
         self.row_of = ops.reshape(ops.Scan("add", 0)(ops.cast(flat, I64)) - 1, (batch, length))

@@ -38,8 +38,10 @@ def one_column(partition: Partition, column: int, join: Join) -> Graph:
         own = (it for it, at in zip(operands, node.op.columns, strict=True) if at == column)
         return [join(node, [*own])]
 
-    # Every column must fail on the same bad input, and find the same sizes in the data.
-    graph, common = partition.graph, ops.Check | ops.TruePositions
-    kept = (it for it in partition.replicated if isinstance(it.op, common))
+    # All columns must join in each collective, fail on the same input, and find the same sizes.
+    graph = partition.graph
+    shared = {*graph.effects, *(it for it in partition.replicated if isinstance(it.op, ops.Check))}
+    results = (it for node in graph.nodes for it in node.results)
+    effects = (it for it in results if it in shared or isinstance(it.op, Collective))
     inputs = (it for it in graph.inputs if partition.column_of.get(it, column) == column)
-    return rebuild(Graph(tuple(inputs), (*graph.outputs, *kept)), own_part)
+    return rebuild(Graph(tuple(inputs), graph.outputs, tuple(effects)), own_part)

@@ -24,7 +24,8 @@ class Partition:
             with originating_from(node.origin):
                 self._rebuild(node)
         inputs = (new for old in graph.inputs for new in self._parameters(old))
-        self.graph = Graph(tuple(inputs), tuple(self._whole[it] for it in graph.outputs))
+        roots = (tuple(self._whole[it] for it in side) for side in (graph.outputs, graph.effects))
+        self.graph = Graph(tuple(inputs), *roots)
 
     @property
     def replicated(self) -> Iterable[Value]:

@@ -38,7 +38,7 @@ class Plan:
         self.histories: dict[Value, Cut] = {}
 
         self._axes = cache(axes_of)
-        self._whole = set(graph.outputs)
+        self._whole = set(graph.roots)
         self._wanted: dict[Value, dict[Cut, None]] = defaultdict(dict)  # ordered sets
         self._readers = Counter(it for node in graph.nodes for it in node.operands)
         self._readers.update(graph.outputs)

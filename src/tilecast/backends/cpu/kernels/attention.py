@@ -9,7 +9,7 @@ from tilecast.backends.cpu.kernels.tile import multiply_tile
 from tilecast.backends.cpu.lang.maths import exp_of_negative
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec, select
-from tilecast.backends.cpu.lowering.packing import PackedAttention
+from tilecast.backends.cpu.lowering.attention import PackedAttention
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32
 from tilecast.ir.graph import Node, Value

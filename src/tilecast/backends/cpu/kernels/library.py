@@ -21,16 +21,17 @@ from tilecast.backends.cpu.kernels.scalars import fold_kernel, sort_kernel
 from tilecast.backends.cpu.kernels.tile import tiles_of
 from tilecast.backends.cpu.kernels.tile_check import checked_tile
 from tilecast.backends.cpu.kernels.winograd import image_kernel, result_kernel
+from tilecast.backends.cpu.lowering.attention import PackedAttention
 from tilecast.backends.cpu.lowering.block_float import Quantise
-from tilecast.backends.cpu.lowering.packing import PackedAttention, PackedMatMul
+from tilecast.backends.cpu.lowering.packing import PackedMatMul
 from tilecast.backends.cpu.lowering.winograd import WinogradImage, WinogradResult
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph
-from tilecast.ir.printer import format_graph
+from tilecast.ir.ops.jump import Jump
 from tilecast.ir.sizes import Size, Symbol
+from tilecast.ir.structure import structure_of
 from tilecast.passes.lowering.fusion import anchor_of, spelled_out
-from tilecast.passes.lowering.jumps import Jump
 
 _GENERATORS = {
     PackedMatMul: matmul_kernel,
@@ -56,12 +57,11 @@ class CompiledKernel:
     scratch_bytes: Size  # for each worker
 
 
-_compiled: dict[tuple[Target, str, frozenset[Symbol]], CompiledKernel] = {}
+_compiled: dict[tuple[Target, str], CompiledKernel] = {}
 
 
 def compile_kernel(body: Graph, target: Target) -> CompiledKernel:
-    # Symbols print without their bounds, on which the code may rely.
-    key = target, format_graph(body, origins=False), body.symbols
+    key = target, structure_of(body)
     with jit.lock:
         if key not in _compiled:
             kernel = generate(body, target)

@@ -13,6 +13,7 @@ from tilecast.backends.cpu.lang.vec import Vec, select
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, F64, I64, working_type
 from tilecast.ir.graph import Node
+from tilecast.ir.ops.jump import Jump
 from tilecast.ir.ops.reductions import identity
 from tilecast.ir.ops.views import with_axis
 from tilecast.ir.sizes import (
@@ -26,7 +27,6 @@ from tilecast.ir.sizes import (
     symbols_in,
 )
 from tilecast.ir.storage import storage_of
-from tilecast.passes.lowering.jumps import Jump
 
 _TASK_ELEMENTS = 16384  # a few microseconds of work, far more than claiming a task costs
 

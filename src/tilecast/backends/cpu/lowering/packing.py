@@ -8,10 +8,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilecast.backends.cpu.targets import Target
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, Array
-from tilecast.ir.graph import Composite, Op, TensorType, Value
+from tilecast.ir.graph import Op, TensorType, Value
 from tilecast.ir.sizes import Size, ceildiv
+
+
+def panel_width(columns: Size, target: Target) -> int:
+    """The widest panel that wastes little on padding."""
+    if not isinstance(columns, int):
+        return target.columns
+    widths = range(target.columns, 0, -target.lanes)
+    # A panel costs its width, and about one more vector for reading the left operand again.
+    return min(widths, key=lambda width: -(-columns // width) * (width + target.lanes))
 
 
 def pack(matrix: Value, width: int) -> Value:
@@ -47,25 +57,3 @@ class PackedMatMul(Op):
 
     def reference(self, a: Array, panels: Array) -> Array:
         return a @ np.concatenate(np.moveaxis(panels, -3, 0), -1)[..., : self.columns]
-
-
-@dataclass(frozen=True)
-class PackedAttention(Composite):
-    """Float32 `Attention` whose transposed keys and whose values are packed, head by head."""
-
-    attention: ops.Attention
-    length: Size  # of the keys, which the packed operands may have room beyond
-    value_size: Size
-
-    def infer(self, *operands: TensorType) -> TensorType:
-        query = operands[0]
-        return TensorType(query.dtype, (*query.shape[:3], self.value_size))
-
-    def multiplications(self, result: TensorType, *operands: TensorType) -> Size:
-        return (operands[0].elements + result.elements) * self.length
-
-    def decompose(self, *operands: Value) -> Value:
-        query, keys, values, bias, keep = operands
-        key = ops.transpose(unpack(keys, self.length), (0, 3, 1, 2))
-        value = ops.narrow(ops.swap_axes(unpack(values, self.value_size), 1, 2), 1, 0, self.length)
-        return self.attention(query, key, value, bias, keep)

@@ -24,8 +24,8 @@ from tilecast.errors import UnsupportedError
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I32, I64, DType
 from tilecast.ir.graph import Graph, Node, Op
-from tilecast.ir.printer import format_graph
 from tilecast.ir.sizes import Symbol, evaluate, from_atom, symbols_in
+from tilecast.ir.structure import structure_of
 from tilecast.passes.lowering.fusion import anchor_of, spelled_out
 
 _GENERATORS: dict[type[Op], Callable[[Kernel, Node], Tiling]] = {
@@ -123,7 +123,7 @@ _templates: dict[tuple[str, frozenset[Symbol], frozenset[Symbol]], Template] = {
 
 def template_of(body: Graph, loose: frozenset[Symbol]) -> Template:
     # Symbols print without their bounds, on which the code may rely.
-    key = format_graph(body, origins=False), body.symbols, loose & body.symbols
+    key = structure_of(body), loose & body.symbols
     if key not in _templates:
         _templates[key] = Template(body, loose)
     return _templates[key]

@@ -125,9 +125,7 @@ class _Pages:
     def write(self, values: Value, block: Value, offset: Value) -> None:
         fits = values.shape[2:] == (self.heads, self.size)
         require(fits, f"the cache holds {self.heads} heads of size {self.size}")
-        # Waiting for a reduction puts the checks in an earlier kernel: a bad call writes nothing.
-        is_checked = ops.reduce("minimum", block + offset, [0, 1]) >= -1
-        self.cache.write(values, *self._indices(ops.select(is_checked, block, -1), offset))
+        self.cache.write(values, *self._indices(block, offset))
 
     def _indices(self, block: Value, offset: Value) -> tuple[Value, ...]:
         if not self.heads_first:

@@ -44,8 +44,8 @@ def _blocks(op: Operation) -> list[Any]:
 
 
 def _boundary() -> int:
-    """Nodes with a smaller serial number lie outside the regions that are built next."""
-    return ops.constant(0, I32).node.serial
+    """Nodes born before this lie outside the regions that are built next."""
+    return ops.constant(0, I32).node.birth
 
 
 def _closed(
@@ -56,7 +56,7 @@ def _closed(
     def is_outer(value: Value) -> bool:
         if isinstance(value.op, ops.Constant | ops.Iota):
             return False
-        return value.node.serial < boundary or isinstance(value.op, ops.Weight)
+        return value.node.birth < boundary or isinstance(value.op, ops.Weight)
 
     outputs = [it for group in results for it in group]
     inner = ancestors(outputs, until=is_outer)
