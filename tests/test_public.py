@@ -1,7 +1,7 @@
 """Holds the package to what docs/reference.md promises.
 
-fixtures/names.txt and fixtures/flags.txt list what has been released. They may gain names, optional
-parameters and flags: any other change breaks someone's program.
+fixtures/names.txt, flags.txt and variables.txt list what has been released. They may gain names,
+optional parameters, flags and variables: any other change breaks someone's program.
 """
 
 import argparse
@@ -89,6 +89,7 @@ def test_the_environment_variables_are_those_listed():
     source = "".join(path.read_text() for path in Path(tc.__file__).parent.rglob("*.py"))
     listed = re.findall(r"`(TILECAST_\w+)`", REFERENCE)
     assert set(re.findall(r'"(TILECAST_\w+)"', source)) == set(listed)
+    assert set(listed) == set((FIXTURES / "variables.txt").read_text().split())
 
 
 def test_importing_loads_no_extra_and_starts_nothing(tmp_path, monkeypatch):

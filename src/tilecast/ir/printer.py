@@ -20,9 +20,14 @@ def format_graph(graph: Graph, origins: bool = True) -> str:
 def work_of(step: Node) -> str:
     """What a fused node computes, in a few words."""
     assert isinstance(step.op, Fused)
-    names = [node.op.name for node in step.op.body.nodes if node.operands]
-    if runs_on_host(step.op.body):
-        return f"{step.op.body.outputs[0].op.name} (host step)"
+    return summarise(step.op.body)
+
+
+def summarise(body: Graph) -> str:
+    """The ops of a kernel's body, each named once."""
+    names = [node.op.name for node in body.nodes if node.operands]
+    if runs_on_host(body):
+        return f"{body.outputs[0].op.name} (host step)"
     return (
         " ".join(dict.fromkeys(it for it in names if it not in ("reshape", "broadcast"))) or "fill"
     )

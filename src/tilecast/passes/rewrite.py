@@ -1,24 +1,38 @@
 """The rewrite engine: rebuilds a graph from its leaves up, applying rules until none fits."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 
+from tilecast.inspection.compilation import count_rules, run_pass
 from tilecast.ir.graph import Graph, Node, Op, Value, originating_from
 from tilecast.ir.ops import Input
 
 
 @dataclass(frozen=True)
+class Decline:
+    """A near miss: the value looks like a `subject`, but cannot be made one. For `explain()`."""
+
+    subject: str
+    reason: str
+
+
+# What to use in place of a value, why a rule that nearly fits does not, or None if it is far off.
+Answer: TypeAlias = Value | Decline | None
+
+
+@dataclass(frozen=True)
 class Rule:
-    """Gives a value of the same type to use in place of another, or None to decline."""
+    """Gives a value of the same type to use in place of another, or declines."""
 
     name: str
     ops: tuple[type[Op], ...]
-    replace: Callable[[Value], Value | None]
+    replace: Callable[[Value], Answer]
 
 
-def rule(*ops: type[Op]) -> Callable[[Callable[..., Value | None]], Rule]:
+def rule(*ops: type[Op]) -> Callable[[Callable[..., Answer]], Rule]:
     """Make a rule of a function that takes the value, its op, and then its operands."""
 
     def decorate(function: Callable[..., Any]) -> Rule:
@@ -32,11 +46,17 @@ def rules_in(*modules: ModuleType) -> tuple[Rule, ...]:
     return tuple(it for module in modules for it in vars(module).values() if isinstance(it, Rule))
 
 
-def rewrite(graph: Graph, rules: Iterable[Rule]) -> Graph:
-    """Also merges equal nodes and drops unused ones. New nodes inherit the origin of the old."""
+def rewrite(graph: Graph, rules: Iterable[Rule], name: str | None = None) -> Graph:
+    """Apply the rules, merge equal nodes and drop unused ones. New nodes inherit the old's origin.
+
+    With a `name`, the rewrite is a pass of its own in dumps and in the log.
+    """
+    if name is not None:
+        return run_pass(name, lambda: rewrite(graph, rules))
     rewriter = _Rewriter(tuple(rules))
     for node in graph.nodes:
         rewriter.settle(node)
+    count_rules(rewriter.fired)
     settled = rewriter.settled
     # A check that is proven needless is an effect no more.
     effects = (settled[it] for it in graph.effects if type(settled[it].op) is type(it.op))
@@ -46,6 +66,7 @@ def rewrite(graph: Graph, rules: Iterable[Rule]) -> Graph:
 class _Rewriter:
     def __init__(self, rules: tuple[Rule, ...]) -> None:
         self.rules = rules
+        self.fired: Counter[str] = Counter()
         self.settled: dict[Value, Value] = {}
         self.known: dict[tuple[Op, tuple[Value, ...]], tuple[Value, ...]] = {}
 
@@ -67,8 +88,9 @@ class _Rewriter:
                 continue
             with originating_from(value.node.origin):
                 better = candidate.replace(value)
-            if better is not None:
+            if isinstance(better, Value):
                 assert better.type == value.type, f"{candidate.name} changed a type"
+                self.fired[candidate.name] += 1
                 if better not in self.settled:
                     self.settle(better.node)
                 return self.settled[better]

@@ -22,12 +22,15 @@ import numpy as np
 import xxhash
 
 from tilecast.errors import OptionError
+from tilecast.inspection.compilation import count_lookup
 from tilecast.runtime.files import replacing
 from tilecast.runtime.machine import cache_folder
 
 Kind: TypeAlias = Literal["kernels", "weights", "graphs", "checks", "models"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
+# In the log. A kernel has several entries, so its back end counts it.
+_COUNTED: tuple[Kind, ...] = "weights", "graphs"
 _DEFAULT_GIGABYTES = 20
 _CHECKSUM_BYTES = 16
 _BLOCK = 4096  # what the least of files takes on disk
@@ -58,6 +61,12 @@ class Entry:
 
     def read(self) -> memoryview | None:
         """Its bytes, shared between processes until written to; None if absent or damaged."""
+        data = self._mapped()
+        if (kind := self.path.parent.name) in _COUNTED:
+            count_lookup(kind, self.key, data is not None)
+        return data
+
+    def _mapped(self) -> memoryview | None:
         try:
             with self.path.open("rb") as file:
                 mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)

@@ -5,8 +5,11 @@ import json
 import llvmlite.binding as llvm
 
 from tilecast.backends.cpu import jit
-from tilecast.backends.cpu.kernels.library import CompiledKernel, compile_kernel
+from tilecast.backends.cpu.kernels.library import CompiledKernel, compile_kernel, generate
+from tilecast.backends.cpu.kernels.tile import tile_routine, tiles_of
 from tilecast.backends.cpu.targets import Target
+from tilecast.inspection.compilation import count_lookup, current_dump, stage
+from tilecast.inspection.dump import Dump
 from tilecast.ir.graph import Graph
 from tilecast.ir.structure import structure_of
 from tilecast.runtime.cache import Entry
@@ -15,13 +18,26 @@ from tilecast.runtime.tcast.values import read_size, write_value
 _recalled: dict[Entry, CompiledKernel] = {}
 
 
+@stage("generate")
 def recall_kernel(body: Graph, target: Target) -> CompiledKernel:
     """As `compile_kernel`. Tiles are checked when compiled, so the key names the CPU too."""
     entry = Entry.of("kernels", llvm.get_host_cpu_name(), target, structure_of(body))
     with jit.lock:
-        if entry not in _recalled:
-            _recalled[entry] = _read(entry, body) or _write(entry, compile_kernel(body, target))
+        if (dump := current_dump()) and not dump.has_kernel(body):
+            _dump(dump, body, target)  # first, so that code which LLVM refuses can be read
+        kept = _recalled.get(entry) or _read(entry, body)
+        count_lookup("kernels", entry.key, kept is not None)
+        _recalled[entry] = kept or _write(entry, compile_kernel(body, target))
         return _recalled[entry]
+
+
+def _dump(dump: Dump, body: Graph, target: Target) -> None:
+    """The cache holds no text, so the kernel and the tiles that it calls are generated afresh."""
+    kernel = generate(body, target)
+    dump.write_kernel(body, ".ll", str(kernel.module))
+    for tile in tiles_of(target):
+        if tile.name in kernel.module.globals:
+            dump.write_routine(tile.name, str(tile_routine(target, tile).module))
 
 
 def _read(entry: Entry, body: Graph) -> CompiledKernel | None:

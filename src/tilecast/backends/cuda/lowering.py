@@ -12,6 +12,7 @@ from tilecast.backends.cuda.ops import (
     MergeSort,
 )
 from tilecast.backends.cuda.products import lower_products
+from tilecast.inspection.compilation import stage
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F64
 from tilecast.ir.graph import Graph, Node, Op, Value, readers_in
@@ -33,14 +34,16 @@ _MOST_PARTS = 32  # of a concatenation in one kernel, whose time to compile grow
 _WITHOUT_EPILOGUE = LibraryOp | MergeSort | Unfused | ops.TruePositions | ops.Put
 
 
+@stage("lower")
 def lower(graph: Graph, options: Options) -> tuple[Graph, dict[str, Graph]]:
     """The graph as steps, and the recipes of the weights that they read."""
     plainer = _attend_by_products, _sort_by_merging, _join_in_groups
-    graph = rewrite(graph, (*TIDY, *plainer_convolutions(options), *plainer))
+    graph = rewrite(graph, (*TIDY, *plainer_convolutions(options), *plainer), "make_plainer")
     graph = lower_products(graph, options)
-    graph = rewrite(graph, (*TIDY, cudnn_convolutions(options), _flash_attention(options)))
+    rules = *TIDY, cudnn_convolutions(options), _flash_attention(options)
+    graph = rewrite(graph, rules, "lower_convolutions_and_attention")
     graph = write_histories(graph)
-    graph = rewrite(graph, [widen_last])  # alone, since some of the shared rules undo it
+    graph = rewrite(graph, [widen_last], "widen_last")  # alone, since some shared rules undo it
     graph, recipes = extract_recipes(graph)
     fused = fuse(graph, _access, apart={*_stored_apart(graph)}, again={*_recomputed(graph)})
     steps = protect_tables(absorb(fused, _can_absorb))

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from tilecast.backends.cuda.narrowing import narrowed, operand_type
 from tilecast.backends.cuda.ops import CublasProduct, FusedProduct
+from tilecast.inspection.compilation import compiler_pass
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BF16, FLOATS, DType
 from tilecast.ir.graph import Graph, Node, Value, readers_in, rebuild
@@ -38,6 +39,7 @@ class _Layer:
         return evaluate(self.product.result.shape[-1], {})
 
 
+@compiler_pass
 def lower_products(graph: Graph, options: Options) -> Graph:
     readers = readers_in(graph)
     products = [it for it in graph.nodes if isinstance(it.op, ops.MatMul)]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tilecast.inspection.compilation import compiler_pass
 from tilecast.ir import ops
 from tilecast.ir.dtypes import Array, DType, working_type
 from tilecast.ir.graph import Graph, Node, TensorType, Value
@@ -50,6 +51,7 @@ class Exchange(HostOp):
         return self.ranks.sum(sent, self.group)
 
 
+@compiler_pass
 def rank_graph(partition: Partition, ranks: Ranks, row: Group) -> Graph:
     """This rank's part."""
     turns = itertools.count()

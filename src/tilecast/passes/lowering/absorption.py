@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
+from tilecast.inspection.compilation import compiler_pass
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Value, rebuild
 from tilecast.ir.storage import body_of, unshaped
 
 
+@compiler_pass
 def absorb(graph: Graph, can_absorb: Callable[[Node, Node], bool]) -> Graph:
     """For a fused graph. `can_absorb` gets a producer, and a step that reads only it and weights.
 

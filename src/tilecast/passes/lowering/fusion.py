@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import TypeAlias
 
+from tilecast.inspection.compilation import compiler_pass
 from tilecast.ir import ops
 from tilecast.ir.graph import Composite, Graph, Node, Op, Pointwise, Value, originating_from
 from tilecast.ir.ops.host import Unfused
@@ -71,6 +72,7 @@ def _spell_out_function(value: Value, op: Op, *operands: Value) -> Value | None:
     return op.with_regions(spelled_out)(*operands) if has_composite else None
 
 
+@compiler_pass
 def fuse(
     graph: Graph,
     access: AccessRule,

@@ -1,10 +1,12 @@
 """Spells out the appends for which a back end has no layout of its own."""
 
+from tilecast.inspection.compilation import compiler_pass
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Value, ancestors
 from tilecast.passes.rewrite import rewrite, rule
 
 
+@compiler_pass
 def write_histories(graph: Graph) -> Graph:
     """The result's last inputs are the histories that it writes, whoever made those."""
     if any(isinstance(node.op, ops.Append) for node in graph.nodes):

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 
+from tilecast.inspection.compilation import compiler_pass
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Pointwise, Value, rebuild
 from tilecast.ir.ops.views import resized
@@ -14,6 +15,7 @@ _DEEPEST = 24  # more steps than decoding any format takes
 _LIGHT = Pointwise | ops.View | ops.Concat
 
 
+@compiler_pass
 def stop_at_horizons(graph: Graph) -> Graph:
     """The number of keys becomes a size that a kernel finds in the mask."""
     chosen = {node for node in graph.nodes if _reads_cache(node)}

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
+from tilecast.inspection.compilation import compiler_pass
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I32
 from tilecast.ir.graph import Graph, Node, TensorType, Value, inlined, originating_from, rebuild
@@ -19,6 +20,7 @@ from tilecast.passes.lowering.steps import copy_of, step_of
 Lowered: TypeAlias = tuple[Graph, dict[str, Graph]]  # steps, and the recipes of their weights
 
 
+@compiler_pass
 def flatten_control(
     graph: Graph, recipes: dict[str, Graph], lower: Callable[[Graph], Lowered]
 ) -> Lowered:

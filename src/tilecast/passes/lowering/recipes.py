@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from functools import cache
 
+from tilecast.inspection.compilation import compiler_pass
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Value, rebuild
 from tilecast.ir.ops.sources import weight_names
 from tilecast.passes.static import static_values
 
 
+@compiler_pass
 def extract_recipes(graph: Graph) -> tuple[Graph, dict[str, Graph]]:
     """The graph on prepared weights, and for each of those its recipe over the source weights."""
     static = static_values(graph)

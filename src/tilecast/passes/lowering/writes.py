@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from tilecast.inspection.compilation import compiler_pass
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Value, rebuild
 from tilecast.ir.storage import storage_of, unshaped, written_operand
 from tilecast.passes.lowering.steps import copy_of
 
 
+@compiler_pass
 def protect_tables(graph: Graph) -> Graph:
     """For a fused graph. What wants a table as it was before an earlier write reads a snapshot.
 

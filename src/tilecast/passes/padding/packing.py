@@ -8,6 +8,7 @@ again, and its kernel passes over the keys and queries that are hidden.
 import math
 
 from tilecast.errors import UnsupportedError
+from tilecast.inspection.compilation import compiler_pass
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, I64, Number
 from tilecast.ir.graph import Graph, Node, Pointwise, Value, originating_from, with_sizes
@@ -19,6 +20,7 @@ from tilecast.passes.places import Place, Places, follow_one, split_at
 from tilecast.passes.tidying.control import control_in
 
 
+@compiler_pass
 def remove_padding(graph: Graph, mask_name: str) -> Graph:
     """Results at real positions are unchanged, and those at hidden ones are zero."""
     if node := control_in(graph):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from tilecast.inspection.compilation import compiler_pass
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Value, rebuild
 from tilecast.ir.ops.collectives import AllReduce, Collective
@@ -12,6 +13,7 @@ from tilecast.passes.sharding.partition import Partition
 Join: TypeAlias = Callable[[Node, Sequence[Value]], Value]
 
 
+@compiler_pass
 def all_columns(graph: Graph) -> Graph:
     """With every operand at hand, a collective is a plain sum or a concatenation."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from tilecast.inspection.compilation import compiler_pass
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Value, ancestors, inlined, rebuild
 from tilecast.ir.ops.sources import parameters
@@ -17,6 +18,7 @@ def control_in(graph: Graph) -> Node | None:
     return next((node for node in graph.nodes if isinstance(node.op, ops.Control)), None)
 
 
+@compiler_pass
 def open_regions(graph: Graph, optimise: Callable[[Graph], Graph]) -> Graph:
     """Weights move into the regions that read them, and each region is optimised.
 

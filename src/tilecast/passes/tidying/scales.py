@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from tilecast.inspection.compilation import compiler_pass
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, F64
 from tilecast.ir.graph import Graph, Node, Value, originating_from, readers_in, rebuild
 from tilecast.passes.static import is_static
 
 
+@compiler_pass
 def fold_scales(graph: Graph) -> Graph:
     readers = readers_in(graph)
     chains = {steps[-1]: (node, steps) for node in graph.nodes if (steps := _chain(node, readers))}

@@ -8,6 +8,7 @@ from tilecast.backends.cpu.lowering.quantisers import absorb_quantisers
 from tilecast.backends.cpu.lowering.rounded import quantise_products
 from tilecast.backends.cpu.lowering.winograd import Transform, with_winograd
 from tilecast.backends.cpu.targets import Target
+from tilecast.inspection.compilation import stage
 from tilecast.ir.graph import Graph, Op
 from tilecast.passes.lowering.fusion import Access, fuse
 from tilecast.passes.lowering.histories import write_histories
@@ -20,6 +21,7 @@ from tilecast.passes.rewrite import rewrite
 from tilecast.runtime.options import Options
 
 
+@stage("lower")
 def lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[str, Graph]]:
     """The graph as kernels, and the recipes of the weights that they read."""
     return _lower(with_winograd(graph) if options.winograd else graph, target, options)
@@ -27,7 +29,8 @@ def lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[s
 
 def _lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[str, Graph]]:
     graph = stop_at_horizons(graph)
-    graph = rewrite(graph, (*TIDY, *product_rules(target, options), attention_rule(target)))
+    rules = *TIDY, *product_rules(target, options), attention_rule(target)
+    graph = rewrite(graph, rules, "pack_operands")
     graph = write_histories(quantise_products(graph, target))
     graph, recipes = extract_recipes(graph)
     steps = protect_tables(absorb_quantisers(fuse(graph, _access)))

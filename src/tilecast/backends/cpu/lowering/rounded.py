@@ -9,6 +9,7 @@ from tilecast.backends.cpu.lowering.byte_blocks import byte_matmul
 from tilecast.backends.cpu.lowering.equilibration import DepthScales
 from tilecast.backends.cpu.lowering.sparsity import skipping_zeros
 from tilecast.backends.cpu.targets import Target
+from tilecast.inspection.compilation import compiler_pass
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Op, TensorType, Value, rebuild
 from tilecast.passes.pipeline import TIDY
@@ -29,6 +30,7 @@ class RoundedMatMul(Op):
         return ops.MatMul().infer(*operands)
 
 
+@compiler_pass
 def quantise_products(graph: Graph, target: Target) -> Graph:
     products = [node for node in graph.nodes if isinstance(node.op, RoundedMatMul)]
     if not products:

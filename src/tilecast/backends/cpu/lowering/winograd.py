@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tilecast.inspection.compilation import compiler_pass
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, Array
 from tilecast.ir.graph import Graph, Node, Op, TensorType, Value, rebuild
@@ -117,6 +118,7 @@ class WinogradResult(Transform):
         return rows.reshape(batch, down * side, across * side, -1)[tuple(map(slice, self.pixels))]
 
 
+@compiler_pass
 def with_winograd(graph: Graph, has_sensitive_outputs: bool = False) -> Graph:
     """The graph and its regions with Winograd's convolution wherever it is faster and harmless.
 

@@ -21,6 +21,7 @@ from tilecast.backends.cuda.kernels.sort import sort_kernel
 from tilecast.backends.cuda.kernels.tiles import Tile, Tiling
 from tilecast.backends.cuda.ops import FlashAttention, FusedProduct, MergeSort
 from tilecast.errors import UnsupportedError
+from tilecast.inspection.compilation import current_dump, stage
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I32, I64, DType
 from tilecast.ir.graph import Graph, Node, Op
@@ -121,9 +122,12 @@ class Template:
 _templates: dict[tuple[str, frozenset[Symbol], frozenset[Symbol]], Template] = {}
 
 
+@stage("generate")
 def template_of(body: Graph, loose: frozenset[Symbol]) -> Template:
     # Symbols print without their bounds, on which the code may rely.
     key = structure_of(body), loose & body.symbols
     if key not in _templates:
         _templates[key] = Template(body, loose)
+    if (dump := current_dump()) and not dump.has_kernel(body):
+        dump.write_kernel(body, ".py", _templates[key].source)
     return _templates[key]
