@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from tilecast.ir.arithmetic import Arithmetic
-from tilecast.ir.graph import Op, Value
-from tilecast.ir.ops import Constant, Elementwise, Reduce
+from tilecast.ir.graph import Op, Pointwise, Value
+from tilecast.ir.ops import Broadcast, Concat, Constant, Elementwise, Reduce, View
 from tilecast.ir.ops.pointwise import FUNCTIONS
-from tilecast.passes.rewrite import Rule
+from tilecast.passes.rewrite import Answer, Decline, Rule
 
 Bindings: TypeAlias = dict[str, Value]
 
@@ -27,7 +27,8 @@ class Pattern(Arithmetic):
     @classmethod
     def combine(cls, function: str, *operands: Any) -> Pattern:
         parts = tuple(it if isinstance(it, Pattern) else _number(it) for it in operands)
-        return Pattern(test=lambda value: value.op == Elementwise(function), operands=parts)
+        op = Elementwise(function)
+        return Pattern(test=lambda value: value.op == op, operands=parts)
 
     def matches(self, value: Value, bound: Bindings) -> Iterator[Bindings]:
         if self.name:
@@ -49,22 +50,45 @@ def scalar_of(value: Value) -> Any:
     return value.op.value if isinstance(value.op, Constant) else None
 
 
-def matching(*sketches: Callable[..., Pattern]) -> Callable[[Callable[..., Value | None]], Rule]:
+def upstream(value: Value, steps: int) -> Iterator[Value]:
+    """The value, and those that it is made from element for element, nearest first.
+
+    It tells a near miss from a stranger. An operand that is broadcast is not followed.
+    """
+    layer, seen = [value], {value}
+    for _ in range(steps + 1):
+        yield from layer
+        sources = dict.fromkeys(source for result in layer for source in _sources(result))
+        layer = [source for source in sources if source not in seen]
+        seen.update(layer)
+
+
+def matching(*sketches: Callable[..., Pattern]) -> Callable[[Callable[..., Answer]], Rule]:
     """Make a rule of a function that takes the wildcards of the sketches, by name."""
     patterns = [it(*map(Pattern, inspect.signature(it).parameters)) for it in sketches]
 
-    def decorate(function: Callable[..., Value | None]) -> Rule:
-        def replace(value: Value) -> Value | None:
+    def decorate(function: Callable[..., Answer]) -> Rule:
+        def replace(value: Value) -> Answer:
+            decline = None
             for pattern in patterns:
                 for bound in pattern.matches(value, {}):
-                    better = function(**bound)
-                    if better is not None and better.type == value.type:
-                        return better
-            return None
+                    answer = function(**bound)
+                    if isinstance(answer, Decline):
+                        decline = decline or answer  # another way of matching may yet fit
+                    elif answer is not None and answer.type == value.type:
+                        return answer
+            return decline
 
         return Rule(function.__name__, (Op,), replace)
 
     return decorate
+
+
+def _sources(value: Value) -> Sequence[Value]:
+    if isinstance(value.op, Pointwise):
+        return [operand for operand in value.operands if operand.shape == value.shape]
+    moves = isinstance(value.op, View | Concat) and not isinstance(value.op, Broadcast)
+    return value.operands if moves else ()
 
 
 def _number(number: float) -> Pattern:

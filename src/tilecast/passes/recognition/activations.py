@@ -11,7 +11,7 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import FLOATS
 from tilecast.ir.graph import Op, Value
 from tilecast.passes.pattern import scalar_of
-from tilecast.passes.rewrite import rule
+from tilecast.passes.rewrite import Answer, Decline, rule
 
 # Coefficients by the powers of x, and of a function of x.
 Polynomial: TypeAlias = dict[tuple[int, int], float]
@@ -29,24 +29,32 @@ _ROUNDINGS = 2  # by which a written constant may be off
 
 
 @rule(ops.Elementwise)
-def recognise_gelu(value: Value, op: Op, *operands: Value) -> Value | None:
+def recognise_gelu(value: Value, op: Op, *operands: Value) -> Answer:
     if op.name not in ("multiply", "divide") or value.dtype not in FLOATS:
         return None
     tolerance = _ROUNDINGS * float(ml_dtypes.finfo(value.dtype).eps)
-
-    def equals(actual: Polynomial | None, expected: Polynomial) -> bool:
-        if actual is None or actual.keys() != expected.keys():
-            return False
-        return all(math.isclose(actual[it], expected[it], rel_tol=tolerance) for it in expected)
-
+    decline = None
     for function in (it for it in _terms(value, _MOST_STEPS) if it.op.name in _FORMS):
         name, inner, outer = _FORMS[function.op.name]
         (argument,) = function.operands
         for x in (it for it in _terms(argument, _MOST_STEPS) if it.type == value.type):
-            sides = (argument, inner), (value, outer)
-            if all(equals(_expand(it, x, function, _MOST_STEPS), form) for it, form in sides):
+            inside = _coefficients(_expand(argument, x, function, _MOST_STEPS), inner)
+            outside = inside and _coefficients(_expand(value, x, function, _MOST_STEPS), outer)
+            if not outside:
+                continue
+            wrong = [it for it in inside + outside if not math.isclose(*it, rel_tol=tolerance)]
+            if not wrong:
                 return ops.Activation(name)(x)
-    return None
+            reason = "a coefficient is {:.7g}, and GELU's is {:.7g}".format(*wrong[0])
+            decline = decline or Decline("GELU", reason)
+    return decline
+
+
+def _coefficients(actual: Polynomial | None, expected: Polynomial) -> list[tuple[float, float]]:
+    """Each term's actual and expected one, or none unless the two have the same terms."""
+    if actual is None or actual.keys() != expected.keys():
+        return []
+    return [(actual[powers], expected[powers]) for powers in expected]
 
 
 def _terms(value: Value, steps: int) -> Iterator[Value]:

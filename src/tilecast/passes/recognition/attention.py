@@ -7,9 +7,9 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL
 from tilecast.ir.graph import Op, Value
 from tilecast.ir.sizes import Shape, Size, product
-from tilecast.passes.pattern import scalar_of
+from tilecast.passes.pattern import scalar_of, upstream
 from tilecast.passes.recognition.rows import Rearrangement
-from tilecast.passes.rewrite import rule
+from tilecast.passes.rewrite import Answer, Decline, rule
 
 # Adding a float32 score to a number this negative leaves the number as it is.
 ABSORBS_SCORES = -1e30
@@ -38,33 +38,53 @@ class _Scores:
 
 
 @rule(ops.MatMul)
-def recognise_attention(value: Value, op: Op, weights: Value, values: Value) -> Value | None:
-    if value.shape[:-1] != weights.shape[:-1]:
-        return None
+def recognise_attention(value: Value, op: Op, weights: Value, values: Value) -> Answer:
+    has_rows_of_weights = value.shape[:-1] == weights.shape[:-1]
     views, keys = [], -1
     while found := Rearrangement.made_by(weights, keys):
         view, keys = found
         views.append(view)
         weights = weights.operands[0]
-    if not isinstance(weights.op, ops.Softmax) or keys != -1:
+    softmax = _made_from(weights, ops.Softmax)
+    if softmax is None:
         return None
-    if (scores := _read_scores(weights.operands[0], -1, _MOST_STEPS)) is None:
-        return None
+    scores = _read_scores(softmax.operands[0], -1, _MOST_STEPS)
+    if not isinstance(scores, _Scores):
+        return scores
+    if softmax is not weights:
+        return _decline(f"the probabilities pass through {weights.op.name}")
+    if keys != -1:
+        return _decline("the softmax is not along the keys")
+    if not has_rows_of_weights:
+        return _decline("the values have batch axes that the scores lack")
     values = _for_every_row(values)
     for view in views:
         values = view.undone().of(values, 2)
     result = _attention(scores, values, weights.shape)
+    if isinstance(result, Decline):
+        return result
     for view in reversed(views):
-        result = result and view.of(result, 1)
+        result = view.of(result, 1)
     return result
 
 
-def _attention(scores: _Scores, values: Value, shape: Shape) -> Value | None:
+def _decline(reason: str) -> Decline:
+    return Decline("attention", reason)
+
+
+def _made_from(value: Value, kind: type[Op]) -> Value | None:
+    """The nearest result of such an op that `value` follows from, element for element."""
+    return next((it for it in upstream(value, _MOST_STEPS) if isinstance(it.op, kind)), None)
+
+
+def _attention(scores: _Scores, values: Value, shape: Shape) -> Value | Decline:
     rows = shape[:-1]
     key, values = (ops.with_rank(it, len(rows) + 2) for it in (scores.key, values))
     kept = ops.broadcast_shapes(key.shape[:-2], values.shape[:-2])
-    if key.shape[-2] != shape[-1] or (roles := _roles(rows, kept)) is None:
-        return None
+    if key.shape[-2] != shape[-1]:
+        return _decline("the product gives one score for all keys")
+    if (roles := _roles(rows, kept)) is None:
+        return _decline("no two queries share their keys and values")
     turned = Rearrangement.ordering(rows, [axis for axes in roles for axis in axes])
     batch, heads, sharers, queries = (product(rows[axis] for axis in axes) for axes in roles)
     merged = Rearrangement(turned.new, (batch, heads * sharers, queries))
@@ -151,18 +171,23 @@ def _read_mask(value: Value) -> tuple[Value, Value, float] | None:
     return None if fill_a is None else (~condition, b, fill_a)
 
 
-def _read_scores(value: Value, keys: int, steps: int) -> _Scores | None:
-    """`keys` is the axis along which the keys lie, from the end."""
-    if steps == 0 or value.rank < -keys:
+def _read_scores(value: Value, keys: int, steps: int) -> _Scores | Decline | None:
+    """`keys` is the axis along which the keys lie, from the end. None: no product gives them."""
+    if value.rank < -keys:
         return None
-    if isinstance(value.op, ops.MatMul) and keys >= -2:
+    if steps == 0:
+        reason = f"the scores take {_MOST_STEPS} steps or more to reach the softmax"
+        return _decline(reason) if _made_from(value, ops.MatMul) else None
+    if isinstance(value.op, ops.MatMul):
+        if keys < -2:
+            return _decline("the softmax is along a batch axis of the scores")
         sides = value.operands[0], ops.swap_axes(value.operands[1], -1, -2)
         query, key = sides if keys == -1 else sides[::-1]
         return _Scores(query, _for_every_row(key))
     if found := Rearrangement.made_by(value, keys):
         view, keys_before = found
         inner = _read_scores(value.operands[0], keys_before, steps - 1)
-        return inner and inner.rearranged(view)
+        return inner.rearranged(view) if isinstance(inner, _Scores) else inner
 
     def keys_last(x: Value) -> Value:
         return ops.moved(ops.with_rank(x, value.rank), keys, -1) if x.rank and keys != -1 else x
@@ -171,24 +196,39 @@ def _read_scores(value: Value, keys: int, steps: int) -> _Scores | None:
         shown, x, fill = masked
         shown = keys_last(shown)
         inner = _read_scores(x, keys, steps - 1)
-        if inner is None or (inner.keep and inner.fill != fill):
-            return None
+        if not isinstance(inner, _Scores):
+            return inner
+        if inner.keep and inner.fill != fill:
+            return _decline("two masks fill the scores with different numbers")
         return replace(inner, keep=inner.keep & shown if inner.keep else shown, fill=fill)
     if isinstance(value.op, ops.Elementwise) and len(value.operands) == 2:
         a, b = value.operands
+        decline = None
         for x, other in [(a, b)] if value.op.function == "divide" else [(a, b), (b, a)]:
             inner = _read_scores(x, keys, steps - 1)
-            if inner and (scores := _extend(inner, value.op.function, keys_last(other))):
-                return scores
-    return None
+            if isinstance(inner, _Scores):
+                inner = _extend(inner, value.op.function, keys_last(other))
+            if isinstance(inner, _Scores):
+                return inner
+            decline = decline or inner
+        if decline:
+            return decline
+    is_near = _made_from(value, ops.MatMul)
+    return _decline(f"the scores pass through {value.op.name}") if is_near else None
 
 
-def _extend(scores: _Scores, function: str, other: Value) -> _Scores | None:
+def _extend(scores: _Scores, function: str, other: Value) -> _Scores | Decline:
     """`scores` after one more step, if they can still be written in the same form."""
-    if function == "add" and scores.fill == -math.inf:
+    if function == "add":
+        if scores.fill != -math.inf:
+            return _decline("a bias is added after a mask that fills with a finite number")
         return replace(scores, bias=scores.bias + other if scores.bias else other)
-    if function not in ("multiply", "divide") or scores.bias or scores.keep or other.rank:
-        return None
+    if function not in ("multiply", "divide"):
+        return _decline(f"the scores pass through {function}")
+    if scores.bias or scores.keep:
+        return _decline("the scores are scaled after a bias or a mask")
+    if other.rank:
+        return _decline("the scores are scaled by a tensor, and not by one number")
     if factor := scalar_of(other):
         return replace(scores, scale=scores.scale * factor ** (1 if function == "multiply" else -1))
     return replace(scores, query=ops.elementwise(function, scores.query, other))

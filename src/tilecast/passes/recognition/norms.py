@@ -5,15 +5,27 @@ from functools import partial
 from tilecast.ir import ops
 from tilecast.ir.dtypes import FLOATS
 from tilecast.ir.graph import Value
-from tilecast.passes.pattern import Pattern, along_row, matching, scalar_of
+from tilecast.passes.pattern import Pattern, along_row, matching, scalar_of, upstream
+from tilecast.passes.rewrite import Answer, Decline
 
 exp, rsqrt, sqrt = (partial(Pattern.combine, name) for name in ("exp", "rsqrt", "sqrt"))
 row_sum, row_max = partial(along_row, "add"), partial(along_row, "maximum")
 
+_MOST_STEPS = 6  # from a sum of squares to what may be meant as a variance
 
-@matching(lambda x: exp(x - row_max(x)) / row_sum(exp(x - row_max(x))))
-def recognise_softmax(x: Value) -> Value:
-    return ops.Softmax()(x)
+
+@matching(
+    lambda x: exp(x - row_max(x)) / row_sum(exp(x - row_max(x))),
+    lambda x, total: exp(x) / total,  # only ever a near miss
+)
+def recognise_softmax(x: Value, total: Value | None = None) -> Answer:
+    if total is None:
+        return ops.Softmax()(x)
+    if not _is_sum_of(exp(_X), total, x=x):
+        return None
+    # Without that, the model overflows where a softmax would not.
+    unshifted = "the maximum of each row is not subtracted first"
+    return Decline("softmax", _off_the_row(total) or unshifted)
 
 
 @matching(
@@ -24,14 +36,29 @@ def recognise_softmax(x: Value) -> Value:
     lambda x, variance, eps, gain: x * (gain / sqrt(variance + eps)),
     lambda x, variance, eps, gain: x * gain * rsqrt(variance + eps),
     lambda x, variance, eps, gain: x * gain / sqrt(variance + eps),
+    lambda x, variance, late_eps: x / (sqrt(variance) + late_eps),  # only ever a near miss
 )
 def recognise_norm(
-    x: Value, variance: Value, eps: Value, gain: Value | None = None
-) -> Value | None:
-    if scalar_of(eps) is None:
+    x: Value,
+    variance: Value,
+    eps: Value | None = None,
+    gain: Value | None = None,
+    late_eps: Value | None = None,
+) -> Answer:
+    number = scalar_of(eps) if eps else None
+    if number is not None:
+        normed = _layer_norm(x, variance, number) or _rms_norm(x, variance, number)
+        if normed:
+            return normed * gain if gain else normed
+    nearby = upstream(variance, _MOST_STEPS)
+    total = next((value for value in nearby if _is_sum_of(_X * _X, value)), None)
+    if total is None:
         return None
-    normed = _layer_norm(x, variance, scalar_of(eps)) or _rms_norm(x, variance, scalar_of(eps))
-    return normed * gain if normed and gain else normed
+    if late_eps:
+        return Decline("norm", "epsilon is added after the square root")
+    if number is None:
+        return Decline("norm", "epsilon is not a constant")
+    return Decline("norm", _off_the_row(total) or _flaw(x, variance, total.operands[0]))
 
 
 _X, _RAW, _WIDTH = map(Pattern, ("x", "raw", "width"))
@@ -51,6 +78,29 @@ def _layer_norm(x: Value, variance: Value, eps: float) -> Value | None:
 def _rms_norm(x: Value, variance: Value, eps: float) -> Value | None:
     bound = next(_MEAN_SQUARE.matches(variance, {"x": x}), None)
     return ops.RmsNorm(eps)(x) if bound and _is_row_width(bound["width"], x) else None
+
+
+def _is_sum_of(terms: Pattern, total: Value, **bound: Value) -> bool:
+    """Along any axes."""
+    is_sum = isinstance(total.op, ops.Reduce) and total.op.function == "add"
+    return is_sum and any(terms.matches(total.operands[0], bound))
+
+
+def _off_the_row(total: Value) -> str | None:
+    assert isinstance(total.op, ops.Reduce)
+    if total.op.over == (total.rank - 1,):
+        return None
+    return f"it sums along axes {list(total.op.over)} of {total.rank}, and not just the last"
+
+
+def _flaw(x: Value, variance: Value, squares: Value) -> str:
+    """Why `variance`, which follows from the sum of each row of `squares`, is not that of `x`."""
+    if squares.dtype != x.dtype:
+        return f"the variance is taken in {squares.dtype.name}, but applied in {x.dtype.name}"
+    quotients = (value for value in upstream(variance, _MOST_STEPS) if value.op.name == "divide")
+    if not any(_is_row_width(quotient.operands[1], squares) for quotient in quotients):
+        return f"the sum of squares is not divided by the row's length, {squares.shape[-1]}"
+    return "the variance is not that of the tensor which it scales"
 
 
 def _is_row_width(count: Value, x: Value) -> bool:
