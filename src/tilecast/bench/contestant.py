@@ -3,7 +3,6 @@
 import gc
 import math
 import pickle
-import resource
 import statistics
 import sys
 import time
@@ -25,6 +24,7 @@ from tilecast.bench.workload import HubModel
 from tilecast.errors import Error
 from tilecast.extras import require_extra
 from tilecast.ir.dtypes import Array
+from tilecast.runtime.system import peak_memory
 
 _SHORTEST_TURN = 0.3  # seconds; a quick model is called several times in one turn
 
@@ -84,9 +84,7 @@ class Player:
 
     def memory(self) -> tuple[int, int]:
         """Bytes resident, now and at their peak."""
-        unit = 1 if sys.platform == "darwin" else 1024
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-        return psutil.Process().memory_info().rss, peak
+        return psutil.Process().memory_info().rss, peak_memory()
 
     def _call_all(self) -> None:
         for call in self._calls:

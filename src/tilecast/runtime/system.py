@@ -1,11 +1,12 @@
-"""What differs between POSIX and Windows: forks, waiting, mapping, and replacing a file."""
+"""What differs between POSIX and Windows: forks, waiting, mapping, files and processes."""
 
 import ctypes
 import mmap
 import os
+import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,8 +26,11 @@ class Waiting:
 
 
 if sys.platform != "win32":
+    import resource
+
     _POPULATE_WRITE = 23  # advice to `madvise` since Linux 5.14, which `mmap` has no name for
 
+    ZEROS_COST_NOTHING = True  # until they are written, as `map_zeros` gives them
     WAITING = Waiting(
         lock="pthread_mutex_lock",
         unlock="pthread_mutex_unlock",
@@ -68,15 +72,32 @@ if sys.platform != "win32":
     def replace_file(draft: Path, path: Path) -> None:
         draft.replace(path)
 
+    def c_functions(names: Iterable[str]) -> dict[str, int]:
+        """The addresses of those that a linker would not find by itself."""
+        return {}
+
+    def peak_memory() -> int:
+        """The most bytes that were ever resident."""
+        unit = 1 if sys.platform == "darwin" else 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+    def crash_of(exit_code: int) -> str | None:
+        """What killed a process, unless it exited by itself."""
+        return signal.strsignal(-exit_code) if exit_code < 0 else None
+
 else:
     import msvcrt
     from ctypes import wintypes
 
+    import psutil
+
     _INFINITE, _GENERIC_READ, _SHARE_ALL, _OPEN_EXISTING = 2**32 - 1, 2**31, 7, 3
+    _FIRST_EXCEPTION = 0xC0000000
     _create_file = ctypes.WinDLL("kernel32", use_last_error=True).CreateFileW
     _create_file.restype = wintypes.HANDLE
     _seeking = threading.Lock()
 
+    ZEROS_COST_NOTHING = False  # all that is mapped counts against the page file
     WAITING = Waiting(
         lock="AcquireSRWLockExclusive",
         unlock="ReleaseSRWLockExclusive",
@@ -130,3 +151,15 @@ else:
                 raise
             with suppress(OSError):  # it stays while it is mapped
                 old.unlink()
+
+    def c_functions(names: Iterable[str]) -> dict[str, int]:
+        """A process holds several C libraries, and the linker would take an older one's maths."""
+        library = ctypes.CDLL("ucrtbase")
+        found = {name: getattr(library, name) for name in names if hasattr(library, name)}
+        return {name: ctypes.cast(it, ctypes.c_void_p).value or 0 for name, it in found.items()}
+
+    def peak_memory() -> int:
+        return psutil.Process().memory_info().peak_wset
+
+    def crash_of(exit_code: int) -> str | None:
+        return f"exception {exit_code:#x}" if exit_code >= _FIRST_EXCEPTION else None

@@ -11,8 +11,9 @@ import llvmlite.binding as llvm
 
 from tilecast.backends.cpu.lang.code import Code
 from tilecast.backends.cpu.targets import Target
+from tilecast.ir.ops.pointwise import FUNCTIONS
 from tilecast.runtime.cache import Entry
-from tilecast.runtime.system import at_fork
+from tilecast.runtime.system import at_fork, c_functions
 
 _HAS_JIT_LINK = sys.platform != "win32"
 
@@ -79,7 +80,7 @@ def _link(name: str, entry: Entry, image: bytes, imports: Mapping[str, int]) -> 
     with lock:
         # ORC, unlike MCJIT, raises on a bad object or a missing symbol instead of crashing.
         library = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
-        for routine, address in imports.items():
+        for routine, address in {**_c_maths(), **imports}.items():
             library.import_symbol(routine, address)
         loaded = library.export_symbol(name).link(_engine(), f"library{next(_library_numbers)}")
         _libraries.append(loaded)
@@ -87,6 +88,12 @@ def _link(name: str, entry: Entry, image: bytes, imports: Mapping[str, int]) -> 
         _linkages[loaded[name]] = name, entry.key, called
         _addresses[entry.key] = loaded[name]
         return loaded[name]
+
+
+@cache
+def _c_maths() -> dict[str, int]:
+    names = [*(name for name, function in FUNCTIONS.items() if function.is_in_c), "pow", "fmod"]
+    return c_functions(name + suffix for name in names for suffix in ("", "f"))
 
 
 @cache

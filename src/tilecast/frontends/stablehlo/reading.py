@@ -4,7 +4,6 @@ import codecs
 import mmap
 import os
 import re
-import signal
 import stat
 import subprocess
 import sys
@@ -21,6 +20,7 @@ from tilecast.frontends.stablehlo.nesting import check_nesting
 from tilecast.frontends.stablehlo.sources import BYTECODE
 from tilecast.runtime.cache import Entry
 from tilecast.runtime.files import PathLike, identity_of
+from tilecast.runtime.system import crash_of
 
 _PRODUCER = re.compile(rb"StableHLO_v(\d+\.\d+\.\d+)")
 _HEADER_BYTES, _CHUNK = 64, 1 << 24
@@ -95,8 +95,7 @@ def _check_in_child(path: PathLike, status: os.stat_result, problem: str) -> Non
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
         capture_output=True,
     )
-    if trial.returncode < 0:
-        reason = signal.strsignal(-trial.returncode)
+    if reason := crash_of(trial.returncode):
         raise FileError(f"{problem} (reading it ends in: {reason})", at=path)
     survived.write(b"")
 
