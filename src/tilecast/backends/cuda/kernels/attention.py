@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from contextlib import nullcontext
 from dataclasses import replace
 
 from tilecast.backends.cuda.kernels import maths
@@ -18,7 +17,6 @@ from tilecast.ir.graph import Node, Value
 from tilecast.ir.sizes import Shape, Size, Symbol, ceildiv, evaluate
 from tilecast.passes.pattern import scalar_of
 
-BRANCH = True
 _SURVEYED_KEYS = 128  # at a time, in the search for the first and last visible ones
 _ENOUGH_PROGRAMS = 512  # a few for each multiprocessor of a large GPU
 # From the same of its parts: whether any query may keep a key, and whether all are sure to.
@@ -155,7 +153,7 @@ class _Head:
         if self.is_biased:
             scores = maths.apply(k, "add", scores, k.element(self.bias, index, lanes))
         scores = k.variable(scores)
-        with k.nested(f"if {first} + {COLUMNS} > {unmasked}:") if BRANCH else nullcontext():
+        with k.nested(f"if {first} + {COLUMNS} > {unmasked}:"):
             kept = k.fill(k.element(self.keep, index, lanes), keys, False)
             fill = k.fill(k.constant(self.op.fill, F32), keys, -math.inf)
             k.assign(scores, k.select(kept, scores, fill))
