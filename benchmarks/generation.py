@@ -51,10 +51,10 @@ def generate(model: Any, ids: torch.Tensor) -> tuple[float, float]:
 def bytes_per_token(model: Any) -> int:
     """The packed matrices, and the mean size of the key/value cache."""
     executable = model.programs[0]._executable
-    types = (it.outputs[0].type for it in executable.weights.recipes.values())
-    histories = sum(isinstance(it.op, ops.History) for it in executable.graph.inputs)
+    types = (it.recipe.outputs[0].type for it in executable.weights.by_label.values())
+    pools = sum(isinstance(it.op, ops.Pages) for it in executable.graph.inputs)
     row = model.config.num_key_value_heads * model.config.head_dim * 4
-    cache = histories * row * (PROMPT_TOKENS + NEW_TOKENS // 2)
+    cache = pools * row * (PROMPT_TOKENS + NEW_TOKENS // 2)
     return sum(it.nbytes for it in types if it.rank == 3) + cache
 
 

@@ -56,7 +56,7 @@ def memory_and_shapes() -> None:
 
 
 def _matrix_bytes(program: Any) -> int:
-    types = (it.outputs[0].type for it in program._executable.weights.recipes.values())
+    types = (it.recipe.outputs[0].type for it in program._executable.weights.by_label.values())
     return sum(it.nbytes for it in types if it.rank == 3)
 
 

@@ -10,6 +10,7 @@ from tilecast.ir.interpreter import interpret
 from tilecast.ir.sizes import evaluate, symbol
 from tilecast.passes.pipeline import optimise
 from tilecast.runtime.options import Options
+from tilecast.runtime.weights.store import WeightStore
 
 ROWS, COLUMNS = symbol("rows", 1), symbol("columns", 1)
 # Around every vector width, and past one panel of the widest tile.
@@ -48,11 +49,11 @@ def random_arguments(graph, sizes, seed=0):
 
 def native(graph, target=None, weights=None, threads=2, **options):
     """The graph as a function of a list of arrays, and of sizes."""
-    source, options = (weights or {}).__getitem__, Options(threads=threads, **options)
+    store, options = WeightStore.of(weights or {}), Options(threads=threads, **options)
     if target is None:
-        executable = compiler.build(graph, source, options)
+        executable = compiler.build(graph, store, options)
     else:
-        executable = CpuExecutable(optimise(graph, options.skipped_by), source, target, options)
+        executable = CpuExecutable(optimise(graph, options.skipped_by), store, target, options)
     return lambda arguments, sizes=None: executable.run(arguments, tuple((sizes or {}).items()))
 
 

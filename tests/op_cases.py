@@ -101,7 +101,6 @@ CASES = {
     "put_and_keep": build(
         lambda x, at: (y := ops.exp(x), z := ops.Put()(y, -y, at), y + z), (R, C), ((R,), I64)
     ),
-    "append": build(ops.Append(R + 2), (2, R + 5, 3, C), (2, R, 3, C)),
     "check_index": build(ops.CheckIndex(-9, 10), (R, C), dtype=I64),
     "check_divisor": build(lambda x: ops.CheckDivisor()(abs(x) + 1), (R, C), dtype=I32),
     **{

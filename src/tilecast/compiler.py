@@ -1,40 +1,34 @@
 """`compile` and `load`: from a model, through the passes and a back end, to a program."""
 
-import sys
-from collections.abc import Callable, Mapping, Sequence
+import weakref
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from tilecast.backends.cpu.executable import CpuExecutable
-from tilecast.backends.cpu.recall import recall_kernel
-from tilecast.backends.cpu.targets import chosen_target
-from tilecast.backends.cuda.opening import open_device
 from tilecast.backends.mesh.executable import MeshExecutable
 from tilecast.backends.mesh.rank import RankExecutable
+from tilecast.backends.registry import back_end_of
+from tilecast.backends.segments import SegmentedExecutable
 from tilecast.backends.slicing import in_slices
-from tilecast.errors import ModelError, OptionError
-from tilecast.frontends.builder.graph import Graph as BuiltGraph
-from tilecast.frontends.builder.programs import compile_graph
-from tilecast.frontends.stablehlo.sources import import_stablehlo, is_stablehlo
-from tilecast.ir import ops
+from tilecast.errors import UnsupportedError
+from tilecast.frontends.registry import Request, front_end_for
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph
 from tilecast.ir.sizes import from_atom, minimum
 from tilecast.passes.padding.mask import mask_ties
 from tilecast.passes.pipeline import optimise
-from tilecast.runtime.decoder import Decoder
+from tilecast.passes.segments import has_segments
 from tilecast.runtime.files import PathLike
 from tilecast.runtime.forks import forks_delayed
+from tilecast.runtime.kv_cache.program import StatefulProgram
 from tilecast.runtime.mesh import Mesh
-from tilecast.runtime.model import ImportedModel, Model
+from tilecast.runtime.module import FORWARD, Function, ImportedModel, Importer, Module
 from tilecast.runtime.options import Options
 from tilecast.runtime.program import Executable, Program
-from tilecast.runtime.signature import Guard, guards_of
-from tilecast.runtime.tcast.file import blaming, read_model
-from tilecast.runtime.weights.prepared import Preparer, Reader, cached, computed
-from tilecast.runtime.weights.sources import SourceWeights
+from tilecast.runtime.signature import Guard
+from tilecast.runtime.tcast.file import blaming, read_module
+from tilecast.runtime.weights.store import WeightStore
 
 
 @forks_delayed()
@@ -72,52 +66,49 @@ def compile(
     """
     options = Options(str(device), precision, skip_padding, mask, threads, mesh, winograd, check)
     check_device(options)
-    if is_stablehlo(model):
-        return _whole(
-            lambda: import_stablehlo(model, inputs, function, weights, check), {}, options
-        )
-    if function is not None or weights is not None:
-        raise OptionError("function and weights are for StableHLO files and JAX functions")
-    if isinstance(model, BuiltGraph):
-        return compile_graph(model, inputs, partial(_whole, state={}, options=options))
-    if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
-        fix = "pass a torch.nn.Module, a tc.Graph, a JAX function or the path of a StableHLO file"
-        raise ModelError(f"cannot compile a {type(model).__name__}", fix=fix)
-    from tilecast.frontends.pytorch.capture import import_module, state_of  # torch is an extra
-    from tilecast.frontends.pytorch.hosting import on_host
-
-    model = on_host(model)
-    return _whole(lambda: import_module(model, inputs, check), state_of(model), options)
+    return compile_into(Module(options), Request(model, inputs, function, weights))
 
 
-def _whole(
-    imports: Callable[[], ImportedModel], state: Mapping[str, Array], options: Options
-) -> Program:
-    """The graph is all of the model, so each precision pattern must name a module in it."""
+def compile_into(module: Module, request: Request) -> Program:
+    """Compile a whole model as another function of `module`."""
+    return front_end_for(request).compile(request, module, _add_whole_model)
+
+
+def _add_whole_model(module: Module, imports: Importer, state: Mapping[str, Array]) -> Program:
+    """The graph is all of the model, so each precision pattern must name a layer in it."""
 
     def checked() -> ImportedModel:
         imported = imports()
-        options.check_patterns({node.origin.module for node in imported.graph.nodes})
+        module.options.check_patterns({node.origin.module for node in imported.graph.nodes})
         return imported
 
-    return program_of(checked, state, options)
+    return add_function(module, checked, state)
 
 
 @forks_delayed()
-def program_of(
-    imports: Callable[[], ImportedModel], state: Mapping[str, Array], options: Options
+def add_function(
+    module: Module, imports: Importer, state: Mapping[str, Array], name: str = FORWARD
 ) -> Program:
-    """Run a front end, and compile what it gives. `state` has weights that are known before."""
-    sources = SourceWeights()
-    with ThreadPoolExecutor(1) as helper:
-        copying = helper.submit(sources.add, state)  # a front end keeps only one core busy
-        imported = imports()
-        graph, signature = imported.graph, imported.signature
-        signature = signature.with_guards([*signature.guards, *guards_of(graph)])
-        executable = build(graph, imported.weights.__getitem__, options)
-        copying.result()
-    sources.add({**state, **imported.weights})  # together, to see which are tied
-    return _program(Model(graph, signature, imported.assemble, sources, options), executable)
+    """Run a front end, and compile what it gives. The module has it while the program lasts.
+
+    `state` has the weights that all functions share. A name that is taken gets a number.
+    """
+    sources = module.weights.sources
+
+    def add() -> Program:
+        held = set(sources.by_name)
+        with ThreadPoolExecutor(1) as helper:
+            copying = helper.submit(sources.add, state)  # a front end keeps only one core busy
+            imported = imports()
+            copying.result()
+        function, own_name = module.function_of(imported, state), module.unused_name(name)
+        with sources.at_hand({key: it for key, it in imported.weights.items() if key not in held}):
+            program = _program(module, own_name, function)
+        module.functions[own_name] = function
+        weakref.finalize(program, module.functions.pop, own_name).atexit = False
+        return program
+
+    return module.weights.exclusively("compile", add)
 
 
 @forks_delayed()
@@ -140,65 +131,62 @@ def load(
     """
     given = {"precision": precision, "skip_padding": skip_padding, "winograd": winograd}
     changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    model = read_model(path)
-    options = replace(model.options, device=str(device), threads=threads, mesh=mesh, **changes)
+    module = read_module(path, is_mapped=share_weights)
+    options = replace(module.options, device=str(device), threads=threads, mesh=mesh, **changes)
     check_device(options)
-    sources = model.weights
-    prepare = cached(lambda name: sources.by_name[name].digest()) if share_weights else computed
     with blaming(path):
-        options.check_patterns({node.origin.module for node in model.graph.nodes})
-        executable = build(model.graph, sources.__getitem__, options, prepare)
-    return _program(replace(model, options=options), executable)
-
-
-def rebuilt(model: Model, prepare: Preparer = computed) -> Program:
-    """Another program of a model that a front end has already given."""
-    check_device(model.options)
-    return _program(model, build(model.graph, model.weights.__getitem__, model.options, prepare))
+        graphs = (function.graph for function in module.functions.values())
+        options.check_patterns({node.origin.module for graph in graphs for node in graph.nodes})
+        return program_for(replace(module, options=options), next(iter(module.functions)))
 
 
 @forks_delayed()
-def build(
-    graph: Graph, source: Reader, options: Options, prepare: Preparer = computed
-) -> Executable:
-    """Run the passes, and the back end of the device. `source` gives each weight by name."""
+def program_for(module: Module, name: str) -> Program:
+    """Compile a function that the module already has."""
+    check_device(module.options)
+    function = module.functions[name]
+    return module.weights.exclusively("compile", lambda: _program(module, name, function))
 
-    def back_end(optimised: Graph, options: Options) -> Executable:
-        if options.device == "cpu":
-            target = chosen_target()
-            return CpuExecutable(optimised, source, target, options, prepare, recall_kernel)
-        device = open_device(options.device, options.mesh)
-        from tilecast.backends.cuda.executable import CudaExecutable  # Triton is an extra
 
-        return CudaExecutable(optimised, source, device, options, prepare)
+@forks_delayed()
+def build(graph: Graph, store: WeightStore, options: Options) -> Executable:
+    """Run the passes, and the back end of the device."""
+    if has_segments(graph):
+        if options.skip_padding:
+            problem = "cannot skip padding in a model whose sizes come from data"
+            raise UnsupportedError(problem, fix="turn skip_padding off")
+        return SegmentedExecutable(graph, lambda segment: build(segment, store, options))
+    back_end = back_end_of(options)
 
-    if options.mesh is None and options.device == "cpu":
-        return in_slices(graph, lambda it: back_end(optimise(it, options.skipped_by), options))
+    def lowered(optimised: Graph, options: Options) -> Executable:
+        return back_end.build(optimised, store, options)
+
+    def whole(source: Graph) -> Executable:
+        return lowered(optimise(source, options.skipped_by), options)
+
     if options.mesh is None:
-        return back_end(optimise(graph, options.skipped_by), options)
+        return in_slices(graph, whole) if back_end.runs_in_slices else whole(graph)
     if options.mesh._ranks is None:
-        return MeshExecutable(graph, options.mesh, options, back_end)
-    return RankExecutable(graph, source, options.mesh, options, back_end)
+        return MeshExecutable(graph, options.mesh, options, lowered)
+    return RankExecutable(graph, store.sources.__getitem__, options.mesh, options, lowered)
 
 
 def check_device(options: Options) -> None:
     """Refuse a missing GPU or a bad TILECAST_TILE before any slow work."""
-    if options.device == "cpu":
-        chosen_target()
-    else:
-        open_device(options.device, options.mesh)
+    back_end_of(options).open(options)
 
 
-def _program(model: Model, executable: Executable) -> Program:
-    """Skipping padding needs the mask to match the tokens, even if the model never checks that."""
-    mask = model.options.mask
-    ties = mask_ties(model.graph, mask) if model.options.skip_padding else {}
+def _program(module: Module, name: str, function: Function) -> Program:
+    options, signature = module.options, function.signature
+    if function.has_paged_state:
+        executable = build(function.graph, module.weights, replace(options, skip_padding=False))
+        return StatefulProgram(module, name, function, executable, program_for)
+    executable = build(function.graph, module.weights, options)
+    # Skipping padding needs the mask to match the tokens, even if the model never checks that.
+    ties = mask_ties(function.graph, options.mask) if options.skip_padding else {}
+    need = f"{options.mask!r} to match its tokens"
     guards = [
-        Guard(
-            minimum(from_atom(own) - size, size - from_atom(own)), f"{mask!r} to match its tokens"
-        )
-        for own, size in ties.items()
+        Guard(minimum(from_atom(own) - it, it - from_atom(own)), need) for own, it in ties.items()
     ]
-    has_history = any(isinstance(it.op, ops.History) for it in model.graph.inputs)
-    signature = model.signature.with_guards([*model.signature.guards, *guards])
-    return (Decoder if has_history else Program)(model, signature, executable, rebuilt)
+    signature = signature.with_guards([*signature.guards, *guards])
+    return Program(module, name, replace(function, signature=signature), executable, program_for)

@@ -5,26 +5,24 @@ in, and each call checks that they are still the same.
 """
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence, Set
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
-from tilecast.compiler import compile, rebuilt
+from tilecast.compiler import check_device, compile_into
 from tilecast.errors import OptionError, UnsupportedError
 from tilecast.frontends.keywords import checked_options
 from tilecast.frontends.pytorch.dynamo_results import ResultLayouts
+from tilecast.frontends.registry import Request
 from tilecast.runtime.concurrency import ReentrantMutex
+from tilecast.runtime.module import Module
+from tilecast.runtime.options import Options
 from tilecast.runtime.program import Program
-from tilecast.runtime.specialisation import specialised_call
-from tilecast.runtime.weights.prepared import borrowed
-from tilecast.runtime.weights.sources import SourceWeights
+from tilecast.runtime.specialisation import Specialisations
 from tilecast.runtime.weights.watch import TensorWatch
-
-_VALUES_KEPT = 64  # of the numbers among the arguments, which are compiled in
 
 
 def backend(
@@ -39,36 +37,21 @@ def backend(
     if any(isinstance(it, torch.Tensor) and it.is_cuda for it in inputs):
         problem = "the back end of torch.compile takes only tensors on the CPU"
         raise UnsupportedError(problem, fix="use tilecast.compile with device='cuda'")
-    return _Runner(graph, inputs, checked_options(options or {})).run
+    chosen = Options(**checked_options(options or {}))
+    check_device(chosen)
+    return _Runner(graph, inputs, chosen).run
 
 
 class _Compiled:
-    """The programs for one module's weights, by their plain arguments. The last used is last."""
+    """The programs on one module's weights, by their plain arguments, which are compiled in."""
 
-    def __init__(self, weights: Sequence[torch.Tensor]) -> None:
-        self.watch = TensorWatch(weights)
-        self.by_plain: dict[Any, list[Program]] = {}
-        self._first: Program | None = None
-
-    def programs_for(self, plain: Any) -> list[Program]:
-        programs = self.by_plain[plain] = self.by_plain.pop(plain, [])
-        if len(self.by_plain) > _VALUES_KEPT:
-            del self.by_plain[next(iter(self.by_plain))]
-        return programs
-
-    def sharing_weights(self, program: Program, names: Set[str]) -> Program:
-        """The same program, on the first one's copy of these weights. None is ever updated."""
-        if self._first is None or not names:
-            self._first = program
-            return program
-        own, first = program._model.weights, self._first._model.weights
-        sources = {name: (first if name in names else own).by_name[name] for name in own.by_name}
-        model = replace(program._model, weights=SourceWeights(sources))
-        return rebuilt(model, borrowed(self._first._executable.weights, names))
+    def __init__(self, weights: Sequence[torch.Tensor], options: Options) -> None:
+        self.watch, self.module = TensorWatch(weights), Module(options)
+        self.programs = Specialisations[tuple[str, ...], Program]()
 
 
 class _Runner:
-    def __init__(self, graph: GraphModule, inputs: Sequence[Any], options: dict[str, Any]) -> None:
+    def __init__(self, graph: GraphModule, inputs: Sequence[Any], options: Options) -> None:
         self.graph, self.options = graph, options
         nodes = graph.graph.find_nodes(op="placeholder")
         traced = [node.meta["example_value"] for node in nodes]
@@ -98,16 +81,16 @@ class _Runner:
         tensors = [arguments[at] for at in self.tensors]
         plain = tuple(repr(_unboxed(arguments[at])) for at in self.plain)
 
-        def compile_another() -> Program:
-            bound = _Bound(self, arguments)
-            program = compile(bound, tensors, **self.options)
-            return compiled.sharing_weights(program, bound.state_dict().keys())
+        def compile(_: Sequence[Program]) -> Program:
+            return compile_into(compiled.module, Request(_Bound(self, arguments), tensors))
 
         with self.lock.held:
             compiled = self._compiled_for([arguments[at] for at in self.weights])
             # Export may fix a size that Dynamo left free.
-            call = specialised_call(compiled.programs_for(plain), tensors, {}, compile_another)
-        return self.layouts.restored(call(), arguments)
+            program, call = compiled.programs.choose(
+                plain, lambda it: it._bind(tensors, {}), compile
+            )
+        return self.layouts.restored(program._run(call), arguments)
 
     def _compiled_for(self, weights: list[torch.Tensor]) -> _Compiled:
         """Dynamo shares one graph between modules of one class."""
@@ -117,7 +100,7 @@ class _Runner:
                 weakref.finalize(weight, self.compiled.pop, key, None)
         elif self.compiled[key].watch.is_current(weights):
             return self.compiled[key]
-        self.compiled[key] = _Compiled(weights)
+        self.compiled[key] = _Compiled(weights, self.options)
         return self.compiled[key]
 
 

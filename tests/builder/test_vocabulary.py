@@ -1,6 +1,7 @@
 """Every op against PyTorch in float64, as eager tensors and through a graph."""
 
 import operator
+from functools import partial
 
 import numpy as np
 import pytest
@@ -115,7 +116,66 @@ case("rms_norm", lambda x, w: F.rms_norm(x, w.shape, w, 1e-5), X, ROW)
 for span in (None, 2, 6):
     case("rotary", lambda x, c, s, n=span or 18: x * c + turned(x, n) * s, X, Y[0], Y[1], span=span)
 
-TESTED_ELSEWHERE = {"assign", "concat", "write_cache", "write_slots"}
+IMAGE, FILTERS = (
+    torch.randn(2, 4, 7, 6, generator=random),
+    torch.randn(4, 2, 3, 2, generator=random),
+)
+case("sort", lambda x: x.sort(1, descending=True).values, X, axis=1, descending=True)
+case("argsort", lambda x: x.argsort(stable=True), A)
+case(
+    "conv",
+    partial(F.conv2d, stride=(2, 1), padding=1, groups=2),
+    IMAGE,
+    FILTERS,
+    ROW[:4],
+    stride=(2, 1),
+    padding=1,
+    groups=2,
+)
+case(
+    "conv",
+    partial(F.conv1d, padding="same", dilation=3),
+    X,
+    Y[:, :, :2],
+    padding="same",
+    dilation=3,
+)
+case(
+    "conv_transpose",
+    partial(F.conv_transpose2d, stride=2, padding=1, output_padding=1, groups=2),
+    IMAGE,
+    FILTERS,
+    ROW[:4],
+    stride=2,
+    padding=1,
+    output_padding=1,
+    groups=2,
+)
+case("max_pool", lambda x: F.max_pool2d(x, 3, 2, 1), IMAGE, window=3, stride=2, padding=1)
+case("max_pool", lambda x: F.max_pool1d(x, 4), X, window=4)
+case(
+    "avg_pool",
+    lambda x: F.avg_pool2d(x, 3, 2, 1, False, False),
+    IMAGE,
+    window=3,
+    stride=2,
+    padding=1,
+    count_padding=False,
+)
+case("resize", lambda x: F.interpolate(x, (10, 4)), IMAGE, size=(10, 4))
+case(
+    "resize", lambda x: F.interpolate(x, (9, 4), mode="bilinear"), IMAGE, size=(9, 4), mode="linear"
+)
+case(
+    "resize",
+    lambda x: F.interpolate(x, (3, 11), mode="bicubic", align_corners=True),
+    IMAGE,
+    size=(3, 11),
+    mode="cubic",
+    align_corners=True,
+)
+
+TESTED_ELSEWHERE = {"arange", "assign", "concat", "write_cache", "write_slots"}
 TESTED_ELSEWHERE |= {"attention", "packed_attention", "cached_attention"}
 
 
@@ -150,6 +210,18 @@ def test_op_in_an_untyped_graph(name, reference, tensors, options):
     assert_agrees(interpret(imported.graph, arrays), reference, tensors)
 
 
+@pytest.mark.parametrize("bounds", [(5,), (2, 9, 3), (4, -3, -2), (3, 3)])
+def test_arange_on_its_own(bounds):
+    assert ops.arange(*bounds).numpy().tolist() == [*range(*bounds)]
+
+
+def test_arange_of_a_size_in_a_graph():
+    graph = tc.Graph()
+    x = graph.input("x", ["length"], "float32")
+    graph.output("y", x + ops.arange(1, x.shape[0] + 1, like=x, dtype="float32"))
+    assert tc.compile(graph)(np.zeros(3, np.float32)).tolist() == [1, 2, 3]
+
+
 def test_concat():
     joined = ops.concat([tc.tensor(X), tc.tensor(Y[:, :2])], axis=1)
     assert_agrees([joined], lambda x, y: torch.cat([x, y[:, :2]], 1), (X, Y))
@@ -179,6 +251,12 @@ def test_operators_spell_ops():
         (lambda x: ops.rotary(x, x, x, 4), "no multiple of the span"),
         (lambda x: ops.cast(x, "float8"), "dtype is 'float8'"),
         (lambda x: ops.gather(x, tc.tensor([3])), "index 3 is outside a table of 3"),
+        (lambda x: ops.conv(x, x[:, :2]), "5 channels, not 2"),
+        (lambda x: ops.conv(x, x, padding="most"), 'by name is "same"'),
+        (lambda x: ops.conv(x, x, stride=0), "stride must be"),
+        (lambda x: ops.max_pool(x, 19), "smaller than"),
+        (lambda x: ops.resize(x, [4], "area"), "no mode 'area'"),
+        (lambda x: ops.arange(0, 5, 0), "the step is 0"),
         (lambda x: x[3], "outside"),
         (lambda x: x[-4], "outside"),
         (lambda x: x[[0, 1]], "`gather` takes tensors"),

@@ -6,7 +6,6 @@ from tiny_models import bert, tokens
 from torch import nn
 
 import tilecast as tc
-from tilecast import compiler
 from tilecast.backends.cpu import jit
 from tilecast.backends.cpu.kernels import library
 from tilecast.ir.ops import activations
@@ -52,7 +51,7 @@ def test_damage_to_a_converted_weight_is_found(program, model, tmp_path):
     program.save(tmp_path / "m.tcast")
     loaded = tc.load(tmp_path / "m.tcast")
     weights = loaded._executable.weights
-    label = next(it for it in weights.recipes if f"{LAYER}.attention.self.value.weight" in it)
+    label = next(it for it in weights.by_label if f"{LAYER}.attention.self.value.weight" in it)
     weights[label].flat[3] = float("nan")
     report = tc.verify(loaded, model, tokens(2, 9))
     assert report.first_divergence == f"{LAYER}.attention.self.value"
@@ -64,7 +63,7 @@ def test_a_wrong_kernel_is_found_among_shared_and_in_place_modules(monkeypatch):
     module, inputs = nn.Sequential(*layers, nn.Linear(8, 2)), (torch.randn(5, 4),)
     assert tc.verify(tc.compile(module, inputs), module, inputs).passed
     monkeypatch.setattr(library, "_compiled", {})
-    monkeypatch.setattr(compiler, "recall_kernel", library.compile_kernel)
+    monkeypatch.setattr("tilecast.backends.registry.recall_kernel", library.compile_kernel)
     monkeypatch.setitem(activations.FORMULAS, "silu", activations.FORMULAS["gelu"])
     report = tc.verify(tc.compile(module, inputs, check="off"), module, inputs)
     assert (report.first_divergence, report.note) == ("5", "5 is computed together with 4")

@@ -107,7 +107,7 @@ def test_a_model_with_no_tokenizer_compiles_and_its_file_converts():
     assert main(["compile", "gpt2", "-o", "m.tcast"]) == 0
     assert main(["compile", "m.tcast", "-o", "m.tcast", "--precision", "8bit"]) == 0
     inputs, program = tokens(1, 4), tc.load("m.tcast")
-    assert program._model.options.precision == "8bit"
+    assert program._module.options.precision == "8bit"
     assert tc.compare(model(**inputs), program(**inputs), tolerance=5e-2)
 
 

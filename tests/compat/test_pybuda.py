@@ -153,14 +153,14 @@ def test_data_formats_pick_the_precision(tmp_path, override, fallback, precision
     pybuda.set_configuration_options(default_df_override=override and pybuda.DataFormat[override])
     device = pybuda.TTDevice("tt0", module=Affine(), fp32_fallback=pybuda.DataFormat[fallback])
     device.compile_to_image(img_path=tmp_path / "a.tti", sample_inputs=(torch.ones(1, 4),))
-    assert tc.load(tmp_path / "a.tti")._model.options.precision_of("") == precision
+    assert tc.load(tmp_path / "a.tti")._module.options.precision_of("") == precision
 
 
 def test_the_environment_can_name_the_data_format(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("PYBUDA_DEFAULT_DF", "Float32")
     device = pybuda.TTDevice("tt0", module=Affine())
     device.compile_to_image(img_path=tmp_path / "a.tti", sample_inputs=(torch.ones(1, 4),))
-    assert tc.load(tmp_path / "a.tti")._model.options.precision_of("") == "float32"
+    assert tc.load(tmp_path / "a.tti")._module.options.precision_of("") == "float32"
     assert "PYBUDA_DEFAULT_DF" not in caplog.text
 
 

@@ -11,6 +11,7 @@ from tilecast.ir import dtypes, ops
 from tilecast.ir.graph import TensorType
 from tilecast.ir.ops.host import HostOp
 from tilecast.runtime.options import Options
+from tilecast.runtime.weights.store import WeightStore
 
 
 @dataclass(frozen=True)
@@ -52,5 +53,5 @@ def test_each_caller_gets_its_own_exception():
 
 
 def test_a_host_step_is_listed():
-    executable = CpuExecutable(build(ordered, (2,)), {}.__getitem__, chosen_target(), Options())
+    executable = CpuExecutable(build(ordered, (2,)), WeightStore(), chosen_target(), Options())
     assert "ordered (host step) -> float32[2], int64[2]" in executable.explain()

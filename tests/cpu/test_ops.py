@@ -67,7 +67,9 @@ def test_every_op_has_a_case():
         for it in exported
         if isinstance(it, type) and issubclass(it, Op) and not it.__subclasses__()
     }
-    tested_in_use = {ops.Weight, ops.History, ops.Fused, ops.Cast, ops.TruePositions}
+    tested_in_use = {ops.Weight, ops.Fused, ops.Cast, ops.TruePositions}
+    tested_in_use |= {ops.Pages, ops.BlockTable, ops.Spans, ops.PagedAppend}
+    tested_in_use |= {ops.FindSize, ops.RequireSize}
     assert concrete - tested <= tested_in_use
 
 

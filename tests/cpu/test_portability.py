@@ -59,7 +59,7 @@ def test_a_stored_model(stored, precision):
 def test_a_program_is_saved_over_the_file_that_it_and_another_use(stored, tmp_path):
     (inputs, _), path = stored, shutil.copy(STORED, tmp_path / "modèle 模型.tcast")
     changed, unchanged = tc.load(path), tc.load(path)
-    before, weights = unchanged(**inputs)["logits"], changed._model.weights
+    before, weights = unchanged(**inputs)["logits"], changed._module.weights.sources
     changed.update_weights({name: np.asarray(weights[name] * 2) for name in weights.by_name})
     changed.save(path)
     unchanged.save(tmp_path / "old.tcast")

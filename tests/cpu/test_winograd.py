@@ -14,8 +14,8 @@ import tilecast as tc
 from tilecast.backends.cpu.lowering.winograd import with_winograd
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, F32, I32
-from tilecast.ir.ops.scalars import leading
 from tilecast.ir.printer import format_graph
+from tilecast.library.sorting import leading
 from tilecast.passes.pipeline import optimise
 
 ONES = np.ones((3, 3, 32, 32), F32)

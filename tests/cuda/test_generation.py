@@ -3,7 +3,9 @@
 import pytest
 import torch
 from hub.test_generation import SEQ2SEQ, assert_generates_alike, pair, prompts
+from state_support import Decoding, attention_program, running_sum_program
 
+from tilecast.runtime.kv_cache.sequences import KVCache
 from tilecast.runtime.options import Options
 
 
@@ -29,5 +31,19 @@ def test_an_encoder_and_a_decoder_at_16_bits(device):
         expected = theirs(**inputs, decoder_input_ids=forced).logits
     error = (torch.cat(logits, 1).cpu() - expected).norm() / expected.norm()
     assert logits[0].device == device.place and error == pytest.approx(0, abs=3e-2)
-    buffers = cache.self_attention_cache.layers[0].histories._buffers.values()
+    pools = cache.self_attention_cache.layers[0].sequences[0].cache.pools.values()
+    buffers = [tensor for pool in pools for tensor in pool.tensors.values()]
     assert {it.tensor.dtype for it in buffers} == {torch.bfloat16}
+
+
+def test_a_ragged_step_with_forks():
+    decoding = Decoding(attention_program(device="cuda"))
+    first, second = decoding.cache.sequence(), decoding.cache.sequence()
+    decoding.step({first: 66, second: 2})
+    decoding.step({first: 1, decoding.fork(first): 2, second: 3})
+
+
+def test_state_of_fixed_size():
+    program, sequences = running_sum_program(device="cuda"), [KVCache().sequence()]
+    totals = [program(torch.ones(1, 2), sequences=sequences).tolist() for _ in range(3)]
+    assert totals == [[[0, 0]], [[1, 1]], [[2, 2]]]

@@ -5,7 +5,8 @@ import pytest
 from support import build, native
 
 from tilecast.ir import ops
-from tilecast.ir.ops.scalars import leading, scalar_function
+from tilecast.ir.ops.scalars import scalar_function
+from tilecast.library.sorting import leading
 
 
 def assert_sorts(x, count):

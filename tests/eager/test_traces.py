@@ -13,8 +13,8 @@ def layer(x, weight, bias):
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat8_b"])
 def test_a_matrix_is_packed_once_and_again_after_each_update(dtype, monkeypatch):
-    updates, update = [], stages.update
-    monkeypatch.setattr(stages, "update", lambda *args: updates.append(update(*args)))
+    updates, update = [], stages.WeightStore.update
+    monkeypatch.setattr(stages.WeightStore, "update", lambda *args: updates.append(update(*args)))
     x, bias = tc.tensor(torch.randn(3, 20)), tc.tensor(torch.randn(24))
     weight = tc.tensor(torch.randn(24, 20), dtype)
     with tc.trace() as step:

@@ -1,6 +1,7 @@
 """`generate` on compiled models, against transformers' own."""
 
 import copy
+import re
 
 import pytest
 import torch
@@ -81,7 +82,7 @@ def test_keys_are_neither_repeated_nor_moved_again(llama):
     assert_generates_alike(llama, prompts(1, 3))
     steps = llama[0].programs[0].explain()
     assert steps.count("packed_attention") == 2
-    whole = [line for line in steps.splitlines() if "float32" in line and "past" in line]
+    whole = [line for line in steps.splitlines() if re.search(r"float32.*(past|pages)", line)]
     assert [line.split("->")[0].split()[-1] for line in whole] == ["put"] * 4
 
 

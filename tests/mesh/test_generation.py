@@ -35,5 +35,5 @@ def test_generation_keeps_each_head_of_the_cache_with_its_attention(kind, caches
     assert f"all-reduces: {all_reduces}," in step.explain()
     assert "the batch is split" in step.explain()
     partitioned = step._executable.partition.graph
-    heads = [it.shape[2] for it in partitioned.inputs if isinstance(it.op, ops.History)]
+    heads = [it.shape[2] for it in partitioned.inputs if isinstance(it.op, ops.Pages)]
     assert heads == [2, 1, 1] * caches

@@ -82,7 +82,7 @@ def shards_of(program, column):
     """What one column holds of each source weight."""
     held = {}
     for recipe in column_recipes(program._executable.partition, column):
-        (array,) = interpret(recipe, weight=program._model.weights.__getitem__)
+        (array,) = interpret(recipe, weight=program._module.weights.sources.__getitem__)
         held.setdefault(recipe.nodes[0].op.label, []).append(array)
     return held
 
@@ -128,7 +128,7 @@ def test_devices_in_one_process_share_their_replicas(saved):
     _, path = saved("bert")
     two, sixteen = (tc.load(path, mesh=tc.Mesh((rows, 2)))._executable for rows in (1, 8))
     assert sixteen.weights.nbytes == two.weights.nbytes
-    labels = [label for label in sixteen.weights.recipes if "embeddings.LayerNorm.weight" in label]
+    labels = [label for label in sixteen.weights.by_label if "embeddings.LayerNorm.weight" in label]
     assert len(labels) == 1
 
 

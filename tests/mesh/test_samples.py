@@ -9,6 +9,7 @@ from tilecast.ir.interpreter import interpret
 from tilecast.passes.sharding.samples import find_samples
 from tilecast.runtime.mesh import Mesh
 from tilecast.runtime.options import Options
+from tilecast.runtime.weights.store import WeightStore
 
 INDEPENDENT = {
     "rows": lambda x, y: ops.Softmax()(x) * y,
@@ -30,7 +31,7 @@ MIXED = {
 
 
 def run_on_rows(graph, arguments, sizes):
-    executable = compiler.build(graph, {}.__getitem__, Options(mesh=Mesh((3, 1))))
+    executable = compiler.build(graph, WeightStore(), Options(mesh=Mesh((3, 1))))
     return executable.run(arguments, tuple(sizes.items()))
 
 

@@ -2,6 +2,7 @@
 
 import re
 import runpy
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,11 +11,15 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
+from graph_support import ROWS, assert_close, assert_matches_interpreter, build, native, sizes_of
 from op_cases import CASES
-from support import ROWS, assert_close, assert_matches_interpreter, build, native, sizes_of
+from support import as_module
 
 import tilecast as tc
 from tilecast.backends.cuda.opening import INTERPRET
+from tilecast.frontends.builder.operands import VOCABULARY
+from tilecast.frontends.pytorch.aten import registry as aten
+from tilecast.frontends.stablehlo.translations import registry as stablehlo
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, I32, I64
 from tilecast.ir.graph import Composite, Graph
@@ -36,7 +41,10 @@ UNIT_ROWS = X / np.linalg.norm(X, axis=1, keepdims=True)
 def page():
     """What the page's examples define."""
     names = {}
-    with patch.dict(FUNCTIONS), patch.dict(FORMULAS):
+    tables = FUNCTIONS, FORMULAS, VOCABULARY, aten._TRANSLATIONS, stablehlo._TRANSLATIONS
+    with ExitStack() as restoring:
+        for table in tables:
+            restoring.enter_context(patch.dict(table))
         for example in re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL):
             exec(example, names)
         yield SimpleNamespace(**names)
@@ -51,6 +59,23 @@ def run(request, monkeypatch):
         monkeypatch.setenv(INTERPRET, "1")
     options = BACK_ENDS[request.param]
     return lambda function: native(build(function, (ROWS, 2)), **options)([X], sizes_of(3, 2))[0]
+
+
+def test_a_function_of_the_library_serves_every_front_end(page, tmp_path):
+    (file := tmp_path / "sum.mlir").write_text("""
+        func.func @main(%a: tensor<3x2xf32>, %b: tensor<3x2xf32>) -> tensor<3x2xf32> {
+          %sum = stablehlo.custom_call @logaddexp(%a, %b)
+            : (tensor<3x2xf32>, tensor<3x2xf32>) -> tensor<3x2xf32>
+          return %sum : tensor<3x2xf32>
+        }""")
+    a, b = X * 30, X * 30 + 1
+    results = [
+        tc.compile(as_module(torch.logaddexp), (a, b))(a, b),
+        tc.compile(file)(a, b),
+        VOCABULARY["log_add_exp"](tc.tensor(a), tc.tensor(b)).numpy(),
+    ]
+    for result in results:
+        assert_close(result, np.logaddexp(a, b))
 
 
 def test_an_op_runs_on_every_back_end(page, run):

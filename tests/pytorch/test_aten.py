@@ -394,7 +394,7 @@ def test_the_top_few_of_long_rows_with_ties_and_nans(largest):
         (lambda x: x.index_put((x > 0,), x), "one value for all"),
         (lambda x: x[::2].as_strided((2,), (1,)), "gaps"),
         (lambda x: x.view(torch.int32), "unsupported ops: aten.view.dtype"),
-        (lambda x: x.nonzero(), "unsupported ops: aten.nonzero"),
+        (lambda x: x.long().bincount(), "unsupported ops: aten.bincount.*from data"),
     ],
 )
 def test_what_has_no_right_answer_is_refused(model, message):

@@ -101,14 +101,6 @@ def test_a_computed_slice_may_be_written():
 
 
 @pytest.mark.parametrize(
-    "model", [lambda x: x[x > 0], lambda x: x[x[:, 0] > 0].sum(), lambda x: x[:, : x.argmax()]]
-)
-def test_a_size_from_data_is_refused_with_its_place(model):
-    with pytest.raises(tc.Error, match=r"(values of a tensor|data).*torch\.where"):
-        tc.compile(nn.Sequential(as_module(model)), (torch.randn(2, 3),))
-
-
-@pytest.mark.parametrize(
     ("holds", "refused", "words"),
     [
         (lambda n, m: (n // 5 - 3) // 2 == 2, 60, r"\.shape\[0\] to be 35 to 44"),

@@ -9,8 +9,8 @@ from support import COLUMNS, as_module, assert_matches_torch, build, native, siz
 
 import tilecast as tc
 from tilecast.ir.interpreter import interpret
-from tilecast.ir.ops.scalars import leading
 from tilecast.ir.sizes import minimum
+from tilecast.library.sorting import leading
 
 
 @pytest.mark.parametrize("count", [0, 1, 5, 64, 300])
@@ -59,5 +59,5 @@ def test_searches_match_torch_with_ties_nans_and_empty_tables():
 
 def test_searches_do_not_compare_every_pair():
     model = as_module(lambda table, x: (torch.searchsorted(table, x), torch.isin(x, table)))
-    graph = tc.compile(model, (torch.arange(500.0), torch.randn(300)))._model.graph
+    graph = tc.compile(model, (torch.arange(500.0), torch.randn(300)))._function.graph
     assert all(it.rank <= 1 for node in graph.nodes for it in node.results)

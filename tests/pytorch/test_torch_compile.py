@@ -1,7 +1,5 @@
 """tilecast as a back end of `torch.compile`."""
 
-import weakref
-
 import numpy as np
 import pytest
 import torch
@@ -107,18 +105,18 @@ def test_values_of_a_number_share_the_weights_but_not_their_constants(monkeypatc
         return layer(x) * factor + torch.tensor([factor] * 5)
 
     def recording(*args):
-        held.append(weakref.ref(program := rebuilt(*args)))
-        return program
+        programs.append(compile_into(*args))
+        return programs[-1]
 
-    layer, x, held, rebuilt = nn.Linear(4, 5), torch.randn(3, 4), [], torch_backend.rebuilt
-    monkeypatch.setattr(torch_backend, "rebuilt", recording)
-    monkeypatch.setattr(torch_backend, "_VALUES_KEPT", 2)
+    layer, x, programs = nn.Linear(4, 5), torch.randn(3, 4), []
+    compile_into = torch_backend.compile_into
+    monkeypatch.setattr(torch_backend, "compile_into", recording)
     fast = compiled(scaled, dynamic=True)
-    for factor in 0.5, 1.5, 2.5, 3.5:
+    for factor in 0.5, 1.5, 2.5, 0.5:
         assert_same_results(fast(x, factor), scaled(x, factor))
-    dropped, *kept = (it() for it in held)
-    packed = [max(it._executable.weights._arrays.values(), key=np.size) for it in kept]
-    assert dropped is None and packed[0] is packed[1]
+    prepared = (it._executable.weights.by_label.values() for it in programs[-2:])
+    packed = [max((it.array for it in each), key=np.size) for each in prepared]
+    assert packed[0] is packed[1]
 
 
 def views_of_a_result(x):

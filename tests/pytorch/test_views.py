@@ -14,7 +14,7 @@ def test_the_size_after_a_chain_of_slices_is_one_short_formula():
         return x
 
     program = assert_matches_torch(cropped, (torch.randn(2, 30),), (torch.randn(3, 7),))
-    assert str(program._model.graph.outputs[0].shape[1]) == "max(0, s1 - 24)"
+    assert str(program._function.graph.outputs[0].shape[1]) == "max(0, s1 - 24)"
 
 
 def test_slices_with_bounds_on_either_side():

@@ -18,7 +18,7 @@ from tilecast.backends.cpu.targets import chosen_target
 from tilecast.ir.sizes import symbol
 from tilecast.runtime import cache as caching
 from tilecast.runtime.cache import Entry
-from tilecast.runtime.weights import prepared
+from tilecast.runtime.weights import recipes
 
 X = torch.linspace(-1, 1, 192).reshape(3, 64)  # wide enough for 16 bits to have a format of its own
 
@@ -49,7 +49,7 @@ def test_a_warm_load_maps_its_weights_and_writes_no_kernel(
     tc.load(tmp_path / "m.tcast")
     forget_kernels()
     monkeypatch.setattr(library, "generate", lambda *_: pytest.fail("a kernel was written"))
-    monkeypatch.setattr(prepared, "follow", lambda *_: pytest.fail("weights were converted"))
+    monkeypatch.setattr(recipes, "follow_all", lambda *_: pytest.fail("weights were converted"))
     program = tc.load(tmp_path / "m.tcast")
     assert tc.compare(expected, program(X))
     assert any(str(cache / "weights") in it.path for it in psutil.Process().memory_maps())
@@ -154,7 +154,7 @@ def run_loaders(tmp_path, *preambles):
 import os, signal, sys, numpy as np, tilecast as tc
 {}
 program, stored = tc.load(sys.argv[1]), np.load(sys.argv[2])
-program.update_weights({{"bias": program._model.weights["bias"] + 1}})
+program.update_weights({{"bias": program._module.weights.sources["bias"] + 1}})
 assert tc.compare(stored["y"] + 1, program(stored["x"]))
 """
     files = tmp_path / "m.tcast", tmp_path / "io.npz"

@@ -47,7 +47,7 @@ def test_errors_come_through_the_future(program):
 
 
 def test_a_full_queue_blocks_until_there_is_room(program):
-    with program._executable.weights.lock.writing():
+    with program._module.weights.lock.writing():
         futures = [program.submit(IDS) for _ in range(MOST_PENDING)]
         late = threading.Thread(target=lambda: futures.append(program.submit(IDS)))
         late.start()

@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import dataclasses
 import hashlib
 import json
 import os
@@ -26,9 +27,10 @@ from tiny_models import POSITIONS, VOCABULARY, bert, tokens
 import tilecast as tc
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32
-from tilecast.ir.graph import Graph
+from tilecast.ir.graph import Graph, Op
 from tilecast.ir.printer import format_graph
 from tilecast.runtime.tcast.graphs import read_graph, write_graph
+from tilecast.runtime.tcast.op_table import STORED_NAMES, STORED_OPS
 
 FIXTURES = Path(__file__).parent / "fixtures"
 Pair = collections.namedtuple("Pair", ["first", "second"])
@@ -64,7 +66,7 @@ def description_of(path):
         return json.loads(file.metadata()["model"])
 
 
-def rewrite(path, description, version="1"):
+def rewrite(path, description, version="2"):
     """As one who knows the format would, with a checksum that fits."""
     text = json.dumps(description)
     checksum = hashlib.sha256(text.encode()).hexdigest()
@@ -101,8 +103,8 @@ def test_a_file_runs_on_every_tile(saved, target, monkeypatch):
 
 def test_options_are_kept_unless_given(tmp_path):
     program = tc.compile(torch.nn.Sequential(torch.nn.Linear(4, 4)), (X,), precision={"0": "16bit"})
-    assert reloaded(program, tmp_path)._model.options == program._model.options
-    changed = reloaded(program, tmp_path, precision="float32", threads=1)._model.options
+    assert reloaded(program, tmp_path)._module.options == program._module.options
+    changed = reloaded(program, tmp_path, precision="float32", threads=1)._module.options
     assert (changed.precision, changed.threads) == ("float32", 1)
     with pytest.raises(tc.OptionError, match="'9' covers no module"):
         reloaded(program, tmp_path, precision={"9": "16bit"})
@@ -141,6 +143,26 @@ def test_every_op_survives(name):
     assert (format_graph(again), again.symbols) == (format_graph(graph), graph.symbols)
 
 
+def test_every_op_that_a_front_end_can_make_has_a_stored_name():
+    classes = [it for name in ops.__all__ if isinstance(it := getattr(ops, name), type)]
+    bases = {ops.Slot, ops.View, ops.Check, ops.Control, ops.RowOp}
+    assert {*classes} - STORED_NAMES.keys() == bases | {ops.Fused, ops.TruePositions}
+    assert all(len(it.python_names) == len(it.fields.split()) for it in STORED_OPS.values())
+
+
+def test_a_stored_name_outlasts_the_python_one(monkeypatch):
+    @dataclasses.dataclass(frozen=True)
+    class Renamed(Op):
+        epsilon: float
+
+        def infer(self, x):
+            return x
+
+    stored = write_graph(CASES["layer_norm"])
+    monkeypatch.setitem(STORED_OPS, "LayerNorm", STORED_OPS["LayerNorm"]._replace(kind=Renamed))
+    assert read_graph(stored).outputs[0].op == Renamed(CASES["layer_norm"].outputs[0].op.eps)
+
+
 def test_format_1_opens_without_torch():
     """The fixture is never to be written again: it is the promise that old files open."""
     script = """
@@ -161,7 +183,7 @@ def test_a_process_killed_while_saving_leaves_the_old_file(small):
     script = """
 import os, signal, sys, tilecast as tc
 program = tc.load(sys.argv[1])
-program.update_weights({"0.bias": program._model.weights["0.bias"] + 1})
+program.update_weights({"0.bias": program._module.weights.sources["0.bias"] + 1})
 os.fsync = lambda descriptor: os.kill(os.getpid(), signal.SIGKILL)
 program.save(sys.argv[1])
 """
@@ -216,8 +238,8 @@ def test_foreign_files_are_named(tmp_path):
 
 
 def test_a_newer_format_asks_for_an_upgrade(small):
-    rewrite(small, description_of(small), version="2")
-    with pytest.raises(tc.FileError, match=r"format 2.*upgrade"):
+    rewrite(small, description_of(small), version="3")
+    with pytest.raises(tc.FileError, match=r"format 3.*upgrade"):
         tc.load(small)
 
 
@@ -240,7 +262,7 @@ def test_a_newer_format_asks_for_an_upgrade(small):
 )
 def test_each_node_is_checked(small, node, message):
     description = description_of(small)
-    description["graph"]["nodes"].append([*node, "", ""])
+    description["functions"][0]["graph"]["nodes"].append([*node, "", ""])
     rewrite(small, description)
     with pytest.raises(tc.Error, match=rf"small\.tcast.*{message}"):
         tc.load(small)
@@ -249,7 +271,7 @@ def test_each_node_is_checked(small, node, message):
 def test_guards_do_not_rest_on_the_file(tmp_path):
     tc.compile(as_module(lambda x: x[5] * 2), (torch.ones(9),)).save(path := tmp_path / "m.tcast")
     description = description_of(path)
-    description["signature"]["guards"] = []
+    description["functions"][0]["signature"]["guards"] = []
     rewrite(path, description)
     with pytest.raises(tc.InputError, match="has size 2"):
         tc.load(path)(torch.ones(2))
@@ -300,5 +322,5 @@ def test_an_edited_description_runs_or_is_refused(small):
 def test_every_op_of_format_1_is_still_read():
     """Like the other fixtures, this one is never to be written again."""
     for name, stored in json.loads((FIXTURES / "format1_ops.json").read_text()).items():
-        kinds = [type(node.op).__name__ for node in read_graph(stored).nodes]
+        kinds = [STORED_NAMES[type(node.op)] for node in read_graph(stored).nodes]
         assert kinds == [kind for kind, *_ in stored["nodes"]], name

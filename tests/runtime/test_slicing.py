@@ -21,6 +21,7 @@ from tilecast.ir.ops.reductions import reduce
 from tilecast.ir.ops.sources import arange
 from tilecast.ir.ops.views import broadcast, reshape, swap_axes
 from tilecast.runtime.options import Options
+from tilecast.runtime.weights.store import WeightStore
 
 BATCH, SIDE = 5, 6
 
@@ -69,7 +70,7 @@ def test_only_independent_samples_are_split(name, batch, slices):
     graph = build((INDEPENDENT | DEPENDENT)[name], (batch, SIDE), (batch, SIDE))
     sizes = sizes_of(BATCH, 1)
     arguments = random_arguments(graph, sizes)
-    executable = compiler.build(graph, {}.__getitem__, Options())
+    executable = compiler.build(graph, WeightStore(), Options())
     actual = executable.run(arguments, tuple(sizes.items()))
     for ours, theirs in zip(actual, interpret(graph, arguments, None, sizes), strict=True):
         assert_close(ours, theirs)
@@ -85,7 +86,7 @@ def test_slices_are_even_and_share_what_has_no_batch(batch, slices, monkeypatch)
     monkeypatch.setattr(slicing, "ARENA_LIMIT", 4)
     graph, sizes = build(layers, (batch, 64), (64, 64), (64, batch)), sizes_of(11, 1)
     arguments = random_arguments(graph, sizes)
-    executable = compiler.build(graph, {}.__getitem__, Options())
+    executable = compiler.build(graph, WeightStore(), Options())
     (actual,) = executable.run(arguments, tuple(sizes.items()))
     assert_close(actual, interpret(graph, arguments, None, sizes)[0])
     assert slices == [4, 4, 3]
@@ -108,7 +109,7 @@ def test_a_batch_far_past_the_cache_goes_in_slices_that_fit(batch, expected, sli
     monkeypatch.setattr(slicing, "ARENA_LIMIT", 1000)
     monkeypatch.setattr(slicing, "_CACHED_BYTES", 2)
     graph, sizes = build(lambda x: x * 2, (ROWS, SIDE)), sizes_of(batch, 0)
-    executable = compiler.build(graph, {}.__getitem__, Options(threads=2))
+    executable = compiler.build(graph, WeightStore(), Options(threads=2))
     executable.run(random_arguments(graph, sizes), tuple(sizes.items()))
     assert slices == expected
 

@@ -16,7 +16,7 @@ from torch import nn
 import tilecast as tc
 from tilecast.backends.cpu import jit
 from tilecast.backends.cpu.executable import CpuExecutable
-from tilecast.runtime.weights import updates
+from tilecast.runtime.weights import store
 
 X = torch.linspace(-1, 1, 24).reshape(3, 8)
 
@@ -142,7 +142,7 @@ def test_too_little_memory_is_refused_in_advance(monkeypatch):
         raise tc.ResourceError("no memory")
 
     program = tc.compile(mlp(), (X,))
-    monkeypatch.setattr(updates, "require_memory", refuse)
+    monkeypatch.setattr(store, "require_memory", refuse)
     with pytest.raises(tc.ResourceError, match="fewer weights at a time"):
         program.update_weights(mlp().state_dict())
 
@@ -184,7 +184,7 @@ def test_a_forked_child_has_weights_of_its_own(tmp_path):
         program.update_weights({"0.bias": np.ones(40, np.float32)})
 
     process = context.Process(target=child, daemon=True)
-    program._executable.weights.lock.while_reading(process.start)  # as if a call were running
+    program._module.weights.lock.while_reading(process.start)  # as if a call were running
     program.update_weights({"2.bias": np.ones(8, np.float32)})
     parent_has_updated.set()
     process.join(60)
@@ -244,18 +244,18 @@ def test_one_array_that_starts_several_weights_does_not_tie_them(source):
 @pytest.mark.parametrize("work", ["call", "profile", "save", "update"])
 def test_an_update_in_a_signal_handler_is_refused_if_it_would_hang(work, monkeypatch, tmp_path):
     def interrupt(*_):
-        signal.raise_signal(signal.SIGUSR1)
+        signal.raise_signal(signal.SIGTERM)
 
     program, new = tc.compile(mlp(), (X,)), {"2.bias": torch.ones(8)}
     before, usual = (
         program(X),
-        signal.signal(signal.SIGUSR1, lambda *_: program.update_weights(new)),
+        signal.signal(signal.SIGTERM, lambda *_: program.update_weights(new)),
     )
     try:
         with monkeypatch.context() as patch, pytest.raises(tc.UnsupportedError, match="handler"):
             patch.setattr(CpuExecutable, "_call", interrupt)
-            patch.setattr("tilecast.runtime.program.write_model", interrupt)
-            patch.setattr(updates, "_stage", interrupt)
+            patch.setattr("tilecast.runtime.program.write_module", interrupt)
+            patch.setattr(store, "follow_all", interrupt)
             {
                 "call": lambda: program(X),
                 "profile": lambda: program.profile(X),
@@ -266,4 +266,4 @@ def test_an_update_in_a_signal_handler_is_refused_if_it_would_hang(work, monkeyp
         interrupt()  # between calls, it is taken
         assert not torch.equal(before, program(X))
     finally:
-        signal.signal(signal.SIGUSR1, usual)
+        signal.signal(signal.SIGTERM, usual)

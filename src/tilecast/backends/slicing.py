@@ -3,21 +3,18 @@
 import math
 import weakref
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from copy import copy
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 
 import numpy as np
 
 from tilecast.ir import ops
-from tilecast.ir.dtypes import Array, DType
+from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph
 from tilecast.ir.sizes import as_symbol, evaluate
 from tilecast.passes.pipeline import optimise
 from tilecast.passes.sharding.samples import Samples, find_samples
-from tilecast.runtime.concurrency import ReadWriteLock
 from tilecast.runtime.memory import format_bytes, require_memory
 from tilecast.runtime.memory_plan import plan_memory
 from tilecast.runtime.profile import Ceilings, StepTimes
@@ -70,8 +67,7 @@ class SlicedExecutable:
     ) -> None:
         """If `is_whole`, the inner executable takes a call's own sizes as they are."""
         self.graph, self.threads = inner.graph, inner.threads
-        self.weights = copy(inner.weights)
-        self.weights.lock = _OuterLock(inner.weights.lock)
+        self.weights, self.placement = inner.weights, inner.placement
         self._inner, self._prove, self._is_whole = inner, cache(prove), is_whole
         self._room = min(max(_CACHED_BYTES * self.threads, self.weights.nbytes), ARENA_LIMIT)
         self._limit = min(_FEWEST_SLICES * self._room, ARENA_LIMIT)
@@ -81,7 +77,7 @@ class SlicedExecutable:
 
     def run(self, arguments: Sequence[Array], sizes: Sizes) -> list[Array]:
         if slices := self._slices(sizes):
-            return self.weights.lock.while_reading(self._run_slices, arguments, slices)
+            return self._run_slices(arguments, slices)
         return self._inner.run(arguments, sizes)
 
     def time_steps(self, arguments: Sequence[Array], sizes: Sizes) -> StepTimes:
@@ -90,9 +86,6 @@ class SlicedExecutable:
             span, sizes = slices.spans[0]
             arguments = slices.samples.sliced(arguments, span)
         return self._inner.time_steps(arguments, sizes)
-
-    def zeros(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        return self._inner.zeros(shape, dtype)
 
     def ceilings(self) -> Ceilings:
         return self._inner.ceilings()
@@ -159,16 +152,3 @@ def _room_for(part: Array, axis: int | None, batch: int, count: int) -> Array:
     shape = list(part.shape)
     shape[axis] = shape[axis] // count * batch
     return np.empty(shape, part.dtype)
-
-
-class _OuterLock(ReadWriteLock):
-    """Held across all slices of a call, so that no update comes between two of them."""
-
-    def __init__(self, inner: ReadWriteLock) -> None:
-        super().__init__()
-        self._inner = inner
-
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        with super().writing(), self._inner.writing():
-            yield

@@ -5,7 +5,7 @@ split a fused kernel, and so check code other than that which runs.
 """
 
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilecast.compiler import build
 from tilecast.frontends.crosscheck.modules import enclosing, left_between, results_of_modules
@@ -16,7 +16,6 @@ from tilecast.ir.ops.views import viewed
 from tilecast.ir.storage import storage_of
 from tilecast.runtime.program import Program
 from tilecast.runtime.signature import Call
-from tilecast.runtime.weights.prepared import borrowed
 
 
 @dataclass(frozen=True)
@@ -48,13 +47,13 @@ def choose_taps(source: Graph, steps: Graph, called: Container[str]) -> list[Tap
 
 
 def run_with_taps(program: Program, taps: Sequence[Tap], call: Call) -> list[Array]:
-    """Kernels are shared by structure and weights are borrowed, so little is new in this build."""
+    """Kernels are shared by structure and weights by the store, so little is new in this build."""
     if not taps:
         return []
-    source, first = program._model, program._executable
-    graph = Graph(source.graph.inputs, tuple(tap.value for tap in taps))
-    executable = build(graph, source.weights.__getitem__, source.options, borrowed(first.weights))
-    return executable.run(call.arrays, call.sizes)
+    graph = replace(program._function.graph, outputs=tuple(tap.value for tap in taps))
+    return build(graph, program._module.weights, program._module.options).run(
+        call.arrays, call.sizes
+    )
 
 
 def _modules_that_end_a_step(steps: Graph) -> set[str]:

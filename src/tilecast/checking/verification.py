@@ -25,7 +25,6 @@ from tilecast.errors import InputError, ModelError, OptionError, UnsupportedErro
 from tilecast.frontends.examples import split_example
 from tilecast.frontends.stablehlo.sources import is_stablehlo
 from tilecast.ir.dtypes import BF16, FLOATS, Array
-from tilecast.runtime.model import Model
 from tilecast.runtime.program import Program
 from tilecast.runtime.signature import Call
 
@@ -94,10 +93,11 @@ def verify(
         raise InputError(f"cannot verify a {type(program).__name__}", fix=fix)
     check_limit("tolerance", tolerance)
     if is_stablehlo(model):
-        source, (args, kwargs) = program._model, split_example(inputs)
-        call = source.signature.bind(args, kwargs)
-        expected = result_of_xla(model, inputs, function, weights, source, call)
-        outputs = _Judge(source, call, tolerance).outputs(expected, program(*args, **kwargs))
+        args, kwargs = split_example(inputs)
+        call = program._function.signature.bind(args, kwargs)
+        sources = program._module.weights.sources
+        expected = result_of_xla(model, inputs, function, weights, sources, call)
+        outputs = _Judge(program, call, tolerance).outputs(expected, program(*args, **kwargs))
         return Verification(outputs, ())
     if function is not None or weights is not None:
         raise OptionError("function and weights are for StableHLO files and JAX functions")
@@ -111,11 +111,12 @@ def verify(
 class _Judge:
     """Compares what one call gives, at the real positions and within the program's tolerance."""
 
-    def __init__(self, source: Model, call: Call, tolerance: float | None) -> None:
-        arrays = dict(zip(source.signature.tensors, call.arrays, strict=True))
-        self._mask = arrays.get(source.options.mask) if source.options.skip_padding else None
+    def __init__(self, program: Program, call: Call, tolerance: float | None) -> None:
+        arrays = dict(zip(program._function.signature.tensors, call.arrays, strict=True))
+        options = program._module.options
+        self._mask = arrays.get(options.mask) if options.skip_padding else None
         self._for_integers = tolerance
-        self._for_floats = _default_tolerance(source) if tolerance is None else tolerance
+        self._for_floats = _default_tolerance(program) if tolerance is None else tolerance
 
     def outputs(self, expected: Any, actual: Any) -> Comparison:
         theirs, ours = (
@@ -153,19 +154,24 @@ def _against_pytorch(
     from tilecast.frontends.pytorch.example import Example  # torch is an extra
     from tilecast.frontends.pytorch.hosting import on_host
 
-    source, model = program._model, on_host(model)  # where nothing rounds to TF32
+    source, model = program._function, on_host(model)  # where nothing rounds to TF32
     example = Example.of(model, inputs)
     call = source.signature.bind(example.args, example.kwargs)
-    judge = _Judge(source, call, tolerance)
+    judge = _Judge(program, call, tolerance)
     expected, returned = run_with_hooks(model, example)
 
-    with program._sources_in_use.held:
+    taps = choose_taps(source.graph, program._executable.graph, returned)
+
+    def on_steady_weights() -> tuple[Comparison, list[Array] | UnsupportedError]:
         outputs = judge.outputs(expected, program(*example.args, **example.kwargs))
-        taps = choose_taps(source.graph, program._executable.graph, returned)
         try:
-            tapped = run_with_taps(program, taps, call)
+            return outputs, run_with_taps(program, taps, call)
         except UnsupportedError as error:
-            return Verification(outputs, (), f"modules were not compared: {error}")
+            return outputs, error
+
+    outputs, tapped = program._module.weights.exclusively("verify", on_steady_weights)
+    if isinstance(tapped, UnsupportedError):
+        return Verification(outputs, (), f"modules were not compared: {tapped}")
 
     compared: list[tuple[Tap, Difference]] = []
     for tap, array in zip(taps, tapped, strict=True):
@@ -178,9 +184,10 @@ def _against_pytorch(
     return Verification(outputs, tuple(found for _, found in compared), note)
 
 
-def _default_tolerance(source: Model) -> float:
-    dtypes = {it.dtype for node in source.graph.nodes for it in node.results}
-    coarse = set(source.options.precisions.values()) - {"float32"}
-    if coarse and source.options.device != "cpu":  # a GPU multiplies in bfloat16
+def _default_tolerance(program: Program) -> float:
+    options = program._module.options
+    dtypes = {it.dtype for node in program._function.graph.nodes for it in node.results}
+    coarse = set(options.precisions.values()) - {"float32"}
+    if coarse and options.device != "cpu":  # a GPU multiplies in bfloat16
         dtypes.add(BF16)
     return max([tolerance_for(dtypes), *(_COARSE_TOLERANCES[it] for it in coarse)])

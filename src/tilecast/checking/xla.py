@@ -7,12 +7,12 @@ from typing import Any
 from tilecast.errors import InputError
 from tilecast.extras import require_extra
 from tilecast.ir.dtypes import Array
-from tilecast.runtime.model import Model
 from tilecast.runtime.signature import Call
+from tilecast.runtime.weights.sources import SourceWeights
 
 
 def result_of_xla(
-    model: Any, inputs: Any, function: str | None, weights: Any, source: Model, call: Call
+    model: Any, inputs: Any, function: str | None, weights: Any, sources: SourceWeights, call: Call
 ) -> Any:
     """For a file, bound arguments that `weights` leaves out come from the program."""
     require_extra("jax", "jax", "jaxlib")
@@ -21,7 +21,7 @@ def result_of_xla(
     from tilecast.frontends.stablehlo.xla import run_file
 
     def arguments(names: Sequence[str]) -> Mapping[str, Array]:
-        given = {name: source.weights[name] for name in names if name in source.weights.by_name}
+        given = {name: sources[name] for name in names if name in sources.by_name}
         given |= bound_weights(weights, names)
         free = [name for name in names if name not in given]
         if len(free) != len(call.arrays):

@@ -11,11 +11,11 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, TypeAlias, get_type_hints
 
 from tilecast.compiler import build
-from tilecast.errors import ShapeError
+from tilecast.errors import InputError, ShapeError
 from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph, Node, Op, Value, rebuild
@@ -23,10 +23,11 @@ from tilecast.ir.sizes import Shape, Size, Symbol, from_atom
 from tilecast.runtime.options import Options
 from tilecast.runtime.program import Executable
 from tilecast.runtime.signature import Sizes
+from tilecast.runtime.specialisation import Specialisations
+from tilecast.runtime.weights.store import WeightStore
 
 Number: TypeAlias = int | ops.Constant
 
-_FAMILIES_KEPT, _MEMBERS_KEPT = 1024, 32
 _FEW = 4  # from this many members on, a new one covers them all, so that compiling comes to an end
 _SHORT = 8192  # kernels sum rows up to this long in float32, if they know that they are
 
@@ -46,50 +47,42 @@ class _Member:
     pattern: Sequence[Number | Symbol]  # the same, with a symbol for each that may vary
     executable: Executable
 
-    def bound_to(self, numbers: Sequence[Number]) -> Bound | None:
+    def bound_to(self, numbers: Sequence[Number]) -> Bound:
         values: dict[Symbol, Any] = {}
         for wanted, number in zip(self.pattern, numbers, strict=True):
             value = values.setdefault(wanted, number) if isinstance(wanted, Symbol) else wanted
             if value != number:
-                return None
+                raise InputError(f"it has {number}", fix=f"the kernel takes {value}")
         scalars = [it.reference() for it in values.values() if isinstance(it, ops.Constant)]
         sizes = tuple(pair for pair in values.items() if isinstance(pair[1], int))
         return Bound(self.executable, scalars, sizes)
 
 
+_families = Specialisations[Hashable, _Member](kinds_kept=1024, kept_of_a_kind=32)
+
+
 def executable_for(graph: Graph, device: str) -> Bound:
     """For a graph with no symbols and no weights."""
     skeleton, numbers = _outline(graph)
-    family = _family(skeleton, device)
-    for member in tuple(family):
-        if bound := member.bound_to(numbers):
-            return bound
+    return _families.choose(
+        (device, skeleton),
+        lambda member: member.bound_to(numbers),
+        lambda family: _new_member(family, graph, numbers, device),
+    )[1]
+
+
+def _new_member(
+    family: Sequence[_Member], graph: Graph, numbers: Sequence[Number], device: str
+) -> _Member:
+    def member(pattern: Sequence[Number | Symbol], source: Graph) -> _Member:
+        return _Member(numbers, pattern, build(source, WeightStore(), Options(device)))
+
     nearest = sorted((_pattern([it.example], numbers) for it in family), key=_count_symbols)[:1]
     widest = [_pattern([it.example for it in family], numbers)] if len(family) >= _FEW else []
     for pattern in (*widest, *nearest):
         with suppress(ShapeError):  # the type rules need a relation that the symbols lack
-            return _compiled_into(family, numbers, pattern, _generalised(graph, pattern), device)
-    return _compiled_into(family, numbers, numbers, graph, device)
-
-
-@lru_cache(_FAMILIES_KEPT)
-def _family(skeleton: Hashable, device: str) -> list[_Member]:
-    return []
-
-
-def _compiled_into(
-    family: list[_Member],
-    numbers: Sequence[Number],
-    pattern: Sequence[Any],
-    graph: Graph,
-    device: str,
-) -> Bound:
-    no_weights: dict[str, Array] = {}
-    member = _Member(numbers, pattern, build(graph, no_weights.__getitem__, Options(device)))
-    family[:] = [*family[1 - _MEMBERS_KEPT :], member]
-    bound = member.bound_to(numbers)
-    assert bound is not None
-    return bound
+            return member(pattern, _generalised(graph, pattern))
+    return member(numbers, graph)
 
 
 def _outline(graph: Graph) -> tuple[Hashable, list[Number]]:

@@ -16,7 +16,7 @@ from tilecast.ir.graph import Graph, Node, Pointwise, Value, rebuild
 from tilecast.ir.ops.sources import label_of, weight_names
 from tilecast.runtime.options import Options
 from tilecast.runtime.weights.sources import Source, SourceWeights
-from tilecast.runtime.weights.updates import update
+from tilecast.runtime.weights.store import WeightStore
 
 
 class Stage:
@@ -43,11 +43,13 @@ class Stage:
             name: it for value, it in steady.items() if (name := label_of(value)) in names
         }
         self._versions = {name: buffer.version for name, buffer in self._packed.items()}
-        self._sources = _Lent({name: Source(arrays[it]) for name, it in self._packed.items()})
+        self._store = WeightStore(
+            _Lent({name: Source(arrays[it]) for name, it in self._packed.items()})
+        )
         self._arguments = [pinned(arrays[buffer]) for buffer in cells]
         self._written = [buffer for buffer, cell in cells.items() if cell.is_written]
         self.modules = {node.origin.module for node in graph.nodes}
-        self.executable = build(graph, self._sources.__getitem__, replace(options, device=device))
+        self.executable = build(graph, self._store, replace(options, device=device))
 
     def __call__(self) -> None:
         stale = {
@@ -56,12 +58,12 @@ class Stage:
             if buffer.is_exposed or buffer.version != self._versions[name]
         }
         if stale:
-            arrays = {name: self._sources[name] for name in stale}
-            update(self._sources, self.executable.weights, arrays, self.executable.threads)
+            arrays = {name: self._store.sources[name] for name in stale}
+            self._store.update(arrays, self.executable.threads)
             self._versions |= stale
         for buffer in self._written:
             buffer.version += 1
-        self.executable.run(self._arguments, ())
+        self._store.lock.while_reading(self.executable.run, self._arguments, ())
 
 
 class _Lent(SourceWeights):

@@ -1,45 +1,47 @@
 """The programs behind one model: for each state of it, each part, and each kind of inputs."""
 
 import secrets
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import torch
 
+from tilecast.compiler import add_function
 from tilecast.errors import UnsupportedError
+from tilecast.frontends.pytorch.capture import state_of
 from tilecast.hub.tracking.snapshot import Snapshot
 from tilecast.hub.tracking.walk import FORWARD_HOOKS
 from tilecast.runtime.concurrency import ReentrantMutex
 from tilecast.runtime.forks import forks_delayed
+from tilecast.runtime.module import ImportedModel, Module
+from tilecast.runtime.options import Options
 from tilecast.runtime.program import Program
-from tilecast.runtime.specialisation import specialised_call
+from tilecast.runtime.specialisation import Specialisations
 from tilecast.runtime.tensors import is_tensor
 
-# Takes the module to trace, and a key that means its graph in every process, if there is one.
-Compiler: TypeAlias = Callable[[Any, str | None], Program]
+# Takes the model to trace, and a key that means its graph in every process, if there is one.
+Tracer: TypeAlias = Callable[[Any, str | None], ImportedModel]
 
-_VARIANTS_KEPT = 3  # two adapters and none. Each program holds its own copy of the weights
+_VARIANTS_KEPT = 3  # two adapters and none. Each holds its own copy of the weights
 
 
 @dataclass
 class _Variant:
-    """The programs, by kind, for one fingerprint. They have the weights of `snapshot`."""
+    """The programs for one fingerprint. They are one module's, on the weights of `snapshot`."""
 
     snapshot: Snapshot
-    by_kind: dict[str, list[Program]] = field(default_factory=lambda: defaultdict(list))
+    module: Module
+    programs: Specialisations[str, Program] = field(default_factory=Specialisations)
     revision: str = field(default_factory=secrets.token_hex)
 
-    @property
-    def programs(self) -> list[Program]:
-        return [it for programs in self.by_kind.values() for it in programs]
-
-    def follow(self, snapshot: Snapshot) -> None:
+    def follow(self, snapshot: Snapshot, newest: Program | None = None) -> None:
         if changed := snapshot.weights_changed_since(self.snapshot):
             self.revision = secrets.token_hex()
-            for program in self.programs:
+            if program := newest or next(iter(self.programs), None):
                 program.update_weights(changed)
+            else:  # a compile that failed may have left the old weights
+                self.module = Module(self.module.options)
         self.snapshot = snapshot
 
 
@@ -49,14 +51,14 @@ class Programs:
     Each takes the model as an argument: to hold it would make a cycle, and delay freeing weights.
     """
 
-    def __init__(self, model_class: type) -> None:
-        self._model_class = model_class
+    def __init__(self, model_class: type, options: Options) -> None:
+        self._model_class, self._options = model_class, options
         self._variants: list[_Variant] = []  # the last used comes last
         self._lock = ReentrantMutex()
 
     def listed(self, model: Any) -> list[Program]:
         with self._lock.held:
-            return self._variant(model).programs if self._variants else []
+            return [*self._variant(model).programs] if self._variants else []
 
     def revision(self, model: Any) -> str:
         """A token for the model's present state, weights included."""
@@ -64,28 +66,28 @@ class Programs:
             return self._variant(model).revision
 
     def run(
-        self, model: Any, part: str, inputs: Mapping[str, Any], compile: Compiler
+        self, model: Any, part: str, inputs: Mapping[str, Any], trace: Tracer
     ) -> tuple[Any, str]:
         """The result of a program that takes the inputs' sizes, and the revision that gave it."""
         kind = _kind_of_call(part, inputs)
         with self._lock.held:
             variant = self._variant(model)
-            programs, revision = variant.by_kind[kind], variant.revision
-            call = specialised_call(
-                programs, (), inputs, lambda: self._compiled(model, variant, kind, compile)
+            revision = variant.revision
+            program, call = variant.programs.choose(
+                kind,
+                lambda program: program._bind((), inputs),
+                lambda _: self._compiled(model, variant, part, kind, trace),
             )
-        return call(), revision
+        return program._run(call), revision
 
-    def step(
-        self, model: Any, inputs: Mapping[str, Any], compile: Compiler, is_first: bool
-    ) -> Program:
-        """The program that generates. Only at a prompt are the weights' values sampled."""
+    def step(self, model: Any, inputs: Mapping[str, Any], trace: Tracer, is_first: bool) -> Program:
+        """The program that generates. Only at a prefill are the weights' values sampled."""
         kind = _kind_of_call("step", inputs)
         with self._lock.held:
             variant = self._variant(model, with_samples=is_first)
-            if not (programs := variant.by_kind[kind]):
-                programs.append(self._compiled(model, variant, kind, compile))
-            return programs[0]
+            return variant.programs.choose(
+                kind, lambda _: None, lambda _: self._compiled(model, variant, "step", kind, trace)
+            )[0]
 
     def _variant(self, model: Any, with_samples: bool = True) -> _Variant:
         variants = self._variants
@@ -93,23 +95,25 @@ class Programs:
             return variants[-1]
         snapshot = Snapshot(model, self._model_class)
         alike = (it for it in variants if it.snapshot.fingerprint == snapshot.fingerprint)
-        variant = next(alike, None) or _Variant(snapshot)
+        variant = next(alike, None) or _Variant(snapshot, Module(self._options))
         variant.follow(snapshot)
-        others = [it for it in variants if it is not variant and it.programs]
+        others = [it for it in variants if it is not variant and it.programs.last_used()]
         self._variants = [*others, variant][-_VARIANTS_KEPT:]
         return variant
 
     @forks_delayed()
-    def _compiled(self, model: Any, variant: _Variant, kind: str, compile: Compiler) -> Program:
-        before = variant.snapshot
+    def _compiled(
+        self, model: Any, variant: _Variant, part: str, kind: str, trace: Tracer
+    ) -> Program:
+        before, source = variant.snapshot, self._source(model)
         key = f"{before.fingerprint} {kind}" if before.is_portable else None
-        program = compile(self._source(model), key)
+        program = add_function(variant.module, lambda: trace(source, key), state_of(source), part)
         after = Snapshot(model, self._model_class)
         if names := [name for name, it in before.hooks.items() if after.hooks.get(name) != it]:
             problem = "a hook keeps something from each call, and a program runs no Python"
             fix = "remove it, or use output_hidden_states=True to see the layers' results"
             raise UnsupportedError(problem, at=names[0], fix=fix)
-        variant.follow(after)  # what its code sets up at a first call makes it no other model
+        variant.follow(after, program)  # what its code sets up at a first call makes it no other
         return program
 
     def _source(self, model: Any) -> Any:

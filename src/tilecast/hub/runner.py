@@ -2,27 +2,24 @@
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
-from tilecast.compiler import program_of
 from tilecast.errors import InputError, UnsupportedError
-from tilecast.frontends.pytorch.capture import import_module, state_of
+from tilecast.frontends.pytorch.capture import import_module
 from tilecast.hub.generation.forward import CACHE_NAMES, CachedForward
 from tilecast.hub.programs import Programs
+from tilecast.runtime.module import FORWARD, ImportedModel
 from tilecast.runtime.options import Options
-from tilecast.runtime.program import Program
 
 
 class Runner:
     def __init__(self, model_class: type, options: Options) -> None:
-        self.model_class, self.options, self.programs = model_class, options, Programs(model_class)
-        self._cached = CachedForward(
-            model_class, replace(options, skip_padding=False), self.programs
-        )
+        self.model_class, self.options = model_class, options
+        self.programs = Programs(model_class, options)
+        self._cached = CachedForward(model_class, self.programs)
 
     def forward(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         inputs = _by_name(self.model_class, args, kwargs)
@@ -44,17 +41,17 @@ class Runner:
     def encode(
         self, model: Any, encoder_class: type, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        def compile(source: Any, _: str | None) -> Program:
+        def trace(source: Any, _: str | None) -> ImportedModel:
             """The whole model stands for its encoder, so that weights keep their names."""
             encoder = source.get_encoder()
             source.forward = lambda **inputs: encoder(**inputs)
-            return self._compile(source, inputs)
+            return self._trace(source, inputs)
 
         inputs = _by_name(encoder_class, args, kwargs)
-        return self.programs.run(model, "encoder", inputs, compile)[0]
+        return self.programs.run(model, "encode", inputs, trace)[0]
 
     def _whole(self, model: Any, inputs: Mapping[str, Any]) -> tuple[Any, str]:
-        return self.programs.run(model, "whole", inputs, lambda it, _: self._compile(it, inputs))
+        return self.programs.run(model, FORWARD, inputs, lambda it, _: self._trace(it, inputs))
 
     def _with_cache(self, model: Any, inputs: dict[str, Any], cache: Any) -> Any:
         if not _generates(self.model_class):
@@ -66,9 +63,8 @@ class Runner:
             inputs["encoder_outputs"] = model.get_encoder()(**source)
         return self._cached(model, inputs, cache)
 
-    def _compile(self, source: Any, inputs: Mapping[str, Any]) -> Program:
-        imports = partial(import_module, source, inputs, self.options.check, hooks_may_record=False)
-        return program_of(imports, state_of(source), self.options)
+    def _trace(self, source: Any, inputs: Mapping[str, Any]) -> ImportedModel:
+        return import_module(source, inputs, self.options.check, hooks_may_record=False)
 
 
 def _caches_by_default(config: Any) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from tilecast.errors import InputError
 from tilecast.ir.dtypes import Array, working_type
 from tilecast.ir.graph import Composite, Graph, Node, Op, TensorType, Value
-from tilecast.ir.ops import Control, Fused, Input, View, Weight
+from tilecast.ir.ops import Control, FindSize, Fused, Input, View, Weight
 from tilecast.ir.ops.sources import parameters
 from tilecast.ir.sizes import Symbol, as_symbol, evaluate
 
@@ -27,6 +27,8 @@ def interpret(
 
     last_reader = {operand: node for node in graph.nodes for operand in node.operands}
     for node in graph.nodes:
+        if graph.found_sizes:  # a caller can check only the others beforehand
+            _check_sizes(node, sizes)
         if isinstance(node.op, Weight):
             assert weight is not None
             values[node.result] = weight(node.op.label)
@@ -41,10 +43,18 @@ def interpret(
                 expected = tuple(evaluate(size, sizes) for size in result.shape)
                 assert array.shape == expected, f"{node.op.name} gave {array.shape}, not {expected}"
                 values[result] = array
+            if isinstance(node.op, FindSize):
+                sizes |= dict.fromkeys(node.op.defines, int(results[0]))
         for operand in set(node.operands).difference(graph.outputs):
             if last_reader[operand] is node:
                 del values[operand]
     return [values[output] for output in graph.outputs]
+
+
+def _check_sizes(node: Node, sizes: Mapping[Symbol, int]) -> None:
+    margins = node.op.conditions(*(operand.type for operand in node.operands))
+    if any(evaluate(margin, sizes) < 0 for margin in margins):
+        raise InputError(f"the sizes from data do not suit {node.op.name}", at=node.origin)
 
 
 def _learn_sizes(value: Value, array: Array, sizes: dict[Symbol, int]) -> None:

@@ -56,6 +56,10 @@ class ReadWriteLock(PerProcess):
         self._readers: set[object] = set()  # not a count, which an interrupt could leave wrong
         self._has_writer = False
 
+    @property
+    def has_readers(self) -> bool:
+        return bool(self._readers)
+
     def while_reading(self, work: Callable[..., T], *arguments: Any) -> T:
         """Not a context manager, which would be a tenth of the cost of a small call."""
         reader = object()

@@ -1,4 +1,4 @@
-"""A model as values that `pickle` can carry: all that its file would hold, and a little more.
+"""A module as values that `pickle` can carry: all that its file would hold, and a little more.
 
 Unlike a file, a pickle may name classes, so results keep their own types.
 """
@@ -16,42 +16,54 @@ import numpy as np
 from tilecast.errors import UnsupportedError
 from tilecast.ir.dtypes import Array
 from tilecast.runtime.arguments import Parameters
-from tilecast.runtime.model import Assembler, Model
+from tilecast.runtime.module import Assembler, Function, Module
 from tilecast.runtime.options import Options
 from tilecast.runtime.tcast.graphs import read_graph, write_graph
 from tilecast.runtime.tcast.results import FIRST_MARK, marked_result, read_result, write_result
 from tilecast.runtime.tcast.signatures import read_signature, write_signature
 from tilecast.runtime.weights.overlaps import Overlap
 from tilecast.runtime.weights.sources import SourceWeights
+from tilecast.runtime.weights.store import WeightStore
 
 
 @dataclass(frozen=True)
-class PackedModel:
-    description: str  # the graph and the signature, as JSON
-    parameters: type[Parameters]
-    result: Any  # a `_Template`, or else as in a file
+class PackedModule:
+    functions: dict[str, "_PackedFunction"]
     tensors: list[tuple[list[str], Array]]  # each with all of its names
     overlaps: list[Overlap]
     options: Options
 
     @classmethod
-    def of(cls, model: Model) -> Self:
+    def of(cls, module: Module, entry: str) -> Self:
         """It has its own copy of the weights, which later updates leave alone."""
-        if model.options.mesh is not None and model.options.mesh._ranks is not None:
+        if module.options.mesh is not None and module.options.mesh._ranks is not None:
             problem = "a program on a mesh of ranks cannot leave its process"
             raise UnsupportedError(problem, fix="save it, and load the file on each rank")
-        count = len(model.graph.outputs)
+        functions, sources = dict(module.written(entry, _PackedFunction.of)), module.weights.sources
+        return cls(functions, sources.copies(), sources.overlaps, module.options)
+
+    def unpacked(self) -> Module:
+        weights = WeightStore(SourceWeights.of(self.tensors, self.overlaps))
+        functions = {name: packed.unpacked() for name, packed in self.functions.items()}
+        return Module(self.options, weights, functions)
+
+
+@dataclass(frozen=True)
+class _PackedFunction:
+    description: str  # the graph and the signature, as JSON
+    parameters: type[Parameters]
+    result: Any  # a `_Template`, or else as in a file
+
+    @classmethod
+    def of(cls, function: Function) -> Self:
+        count, assemble = len(function.graph.outputs), function.assemble
         return cls(
-            json.dumps([write_graph(model.graph), write_signature(model.signature)]),
-            type(model.signature.parameters),
-            _Template.of(marked_result(model.assemble, count))
-            or write_result(model.assemble, count),
-            model.weights.copies(),
-            model.weights.overlaps,
-            model.options,
+            json.dumps([write_graph(function.graph), write_signature(function.signature)]),
+            type(function.signature.parameters),
+            _Template.of(marked_result(assemble, count)) or write_result(assemble, count),
         )
 
-    def unpacked(self) -> Model:
+    def unpacked(self) -> Function:
         stored_graph, stored_signature = json.loads(self.description)
         graph = read_graph(stored_graph)
         signature = read_signature(stored_signature, graph)
@@ -59,8 +71,7 @@ class PackedModel:
         assemble: Assembler = self.result
         if not isinstance(self.result, _Template):
             assemble = read_result(self.result, len(graph.outputs))
-        weights = SourceWeights.of(self.tensors, self.overlaps)
-        return Model(graph, signature, assemble, weights, self.options)
+        return Function(graph, signature, assemble)
 
 
 @dataclass(frozen=True)

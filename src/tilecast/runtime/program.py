@@ -1,35 +1,34 @@
-"""A compiled model."""
+"""A module compiled for a device, as one of its functions."""
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any, Protocol, TypeAlias
 
-from tilecast.errors import Error, ResourceError, UnsupportedError
+from tilecast.errors import Error, OptionError, ResourceError, UnsupportedError
 from tilecast.ir import ops
-from tilecast.ir.dtypes import Array, DType
+from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph
-from tilecast.runtime.concurrency import Mutex
 from tilecast.runtime.files import PathLike
 from tilecast.runtime.memory import require_memory
-from tilecast.runtime.model import Model
-from tilecast.runtime.pickling import PackedModel
+from tilecast.runtime.module import Function, Importer, Module
+from tilecast.runtime.pickling import PackedModule
+from tilecast.runtime.placement import Placement
 from tilecast.runtime.profile import Ceilings, Profile, StepTimes
 from tilecast.runtime.profiling import measure
-from tilecast.runtime.reentry import refuse_within
-from tilecast.runtime.signature import Call, Signature, Sizes
+from tilecast.runtime.signature import Call, Sizes
 from tilecast.runtime.submission import CallQueue
-from tilecast.runtime.tcast.file import write_model
+from tilecast.runtime.tcast.file import write_module
 from tilecast.runtime.tensors import adopter_for, to_torch
-from tilecast.runtime.weights.prepared import PreparedWeights
-from tilecast.runtime.weights.updates import update
+from tilecast.runtime.weights.store import PreparedWeights
 
 
 class Executable(Protocol):
-    """What a back end makes of a graph."""
+    """What a back end makes of a graph. Whoever runs it holds the weights' lock for reading."""
 
     graph: Graph  # as its steps
     weights: PreparedWeights
+    placement: Placement
     threads: int
 
     def run(self, arguments: Sequence[Array], sizes: Sizes) -> list[Array]: ...
@@ -40,27 +39,30 @@ class Executable(Protocol):
 
     def arena_bytes(self, sizes: Sizes) -> int: ...
 
-    def zeros(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        """Memory on its device, for state."""
-
     def explain(self) -> str: ...
 
 
-Builder: TypeAlias = Callable[[Model], "Program"]
+Builder: TypeAlias = Callable[[Module, str], "Program"]  # compiles the function of that name
+# Adds what a front end gives to a module. It also takes the weights that are known before.
+Compiler: TypeAlias = Callable[[Module, Importer, Mapping[str, Array]], "Program"]
 
 
 class Program:
     """Call it as you would the model. Any thread may, and each result belongs to its caller."""
 
     def __init__(
-        self, model: Model, signature: Signature, executable: Executable, builder: Builder
+        self,
+        module: Module,
+        name: str,
+        function: Function,
+        executable: Executable,
+        builder: Builder,
     ) -> None:
-        """`builder` makes the same program again, wherever this one is unpickled."""
-        self._builder = builder
-        self._model, self._signature, self._executable = model, signature, executable
-        self._sources_in_use = Mutex()
+        self._module, self._name, self._function = module, name, function
+        self._signature, self._executable, self._builder = function.signature, executable, builder
+        self._while_steady = module.weights.lock.while_reading
         self._queue = CallQueue()
-        self._adopt = adopter_for(model.options.device)
+        self._adopt = adopter_for(module.options.device)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._run(self._bind(args, kwargs))
@@ -68,7 +70,7 @@ class Program:
     def submit(self, /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Queue a call on a copy of the inputs. Calls run in order; a full queue blocks."""
         try:
-            if any(isinstance(it.op, ops.State) for it in self._model.graph.inputs):
+            if any(isinstance(it.op, ops.State) for it in self._function.graph.inputs):
                 problem = "a call that writes to its inputs cannot be queued"
                 raise UnsupportedError(problem, fix="call the program directly")
             call = self._bind(args, kwargs)
@@ -85,28 +87,41 @@ class Program:
 
         Nothing is compiled. Either all are replaced or none, and no call sees a mixture.
         """
-        refuse_within(self, "update weights", *_USING_SOURCES, Program._run, Program.profile)
-        with self._sources_in_use.held:
-            update(self._model.weights, self._executable.weights, weights, self._executable.threads)
+        self._module.weights.update(weights, self._executable.threads)
+
+    @property
+    def functions(self) -> tuple[str, ...]:
+        """The names of all functions of its module, with its own first."""
+        return self._name, *(name for name in [*self._module.functions] if name != self._name)
+
+    def function(self, name: str) -> "Program":
+        """Compile another of `functions`. It shares these weights, and every update to them."""
+        if name not in self.functions:
+            fix = f"use {' or '.join(map(repr, self.functions))}"
+            raise OptionError(f"there is no function {name!r}", fix=fix)
+        if name == self._name:
+            return self
+        # It keeps the module as it is now: a function may leave the one that it was added to.
+        return self._builder(replace(self._module, functions=dict(self._module.functions)), name)
 
     def save(self, path: PathLike) -> None:
         """Write a file for `tilecast.load`, with the current weights. Calls go on meanwhile."""
-        refuse_within(self, "save", *_USING_SOURCES)
-        with self._sources_in_use.held:
-            write_model(self._model, path)
+        self._module.weights.exclusively(
+            "save", lambda: write_module(self._module, self._name, path)
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """For `pickle` and `copy`: the model and the current weights. Code is generated anew."""
-        refuse_within(self, "pickle", *_USING_SOURCES)
-        with self._sources_in_use.held:
-            return _unpickled, (self._builder, PackedModel.of(self._model))
+        """For `pickle` and `copy`: the module and the current weights. Code is generated anew."""
+        module, name = self._module, self._name
+        packed = module.weights.exclusively("pickle", lambda: PackedModule.of(module, name))
+        return _unpickled, (self._builder, packed, name)
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
         return self._signature.bind(args, kwargs, self._adopt)
 
     def _run(self, call: Call) -> Any:
         try:
-            outputs = self._executable.run(call.arrays, call.sizes)
+            outputs = self._while_steady(self._executable.run, call.arrays, call.sizes)
         except (ResourceError, MemoryError) as error:
             shapes = zip(self._signature.tensors, call.arrays, strict=False)
             given = ", ".join(f"{name!r} of shape {list(array.shape)}" for name, array in shapes)
@@ -114,13 +129,13 @@ class Program:
             raise ResourceError(
                 getattr(error, "problem", str(error)), at=f"with {given}", fix=fix
             ) from None
-        return self._model.assemble([*map(to_torch, outputs)] if call.from_torch else outputs)
+        return self._function.assemble([*map(to_torch, outputs)] if call.from_torch else outputs)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         """Time each kernel of a call with these arguments. The result prints as tables."""
         call = self._bind(args, kwargs)
         return measure(
-            lambda: self._executable.time_steps(call.arrays, call.sizes),
+            lambda: self._while_steady(self._executable.time_steps, call.arrays, call.sizes),
             self._executable.ceilings(),
         )
 
@@ -135,8 +150,5 @@ class Program:
         return f"Program({inputs})"
 
 
-_USING_SOURCES = Program.update_weights, Program.save, Program.__reduce__
-
-
-def _unpickled(builder: Builder, packed: PackedModel) -> Program:
-    return builder(packed.unpacked())
+def _unpickled(builder: Builder, packed: PackedModule, name: str) -> Program:
+    return builder(packed.unpacked(), name)

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from tilecast.errors import InputError
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph, TensorType
+from tilecast.ir.ops import RequireSize
 from tilecast.ir.sizes import Size, Symbol, as_symbol, at_most, evaluate, stride_along, symbols_in
 from tilecast.runtime.arguments import (
     PASS_A_TENSOR,
@@ -37,12 +38,20 @@ class Guard:
 
 
 def guards_of(graph: Graph) -> list[Guard]:
-    """What the graph's own ops need of the sizes, so that no kernel reaches outside a buffer."""
+    """What the graph's own ops need of the inputs' sizes, so that no kernel leaves a buffer."""
+    return [
+        it for it in all_guards_of(graph) if graph.found_sizes.isdisjoint(symbols_in(it.margin))
+    ]
+
+
+def all_guards_of(graph: Graph) -> list[Guard]:
+    """Also those on sizes from data, which can only be checked during a call."""
     guards: dict[Size, Guard] = {}
     for node in graph.nodes:
         for margin in node.op.conditions(*(operand.type for operand in node.operands)):
             need = f"sizes that suit {node.op.name} in {str(node.origin) or 'the model'}"
-            guards.setdefault(margin, Guard(margin, need))
+            stated = node.op.requirement if isinstance(node.op, RequireSize) else need
+            guards.setdefault(margin, Guard(margin, stated))
     return list(guards.values())
 
 

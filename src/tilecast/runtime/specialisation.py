@@ -1,44 +1,77 @@
-"""Several programs of one model, each for the sizes that the others exclude."""
+"""The table of "a program for each kind of input", and of several where one excludes some sizes."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from logging import getLogger
+from typing import Generic, TypeVar
 
 from tilecast.errors import InputError, ModelError, ShapeError
-from tilecast.runtime.program import Program
+from tilecast.runtime.concurrency import ReentrantMutex
 
-MOST_SPECIALISATIONS = 8  # a model that fixes a length needs one for each
+K = TypeVar("K", bound=Hashable)
+P = TypeVar("P")
+B = TypeVar("B")
+
+_log = getLogger("tilecast")
 
 
-def specialised_call(
-    programs: list[Program],
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    compile: Callable[[], Program],
-) -> Callable[[], Any]:
-    """The call, ready to run on whichever of `programs` takes it, or on one compiled for it.
+class Specialisations(Generic[K, P]):
+    """When it is full, what was used least recently goes."""
 
-    The list is kept in order of use, and loses its first program when it is full.
-    """
-    refusals = []
-    for program in reversed(programs):
-        try:
-            call = program._bind(args, kwargs)
-        except InputError as refusal:
-            refusals.append((refusal.problem, refusal.at, refusal.fix))
-        else:
-            programs.remove(program)
-            break
-    else:
-        try:
-            program = compile()
-        except (InputError, ModelError, ShapeError) as error:
-            if not refusals:
-                raise
-            # The model does not take these inputs either, and a program says best why.
-            problem, at, fix = refusals[0]
-            raise InputError(problem, at=at, fix=fix) from error
-        call = program._bind(args, kwargs)
-    programs.append(program)
-    del programs[:-MOST_SPECIALISATIONS]
-    return partial(program._run, call)
+    def __init__(self, kinds_kept: int = 64, kept_of_a_kind: int = 8) -> None:
+        self._kinds_kept, self._kept_of_a_kind = kinds_kept, kept_of_a_kind
+        self._by_kind: dict[K, list[P]] = {}  # in each list, the last used comes last
+        self._kinds_by_use: dict[K, None] = {}
+        self._lock = ReentrantMutex()
+
+    def __iter__(self) -> Iterator[P]:
+        """Kind by kind, as they first came."""
+        with self._lock.held:
+            return iter([program for programs in self._by_kind.values() for program in programs])
+
+    def last_used(self) -> tuple[K, P] | None:
+        with self._lock.held:
+            kinds = reversed(self._kinds_by_use)
+            return next(((kind, self._by_kind[kind][-1]) for kind in kinds), None)
+
+    def choose(
+        self, kind: K, bind: Callable[[P], B], compile: Callable[[Sequence[P]], P]
+    ) -> tuple[P, B]:
+        """A program of that kind which takes the call, and what `bind` gave for it.
+
+        `bind` raises `InputError` for one that does not. `compile` gets those, to make another.
+        """
+        with self._lock.held:
+            programs, refusal = self._by_kind.get(kind, []), None
+            for at in reversed(range(len(programs))):
+                try:
+                    bound = bind(programs[at])
+                except InputError as error:
+                    refusal = refusal or (error.problem, error.at, error.fix)
+                else:
+                    return self._used(kind, programs.pop(at)), bound
+            program = _compiled(kind, lambda: compile(programs), refusal)
+            bound = bind(program)
+            return self._used(kind, program), bound
+
+    def _used(self, kind: K, program: P) -> P:
+        programs = self._by_kind.setdefault(kind, [])
+        programs.append(program)
+        del programs[: -self._kept_of_a_kind]
+        self._kinds_by_use[kind] = self._kinds_by_use.pop(kind, None)
+        if len(self._kinds_by_use) > self._kinds_kept:
+            oldest = next(iter(self._kinds_by_use))
+            del self._kinds_by_use[oldest], self._by_kind[oldest]
+        return program
+
+
+def _compiled(kind: Hashable, compile: Callable[[], P], refusal: tuple[str, str, str] | None) -> P:
+    if refusal is None:
+        _log.info("compiling for a new kind of input: %.300s", kind)
+        return compile()
+    problem, at, fix = refusal
+    _log.info("compiling for other sizes: %s; %s", problem, fix)
+    try:
+        return compile()
+    except (InputError, ModelError, ShapeError) as error:
+        # The model does not take these inputs either, and a program says best why.
+        raise InputError(problem, at=at, fix=fix) from error

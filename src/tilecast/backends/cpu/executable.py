@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import threading
 import time
 from collections import Counter
@@ -23,7 +22,7 @@ from tilecast.backends.cpu.table import Layout, TablePlan
 from tilecast.backends.cpu.targets import Target
 from tilecast.errors import InputError
 from tilecast.ir import ops
-from tilecast.ir.dtypes import I64, Array, DType
+from tilecast.ir.dtypes import I64, Array
 from tilecast.ir.graph import Graph, Value
 from tilecast.ir.ops.checks import checks_in
 from tilecast.ir.ops.host import runs_on_host
@@ -37,9 +36,10 @@ from tilecast.runtime.failures import failed_check
 from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.memory import Arenas, address_of, format_bytes, require_memory
 from tilecast.runtime.options import Options
+from tilecast.runtime.placement import HOST, Placement
 from tilecast.runtime.profile import Ceilings, StepTimes
 from tilecast.runtime.signature import Sizes
-from tilecast.runtime.weights.prepared import Preparer, Reader, computed
+from tilecast.runtime.weights.store import WeightStore
 
 _REMEMBERED_SHAPES = 256
 _COMMAND_BYTES = 16  # the address of a kernel, and that of its slots
@@ -48,21 +48,21 @@ _LONG_CALL, _WORK_PER_ELEMENT = 5e9, 20
 
 
 class CpuExecutable:
+    placement: Placement = HOST
+
     def __init__(
         self,
         graph: Graph,
-        source: Reader,
+        store: WeightStore,
         target: Target,
         options: Options,
-        prepare: Preparer = computed,
         kernel_for: Callable[[Graph, Target], CompiledKernel] = compile_kernel,
     ) -> None:
-        """`source` gives each weight by name, and is not kept."""
         self.target, self.threads = target, int(options.threads or usable_cores())
         self.graph, recipes = lower(graph, target, options)
         self.steps = [node for node in self.graph.nodes if isinstance(node.op, ops.Fused)]
         with ThreadPoolExecutor(1) as helper:  # NumPy and LLVM both release the GIL
-            preparing = helper.submit(prepare, recipes, source, self.threads)
+            preparing = helper.submit(store.prepare, recipes, self.threads)
             self._kernels = kernels = [
                 host_kernel(body) if runs_on_host(body) else kernel_for(body, target)
                 for body in map(body_of, self.steps)
@@ -82,10 +82,6 @@ class CpuExecutable:
     def arena_bytes(self, sizes: Sizes) -> int:
         return self._layout(sizes).arena_bytes
 
-    def zeros(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        require_memory(math.prod(shape) * dtype.itemsize)
-        return np.zeros(shape, dtype)
-
     def ceilings(self) -> Ceilings:
         return measure_ceilings(self.target, self.threads)
 
@@ -98,7 +94,7 @@ class CpuExecutable:
 
     def run(self, arguments: Sequence[Array], sizes: Sizes) -> list[Array]:
         """`arguments` have the inputs' shapes, and any strides and convertible types."""
-        return self.weights.lock.while_reading(self._call, arguments, sizes, self._run_all)
+        return self._call(arguments, sizes, self._run_all)
 
     def time_steps(self, arguments: Sequence[Array], sizes: Sizes) -> StepTimes:
         """Run the call one command at a time."""
@@ -113,7 +109,7 @@ class CpuExecutable:
                 number += 1 + int(table[abi.SKIPPED])
             known.update(self._plan.sizes_in(table))
 
-        self.weights.lock.while_reading(self._call, arguments, sizes, run_each)
+        self._call(arguments, sizes, run_each)
         return StepTimes(self.steps, seconds, known)
 
     def _call(

@@ -20,7 +20,7 @@ from tilecast.ir.sizes import Size, Symbol, evaluate
 from tilecast.ir.storage import storage_of
 from tilecast.runtime.memory import Arena, address_of, require_memory
 from tilecast.runtime.signature import Sizes
-from tilecast.runtime.weights.prepared import PreparedWeights
+from tilecast.runtime.weights.store import PreparedWeights
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from tilecast.ir.graph import Graph, Value
 from tilecast.ir.sizes import Symbol, evaluate
 from tilecast.ir.storage import storage_of
 from tilecast.runtime.tensors import TorchArray, as_torch, to_numpy, to_torch
-from tilecast.runtime.weights.prepared import PreparedWeights
+from tilecast.runtime.weights.store import PreparedWeights
 
 
 class Call:
@@ -72,7 +72,7 @@ class Call:
         is_on_device = any(
             isinstance(argument, TorchArray) and argument.tensor.device.type == self._place.type
             for parameter, argument in self._arguments.items()
-            if not isinstance(parameter.op, ops.History)
+            if not isinstance(parameter.op, ops.Pages)
         )
         return [self._result(output, is_on_device) for output in self._graph.outputs]
 

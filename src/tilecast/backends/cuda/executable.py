@@ -15,6 +15,7 @@ from tilecast.backends.cuda.kernels.library import template_of
 from tilecast.backends.cuda.layout import lay_out
 from tilecast.backends.cuda.libraries import float32_sums, library_call
 from tilecast.backends.cuda.lowering import lower
+from tilecast.backends.cuda.placement import OnDevice
 from tilecast.backends.cuda.report import Report
 from tilecast.backends.cuda.schedule import (
     Segment,
@@ -25,10 +26,9 @@ from tilecast.backends.cuda.schedule import (
     loose_sizes,
     segments_of,
 )
-from tilecast.backends.cuda.weights import DeviceWeights
 from tilecast.backends.mesh.exchanges import Exchange
 from tilecast.ir import ops
-from tilecast.ir.dtypes import Array, DType
+from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph
 from tilecast.ir.interpreter import interpret
 from tilecast.ir.ops.host import runs_on_host
@@ -40,10 +40,11 @@ from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.memory import format_bytes
 from tilecast.runtime.memory_plan import plan_memory
 from tilecast.runtime.options import Options
+from tilecast.runtime.placement import Placement
 from tilecast.runtime.profile import Ceilings, StepTimes
 from tilecast.runtime.signature import Sizes
 from tilecast.runtime.tensors import as_torch, to_numpy
-from tilecast.runtime.weights.prepared import PreparedWeights, Preparer, Reader, computed
+from tilecast.runtime.weights.store import WeightStore
 
 _REMEMBERED = 256  # layouts, and recordings
 _FEWEST_RECORDED = 4  # steps. Fewer are launched in less time than their arguments take to copy
@@ -53,12 +54,11 @@ class CudaExecutable:
     def __init__(
         self,
         graph: Graph,
-        source: Reader,
+        store: WeightStore,
         device: Device,
         options: Options,
-        prepare: Preparer = computed,
     ) -> None:
-        """`source` gives each weight by name, and is not kept. Threads only prepare weights."""
+        """Threads only prepare weights."""
         self.device, self.threads = device, int(options.threads or usable_cores())
         self.graph, recipes = lower(graph, options)
         self.steps = [node for node in self.graph.nodes if isinstance(node.op, ops.Fused)]
@@ -74,17 +74,13 @@ class CudaExecutable:
         self._counts = [count for body in bodies if (count := count_of(body))]
         plan = plan_memory(self.graph)
         self._layout = lru_cache(_REMEMBERED)(partial(lay_out, self.graph, plan))
-        self.weights: PreparedWeights = DeviceWeights(
-            device, prepare(recipes, source, self.threads)
-        )
+        self.placement: Placement = OnDevice(device)
+        self.weights = store.prepare(recipes, self.threads, self.placement)
         with device.turn():
             self._arena, self._report = device.arena(), Report(device, self.steps, self._loose)
 
     def arena_bytes(self, sizes: Sizes) -> int:
         return self._layout(self._planned(self._bounded(sizes)), ()).nbytes
-
-    def zeros(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        return self.device.zeros(shape, dtype)
 
     def ceilings(self) -> Ceilings:
         return measure_ceilings(self.device)

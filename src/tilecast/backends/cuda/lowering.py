@@ -20,8 +20,8 @@ from tilecast.ir.ops.host import Unfused
 from tilecast.ir.storage import body_of, unshaped
 from tilecast.passes.lowering.absorption import absorb
 from tilecast.passes.lowering.fusion import CHEAP, Access, anchor_of, fuse
-from tilecast.passes.lowering.histories import write_histories
 from tilecast.passes.lowering.jumps import flatten_control
+from tilecast.passes.lowering.paging import spell_out_paging
 from tilecast.passes.lowering.recipes import extract_recipes
 from tilecast.passes.lowering.writes import protect_tables
 from tilecast.passes.pipeline import TIDY
@@ -42,7 +42,7 @@ def lower(graph: Graph, options: Options) -> tuple[Graph, dict[str, Graph]]:
     graph = lower_products(graph, options)
     rules = *TIDY, cudnn_convolutions(options), _flash_attention(options)
     graph = rewrite(graph, rules, "lower_convolutions_and_attention")
-    graph = write_histories(graph)
+    graph = spell_out_paging(graph)
     graph = rewrite(graph, [widen_last], "widen_last")  # alone, since some shared rules undo it
     graph, recipes = extract_recipes(graph)
     fused = fuse(graph, _access, apart={*_stored_apart(graph)}, again={*_recomputed(graph)})

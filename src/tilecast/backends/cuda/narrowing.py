@@ -3,6 +3,8 @@
 That is bfloat16, which has float32's range: T5's activations pass the largest float16.
 """
 
+from dataclasses import replace
+
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BF16, F32, DType, working_type
 from tilecast.ir.graph import Value
@@ -41,9 +43,9 @@ def narrowed(x: Value, dtype: DType) -> Value:
         return x
     if isinstance(x.op, ops.Cast) and x.operands[0].dtype == dtype:
         return x.operands[0]
-    if isinstance(x.op, ops.Append) and isinstance(history := x.operands[0].op, ops.History):
-        narrow = ops.History(history.label, dtype, history.shape)()
-        return x.op(narrow, narrowed(x.operands[1], dtype))
+    if isinstance(x.op, ops.PagedAppend) and isinstance(pool := x.operands[0].op, ops.Pages):
+        narrow = replace(pool, label=f"{pool.label} as {dtype.name}", dtype=dtype)()
+        return x.op(narrow, narrowed(x.operands[1], dtype), *x.operands[2:])
     if moved_from(x) is None:
         return ops.cast(x, dtype)
     return x.op(*(narrowed(it, dtype) if it.dtype == x.dtype else it for it in x.operands))

@@ -61,7 +61,7 @@ def loose_sizes(source: Graph, steps: Sequence[Node]) -> frozenset[Symbol]:
 
     Kernels read those from memory. A library is told its sizes when the call is recorded.
     """
-    loose = symbols_in(*(it.op.length for it in source.nodes if isinstance(it.op, ops.Append)))
+    loose = symbols_in(*(it.op.length for it in source.nodes if isinstance(it.op, ops.PagedAppend)))
     if not loose:
         return loose
     bodies = [body_of(step) for step in steps]

@@ -23,7 +23,7 @@ from tilecast.runtime.options import Options
 from tilecast.runtime.profile import StepTimes
 from tilecast.runtime.ranks import core_share
 from tilecast.runtime.signature import Sizes
-from tilecast.runtime.weights.prepared import Reader
+from tilecast.runtime.weights.recipes import Reader
 
 
 class RankExecutable(MeshExecutable):
@@ -60,7 +60,7 @@ class RankExecutable(MeshExecutable):
 
     def _run(self, arguments: Sequence[Array], sizes: Sizes) -> list[Array]:
         pairs = zip(arguments, self.graph.inputs, strict=True)
-        shared = (x for x, it in pairs if not isinstance(it.op, ops.History))
+        shared = (x for x, it in pairs if not isinstance(it.op, ops.Pages))
         with self._ranks.in_step():
             if not self._all_have(shared):
                 fix = "make the same calls in each, and seed them alike"

@@ -51,7 +51,7 @@ class TTDeviceImage:
         return TTDeviceImage(load(), tti_file_path)
 
     def get_input_shapes(self) -> list[list[int]]:
-        weights = self._program._model.weights
+        weights = self._program._module.weights.sources
         notes = [*takewhile(weights.by_name.__contains__, map(_SHAPE_NOTE.format, count()))]
         if not notes:
             raise Misuse("it keeps no shapes, as compile_to_image did not write it", at=self._path)

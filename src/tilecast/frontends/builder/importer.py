@@ -9,7 +9,7 @@ from tilecast.frontends.builder.steps import Definition
 from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
 from tilecast.runtime.arguments import Parameters
-from tilecast.runtime.model import ImportedModel
+from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.signature import Signature
 
 

@@ -11,7 +11,7 @@ from tilecast.frontends.crosscheck.modules import first_divergence
 from tilecast.frontends.crosscheck.probes import Probe, Probes
 from tilecast.frontends.crosscheck.trial import Source, TooManyTurns, Trial
 from tilecast.ir.dtypes import Array
-from tilecast.runtime.model import ImportedModel
+from tilecast.runtime.module import ImportedModel
 
 # In estimated seconds of NumPy.
 _BUDGET = 0.6  # for all probes; the first may pass it

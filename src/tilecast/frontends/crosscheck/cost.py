@@ -18,11 +18,13 @@ _TURNS = 16  # of a loop, whose real number is not known
 
 class Cost:
     def __init__(self, graph: Graph) -> None:
-        self._terms = _terms(graph)
+        self._terms, self._found = _terms(graph), graph.found_sizes
         for value in (*graph.inputs, *graph.outputs):
             self._terms[value.type.elements] += _COMPARED_ELEMENT
 
     def seconds(self, sizes: Mapping[Symbol, int]) -> float:
+        # A size from data is taken to be as large as a few of the others.
+        sizes = {**sizes, **dict.fromkeys(self._found, sum(sizes.values()) + 1)}
         return sum(evaluate(size, sizes) * count for size, count in self._terms.items()) / 1e9
 
 

@@ -8,7 +8,7 @@ from tilecast.frontends.crosscheck.probes import Probe
 from tilecast.frontends.crosscheck.trial import Trial
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph, Value
-from tilecast.runtime.model import ImportedModel
+from tilecast.runtime.module import ImportedModel
 
 
 def enclosing(module: str) -> list[str]:

@@ -13,7 +13,7 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import FLOATS, Array
 from tilecast.ir.graph import Value
 from tilecast.ir.sizes import Symbol, as_symbol, evaluate
-from tilecast.runtime.model import ImportedModel
+from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.signature import guards_of
 
 Sizes: TypeAlias = dict[Symbol, int]

@@ -1,7 +1,7 @@
 """One run of a graph, held against what its source gives for the same inputs."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any, Protocol
@@ -15,7 +15,7 @@ from tilecast.ir.dtypes import BF16, F16, F32, F64, FLOATS, Array
 from tilecast.ir.graph import Graph, Node, Value, rebuild
 from tilecast.ir.interpreter import interpret
 from tilecast.ir.ops.control import Runner
-from tilecast.runtime.model import ImportedModel
+from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.tensors import is_tensor, to_numpy
 
 _TOLERANCES = {F64: 1e-9, F32: 1e-4, F16: 5e-3, BF16: 3e-2}  # on the relative error
@@ -47,7 +47,7 @@ class Trial:
         self, model: ImportedModel, probe: Probe, values: Sequence[Value] | None = None
     ) -> None:
         self._model, self._probe = model, probe
-        self._graph = Graph(model.graph.inputs, tuple(values)) if values else model.graph
+        self._graph = replace(model.graph, outputs=tuple(values)) if values else model.graph
         self._with_noise: dict[tuple[int, int], list[Array]] = {}
         self.arrays = self._run(self._graph)
 

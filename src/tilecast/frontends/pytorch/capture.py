@@ -21,7 +21,7 @@ from tilecast.frontends.pytorch.importer import translate
 from tilecast.frontends.pytorch.size_one import admit_ones, gives
 from tilecast.frontends.pytorch.state import refuse_state
 from tilecast.ir.dtypes import Array
-from tilecast.runtime.model import ImportedModel
+from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.tensors import is_tensor, to_numpy
 
 

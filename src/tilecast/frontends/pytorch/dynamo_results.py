@@ -45,9 +45,9 @@ class ResultLayouts:
 
         # The results that lie in one block of memory, and the input that they are views of, if any.
         self._groups = [(members, owners.get(memory)) for memory, members in sharers.items()]
-        layouts = {}
+        layouts: dict[int, Any] = {}
         for members, owner in self._groups:
-            base = results[members[0]] if owner is None else inputs[owner]
+            base: Any = results[members[0]] if owner is None else inputs[owner]
             if any(results[at].dtype != base.dtype for at in members):
                 problem = "views of one tensor as different types cross a graph break"
                 raise UnsupportedError(problem, fix="clone one of them")

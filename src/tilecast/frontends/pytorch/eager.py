@@ -77,6 +77,13 @@ class EagerSource:
 class _Sandbox(TorchDispatchMode):  # type: ignore[misc]
     """Copies the memory of `tensors` before an op writes to it, and has its own random state."""
 
+    supports_higher_order_operators = True
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Or Dynamo would give up for good on what it meets here, which breaks `torch.cond`."""
+        return True
+
     def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
         super().__init__()
         self._generator = torch.Generator().manual_seed(0)
@@ -89,6 +96,8 @@ class _Sandbox(TorchDispatchMode):  # type: ignore[misc]
         self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
         kwargs = dict(kwargs or {})
+        if not hasattr(op, "_schema"):  # a branch or a loop, whose bodies may have no side effects
+            return op(*args, **kwargs)
         for at, name in _written_by(op):
             for tensor in pytree.tree_leaves(args[at] if at < len(args) else kwargs.get(name)):
                 if is_torch(tensor) and tensor.layout == torch.strided:

@@ -27,7 +27,7 @@ from tilecast.frontends.pytorch.substitutes import Substitutes
 from tilecast.frontends.pytorch.view_writes import mend_view_writes
 
 _PLACES_SHOWN = 3
-_KEEP_THE_SHAPE = "no size or number may come from data, so stay with tensors and torch.where"
+_KEEP_THE_SHAPE = "their results have sizes from data; keep the shape, with torch.where"
 _SHORTCUTS_BELOW = "2.14"  # the first version of torch that they were not checked against
 
 

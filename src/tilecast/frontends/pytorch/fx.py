@@ -57,7 +57,21 @@ def wrapped_graph_at(node: Node) -> int | None:
     return 4 if is_autocast and not node.args[2] else None
 
 
+def is_branch(node: Node) -> bool:
+    return node.target is torch.ops.higher_order.cond
+
+
+def is_number_from_data(node: Node) -> bool:
+    return node.target in (torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default)
+
+
 def is_structural(node: Node) -> bool:
     """Whether the importer handles the node itself, with no translation."""
     is_plumbing = node.target is operator.getitem or wrapped_graph_at(node) is not None
-    return is_plumbing or is_about_sizes(node) or is_assertion(node)
+    return (
+        is_plumbing
+        or is_branch(node)
+        or is_number_from_data(node)
+        or is_about_sizes(node)
+        or is_assertion(node)
+    )

@@ -23,11 +23,12 @@ from tilecast.frontends.pytorch.example import Example
 from tilecast.frontends.pytorch.shapes import MustBeFixed, Shapes
 from tilecast.frontends.pytorch.state import PASS_THE_STATE, keeps_state
 from tilecast.ir import ops
-from tilecast.ir.dtypes import I64, Array
+from tilecast.ir.dtypes import BOOL, I32, I64, Array
 from tilecast.ir.graph import Graph, Origin, Value, originating_from
-from tilecast.ir.ops.sources import weight_names
+from tilecast.ir.ops.found_sizes import collecting_effects
+from tilecast.ir.ops.sources import parameters, weight_names
 from tilecast.ir.sizes import Expr, Size, Symbol, product
-from tilecast.runtime.model import ImportedModel
+from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.signature import Signature
 from tilecast.runtime.tensors import to_numpy
 
@@ -79,7 +80,12 @@ class _Importer:
             inputs[node] = ops.Input(name, type_.dtype, type_.shape)()
         bound = self.arguments | inputs
         operands = [bound[node] if node in bound else self._weight(node) for node in self.specs]
-        results, written = self._split(self._run(self.program.graph_module, operands))
+        effects: list[Value] = []
+        with collecting_effects(effects):
+            results, written = self._split(self._run(self.program.graph_module, operands))
+        effects += (
+            ops.RequireSize(it.margin, it.requirement)() for it in self.shapes.assumptions()
+        )
         outputs = tuple(ops.as_value(it, I64) for it in results if isinstance(it, Value | Expr))
 
         types = {name: inputs[node].type for name, node in self.tensors.items()}
@@ -87,7 +93,7 @@ class _Importer:
         changed = [name for name, node in self.tensors.items() if node.name in written]
         signature = Signature(self.example.parameters, types, plain, self.shapes.guards(), changed)
         assemble = _assembler(results, self.program.call_spec.out_spec)
-        graph = Graph(tuple(inputs.values()), outputs)
+        graph = Graph(tuple(inputs.values()), outputs, tuple(effects))
         stored = {spec.target: it for spec, it in zip(self.specs.values(), operands, strict=True)}
         read = {*graph.nodes}
         self.state = {it for it in written if (value := stored.get(it)) and value.node in read}
@@ -139,6 +145,10 @@ class _Importer:
     def _call(self, node: Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if node.target is operator.getitem:
             return args[0][args[1]]
+        if fx.is_number_from_data(node):
+            return self.shapes.number_from(args[0], node.meta["val"])
+        if fx.is_branch(node):
+            return self._branch(node, *args)
         if fx.is_about_sizes(node):
             return self.shapes.number(node.meta["val"])
         if (at := fx.wrapped_graph_at(node)) is not None:
@@ -150,6 +160,38 @@ class _Importer:
             pinned = pytree.tree_map_only(Value, self._pinned, (args, kwargs))
             return self._translated(node, *pinned)
 
+    def _branch(
+        self,
+        node: Node,
+        test: Any,
+        if_true: GraphModule,
+        if_false: GraphModule,
+        given: Sequence[Any],
+    ) -> list[Value]:
+        if not isinstance(test, Value):
+            test = self.shapes.truth(node.args[0].meta["val"] if test is None else test)
+        recorded = node.meta["val"]
+        if not all(map(torch.is_tensor, recorded)) or self.shapes.has_unknown_sizes(recorded):
+            raise UnsupportedError(
+                "the branches of torch.cond must give tensors of the same shapes"
+            )
+        types, shared = (
+            [*map(self.shapes.type_of, recorded)],
+            [it for it in given if isinstance(it, Value)],
+        )
+
+        def region(branch: GraphModule) -> Graph:
+            inputs = parameters(value.type for value in shared)
+            inner = iter(inputs)
+            with collecting_effects(None):
+                results = self._run(
+                    branch, [next(inner) if isinstance(it, Value) else it for it in given]
+                )
+            return Graph(inputs, tuple(map(_as_recorded, results, types)))
+
+        number = ops.cast(ops.cast(ops.reshape(test, ()), BOOL), I32)
+        return [*ops.Case((region(if_false), region(if_true))).apply(number, *shared)]
+
     def _pinned(self, x: Value) -> Value:
         return ops.reshape(x, self.shapes.pinned(x.shape))
 
@@ -157,10 +199,13 @@ class _Importer:
         positional, named = arguments_of(node.target._schema, args, kwargs)
         translation = translation_of(node.target)
         assert translation is not None
-        types = pytree.tree_map_only(torch.Tensor, self.shapes.type_of, node.meta["val"])
+        recorded = node.meta["val"]
+        types = pytree.tree_map_only(torch.Tensor, self.shapes.provisional_type_of, recorded)
         if node.target is torch.ops.aten.as_strided.default:
             positional = self._as_stored(node.args[0].meta["val"], *positional)
         result = translation(types, *positional, **named)
+        if self.shapes.learn_sizes(recorded, result):
+            types = pytree.tree_map_only(torch.Tensor, self.shapes.type_of, recorded)
         if isinstance(result, Value):
             return _as_recorded(result, types)
         return [it and _as_recorded(it, type_) for it, type_ in zip(result, types, strict=True)]

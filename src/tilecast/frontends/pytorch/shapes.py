@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -16,8 +16,9 @@ from tilecast.frontends.pytorch.fx import calls
 from tilecast.frontends.pytorch.ties import tied_symbols
 from tilecast.frontends.pytorch.wording import in_words
 from tilecast.ir import dtypes, ops
-from tilecast.ir.dtypes import F64, DType
+from tilecast.ir.dtypes import F64, I64, DType
 from tilecast.ir.graph import TensorType, Value
+from tilecast.ir.ops.found_sizes import found_size, require_size
 from tilecast.ir.sizes import (
     Shape,
     Size,
@@ -28,10 +29,12 @@ from tilecast.ir.sizes import (
     maximum,
     minimum,
     product,
+    symbol,
 )
 from tilecast.runtime.signature import Guard
 from tilecast.runtime.tensors import dtype_name
 
+_NOT_FOUND_YET = symbol("a size from data")
 _ON_FLOATS = {
     "Add": "add",
     "Mul": "multiply",
@@ -83,12 +86,16 @@ class Shapes:
                 if size.expr.is_Symbol:
                     self._names[unknown] = f"{name}.shape[{axis}]"
 
-        # Any other symbol comes from data. It is refused where it is used, if it ever is.
+        # Any other symbol comes from data, and is learnt from the op that finds it.
+        self._found: dict[sympy.Symbol, Size] = {}
+        self._found_floats: dict[sympy.Symbol, Value] = {}
         conditions = self._source_conditions()
         self._conditions = [it for it in conditions if it.free_symbols <= self._traced.keys()]
         same = tied_symbols(program.graph_module, self._conditions, self._traced, axes)
         self.traced: dict[Symbol, int] = {}
-        self._sizes: dict[sympy.Symbol, Size] = {it: self._traced[it] for it in fixed}
+        self._sizes: dict[sympy.Symbol, Size] = {
+            it: self._traced[it] for it in fixed & self._traced.keys()
+        }
         for unknown, value in self._traced.items():
             if unknown not in same and unknown not in fixed:
                 own = Symbol(f"s{len(self.traced)}", *self._bounds(unknown))
@@ -97,6 +104,54 @@ class Shapes:
 
     def type_of(self, tensor: torch.Tensor) -> TensorType:
         return TensorType(dtype_of(tensor.dtype), tuple(map(self.size, tensor.shape)))
+
+    def provisional_type_of(self, tensor: torch.Tensor) -> TensorType:
+        """With a stand-in for each size that the op which makes the tensor has yet to find."""
+        sizes = (_NOT_FOUND_YET if self._unknowns_in(it) else self.size(it) for it in tensor.shape)
+        return TensorType(dtype_of(tensor.dtype), tuple(sizes))
+
+    def has_unknown_sizes(self, tensors: Sequence[torch.Tensor]) -> bool:
+        return any(self._unknowns_in(size) for tensor in tensors for size in tensor.shape)
+
+    def learn_sizes(self, recorded: Any, result: Any) -> bool:
+        """Take the sizes that torch left to the data from an op's results. Gives whether it did."""
+        pairs = (
+            [(recorded, result)]
+            if isinstance(result, Value)
+            else zip(recorded, result, strict=True)
+        )
+        unknown = [pair for pair in pairs if pair[1] and self.has_unknown_sizes(pair[:1])]
+        for tensor, value in unknown:
+            for size, own in zip(tensor.shape, value.shape, strict=True):
+                if self._unknowns_in(size) and size.node.expr.is_Symbol and own != _NOT_FOUND_YET:
+                    self._environment, self._found[size.node.expr] = size.node.shape_env, own
+        return bool(unknown)
+
+    def number_from(self, x: Value, recorded: Any) -> Any:
+        """What `item()` gives: a size for an integer, and a scalar tensor for a float."""
+        if isinstance(recorded, torch.SymFloat) and recorded.node.expr.is_Symbol:
+            self._found_floats[recorded.node.expr] = ops.cast(ops.reshape(x, ()), F64)
+            return self._found_floats[recorded.node.expr]
+        if x.dtype not in dtypes.INTEGERS:
+            problem = f"a Python value comes from a tensor of {x.dtype.name}"
+            raise UnsupportedError(
+                problem, fix="stay with tensors, and use torch.where or torch.cond"
+            )
+        if not (self._unknowns_in(recorded) and recorded.node.expr.is_Symbol):
+            size = self.size(recorded)  # the model has asserted what it is
+            require_size(found_size(x, -(2**63)), size)
+            return size
+        self._environment = recorded.node.shape_env
+        least = self._environment.var_to_range[recorded.node.expr].lower
+        size = found_size(x, 0 if least >= 0 else -(2**63))
+        self._found[recorded.node.expr] = size
+        return size
+
+    def truth(self, recorded: bool | torch.SymBool) -> Value:
+        """A condition on sizes, as a scalar tensor."""
+        if isinstance(recorded, bool):
+            return ops.constant(recorded, dtypes.BOOL)
+        return ops.as_value(self._margin(recorded.node.expr), I64) >= 0
 
     def size(self, size: int | torch.SymInt) -> Size:
         return self._convert(size.node.expr) if isinstance(size, torch.SymInt) else size
@@ -109,13 +164,19 @@ class Shapes:
         return None if isinstance(number, torch.SymBool) else self.size(number)
 
     def guards(self) -> list[Guard]:
-        conditions = {self._margin(it): it for it in self._conditions}
-        largest = max(self._traced.values(), default=1)
-        return [
-            Guard(margin, in_words(condition, margin, self._names, largest))
-            for margin, condition in conditions.items()
-            if not at_most(0, margin)
-        ]
+        """What the trace assumes of the inputs' sizes."""
+        return self._guards_for(self._conditions, self._names)
+
+    def assumptions(self) -> list[Guard]:
+        """What it assumes of the sizes from data."""
+        if not self._found:
+            return []
+        known = self._traced.keys() | self._found.keys()
+        names = self._names | {unknown: str(size) for unknown, size in self._found.items()}
+        conditions = (it for it in self._source_conditions() if it.free_symbols <= known)
+        return self._guards_for(
+            (it for it in conditions if it.free_symbols & self._found.keys()), names
+        )
 
     def pinned(self, shape: Shape) -> Shape:
         """With a number for each size that a guard holds to one, as in `a + b == 8` channels."""
@@ -128,15 +189,32 @@ class Shapes:
         }
         return tuple(numbers.get(size, size) for size in shape)
 
+    def _guards_for(
+        self, conditions: Iterable[sympy.Basic], names: Mapping[sympy.Symbol, str]
+    ) -> list[Guard]:
+        by_margin = {self._margin(condition): condition for condition in conditions}
+        largest = max(self._traced.values(), default=1)
+        return [
+            Guard(margin, in_words(condition, margin, names, largest))
+            for margin, condition in by_margin.items()
+            if not at_most(0, margin)
+        ]
+
+    def _unknowns_in(self, size: int | torch.SymInt) -> set[sympy.Symbol]:
+        if not isinstance(size, torch.SymInt):
+            return set()
+        return size.node.expr.free_symbols - self._traced.keys() - self._found.keys()
+
     def _source_conditions(self) -> Iterator[sympy.Basic]:
         if self._environment is None:
             return
         deferred = self._environment.deferred_runtime_asserts.values()
         for guard in (*self._environment.guards, *(it for group in deferred for it in group)):
             yield self._environment.replace(guard.expr)
-        for unknown in self._traced:
+        for unknown in (*self._traced, *self._found):
             known = self._environment.var_to_range[unknown]
-            yield sympy.Gt(unknown, known.lower - 1)
+            if isinstance(known.lower, sympy.Integer):
+                yield sympy.Gt(unknown, known.lower - 1)
             if isinstance(known.upper, sympy.Integer):
                 yield sympy.Le(unknown, known.upper)
         for node in calls(self._program.graph_module):  # squeeze() records no guard of its own
@@ -162,9 +240,11 @@ class Shapes:
     def _convert(self, expression: sympy.Basic) -> Size:
         if expression.is_Integer:
             return int(expression)
-        if not expression.free_symbols <= self._traced.keys():
-            problem = "a size depends on the values of a tensor, as in x[mask] or nonzero"
+        if not expression.free_symbols <= self._traced.keys() | self._found.keys():
+            problem = "a size depends on the values of a tensor, in a way that is not supported"
             raise UnsupportedError(problem, fix="keep the shape, with torch.where or masked_fill")
+        if expression in self._found:
+            return self._found[expression]
         if expression.is_Symbol and expression in self._sizes:
             return self._sizes[expression]
         if constants := self._as_constant(expression):
@@ -197,6 +277,8 @@ class Shapes:
         return [expression.xreplace({it: sympy.Integer(value) for it, value in values.items()})]
 
     def _as_float(self, expression: sympy.Basic) -> Value:
+        if expression in self._found_floats:
+            return self._found_floats[expression]
         if constants := self._as_constant(expression):
             return ops.constant(float(constants[0]), F64)
         function = _ON_FLOATS.get(type(expression).__name__)

@@ -21,7 +21,7 @@ from tilecast.ir.sizes import (
     substitute,
     symbols_in,
 )
-from tilecast.runtime.model import ImportedModel
+from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.signature import Guard
 from tilecast.runtime.tensors import is_torch
 

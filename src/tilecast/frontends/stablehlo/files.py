@@ -18,7 +18,7 @@ from tilecast.ir.graph import Graph, Value
 from tilecast.ir.sizes import symbol
 from tilecast.runtime.arguments import Parameters
 from tilecast.runtime.files import PathLike
-from tilecast.runtime.model import ImportedModel
+from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.signature import Signature
 from tilecast.runtime.tensors import is_tensor, to_numpy
 

@@ -21,7 +21,7 @@ from tilecast.ir import dtypes, ops
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph, Value
 from tilecast.ir.sizes import from_atom, symbols_in
-from tilecast.runtime.model import ImportedModel
+from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.signature import Signature
 from tilecast.runtime.tensors import dtype_name, is_tensor, is_torch, to_numpy
 

@@ -11,7 +11,7 @@ from tilecast.errors import Error, UnsupportedError
 from tilecast.frontends.stablehlo.questions import QUESTIONS, TRUTH, refusing
 from tilecast.frontends.stablehlo.shapes import LARGEST_SIZE
 from tilecast.ir.sizes import Size, symbol
-from tilecast.runtime.model import ImportedModel
+from tilecast.runtime.module import ImportedModel
 
 Shapes: TypeAlias = Mapping[str, tuple[Any, ...]]
 Trace: TypeAlias = Callable[[Shapes], ImportedModel]

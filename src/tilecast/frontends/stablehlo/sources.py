@@ -8,7 +8,7 @@ from typing import Any
 from tilecast.errors import FileError, OptionError
 from tilecast.extras import require_extra
 from tilecast.runtime.file_types import EMPTY, NPY, STABLEHLO, WEB_PAGE, refuse_other_types
-from tilecast.runtime.model import ImportedModel
+from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.weights.overlaps import unshared
 
 BYTECODE = b"ML\xefR"  # how a file of MLIR bytecode starts

@@ -1,4 +1,4 @@
-"""Puts a decoder's histories inside transformers' cache object, so that `generate` can steer it."""
+"""Puts a KV cache inside transformers' cache object, so that `generate` can steer it."""
 
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -10,7 +10,7 @@ from transformers.cache_utils import DynamicLayer
 
 from tilecast.errors import InputError, UnsupportedError
 from tilecast.ir.dtypes import Array
-from tilecast.runtime.decoder import Histories
+from tilecast.runtime.kv_cache.sequences import CachedSequence, KVCache
 
 
 @dataclass
@@ -30,7 +30,8 @@ class CompiledLayers(DynamicLayer):  # type: ignore[misc]
         self.reset()
 
     def reset(self) -> None:
-        self.histories, self.batch, self.length = Histories(), 0, 0
+        self.sequences: list[CachedSequence] = []
+        self.batch, self.length = 0, 0
         self.deferred: DeferredPrompt | None = None
         self.owner: str | None = None
 
@@ -39,12 +40,27 @@ class CompiledLayers(DynamicLayer):  # type: ignore[misc]
 
     def crop(self, tokens: int) -> None:
         """A negative number of tokens is removed, and a positive one kept."""
-        self.length = min(self.length, tokens) if tokens > 0 else max(self.length + tokens, 0)
+        self.keep(min(self.length, tokens) if tokens > 0 else max(self.length + tokens, 0))
+
+    def keep(self, length: int) -> None:
+        self.length = int(length)
+        for sequence in self.sequences:
+            sequence.truncate(self.length)
+
+    def sequences_for(self, batch: int) -> list[CachedSequence]:
+        """An empty cache takes a batch of any size."""
+        if not self.length:
+            cache = KVCache()
+            self.sequences = [cache.sequence() for _ in range(batch)]
+        return self.sequences
 
     def batch_select_indices(self, indices: Any) -> None:
         if self.length:
             sequences = np.arange(self.batch)[torch.as_tensor(indices).numpy(force=True)]
-            self.histories.select(sequences)
+            dropped = self.sequences
+            self.sequences = [dropped[at].fork() for at in sequences] if dropped else []
+            for sequence in dropped:
+                sequence.clear()
             if self.deferred is not None:
                 self.deferred.sequences = self.deferred.sequences[sequences]
             self.batch = len(sequences)

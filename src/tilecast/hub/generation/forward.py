@@ -1,4 +1,4 @@
-"""The forward pass of a model that is given a key/value cache."""
+"""The forward pass of a model that is given a KV cache."""
 
 import inspect
 import secrets
@@ -11,25 +11,22 @@ import torch
 from torch.utils import _pytree as pytree
 from transformers.modeling_outputs import CausalLMOutputWithPast, Seq2SeqLMOutput
 
-from tilecast.compiler import program_of
 from tilecast.errors import InputError, UnsupportedError
-from tilecast.frontends.pytorch.capture import state_of
 from tilecast.hub.generation.cache import CompiledLayers, DeferredPrompt, adopt, new_cache
-from tilecast.hub.generation.in_place import UNSEEN, keep_in_place
+from tilecast.hub.generation.paging import UNSEEN, with_kv_cache
 from tilecast.hub.generation.recall import recall_step
 from tilecast.hub.generation.step import ENCODED, cache_argument
 from tilecast.hub.loading import context_length
 from tilecast.hub.programs import Programs
-from tilecast.runtime.options import Options
-from tilecast.runtime.program import Program
+from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.tensors import is_tensor
 
 CACHE_NAMES = "past_key_values", "cache", "cache_params"
 
 
 class CachedForward:
-    def __init__(self, model_class: Any, options: Options, programs: Programs) -> None:
-        self._options, self._programs = options, programs
+    def __init__(self, model_class: Any, programs: Programs) -> None:
+        self._programs = programs
         self._cache_name = cache_argument(model_class)
         self._can_keep = "logits_to_keep" in inspect.signature(model_class.forward).parameters
         self._identity = secrets.token_hex()  # a cache keeps it through copying and pickling
@@ -78,21 +75,18 @@ class CachedForward:
         filled = CompiledLayers()
         self._step(model, prompt.inputs | ({"logits_to_keep": 1} if self._can_keep else {}), filled)
         filled.batch_select_indices(prompt.sequences)
-        layers.histories, layers.deferred = filled.histories, None
+        filled.keep(layers.length)
+        layers.sequences, layers.deferred = filled.sequences, None
 
     def _step(self, model: Any, given: Mapping[str, Any], layers: CompiledLayers) -> dict[str, Any]:
-        def compile(source: Any, key: str | None) -> Program:
-            return program_of(
-                lambda: keep_in_place(recall_step(source, inputs, key)),
-                state_of(source),
-                self._options,
-            )
+        def trace(source: Any, key: str | None) -> ImportedModel:
+            return with_kv_cache(recall_step(source, inputs, key))
 
         inputs, (batch, new) = self._inputs(model, given, layers.length)
-        program = self._programs.step(model, inputs, compile, is_first=not layers.length)
+        program = self._programs.step(model, inputs, trace, is_first=not layers.length)
         if ENCODED in inputs:
             inputs[UNSEEN] = inputs[ENCODED][:, : 0 if layers.length else None]
-        fields = program(**inputs, histories=layers.histories)
+        fields = program(**inputs, sequences=layers.sequences_for(batch))
         layers.batch, layers.length = batch, layers.length + new
         return fields | {"encoder_last_hidden_state": inputs.get(ENCODED)}
 

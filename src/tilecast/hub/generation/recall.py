@@ -9,10 +9,8 @@ from tilecast.errors import UnsupportedError
 from tilecast.hub.generation.step import import_step
 from tilecast.ir.ops.sources import weight_names
 from tilecast.runtime.cache import Entry
-from tilecast.runtime.model import ImportedModel
-from tilecast.runtime.tcast.graphs import read_graph, write_graph
-from tilecast.runtime.tcast.results import read_result, write_result
-from tilecast.runtime.tcast.signatures import read_signature, write_signature
+from tilecast.runtime.module import Function, ImportedModel
+from tilecast.runtime.tcast.functions import read_function, write_function
 from tilecast.runtime.tensors import to_numpy
 
 
@@ -25,16 +23,13 @@ def recall_step(model: Any, inputs: Mapping[str, Any], key: str | None) -> Impor
     entry = Entry.of("graphs", key)
 
     if (data := entry.read()) is not None:
-        stored, signature, result = json.loads(bytes(data))
-        graph = read_graph(stored)
-        weights = {name: to_numpy(tensors[name], name) for name in weight_names(graph)}
-        assemble = read_result(result, len(graph.outputs))
-        return ImportedModel(graph, weights, read_signature(signature, graph), assemble)
+        function = read_function(json.loads(bytes(data)))
+        weights = {name: to_numpy(tensors[name], name) for name in weight_names(function.graph)}
+        return ImportedModel(function.graph, weights, function.signature, function.assemble)
 
     step = import_step(model, inputs)
     if step.weights.keys() <= tensors.keys():  # a constant that export found has no name to go by
         with suppress(UnsupportedError):
-            result = write_result(step.assemble, len(step.graph.outputs))
-            parts = write_graph(step.graph), write_signature(step.signature), result
-            entry.write(json.dumps(parts).encode())
+            stored = write_function(Function(step.graph, step.signature, step.assemble))
+            entry.write(json.dumps(stored).encode())
     return step

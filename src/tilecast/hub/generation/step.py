@@ -19,7 +19,7 @@ from tilecast.frontends.pytorch.capture import agrees, capture
 from tilecast.frontends.pytorch.example import Example
 from tilecast.ir.graph import with_sizes
 from tilecast.ir.sizes import Size, Symbol, as_symbol, from_atom, maximum, substitute, symbol
-from tilecast.runtime.model import ImportedModel
+from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.signature import Guard, Signature
 
 PAST = "past"  # [batch, positions]: spread over heads, it stands for every past key and value

@@ -5,8 +5,10 @@ from tilecast.ir.ops.assembly import Concat, Gather, concat, pad, take_along
 from tilecast.ir.ops.attention import Attention, attend
 from tilecast.ir.ops.checks import Check, CheckDivisor, CheckIndex
 from tilecast.ir.ops.control import Case, Control, While
+from tilecast.ir.ops.found_sizes import FindSize, RequireSize
 from tilecast.ir.ops.fused import Fused
 from tilecast.ir.ops.norms import LayerNorm, RmsNorm, RowOp, Softmax
+from tilecast.ir.ops.paging import BlockTable, PagedAppend, Pages, Spans
 from tilecast.ir.ops.pointwise import (
     Bitcast,
     Cast,
@@ -29,7 +31,7 @@ from tilecast.ir.ops.products import MatMul, matmul
 from tilecast.ir.ops.reductions import Reduce, Scan, TruePositions, mean, reduce
 from tilecast.ir.ops.scalars import Fold, Scatter, Sort
 from tilecast.ir.ops.sources import Constant, Input, Iota, Slot, Weight, arange, constant, position
-from tilecast.ir.ops.state import Append, History, Put, State
+from tilecast.ir.ops.state import Put, State
 from tilecast.ir.ops.views import (
     Broadcast,
     Reshape,
@@ -50,9 +52,9 @@ from tilecast.ir.ops.windows import Convolution, Windows
 
 __all__ = [
     "Activation",
-    "Append",
     "Attention",
     "Bitcast",
+    "BlockTable",
     "Broadcast",
     "Case",
     "Cast",
@@ -64,16 +66,19 @@ __all__ = [
     "Control",
     "Convolution",
     "Elementwise",
+    "FindSize",
     "Fold",
     "Fused",
     "Gather",
-    "History",
     "Input",
     "Iota",
     "LayerNorm",
     "MatMul",
+    "PagedAppend",
+    "Pages",
     "Put",
     "Reduce",
+    "RequireSize",
     "Reshape",
     "RmsNorm",
     "RowOp",
@@ -84,6 +89,7 @@ __all__ = [
     "Slot",
     "Softmax",
     "Sort",
+    "Spans",
     "State",
     "Transpose",
     "TruePositions",

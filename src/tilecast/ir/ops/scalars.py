@@ -9,7 +9,6 @@ import numpy as np
 from tilecast.ir.axes import AxisMap, aligned_axes
 from tilecast.ir.dtypes import BOOL, I64, Array, DType, working_type
 from tilecast.ir.graph import Graph, Op, Pointwise, TensorType, Value, require
-from tilecast.ir.ops.assembly import take_along
 from tilecast.ir.ops.checks import Check
 from tilecast.ir.ops.sources import Constant, parameters
 from tilecast.ir.ops.state import Put
@@ -117,17 +116,6 @@ def scalar_function(function: Callable[[Value, Value], Value], dtype: DType) -> 
     """A body over two elements."""
     pair = parameters([TensorType(dtype, ())] * 2)
     return Graph(pair, (function(*pair),))
-
-
-def leading(x: Value, count: Size, axis: int, descending: bool) -> list[Value]:
-    """The first `count` elements in sorted order, and where they were. NaN is the largest."""
-
-    def precedes(a: Value, b: Value) -> Value:
-        low, high = (b, a) if descending else (a, b)
-        return (low < high) | (low.equals(low) & high.differs(high))
-
-    places = Sort(scalar_function(precedes, x.dtype), axis, count)(x)
-    return [take_along(x, axis, places), places]
 
 
 def is_scalar_function(body: Graph) -> bool:

@@ -77,6 +77,9 @@ class Iota(Op):
     def infer(self, *operands: TensorType) -> TensorType:
         return TensorType(I64, self.shape)
 
+    def conditions(self, *operands: TensorType) -> Iterable[Size]:
+        return self.shape
+
     def reference(self) -> Array:
         shape: Any = self.shape
         grid = dict(zip(_positions(len(shape)), np.indices(shape, I64, sparse=True), strict=True))

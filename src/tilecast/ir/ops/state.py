@@ -1,33 +1,23 @@
 """Ops that write into a tensor, and the arguments that a call may change with them."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tilecast.ir.axes import AxisMap, aligned_axes, layout
+from tilecast.ir.axes import AxisMap, layout
 from tilecast.ir.dtypes import I64, Array
-from tilecast.ir.graph import Composite, Op, TensorType, Value, require
+from tilecast.ir.graph import Op, TensorType, require
 from tilecast.ir.ops.pointwise import broadcast_shapes
-from tilecast.ir.ops.sources import Input, Iota, arange, position
-from tilecast.ir.ops.views import narrow, with_axis
-from tilecast.ir.sizes import Shape, Size
+from tilecast.ir.ops.sources import Input
+from tilecast.ir.sizes import Shape
 
 
 @dataclass(frozen=True)
 class State(Input):
     """An argument that holds the result of its last `Put` once the call is over.
 
-    A write is dropped like any other node unless an output needs it.
-    """
-
-
-@dataclass(frozen=True)
-class History(State):
-    """State that only `Append` touches, so a back end may lay it out as it likes.
-
-    Whatever the layout, axis 0 is the batch, and a longer history starts with a shorter one.
+    A write is dropped like any other node unless it is an effect, or an output needs it.
     """
 
 
@@ -64,31 +54,3 @@ class Put(Op):
         whole = layout(table.shape, [*[None] * len(indices), *row])
         rows = layout(values.shape, [*[None] * values.rank, *row])
         return AxisMap((whole, rows, *(((),) * index.rank for index in indices)), whole)
-
-
-@dataclass(frozen=True)
-class Append(Composite):
-    """Write rows along axis 1 of a history, so that they end at `length`. Gives all up to there."""
-
-    length: Size
-
-    has_kernels = True
-
-    def infer(self, *operands: TensorType) -> TensorType:
-        history, rows = operands
-        fits = with_axis(history.shape, 1, 0) == with_axis(rows.shape, 1, 0)
-        require(fits and history.dtype == rows.dtype, f"cannot append {rows} to {history}")
-        return TensorType(history.dtype, with_axis(history.shape, 1, self.length))
-
-    def conditions(self, *operands: TensorType) -> Iterable[Size]:
-        history, rows = operands
-        return self.length - rows.shape[1], history.shape[1] - self.length
-
-    def decompose(self, *operands: Value) -> Value:
-        history, rows = operands
-        batch, count = rows.shape[:2]
-        places = Iota((count,), self.length - count + position(0))()
-        return narrow(Put()(history, rows, arange(batch, 0, 2), places), 1, 0, self.length)
-
-    def axes(self, result: TensorType, *operands: TensorType) -> AxisMap:
-        return aligned_axes([it.shape for it in operands], result.shape, whole=[1])

@@ -135,6 +135,8 @@ def _choose_stored(
             return False
         if isinstance(value.op, ops.Put):
             return False
+        if isinstance(value.op, ops.Gather) and isinstance(value.operands[0].op, ops.Pages):
+            return False  # read before the write, or else the whole pool would have to be copied
         if isinstance(value.op, ops.Check) and _writes_state(read.root):
             return False  # so that a bad call fails before it has written anything
         if is_anchor(value.op) or value in trailing:

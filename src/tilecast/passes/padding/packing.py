@@ -26,6 +26,11 @@ def remove_padding(graph: Graph, mask_name: str) -> Graph:
     if node := control_in(graph):
         problem = "cannot skip padding in a model with a loop or a branch"
         raise UnsupportedError(problem, at=node.origin, fix="turn skip_padding off")
+    if graph.effects:
+        problem = "cannot skip padding in a model with recurrent state"
+        raise UnsupportedError(
+            problem, at=graph.effects[0].node.origin, fix="turn skip_padding off"
+        )
     if ties := mask_ties(graph, mask_name):
         graph = with_sizes(graph, ties)
     packer = _Packer(

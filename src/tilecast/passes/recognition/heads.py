@@ -19,9 +19,9 @@ def share_heads(value: Value, op: ops.Attention, query: Value, *operands: Value)
 
 
 def _unrepeated(x: Value) -> Value:
-    """What `x` is a view of, if that has fewer heads or is a history, and otherwise `x`."""
+    """What `x` is a view of, if that has fewer heads or is a KV cache, and otherwise `x`."""
     views = views_behind(x)
-    if not any(isinstance(it.op, ops.Broadcast | ops.Append) for it in views):
+    if not any(isinstance(it.op, ops.Broadcast | ops.PagedAppend) for it in views):
         return x
 
     index = any_index(x.shape)
@@ -34,7 +34,8 @@ def _unrepeated(x: Value) -> Value:
             sharers = exact_quotient(x.shape[2], shape[2])
             if sharers is None or shape != ops.with_axis(x.shape, 2, shape[2]):
                 continue
-            is_gain = sharers != 1 or (isinstance(source.op, ops.Append) and order == (0, 1, 2, 3))
+            is_cache = isinstance(source.op, ops.PagedAppend) and order == (0, 1, 2, 3)
+            is_gain = sharers != 1 or is_cache
             if is_gain and found == ops.with_axis(index, 2, index[2] // sharers):
                 best = ops.transpose(source, order)
                 break

@@ -12,7 +12,7 @@ from tilecast.passes.sharding.slices import slice_of
 
 
 class Partition:
-    """Replicated values appear once. A history that is cut becomes one input for each column."""
+    """Replicated values appear once. A pool that is cut becomes one input for each column."""
 
     def __init__(self, graph: Graph, columns: int) -> None:
         self.plan = Plan(graph, columns)
@@ -32,8 +32,8 @@ class Partition:
         return self._whole.values()
 
     def _rebuild(self, node: Node) -> None:
-        if cut := self.plan.histories.get(node.results[0]):
-            self._split_history(node.result, cut)
+        if cut := self.plan.pools.get(node.results[0]):
+            self._split_pool(node.result, cut)
         elif node in self.plan.sums:
             self._whole[node.result] = self._sum(node, self.plan.sums[node])
         elif node in self.plan.sharded:
@@ -50,15 +50,15 @@ class Partition:
             rebuilt = node.with_operands(operands) if operands else node
             self._whole.update(zip(node.results, rebuilt.results, strict=True))
 
-    def _split_history(self, history: Value, cut: Cut) -> None:
-        op = history.op
-        assert isinstance(op, ops.History)
+    def _split_pool(self, pool: Value, cut: Cut) -> None:
+        op = pool.op
+        assert isinstance(op, ops.Pages)
         for column in cut.columns:
             own = replace(op, label=f"{op.label}@{column}", shape=cut.shape(op.shape, column))()
-            self._shards[history, cut, column], self.column_of[own] = own, column
+            self._shards[pool, cut, column], self.column_of[own] = own, column
 
     def _parameters(self, old: Value) -> list[Value]:
-        cut = self.plan.histories.get(old)
+        cut = self.plan.pools.get(old)
         return [self._shards[old, cut, it] for it in cut.columns] if cut else [self._whole[old]]
 
     def _sum(self, node: Node, cuts: tuple[Cut, Cut]) -> Value:

@@ -35,7 +35,7 @@ class Plan:
         self.sharded: dict[Node, dict[Cut, OperandCuts]] = {}  # the rest are replicated
         self.sums: dict[Node, tuple[Cut, Cut]] = {}  # the cut of each operand's depth
         self.gathers: dict[Node, Cut] = {}  # of those that are sharded
-        self.histories: dict[Value, Cut] = {}
+        self.pools: dict[Value, Cut] = {}
 
         self._axes = cache(axes_of)
         self._whole = set(graph.roots)
@@ -53,7 +53,7 @@ class Plan:
         result = node.results[0]
         asked = {cut: self._operand_cuts(node, cut) for cut in self._wanted[result]}
         possible = {cut: cuts for cut, cuts in asked.items() if cuts}
-        most = 1 if isinstance(node.op, ops.Append) else _MOST_CUTS  # a history has one layout
+        most = 1 if isinstance(node.op, ops.PagedAppend) else _MOST_CUTS  # a pool has one layout
         if 0 < len(possible) == len(asked) <= most:
             self._shard(node, possible)
         elif depth_cuts := self._depth_cuts(node):
@@ -69,8 +69,8 @@ class Plan:
         self.sharded[node] = ways
         for cuts in ways.values():
             self._ask(node, cuts)
-            if isinstance(node.op, ops.Append) and cuts[0]:
-                self.histories[node.operands[0]] = cuts[0]
+            if isinstance(node.op, ops.PagedAppend) and cuts[0]:
+                self.pools[node.operands[0]] = cuts[0]
 
     def _ask(self, node: Node, cuts: OperandCuts) -> None:
         for operand, cut in zip(node.operands, cuts, strict=True):
@@ -82,9 +82,9 @@ class Plan:
     def _operand_cuts(self, node: Node, cut: Cut) -> OperandCuts | None:
         if node.results[0] in self._whole:
             return None
-        if isinstance(node.op, ops.Append):  # each column keeps a history of its own
-            history = node.operands[0]
-            is_private = isinstance(history.op, ops.History) and self._readers[history] == 1
+        if isinstance(node.op, ops.PagedAppend):  # each column keeps a pool of its own
+            pool = node.operands[0]
+            is_private = isinstance(pool.op, ops.Pages) and self._readers[pool] == 1
             if not (is_private and cut.is_complete and cut.place.axis > 1):
                 return None
         return operand_cuts(node, self._axes(node), cut)

@@ -25,8 +25,8 @@ class Samples:
     output_axes: tuple[int | None, ...]
 
     def sliced(self, arguments: Sequence[Array], span: range) -> list[Array]:
-        """Views of some samples. Arguments past the graph's inputs have the batch on axis 0."""
-        axes = (*self.input_axes, *[0] * len(arguments))
+        """Views of some samples. Those past the graph's inputs are pages, which all share."""
+        axes = (*self.input_axes, *[None] * len(arguments))
         return [
             x if axis is None else x[(*[slice(None)] * axis, slice(span.start, span.stop))]
             for x, axis in zip(arguments, axes, strict=False)
@@ -40,7 +40,7 @@ def find_samples(graph: Graph) -> Samples | None:
     """
     batch = next((it.shape[0] for it in graph.inputs if it.rank), 1)
     unknown = as_symbol(batch)
-    if unknown is None and (not isinstance(batch, int) or batch < 2):
+    if graph.effects or (unknown is None and (not isinstance(batch, int) or batch < 2)):
         return None
     places = [_batch_in(it.shape, batch) for it in graph.outputs]
     if not any(places) or (wanted := _trace_back(graph, places, batch)) is None:
@@ -82,6 +82,8 @@ def _trace_back(graph: Graph, places: Sequence[Place | None], batch: Size) -> _W
 
 
 def _operand_places(node: Node, place: Place | None) -> Sequence[Place | None] | None:
+    if isinstance(node.op, ops.Pages):
+        return None if place else ()  # a sequence writes only to pages of its own
     if isinstance(node.op, ops.State) and (place is None or place.axis):
         return None  # every slice must change a block of its own
     if place is None:

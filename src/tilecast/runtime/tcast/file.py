@@ -1,9 +1,9 @@
-"""The file as a whole: safetensors that hold the source weights, with the model in the metadata."""
+"""The whole file: safetensors that hold the source weights, with the module in the metadata."""
 
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,27 +24,26 @@ from tilecast.ir.graph import Graph
 from tilecast.runtime.cache import Entry
 from tilecast.runtime.files import PathLike, Safetensors, identity_of, open_safetensors, replacing
 from tilecast.runtime.machine import usable_cores
-from tilecast.runtime.model import Model
+from tilecast.runtime.module import FORWARD, Module
 from tilecast.runtime.options import Options
-from tilecast.runtime.tcast.graphs import read_graph, write_graph
-from tilecast.runtime.tcast.results import read_result, write_result
-from tilecast.runtime.tcast.signatures import read_signature, write_signature
+from tilecast.runtime.tcast.functions import read_function, write_function
 from tilecast.runtime.tcast.values import expect, list_of, typed
 from tilecast.runtime.weights.overlaps import View
 from tilecast.runtime.weights.sources import Source, SourceWeights, digest_of
+from tilecast.runtime.weights.store import WeightStore
 
-FORMAT = 1
+FORMAT = 2
 _GET_ANOTHER = "copy it again, or save it again"
 
 
-def write_model(model: Model, path: PathLike) -> None:
+def write_module(module: Module, entry: str, path: PathLike) -> None:
+    """`entry` names the function that loading the file gives."""
     if not isinstance(path, str | os.PathLike):
         raise FileError(f"the path is {type(path).__name__}", fix="give the name of a file")
-    options, names = model.options, model.weights.names()
+    options, sources = module.options, module.weights.sources
+    names = sources.names()
     description = {
-        "graph": write_graph(model.graph),
-        "signature": write_signature(model.signature),
-        "result": write_result(model.assemble, len(model.graph.outputs)),
+        "functions": [{"name": name, **it} for name, it in module.written(entry, write_function)],
         "options": {
             "precision": [*options.precisions.items()],  # pairs, since their order settles ties
             "skip_padding": bool(options.skip_padding),
@@ -53,9 +52,9 @@ def write_model(model: Model, path: PathLike) -> None:
         },
         "weights": [
             [names[source], source.place.dtype.name, source.place.shape, digest]
-            for source, digest in model.weights.digests().items()
+            for source, digest in sources.digests().items()
         ],
-        "overlaps": model.weights.overlaps,
+        "overlaps": sources.overlaps,
     }
     text = json.dumps(description, separators=(",", ":"), allow_nan=False)
     metadata = {"tilecast": str(FORMAT), "model": text, "sha256": _checksum(text)}
@@ -75,12 +74,13 @@ def write_model(model: Model, path: PathLike) -> None:
         raise FileError(f"cannot write the file: {reason}", at=path) from None
 
 
-def read_model(path: PathLike) -> Model:
+def read_module(path: PathLike, is_mapped: bool) -> Module:
+    """Its first function is the entry. `is_mapped` is as for a `WeightStore`."""
     stored = open_safetensors(path, ".tcast")
     version, text = stored.metadata.get("tilecast"), stored.metadata.get("model", "")
     if version is None:
         raise FileError("this is not a .tcast file", at=path, fix="make one with `program.save`")
-    if version != str(FORMAT):
+    if version not in ("1", str(FORMAT)):
         problem = f"the file has format {version[:20]}, and this version reads up to {FORMAT}"
         raise FileError(problem, at=path, fix="upgrade tilecast")
     if _checksum(text) != stored.metadata.get("sha256"):
@@ -88,21 +88,19 @@ def read_model(path: PathLike) -> Model:
 
     with blaming(path):
         description = json.loads(text)
-        graph = read_graph(description["graph"])
-        model = Model(
-            graph,
-            read_signature(description["signature"], graph),
-            read_result(description["result"], len(graph.outputs)),
-            _read_weights(description, stored, graph),
-            _read_options(description["options"]),
-        )
-    _check_data(model.weights, stored)
-    return model
+        # Format 1 has one function, whose parts lie beside the weights.
+        listed = [{**description, "name": FORWARD}] if version == "1" else description["functions"]
+        functions = {typed(it["name"], str): read_function(it) for it in listed}
+        expect(0 < len(functions) == len(listed), "the functions lack names of their own")
+        sources = _read_weights(description, stored, (it.graph for it in functions.values()))
+        options = _read_options(description["options"])
+    _check_data(sources, stored)
+    return Module(options, WeightStore(sources, is_mapped), functions)
 
 
 @contextmanager
 def blaming(path: PathLike) -> Iterator[None]:
-    """Whatever a description that is not as `write_model` left it may raise, as one error."""
+    """Whatever a description that is not as `write_module` left it may raise, as one error."""
     try:
         yield
     except (FileError, OptionError, ResourceError):
@@ -129,14 +127,16 @@ def _read_options(data: Any) -> Options:
         raise UnsupportedError(error.problem, fix="upgrade tilecast") from None
 
 
-def _read_weights(description: Any, stored: Safetensors, graph: Graph) -> SourceWeights:
+def _read_weights(description: Any, stored: Safetensors, graphs: Iterable[Graph]) -> SourceWeights:
     sources: dict[str, Source] = {}
     for names, dtype, shape, digest in description["weights"]:
         extent = stored.tensors.get(name := list_of(names, str)[0])
         fits = extent is not None and [extent.dtype.name, [*extent.shape]] == [dtype, shape]
         expect(fits, f"weight {name!r} is missing, or has another type")
         sources |= dict.fromkeys(names, Source(stored.tensors[name], typed(digest, str)))
-    for op in (node.op for node in graph.nodes if isinstance(node.op, ops.Weight)):
+    for op in (
+        node.op for graph in graphs for node in graph.nodes if isinstance(node.op, ops.Weight)
+    ):
         place = sources[op.label].place if op.label in sources else None
         fits = place is not None and (place.dtype, place.shape) == (op.dtype, op.shape)
         expect(fits, f"weight {op.label!r} is missing, or has another type")

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from functools import cache
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
@@ -12,6 +11,7 @@ from tilecast.ir.graph import Graph, Op, Origin, Value, decomposed, originating_
 from tilecast.ir.ops.sources import is_position
 from tilecast.ir.sizes import Symbol, as_symbol, symbols_in
 from tilecast.runtime.arguments import DEEPEST_NESTING
+from tilecast.runtime.tcast.op_table import STORED_NAMES, STORED_OPS
 from tilecast.runtime.tcast.values import expect, list_of, read_value, typed, write_value
 
 MOST_NODES = 1_000_000
@@ -39,16 +39,17 @@ def _write_nodes(graph: Graph) -> dict[str, Any]:
     numbers = {value: number for number, value in enumerate(results)}
     nodes = []
     for node in graph.nodes:
-        name = type(node.op).__name__
-        if _storable_ops().get(name) is not type(node.op):
+        if (name := STORED_NAMES.get(type(node.op))) is None:
             raise UnsupportedError(f"a file cannot hold the op {node.op.name}", at=node.origin)
-        attributes = {field: _write_attribute(it) for field, it in node.op.attributes().items()}
+        names = STORED_OPS[name].python_names
+        attributes = {field: _write_attribute(getattr(node.op, it)) for field, it in names.items()}
         operands = [numbers[operand] for operand in node.operands]
         nodes.append([name, attributes, operands, node.origin.module, node.origin.line])
     return {
         "nodes": nodes,
         "inputs": [numbers[value] for value in graph.inputs],
         "outputs": [numbers[value] for value in graph.outputs],
+        "effects": [numbers[value] for value in graph.effects],
     }
 
 
@@ -77,7 +78,11 @@ def _read_nodes(data: Any, symbols: Mapping[str, Symbol], depth: int) -> Graph:
         for result in results:
             _check_result(result)
         values += results
-    graph = Graph(picked(data["inputs"]), picked(data["outputs"]))
+    effects = picked(data.get("effects", []))  # format 1 has none
+    expect(
+        [*effects] == sorted({*effects}, key=lambda it: it.node.birth), "effects are out of order"
+    )
+    graph = Graph(picked(data["inputs"]), picked(data["outputs"]), effects)
     declared = [node.result for node in graph.nodes if isinstance(node.op, ops.Input)]
     expect(len(declared) == len(graph.inputs) and {*declared} == {*graph.inputs}, "bad inputs")
     return graph
@@ -92,37 +97,29 @@ def _read_attribute(data: Any, symbols: Mapping[str, Symbol], depth: int) -> Any
             graph = _read_nodes(region, symbols, depth - 1)
             slots = {type(node.op) for node in graph.nodes if isinstance(node.op, ops.Slot)}
             expect(slots <= {ops.Input}, "a region has weights or state of its own")
+            expect(not graph.effects and not graph.found_sizes, "a region has effects")
             return graph
     return read_value(data, symbols)
 
 
-@cache
-def _storable_ops() -> dict[str, type[Op]]:
-    """The ops that `ops` exports, less the bases of families, and those that only passes make."""
-    exported = (getattr(ops, name) for name in ops.__all__)
-    classes = [it for it in exported if isinstance(it, type) and issubclass(it, Op)]
-    bases = {base for it in classes for base in it.__mro__[1:]} - {ops.Input, ops.Put, ops.State}
-    passing = {ops.Fused, ops.History, ops.TruePositions}
-    return {it.__name__: it for it in classes if it not in bases | passing}
-
-
 def _read_symbol(name: str, low: Any, high: Any) -> Symbol:
-    is_range = typed(low, int) >= 0 and (high is None or typed(high, int) >= low)
+    is_range = typed(low, int) >= -(2**63) and (high is None or typed(high, int) >= low)
     expect(is_range and not _KERNELS_OWN_NAME.fullmatch(name), f"{name!r} is not a valid size")
     return Symbol(name, low, high)
 
 
 def _read_op(name: Any, attributes: Any, symbols: Mapping[str, Symbol], depth: int) -> Op:
-    if (kind := _storable_ops().get(typed(name, str))) is None:
+    if (stored := STORED_OPS.get(typed(name, str))) is None:
         raise UnsupportedError(f"this version has no op {name!r}", fix="upgrade tilecast")
-    fields, hints = {}, get_type_hints(kind)
+    fields, hints, names = {}, get_type_hints(stored.kind), stored.python_names
     for field, data in typed(attributes, dict).items():
-        may_index = kind is ops.Iota and field == "formula"
+        may_index = stored.kind is ops.Iota and field == "formula"
         visible = {**symbols, **_POSITIONS} if may_index else symbols
-        fields[field] = _read_attribute(data, visible, depth)
-        fits = field in hints and _conforms(fields[field], hints[field])
-        expect(fits, f"{name} does not take {field}={str(fields[field])[:40]}")
-    return kind(**fields)
+        value = _read_attribute(data, visible, depth)
+        fits = field in names and _conforms(value, hints[names[field]])
+        expect(fits, f"{name} does not take {field}={str(value)[:40]}")
+        fields[names[field]] = value
+    return stored.kind(**fields)
 
 
 def _conforms(value: Any, hint: Any) -> bool:
@@ -156,10 +153,14 @@ def _check_result(value: Value) -> None:
 
 
 def _check_sizes(graph: Graph) -> None:
-    """Every size must follow from the inputs' shapes, one symbol at a time."""
+    """Every size must follow from the inputs' shapes, one symbol at a time, or be found once."""
     known: set[Symbol] = set()
     sizes = (size for parameter in graph.inputs for size in parameter.shape)
     for size in sorted(sizes, key=lambda it: (as_symbol(it) is None, len(symbols_in(it)))):
         expect(len(symbols_in(size) - known) <= 1, f"an input has the unsolvable size {size}")
         known |= symbols_in(size)
+    expect(all(it.low >= 0 for it in known), "an input may have a negative size")
+    for node in graph.nodes:
+        expect(known.isdisjoint(node.op.defines), "a size has two sources")
+        known |= node.op.defines
     expect(all(it in known or is_position(it) for it in graph.symbols), "a size has no source")

@@ -9,7 +9,7 @@ import numpy as np
 
 from tilecast.errors import UnsupportedError, first_line
 from tilecast.runtime.arguments import DEEPEST_NESTING
-from tilecast.runtime.model import Assembler
+from tilecast.runtime.module import Assembler
 from tilecast.runtime.tcast.values import Malformed, expect, list_of, read_value, write_value
 
 FIRST_MARK = 1 << 100  # above any integer that a model returns

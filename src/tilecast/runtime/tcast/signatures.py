@@ -4,9 +4,8 @@ from contextlib import suppress
 from typing import Any
 
 from tilecast.errors import UnsupportedError
-from tilecast.ir import ops
 from tilecast.ir.graph import Graph
-from tilecast.ir.ops.sources import is_position
+from tilecast.ir.sizes import symbols_in
 from tilecast.runtime.arguments import Parameters
 from tilecast.runtime.signature import Guard, Signature, guards_of
 from tilecast.runtime.tcast.values import expect, list_of, read_size, read_value, typed, write_value
@@ -37,15 +36,19 @@ def read_signature(data: Any, graph: Graph) -> Signature:
     )
     parameters = Parameters(tuple(list_of(data["positional"], str)), variadic, defaults)
     names = list_of(data["tensors"], str)
-    expect(len({*names}) == len(names) == len(graph.inputs), "the inputs lack names")
-    tensors = {name: parameter.type for name, parameter in zip(names, graph.inputs, strict=True)}
+    expect(len({*names}) == len(names) <= len(graph.inputs), "the inputs lack names")
+    tensors = {name: parameter.type for name, parameter in zip(names, graph.inputs, strict=False)}
 
-    symbols = {it.name: it for it in graph.symbols if not is_position(it)}
+    given = symbols_in(*(size for type_ in tensors.values() for size in type_.shape))
+    symbols = {it.name: it for it in given}
     guards = [
         Guard(read_size(margin, symbols), typed(need, str)) for margin, need in data["guards"]
     ]
-    lengths = {it for node in graph.nodes if isinstance(node.op, ops.Iota) for it in node.op.shape}
-    guards += [*guards_of(graph), *(Guard(it, f"{it} not to be negative") for it in lengths)]
+    guards += guards_of(graph)
     written = list_of(data.get("written", []), str)  # older files do not say
     expect({*written} <= {*names}, "an unknown input is written to")
-    return Signature(parameters, tensors, fixed, (), written).with_guards(dict.fromkeys(guards))
+    signature = Signature(parameters, tensors, fixed, (), written).with_guards(
+        dict.fromkeys(guards)
+    )
+    expect(all(symbols_in(it.margin) <= given for it in signature.guards), "a size has no source")
+    return signature

@@ -3,9 +3,11 @@
 import hashlib
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
@@ -48,6 +50,7 @@ class SourceWeights:
     ) -> None:
         self.by_name, self.overlaps = dict(sources or {}), [*overlaps]
         self._scratch: _Scratch | None = None
+        self._at_hand: Mapping[str, Array] = {}
 
     @staticmethod
     def of(
@@ -64,7 +67,28 @@ class SourceWeights:
         return [(names, source.read().copy()) for source, names in self.names().items()]
 
     def __getitem__(self, name: str) -> Array:
-        return self.by_name[name].read()
+        original = self._at_hand.get(name)
+        return self.by_name[name].read() if original is None else original
+
+    @contextmanager
+    def at_hand(self, originals: Mapping[str, Array]) -> Iterator[None]:
+        """Meanwhile, read these in place of their copies, which may have left memory."""
+        self._at_hand = originals
+        try:
+            yield
+        finally:
+            self._at_hand = {}
+
+    def name_for(self, name: str, tensor: Array) -> str:
+        """Its own name, or one with a number if that is taken by other values."""
+
+        def fits(candidate: str) -> bool:
+            held = self[candidate] if candidate in self.by_name else tensor
+            return (held.dtype, held.shape) == (tensor.dtype, tensor.shape) and same_bits(
+                held, tensor
+            )
+
+        return next(filter(fits, (f"{name}@{number}" if number else name for number in count())))
 
     def names(self) -> dict[Source, list[str]]:
         names = defaultdict(list)
@@ -101,6 +125,10 @@ class SourceWeights:
             return self._scratch.write(tensor, reusable)
         except OSError:
             return np.array(tensor, order="C")
+
+
+def same_bits(a: Array, b: Array) -> bool:
+    return a is b or np.array_equal(bytes_of(a), bytes_of(b))
 
 
 def digest_of(array: Array) -> str:

@@ -3,9 +3,10 @@
 import math
 
 from tilecast.backends.cpu.kernels.elements import Kernel
-from tilecast.backends.cpu.kernels.frame import SCALAR
+from tilecast.backends.cpu.kernels.frame import SCALAR, Lanes
+from tilecast.backends.cpu.kernels.key_panels import Panels
 from tilecast.backends.cpu.kernels.matmul import finish_columns
-from tilecast.backends.cpu.kernels.tile import multiply_tile
+from tilecast.backends.cpu.kernels.tile import Start, multiply_tile
 from tilecast.backends.cpu.lang.maths import exp_of_negative
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec, select
@@ -49,20 +50,15 @@ class _Head:
     def __init__(self, k: Kernel, anchor: Node, batch: Size, head: Size) -> None:
         assert isinstance(anchor.op, PackedAttention)
         self.k, self.anchor, self.op = k, anchor, anchor.op.attention
-        self.batch, self.head, self.length = batch, head, anchor.op.length
-        self.query, keys, values, self.bias, self.keep = anchor.operands
-        _, groups, key_panels, self.size, key_width = keys.shape
-        *_, self.value_panels, self.capacity, value_width = values.shape
-        assert isinstance(key_width, int) and isinstance(value_width, int)
-        self.key_width, self.value_width = key_width, value_width
-
-        group = batch * groups + head // (self.query.shape[2] // groups)
-        self.keys = k.operands[keys] + k.size(group * key_panels * self.size * key_width)
-        self.values = k.operands[values] + k.size(
-            group * self.value_panels * self.capacity * value_width
-        )
+        self.batch, self.head = batch, head
+        self.query, keys, values, self.bias, self.keep, *_ = anchor.operands
+        self.cache = Panels(k, anchor, batch, head)
+        self.length, self.first = self.cache.length, self.cache.first
+        self.size, self.value_panels = keys.shape[3], values.shape[2]
+        self.key_width, self.value_width = key_width, value_width = self.cache.widths
         # One spare vector keeps rows of a power-of-two length out of each other's cache sets.
-        stride, rows = key_panels * key_width + k.target.lanes, k.target.rows
+        stride = ceildiv(anchor.op.length, key_width) * key_width + k.target.lanes
+        rows = k.target.rows
         self.stride = k.size(stride)
         self.queries, self.scores, self.mixed, self.factors = k.scratch(
             rows * self.size, rows * stride, rows * value_width, rows
@@ -87,6 +83,10 @@ class _Head:
     def _score_index(self, row: Vec) -> Shape:
         return self.batch, self.head, self._query_index(row)
 
+    def _at_key(self, x: Value, index: Shape, key: Size, lanes: Lanes) -> Vec:
+        """Keys count from the sequence's own first, so that no sum depends on its padding."""
+        return self.k.element(x, (*index, self.first + key), lanes)
+
     def _copy_queries(self, row: Vec, height: Vec) -> None:
         k = self.k
         with k.loop(0, height) as line:
@@ -106,12 +106,13 @@ class _Head:
         with k.loop(0, height if rows_differ else 1) as line:
             index = self._score_index(row + line)
             if bounds := _key_bounds(self.keep):
-                first, last = (k.element(it, (*index, 0), SCALAR) for it in bounds)
+                skipped = k.size(self.first)
+                first, last = (k.element(it, (*index, 0), SCALAR) - skipped for it in bounds)
                 is_empty = last <= first
                 start.value = select(is_empty, start.value, start.value.minimum(first.maximum(0)))
                 stop.value = select(is_empty, stop.value, stop.value.maximum(last))
             for key, lanes in () if bounds else k.sweep(self.length):
-                kept = lanes.fill(k.element(self.keep, (*index, key), lanes), False).any()
+                kept = lanes.fill(self._at_key(self.keep, index, key, lanes), False).any()
                 start.value = select(kept, start.value.minimum(k.size(key)), start.value)
                 stop.value = select(kept, stop.value.maximum(k.size(key) + lanes.count), stop.value)
         end = stop.value.minimum(length)
@@ -127,7 +128,7 @@ class _Head:
                 depth=size,
                 a=self.queries,
                 a_stride=size,
-                b=self.keys + key * size,
+                b=self.cache.keys_from(key),
                 c=self.scores + key,
                 c_stride=self.stride,
             )
@@ -152,8 +153,8 @@ class _Head:
         for key, lanes in k.sweep(self.length, start, stop):
             score = (scores + k.size(key)).load(lanes.count)
             if scalar_of(self.bias) != 0:
-                score += k.element(self.bias, (*index, key), lanes)
-            score = select(k.element(self.keep, (*index, key), lanes), score, self.op.fill)
+                score += self._at_key(self.bias, index, key, lanes)
+            score = select(self._at_key(self.keep, index, key, lanes), score, self.op.fill)
             score = lanes.fill(score, -math.inf)
             (scores + k.size(key)).store(score)
             peak.value = select(score > peak.value, score, peak.value)
@@ -171,17 +172,19 @@ class _Head:
     def _mix(self, row: Vec, height: Vec, start: Vec, stop: Vec) -> None:
         k, width = self.k, self.value_width
         with k.loop(0, k.size(self.value_panels)) as panel:
-            multiply_tile(
-                k,
-                width,
-                rows=height,
-                depth=stop - start,
-                a=self.scores + start,
-                a_stride=self.stride,
-                b=self.values + (panel * k.size(self.capacity) + start) * width,
-                c=self.mixed,
-                c_stride=width,
-            )
+            with self.cache.value_runs(panel, start, stop) as (first, last, values):
+                multiply_tile(
+                    k,
+                    width,
+                    rows=height,
+                    depth=last - first,
+                    a=self.scores + first,
+                    a_stride=self.stride,
+                    b=values,
+                    c=self.mixed,
+                    c_stride=width,
+                    start=select(first.equals(start), k.constant(Start.AFRESH), Start.CARRY_ON),
+                )
             with k.loop(0, height) as line:
                 index = self.batch, self._query_index(row + line), self.head
                 sums = self.mixed + line * width

@@ -1,23 +1,31 @@
-"""Attention on keys and values that are packed in panels, head by head."""
+"""Attention on keys and values that are packed in panels, head by head.
 
-from dataclasses import dataclass
+A KV cache stays packed in its pages, so that only new tokens are ever moved.
+"""
 
-from tilecast.backends.cpu.lowering.histories import is_appended, packed_keys, packed_values
+from dataclasses import dataclass, replace
+
 from tilecast.backends.cpu.lowering.packing import pack, panel_width, unpack
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, working_type
 from tilecast.ir.graph import Composite, TensorType, Value
-from tilecast.ir.sizes import Size
+from tilecast.ir.ops.paging import PAGE_SLOTS, read_pages
+from tilecast.ir.sizes import Shape, Size, ceildiv
 from tilecast.passes.rewrite import Rule, rule
 
 
 @dataclass(frozen=True)
 class PackedAttention(Composite):
-    """Float32 `Attention` whose transposed keys and whose values are packed, head by head."""
+    """Float32 `Attention` on packed keys and values, which may have room beyond `length`.
+
+    Keys are [batch, head, panel, size, width], with one in each column, and values are
+    [batch, head, panel, key, width]. If a block table and spans follow the mask, axis 0 of both
+    counts pages instead.
+    """
 
     attention: ops.Attention
-    length: Size  # of the keys, which the packed operands may have room beyond
+    length: Size
     value_size: Size
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -28,9 +36,12 @@ class PackedAttention(Composite):
         return (operands[0].elements + result.elements) * self.length
 
     def decompose(self, *operands: Value) -> Value:
-        query, keys, values, bias, keep = operands
-        key = ops.transpose(unpack(keys, self.length), (0, 3, 1, 2))
-        value = ops.narrow(ops.swap_axes(unpack(values, self.value_size), 1, 2), 1, 0, self.length)
+        query, keys, values, bias, keep, *paging = operands
+        held = PAGE_SLOTS if paging else self.length
+        key = ops.transpose(unpack(keys, held), (0, 3, 1, 2))
+        value = ops.narrow(ops.swap_axes(unpack(values, self.value_size), 1, 2), 1, 0, held)
+        if paging:
+            key, value = (read_pages(pool, self.length, *paging) for pool in (key, value))
         return self.attention(query, key, value, bias, keep)
 
 
@@ -43,12 +54,57 @@ def attention_rule(target: Target) -> Rule:
         if working_type(value.dtype) != F32:
             return op.decompose(*operands)
         query, key, values, bias, keep = operands
-        if is_appended(key) and is_appended(values):
-            value_width = panel_width(values.shape[3], target)
-            matrices = packed_keys(key, target.columns), packed_values(values, value_width)
+        paging = key.operands[2:] if _share_a_table(key, values) else ()
+        if paging:
+            width = panel_width(values.shape[3], target)
+            matrices = _paged_keys(key, target.columns), _paged_values(values, width)
         else:
             matrices = packed(ops.transpose(key, (0, 2, 3, 1))), packed(ops.swap_axes(values, 1, 2))
         attention = PackedAttention(op, key.shape[1], values.shape[3])
-        return ops.cast(attention(ops.widen(query), *matrices, ops.widen(bias), keep), value.dtype)
+        result = attention(ops.widen(query), *matrices, ops.widen(bias), keep, *paging)
+        return ops.cast(result, value.dtype)
 
     return pack_attention
+
+
+def _share_a_table(key: Value, values: Value) -> bool:
+    are_paged = all(
+        isinstance(x.op, ops.PagedAppend) and isinstance(x.operands[0].op, ops.Pages)
+        for x in (key, values)
+    )
+    return are_paged and key.dtype == F32 and key.operands[2:] == values.operands[2:]
+
+
+def _paged_keys(keys: Value, width: int) -> Value:
+    assert PAGE_SLOTS % width == 0, "a page must hold whole panels"
+    pool, rows, *_ = keys.operands
+    pages, _, heads, size = pool.shape
+    packed = _relaid(pool, "keys", (pages, heads, PAGE_SLOTS // width, size, width))
+    page, slot = _new_places(keys)
+    panel = slot / width
+    head, element = ops.arange(heads, 2, 4), ops.arange(size, 3, 4)
+    return ops.Put()(packed, rows, page, head, panel, element, slot - panel * width)
+
+
+def _paged_values(values: Value, width: int) -> Value:
+    pool, rows, *_ = values.operands
+    pages, _, heads, size = pool.shape
+    panels = ceildiv(size, width)
+    packed = _relaid(pool, "values", (pages, heads, panels, PAGE_SLOTS, width))
+    page, slot = _new_places(values)
+    rows = ops.reshape(
+        ops.pad(rows, -1, 0, panels * width - size), (*rows.shape[:3], panels, width)
+    )
+    return ops.Put()(packed, rows, page, ops.arange(heads, 2, 4), ops.arange(panels, 3, 4), slot)
+
+
+def _relaid(pool: Value, role: str, shape: Shape) -> Value:
+    assert isinstance(pool.op, ops.Pages)
+    return replace(pool.op, label=f"{pool.op.label} as {role}", shape=shape)()
+
+
+def _new_places(appended: Value) -> list[Value]:
+    """The page and the slot of each new row, as [batch, added, 1, 1]."""
+    assert isinstance(appended.op, ops.PagedAppend)
+    places = appended.op.new_places(*appended.operands[1:])
+    return [ops.reshape(place, (*place.shape, 1, 1)) for place in places]

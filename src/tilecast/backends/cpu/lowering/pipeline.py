@@ -11,9 +11,9 @@ from tilecast.backends.cpu.targets import Target
 from tilecast.inspection.compilation import stage
 from tilecast.ir.graph import Graph, Op
 from tilecast.passes.lowering.fusion import Access, fuse
-from tilecast.passes.lowering.histories import write_histories
 from tilecast.passes.lowering.horizon import stop_at_horizons
 from tilecast.passes.lowering.jumps import flatten_control
+from tilecast.passes.lowering.paging import spell_out_paging
 from tilecast.passes.lowering.recipes import extract_recipes
 from tilecast.passes.lowering.writes import protect_tables
 from tilecast.passes.pipeline import TIDY
@@ -31,7 +31,7 @@ def _lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[
     graph = stop_at_horizons(graph)
     rules = *TIDY, *product_rules(target, options), attention_rule(target)
     graph = rewrite(graph, rules, "pack_operands")
-    graph = write_histories(quantise_products(graph, target))
+    graph = spell_out_paging(quantise_products(graph, target))
     graph, recipes = extract_recipes(graph)
     steps = protect_tables(absorb_quantisers(fuse(graph, _access)))
     return flatten_control(steps, recipes, lambda it: _lower(it, target, options))
@@ -41,5 +41,5 @@ def _access(op: Op, position: int) -> Access:
     if isinstance(op, PackedMatMul | Transform) or (isinstance(op, Quantise) and position):
         return Access.MEMORY
     if isinstance(op, PackedAttention):
-        return (Access.ONCE, Access.MEMORY, Access.MEMORY, Access.OFTEN, Access.OFTEN)[position]
+        return {0: Access.ONCE, 3: Access.OFTEN, 4: Access.OFTEN}.get(position, Access.MEMORY)
     return Access.ONCE

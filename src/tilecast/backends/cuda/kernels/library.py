@@ -119,7 +119,7 @@ class Template:
         )
 
 
-_templates: dict[tuple[str, frozenset[Symbol], frozenset[Symbol]], Template] = {}
+_templates: dict[tuple[str, frozenset[Symbol]], Template] = {}
 
 
 @stage("generate")

@@ -1,4 +1,4 @@
-"""Key and value caches: [blocks, slots, heads, size], or [blocks, heads, slots, size].
+"""The user's own KV caches: [blocks, slots, heads, size], or [blocks, heads, slots, size].
 
 A block table lists each sequence's blocks in order. Without one, block i holds all of sequence i.
 """
@@ -8,6 +8,7 @@ from tilecast.frontends.builder.vocabulary.attention import attended, in_reach, 
 from tilecast.frontends.builder.vocabulary.definition import checked, integers, operation
 from tilecast.ir import ops
 from tilecast.ir.graph import Value, require
+from tilecast.ir.ops.paging import locate
 from tilecast.ir.sizes import Size
 
 
@@ -112,12 +113,12 @@ class _Pages:
         """The block is -1 for a sequence that is not active."""
         tokens = ops.select(is_active, tokens, 0)
         tokens = checked(tokens, 0, self.capacity, "a position in the cache")
-        block, page = ops.arange(tokens.shape[0], 0, 2), tokens / self.slots
+        block, offset = ops.arange(tokens.shape[0], 0, 2), tokens
         if self.table is not None:
-            entry = ops.Gather()(integers(self.table, "the block table"), block, page)
+            entry, offset = locate(integers(self.table, "the block table"), tokens, self.slots)
             entry = ops.select(is_active, entry, 0)
             block = checked(entry, 0, self.blocks, "an entry of the block table")
-        return ops.select(is_active, block, -1), tokens - page * self.slots
+        return ops.select(is_active, block, -1), offset
 
     def read(self, block: Value, offset: Value) -> Value:
         return self.cache.read(lambda it: ops.Gather()(it, *self._indices(block, offset)))

@@ -1,6 +1,5 @@
 """Ops on single elements."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
@@ -9,22 +8,23 @@ from tilecast.frontends.builder.cells import Cell
 from tilecast.frontends.builder.formats import checked_dtype
 from tilecast.frontends.builder.vocabulary.definition import Term, floats, operation, truth, unify
 from tilecast.ir import ops
-from tilecast.ir.dtypes import FLOATS, I8, INTEGERS
+from tilecast.ir.dtypes import FLOATS, I8
 from tilecast.ir.graph import Value
+from tilecast.library import elementwise
 
 Converter: TypeAlias = Callable[..., list[Value]]  # brings the operands to the op's type
 
 _FORMULAS: dict[str, Callable[..., Value]] = {
-    "reciprocal": lambda x: 1 / x,
-    "square": lambda x: x * x,
-    "sign": lambda x: ops.select(x > 0, 1, ops.select(x < 0, ops.constant(-1, x.dtype), x)),
-    "relu": lambda x: x.maximum(0),
-    "sigmoid": ops.Activation("sigmoid"),
-    "silu": ops.Activation("silu"),
-    "softplus": lambda x: x.maximum(0) + ops.elementwise("log1p", ops.exp(-abs(x))),
-    "isnan": lambda x: x.differs(x),
-    "isinf": lambda x: abs(x).equals(math.inf),
-    "isfinite": lambda x: abs(x) < math.inf,
+    "reciprocal": elementwise.reciprocal,
+    "square": elementwise.square,
+    "sign": elementwise.sign,
+    "relu": elementwise.relu,
+    "sigmoid": elementwise.sigmoid,
+    "silu": elementwise.silu,
+    "softplus": elementwise.softplus,
+    "isnan": elementwise.is_nan,
+    "isinf": elementwise.is_infinite,
+    "isfinite": elementwise.is_finite,
     "negative": lambda x: -x,
     "left_shift": lambda a, b: a << b,
     "right_shift": lambda a, b: a >> b,
@@ -97,39 +97,25 @@ def power(a: Term, b: Term) -> Value:
 @operation
 def floor_divide(a: Term, b: Term) -> Value:
     """Python's `a // b`."""
-    x, y = _numbers(a, b)
-    rest, wraps = _truncated_remainder(x, y)
-    quotient = (x - rest) / y
-    if x.dtype in FLOATS:
-        quotient = ops.select(y.equals(0), x / y, ops.elementwise("round", quotient))
-    return quotient - ops.cast(wraps, x.dtype)
+    return elementwise.floor_divide(*_numbers(a, b))
 
 
 @operation
 def remainder(a: Term, b: Term) -> Value:
     """Python's `a % b`, which has the sign of b."""
-    x, y = _numbers(a, b)
-    rest, wraps = _truncated_remainder(x, y)
-    return ops.select(wraps, rest + y, rest)
-
-
-def _truncated_remainder(a: Value, b: Value) -> tuple[Value, Value]:
-    """Also gives where rounding the quotient down would differ."""
-    rest = ops.elementwise("remainder", a, ops.CheckDivisor()(b) if b.dtype in INTEGERS else b)
-    return rest, ((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0))
+    return elementwise.remainder(*_numbers(a, b))
 
 
 @operation
 def gelu(x: Value, approximate: bool = False) -> Value:
     """The Gaussian error linear unit, or with `approximate` its tanh form."""
-    return ops.Activation("gelu_tanh" if approximate else "gelu")(*floats(x))
+    return elementwise.gelu(floats(x)[0], approximate)
 
 
 @operation
 def leaky_relu(x: Value, slope: float = 0.01) -> Value:
     """x, or `slope` times x where that is negative."""
-    (x,) = floats(x)
-    return ops.select(x < 0, x * slope, x)
+    return elementwise.leaky_relu(floats(x)[0], slope)
 
 
 @operation

@@ -10,7 +10,8 @@ from tilecast.frontends.builder.vocabulary.definition import (
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I8
 from tilecast.ir.graph import Value, require
-from tilecast.ir.sizes import exact_quotient, product
+from tilecast.ir.sizes import exact_quotient
+from tilecast.library import layers
 
 
 @operation
@@ -18,10 +19,7 @@ def matmul(a: Value, b: Value) -> Value:
     """The matrix product, as in NumPy: leading axes broadcast, and either side may be a vector."""
     a, b = unify(a, b, least=I8)
     require(a.rank > 0 and b.rank > 0, "a scalar is no matrix")
-    right = b if b.rank > 1 else ops.reshape(b, (*b.shape, 1))
-    result = ops.matmul(ops.with_rank(a, max(a.rank, 2)), right)
-    columns = b.shape[-1:] if b.rank > 1 else ()
-    return ops.reshape(result, (*result.shape[:-2], *a.shape[-2:-1], *columns))
+    return layers.matmul(a, b)
 
 
 @operation
@@ -78,9 +76,7 @@ def rotary(x: Value, cos: Value, sin: Value, span: int | None = None) -> Value:
 def _normalised(
     norm: ops.RowOp, x: Value, weight: Value | None, bias: Value | None, axis: int
 ) -> Value:
-    (x,), axis = floats(x), axis_of(x, axis)
-    rows = ops.reshape(x, (*x.shape[:axis], product(x.shape[axis:])))
-    result = ops.reshape(norm(rows), x.shape)
+    result = layers.normalised(norm, floats(x)[0], axis_of(x, axis))
     require_fit(weight, x, "the weight")
     scaled = result if weight is None else ops.elementwise("multiply", *unify(result, weight))
     return _shifted(scaled, bias)

@@ -1,7 +1,6 @@
 """Ops that move elements. Each gives a new tensor, never a view."""
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate
 from typing import Any
 
 from tilecast.frontends.builder.cells import Cell
@@ -27,6 +26,7 @@ from tilecast.ir.sizes import (
     minimum,
     product,
 )
+from tilecast.library import movement
 
 MOST_PARTS = 4096
 
@@ -35,6 +35,21 @@ MOST_PARTS = 4096
 def copy(x: Value) -> Value:
     """A new tensor with the same values."""
     return x
+
+
+@operation
+def arange(
+    start: Size, stop: Size | None = None, step: int = 1, *, like: Cell | None = None
+) -> Value:
+    """The integers of Python's `range`, whose ends may be sizes. They go where `like` is.
+
+    That is any tensor of the same graph or device. Without it, the result is an eager tensor.
+    """
+    first, last = (0, start) if stop is None else (start, stop)
+    numbers = [number for number in (first, last, step) if isinstance(number, int)]
+    require(step != 0 and max(map(abs, numbers)) < 2**62, "the step is 0, or a number is too large")
+    length = maximum(ceildiv(last - first if step > 0 else first - last, abs(step)), 0)
+    return ops.Iota((length,), first + step * ops.position(0))()
 
 
 @operation
@@ -82,9 +97,7 @@ def broadcast_to(x: Value, shape: Sequence[Size]) -> Value:
 @operation
 def repeat(x: Value, times: int, axis: int) -> Value:
     """Each slice along `axis`, so many times in a row."""
-    axis, (count,) = axis_of(x, axis), _sizes([times])
-    own = x.shape[axis]
-    return x if own == 0 else ops.repeat_each(x, axis, own * count)
+    return movement.repeat(x, axis_of(x, axis), *_sizes([times]))
 
 
 @operation
@@ -104,8 +117,7 @@ def split(x: Value, parts: int | Sequence[Size], axis: int = 0) -> tuple[Value, 
         parts = [length // parts] * parts
     sizes = _sizes(parts)
     require(sum(sizes) == length, f"{sizes} does not add up to {length}")
-    starts = accumulate(sizes, initial=0)
-    return tuple(ops.narrow(x, axis, at, size) for at, size in zip(starts, sizes, strict=False))
+    return tuple(movement.split(x, axis, sizes))
 
 
 def _part_count(x: object = None, parts: Any = 0, *_: object, **__: object) -> int:
@@ -148,7 +160,7 @@ def index(x: Value, key: Any) -> Value:
         else:
             is_size = type(part) in (int, Expr)
             require(is_size, f"{part!r} is no integer or slice; `gather` takes tensors")
-            x = ops.Slice(axis, _wrapped(part, x.shape[axis]), 1)(x)
+            x = ops.Slice(axis, movement.wrapped(part, x.shape[axis]), 1)(x)
         axis += 1
     return ops.reshape(x, shape)
 
@@ -158,14 +170,8 @@ def gather(table: Cell, indices: Value, axis: int = 0) -> Value:
     """Whole slices along `axis`, as `numpy.take`. An index past either end is an error."""
     axis = axis_of(table, axis)
     rows = _checked_indices(indices, table.shape[axis], "gather")
-
-    def pick(x: Value) -> Value:
-        in_front = ops.transpose(x, (axis, *range(axis), *range(axis + 1, x.rank)))
-        picked, new = ops.Gather()(in_front, rows), rows.rank
-        leading, trailing = range(new, new + axis), range(new + axis, picked.rank)
-        return ops.transpose(picked, (*leading, *range(new), *trailing))
-
-    return table.read(pick, keeps_rows=axis < len(table.shape) - 1)
+    keeps_rows = axis < len(table.shape) - 1
+    return table.read(lambda x: movement.take(x, axis, rows), keeps_rows)
 
 
 @operation
@@ -181,7 +187,7 @@ def take_along_axis(x: Value, indices: Value, axis: int = -1) -> Value:
 def _checked_indices(indices: Value, extent: Size, user: str) -> Value:
     """Negative indices count from the end."""
     places = checked(integers(indices, "the indices"), -extent, extent, user)
-    return ops.select(places < 0, places + extent, places)
+    return movement.wrapped_indices(places, extent)
 
 
 def _sizes(sizes: Any, least: int = 0) -> list[Size]:
@@ -190,11 +196,6 @@ def _sizes(sizes: Any, least: int = 0) -> list[Size]:
     )
     require(are_sizes, f"{sizes!r} is not a list of sizes")
     return list(sizes)
-
-
-def _wrapped(place: Size, size: Size) -> Size:
-    """A negative place counts from the end. The sign of a symbolic one may differ between calls."""
-    return place + size * minimum(maximum(-place, 0), 1)
 
 
 def _sliced(x: Value, axis: int, span: slice) -> Value:
@@ -207,7 +208,7 @@ def _sliced(x: Value, axis: int, span: slice) -> Value:
     def bound(given: Size | None, default: Size) -> Size:
         if given is None:
             return default
-        place = _wrapped(given, size)
+        place = movement.wrapped(given, size)
         place = place if at_most(0, given) else maximum(place, low)
         return place if at_most(given, -1) else minimum(place, high)
 

@@ -11,10 +11,9 @@ from tilecast.frontends.builder.vocabulary.definition import (
     operation,
 )
 from tilecast.ir import ops
-from tilecast.ir.dtypes import I64, extremes
 from tilecast.ir.graph import Value, require
-from tilecast.ir.ops.scalars import leading
-from tilecast.ir.sizes import at_most, maximum, product
+from tilecast.ir.sizes import at_most, product
+from tilecast.library import reductions, sorting
 
 
 @operation
@@ -51,9 +50,7 @@ def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
 @operation
 def var(x: Value, axis: Axes = None, keepdims: bool = False, correction: int = 0) -> Value:
     """The variance: the sum of squared deviations, over the count less `correction`."""
-    (x,) = floats(x)
-    centred, count = x - mean(x, axis, True), product(x.shape[it] for it in axes_of(x, axis))
-    return sum_(centred * centred, axis, keepdims) / maximum(count - correction, 0)
+    return _kept(reductions.variance(floats(x)[0], axes_of(x, axis), correction), x, axis, keepdims)
 
 
 @operation
@@ -77,26 +74,34 @@ def cumsum(x: Value, axis: int) -> Value:
 @operation
 def softmax(x: Value, axis: Axes = -1) -> Value:
     """Exponentials that sum to one. Several axes are normalised as one."""
-    (x,) = floats(x)
-    if axes_of(x, axis) == [x.rank - 1]:
-        return ops.Softmax()(x)
-    weights = ops.exp(x - max_(x, axis, True))
-    return weights / sum_(weights, axis, True)
+    is_of_rows = axes_of(x, axis) == [x.rank - 1]  # which may be empty
+    axes = axes_of(x, axis) if is_of_rows else _axes_with_elements(x, axis)
+    return reductions.softmax(floats(x)[0], axes)
 
 
 @operation
 def log_softmax(x: Value, axis: Axes = -1) -> Value:
     """The logarithm of `softmax`, without its underflow."""
-    (x,) = floats(x)
-    shifted = x - max_(x, axis, True)
-    return shifted - ops.log(sum_(ops.exp(shifted), axis, True))
+    return reductions.log_softmax(floats(x)[0], _axes_with_elements(x, axis))
+
+
+@operation
+def sort(x: Value, axis: int = -1, descending: bool = False) -> Value:
+    """The elements in order along `axis`. NaN is the largest."""
+    return sorting.leading(x, x.shape[axis_of(x, axis)], axis_of(x, axis), descending)[0]
+
+
+@operation
+def argsort(x: Value, axis: int = -1, descending: bool = False) -> Value:
+    """The positions that would sort x along `axis`. Of equals, the first leads."""
+    return sorting.leading(x, x.shape[axis_of(x, axis)], axis_of(x, axis), descending)[1]
 
 
 def top_k(x: Value, k: int, axis: int = -1, largest: bool = True) -> tuple[Value, Cell]:
     """The `k` largest or smallest in order, and their positions. Of equals, the first leads."""
     axis = axis_of(x, axis)
     require(k >= 0 and not at_most(x.shape[axis], k - 1), f"axis {axis} has no {k} elements")
-    values, positions = leading(x, k, axis, largest)
+    values, positions = sorting.leading(x, k, axis, largest)
     return values, Cell.rounded(positions, "int64")  # `dtype=` is for the values alone
 
 
@@ -104,19 +109,25 @@ operation(top_k, results=always(2))
 
 
 def _reduced(function: str, x: Value, axis: Axes, keepdims: bool) -> Value:
+    over = axes_of(x, axis) if function in ("add", "multiply") else _axes_with_elements(x, axis)
+    return _kept(ops.reduce(function, x, over), x, axis, keepdims)
+
+
+def _axes_with_elements(x: Value, axis: Axes) -> list[int]:
     over = axes_of(x, axis)
-    has_elements = all(x.shape[it] != 0 for it in over)
-    require(has_elements or function in ("add", "multiply"), "there is no element to choose")
-    result = ops.reduce(function, x, over)
+    require(all(x.shape[at] != 0 for at in over), "there is no element to choose")
+    return over
+
+
+def _kept(reduced: Value, x: Value, axis: Axes, keepdims: bool) -> Value:
+    over = axes_of(x, axis)
     kept = [size for at, size in enumerate(x.shape) if at not in over]
-    return result if keepdims else ops.reshape(result, kept)
+    return reduced if keepdims else ops.reshape(reduced, kept)
 
 
 def _position_of(function: str, x: Value, axis: int | None, keepdims: bool) -> Value:
     if axis is None:
         position = _position_of(function, ops.reshape(x, (x.type.elements,)), 0, False)
         return ops.with_rank(position, x.rank) if keepdims else position
-    axis = axis_of(x, axis)
-    is_found = x.equals(_reduced(function, x, axis, True)) | x.differs(x)
-    positions = ops.select(is_found, ops.arange(x.shape[axis], axis, x.rank), extremes(I64)[1])
-    return min_(positions, axis, keepdims)
+    _, places = reductions.extreme_and_place(function, x, *_axes_with_elements(x, axis))
+    return _kept(places, x, axis, keepdims)

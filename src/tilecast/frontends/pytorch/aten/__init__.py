@@ -11,6 +11,7 @@ from tilecast.frontends.pytorch.aten import (
     reductions,
     resampling,
     scatter,
+    selection,
     sorting,
 )
 from tilecast.frontends.pytorch.aten.registry import translation_of
@@ -26,6 +27,7 @@ __all__ = [
     "reductions",
     "resampling",
     "scatter",
+    "selection",
     "sorting",
     "translation_of",
 ]

@@ -1,16 +1,17 @@
 """Elementwise ops."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tilecast.frontends.powers import raised
 from tilecast.frontends.pytorch.aten.operands import common_type, converted, promoted
 from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import ops
-from tilecast.ir.dtypes import BOOL, FLOATS
+from tilecast.ir.dtypes import BOOL
 from tilecast.ir.graph import TensorType, Value
+from tilecast.library import elementwise
+from tilecast.library.elementwise import softplus
+from tilecast.library.powers import raised
 
 
 def _function(name: str) -> Callable[..., Value]:
@@ -18,40 +19,11 @@ def _function(name: str) -> Callable[..., Value]:
 
 
 def _rounding(name: str) -> Callable[[Value], Value]:
-    return lambda x: ops.elementwise(name, x) if x.dtype in FLOATS else x
-
-
-def _multiply(a: Value, b: Value) -> Value:
-    return a & b if a.dtype == BOOL else a * b
-
-
-def _divisor(b: Value) -> Value:
-    return b if b.dtype in FLOATS else ops.CheckDivisor()(b)
-
-
-def _fmod(a: Value, b: Value) -> Value:
-    return ops.elementwise("remainder", a, _divisor(b))
-
-
-def _rounded_up(rest: Value, b: Value) -> Value:
-    """Where truncating a quotient has not rounded it down."""
-    return rest.differs(0) & (rest < 0).differs(b < 0)
-
-
-def _remainder(a: Value, b: Value) -> Value:
-    rest = _fmod(a, b)
-    return ops.select(_rounded_up(rest, b), rest + b, rest)
-
-
-def _floor_divide(a: Value, b: Value) -> Value:
-    rest = _fmod(a, b)
-    quotient = (a - rest) / b - ops.cast(_rounded_up(rest, b), a.dtype)
-    if a.dtype not in FLOATS:
-        return quotient
-    return ops.select(b.equals(0), a / b, ops.elementwise("round", quotient))
+    return partial(elementwise.rounded, name)
 
 
 def _sign(x: Value) -> Value:
+    """Unlike the library's, it gives 0 for NaN."""
     return x if x.dtype == BOOL else ops.cast(x > 0, x.dtype) - ops.cast(x < 0, x.dtype)
 
 
@@ -59,24 +31,8 @@ def _unless_nan(x: Value, other: Value) -> Value:
     return ops.select(x.differs(x), other, x)
 
 
-def _hypotenuse(a: Value, b: Value) -> Value:
-    """Scaled by the longer side, so that no square overflows."""
-    longer, shorter = abs(a).maximum(abs(b)), abs(a).minimum(abs(b))
-    ratio = ops.select(longer.equals(shorter), 1, shorter / longer)
-    return longer * ops.sqrt(1 + ratio * ratio)
-
-
-def _hard_sigmoid(x: Value) -> Value:
-    return (x + 3).maximum(0).minimum(6) / 6
-
-
-def _softplus(x: Value) -> Value:
-    return x.maximum(0) + ops.elementwise("log1p", ops.exp(-abs(x)))
-
-
 _SAME_NAME = "abs atan2 cos erf exp expm1 log log1p maximum minimum rsqrt sin sqrt tanh"
 _SAME_NAME += " acos acosh asin asinh atan atanh cosh erfc log2 log10 sinh tan"
-# Each takes its operands in the result's type.
 _FORMULAS: dict[str, Callable[..., Value]] = {
     **{name: _function(name) for name in _SAME_NAME.split()},
     **{name: _rounding(name) for name in ("floor", "ceil", "trunc")},
@@ -91,32 +47,30 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     **{f"__{name}__": _function(name) for name in ("and", "or", "xor")},
     **dict.fromkeys(["bitwise_left_shift", "__lshift__"], _function("shift_left")),
     **dict.fromkeys(["bitwise_right_shift", "__rshift__"], _function("shift_right")),
-    "mul": _multiply,
-    "fmod": _fmod,
-    "remainder": _remainder,
-    "floor_divide": _floor_divide,
-    "reciprocal": lambda x: 1 / x,
-    "square": lambda x: x * x,
+    "mul": elementwise.multiply,
+    "fmod": elementwise.fmod,
+    "remainder": elementwise.remainder,
+    "floor_divide": elementwise.floor_divide,
+    "reciprocal": elementwise.reciprocal,
+    "square": elementwise.square,
     "sign": _sign,
     "fmax": lambda a, b: _unless_nan(a, b).maximum(_unless_nan(b, a)),
     "fmin": lambda a, b: _unless_nan(a, b).minimum(_unless_nan(b, a)),
-    "hypot": _hypotenuse,
-    "sigmoid": ops.Activation("sigmoid"),
-    "silu": ops.Activation("silu"),
-    "relu": lambda x: x.maximum(0),
+    "hypot": elementwise.hypot,
+    "sigmoid": elementwise.sigmoid,
+    "silu": elementwise.silu,
+    "relu": elementwise.relu,
     "relu6": lambda x: x.maximum(0).minimum(6),
-    "hardtanh": lambda x, low, high: x.maximum(low).minimum(high),
-    "elu": lambda x, alpha, scale, input_scale: (
-        scale * ops.select(x > 0, x, alpha * ops.elementwise("expm1", x * input_scale))
-    ),
-    "leaky_relu": lambda x, slope: ops.select(x > 0, x, x * slope),
-    "celu": lambda x, alpha: ops.select(x > 0, x, alpha * ops.elementwise("expm1", x / alpha)),
+    "hardtanh": elementwise.clip,
+    "elu": lambda x, alpha, scale, rate: scale * elementwise.elu(x, alpha, x * rate),
+    "celu": lambda x, alpha: elementwise.elu(x, alpha, x / alpha),
+    "leaky_relu": elementwise.leaky_relu,
     "threshold": lambda x, limit, fill: ops.select(x <= limit, fill, x),
-    "hardsigmoid": _hard_sigmoid,
-    "hardswish": lambda x: x * _hard_sigmoid(x),
-    "softplus": lambda x, beta, limit: ops.select(x * beta > limit, x, _softplus(x * beta) / beta),
-    "mish": lambda x: x * ops.tanh(_softplus(x)),
-    "log_sigmoid": lambda x: -_softplus(-x),
+    "hardsigmoid": elementwise.hard_sigmoid,
+    "hardswish": elementwise.hard_swish,
+    "softplus": lambda x, beta, limit: ops.select(x * beta > limit, x, softplus(x * beta) / beta),
+    "mish": elementwise.mish,
+    "log_sigmoid": lambda x: -softplus(-x),
     "exp2": lambda x: ops.elementwise("power", 2, x),
 }
 _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
@@ -129,8 +83,9 @@ _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
 }
 
 
-def _apply(formula: Callable[..., Value], out: TensorType, *operands: Any) -> Value:
-    return formula(*promoted(out, *operands))
+def formula(name: str, function: Callable[..., Value]) -> None:
+    """Translate an op by a function that takes all of its arguments in the result's type."""
+    translates(name)(lambda out, *operands: function(*promoted(out, *operands)))
 
 
 def _compare(test: Callable[[Value, Value], Value], out: TensorType, a: Any, b: Any) -> Value:
@@ -144,7 +99,7 @@ def _logical(function: str, out: TensorType, *operands: Value) -> Value:
 
 
 for _name, _formula in _FORMULAS.items():
-    translates(_name)(partial(_apply, _formula))
+    formula(_name, _formula)
 for _name, _test in _COMPARISONS.items():
     translates(_name)(partial(_compare, _test))
 for _name in ("not", "and", "or", "xor"):
@@ -154,7 +109,7 @@ for _name in ("not", "and", "or", "xor"):
 @translates("add")
 def add(out: TensorType, a: Any, b: Any, alpha: Any = 1) -> Value:
     x, y, factor = promoted(out, a, b, alpha)
-    return x | (y & factor) if out.dtype == BOOL else x + y * factor
+    return elementwise.add(x, elementwise.multiply(y, factor))
 
 
 @translates("sub")
@@ -172,8 +127,8 @@ def subtract_from(out: TensorType, a: Any, b: Any, alpha: Any = 1) -> Value:
 def divide(out: TensorType, a: Any, b: Any, rounding_mode: str | None = None) -> Value:
     x, y = promoted(out, a, b)
     if rounding_mode == "floor":
-        return _floor_divide(x, y)
-    quotient = x / _divisor(y)
+        return elementwise.floor_divide(x, y)
+    quotient = x / elementwise.checked_divisor(y)
     return _rounding("trunc")(quotient) if rounding_mode else quotient
 
 
@@ -204,7 +159,7 @@ def round_to_decimals(out: TensorType, x: Value, decimals: int) -> Value:
 
 @translates("gelu")
 def gelu(out: TensorType, x: Value, approximate: str) -> Value:
-    return ops.Activation("gelu_tanh" if approximate == "tanh" else "gelu")(x)
+    return elementwise.gelu(x, approximate == "tanh")
 
 
 @translates("where.self", "where.Scalar", "where.ScalarSelf", "where.ScalarOther")
@@ -218,16 +173,6 @@ def masked_fill(out: TensorType, x: Value, mask: Value, fill: Any) -> Value:
     return where(out, mask, fill, x)
 
 
-@translates("isnan")
-def is_nan(out: TensorType, x: Value) -> Value:
-    return x.differs(x)
-
-
-@translates("isinf")
-def is_infinite(out: TensorType, x: Value) -> Value:
-    return abs(x).equals(math.inf) if x.dtype in FLOATS else x.differs(x)
-
-
-@translates("isfinite")
-def is_finite(out: TensorType, x: Value) -> Value:
-    return abs(x) < math.inf if x.dtype in FLOATS else x.equals(x)
+translates("isnan")(lambda out, x: elementwise.is_nan(x))
+translates("isinf")(lambda out, x: elementwise.is_infinite(x))
+translates("isfinite")(lambda out, x: elementwise.is_finite(x))

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilecast.errors import UnsupportedError
-from tilecast.frontends.pytorch.aten.movement import clamped, wrapped
+from tilecast.frontends.pytorch.aten.movement import clamped
 from tilecast.frontends.pytorch.aten.operands import axis_of, spelled_as
 from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, I64, U8
 from tilecast.ir.graph import TensorType, Value
 from tilecast.ir.sizes import Size
+from tilecast.library.movement import take, take_at, wrapped, wrapped_indices
+from tilecast.library.selection import true_indices
 
 
 def checked(index: Value, extent: Size, wraps: bool = False) -> Value:
@@ -18,15 +20,7 @@ def checked(index: Value, extent: Size, wraps: bool = False) -> Value:
     index = ops.cast(index, I64)
     if not wraps:
         return ops.CheckIndex(0, extent)(index)
-    index = ops.CheckIndex(-extent, extent)(index)
-    return ops.select(index < 0, index + extent, index)
-
-
-def take(x: Value, axis: int, index: Value) -> Value:
-    """x with one axis replaced by the axes of `index`, which is clamped."""
-    picked = ops.Gather()(ops.moved(x, axis, 0), index)
-    rest = range(index.rank, picked.rank)
-    return ops.transpose(picked, [*rest[:axis], *range(index.rank), *rest[axis:]])
+    return wrapped_indices(ops.CheckIndex(-extent, extent)(index), extent)
 
 
 def subscripted_axes(indices: Sequence[Value | None]) -> tuple[dict[int, Value], int]:
@@ -59,17 +53,31 @@ def one_hot(out: TensorType, x: Value, classes: Size) -> Value:
 
 @translates("index.Tensor", "_unsafe_index.Tensor")
 def subscript(out: TensorType, x: Value, indices: Sequence[Value | None]) -> Value:
-    given, first = subscripted_axes(indices)
-    if any(index.dtype in (BOOL, U8) for index in given.values()):
-        problem = "indexing by a mask gives a size that depends on data"
-        raise UnsupportedError(problem, fix="use torch.where or masked_fill")
-    count = max(index.rank for index in given.values())
-    shape = out.shape[first : first + count]
-    table = ops.transpose(x, [*given, *(axis for axis in range(x.rank) if axis not in given)])
-    rows = (checked(spelled_as(it, shape), x.shape[axis], wraps=True) for axis, it in given.items())
-    picked = ops.Gather()(table, *rows)
-    rest = range(count, picked.rank)
-    return ops.transpose(picked, [*rest[:first], *range(count), *rest[first:]])
+    has_mask = any(index and index.dtype in (BOOL, U8) for index in indices)
+    given, first = subscripted_axes(_without_masks(x, indices) if has_mask else indices)
+    if has_mask:  # `out` does not know its size yet
+        shape = next(it.shape for it in given.values() if it.shape not in ((), (1,)))
+    else:
+        shape = out.shape[first : first + max(index.rank for index in given.values())]
+    rows = {
+        axis: checked(spelled_as(index, shape), x.shape[axis], wraps=True)
+        for axis, index in given.items()
+    }
+    return take_at(x, rows, first)
+
+
+def _without_masks(x: Value, indices: Sequence[Value | None]) -> list[Value | None]:
+    """A mask stands for the indices of its true elements, on as many axes as it has."""
+    plain: list[Value | None] = []
+    for index in indices:
+        if index is None or index.dtype not in (BOOL, U8):
+            if index is not None and index.rank > 1:
+                raise UnsupportedError("a mask cannot be combined with an index of several axes")
+            plain.append(index)
+        else:
+            covered = x.shape[len(plain) : len(plain) + index.rank]
+            plain += true_indices(ops.reshape(index, covered))
+    return plain
 
 
 @translates("slice_scatter")

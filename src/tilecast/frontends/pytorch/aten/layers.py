@@ -11,8 +11,9 @@ from tilecast.frontends.pytorch.aten.operands import axis_of, promoted, spelled_
 from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, working_type
-from tilecast.ir.graph import Op, TensorType, Value
-from tilecast.ir.sizes import Size, product
+from tilecast.ir.graph import TensorType, Value
+from tilecast.ir.sizes import Size
+from tilecast.library import layers, reductions
 
 
 def require_inference(is_training: Any, layer: str) -> None:
@@ -28,10 +29,8 @@ def dropout(out: TensorType, x: Value, probability: float, train: bool) -> Value
 
 @translates("matmul", "mm.default", "bmm.default", "mv", "dot")
 def matmul(out: TensorType, a: Value, b: Value) -> Value:
-    a = ops.with_rank(a, max(a.rank, 2))
-    b = ops.reshape(b, (*b.shape, 1)) if b.rank == 1 else b
-    b = ops.reshape(b, ops.with_axis(b.shape, b.rank - 2, a.shape[-1]))
-    return ops.matmul(ops.widen(a), ops.widen(b))
+    b = ops.reshape(b, ops.with_axis(b.shape, max(b.rank - 2, 0), a.shape[-1]))
+    return layers.matmul(ops.widen(a), ops.widen(b))
 
 
 @translates("linear")
@@ -70,9 +69,10 @@ def rms_norm(out: TensorType, x: Value, shape: Sequence[Size], gain: Any, eps: A
     return _normalised(ops.RmsNorm(eps), out, x, len(shape), gain, None)
 
 
-def _normalised(norm: Op, out: TensorType, x: Value, axes: int, gain: Any, bias: Any) -> Value:
-    rows = ops.reshape(ops.widen(x), (*x.shape[:-axes], product(x.shape[-axes:])))
-    y = ops.reshape(norm(rows), x.shape)
+def _normalised(
+    norm: ops.RowOp, out: TensorType, x: Value, axes: int, gain: Any, bias: Any
+) -> Value:
+    y = layers.normalised(norm, ops.widen(x), x.rank - axes)
     y = y * promoted(out, gain)[0] if gain else y
     return y + promoted(out, bias)[0] if bias else y
 
@@ -81,24 +81,22 @@ def _normalised(norm: Op, out: TensorType, x: Value, axes: int, gain: Any, bias:
 def layer_norm_and_statistics(
     out: Sequence[TensorType], x: Value, shape: Sequence[Size], gain: Any, bias: Any, eps: float
 ) -> list[Value]:
-    statistics = _mean_and_scale(x, range(-len(shape), 0), eps)
+    statistics = _mean_and_scale(x, range(x.rank - len(shape), x.rank), eps)
     return [layer_norm(out[0], x, shape, gain, bias, eps), *statistics]
 
 
 def _mean_and_scale(x: Value, axes: Sequence[int], eps: float) -> list[Value]:
-    mean = ops.mean(ops.widen(x), axes)
-    centred = ops.widen(x) - mean
-    return [mean, ops.rsqrt(ops.mean(centred * centred, axes) + eps)]
+    x = ops.widen(x)
+    return [ops.mean(x, axes), ops.rsqrt(reductions.variance(x, axes) + eps)]
 
 
 @translates("group_norm")
 def group_norm(
     out: TensorType, x: Value, groups: Size, gain: Any, bias: Any, eps: float, *_: Any
 ) -> Value:
-    y = ops.reshape(ops.LayerNorm(eps)(_grouped(ops.widen(x), groups)), x.shape)
-    shape = (x.shape[1], *(1,) * (x.rank - 2))
-    y = y * ops.reshape(ops.cast(gain, y.dtype), shape) if gain else y
-    return y + ops.reshape(ops.cast(bias, y.dtype), shape) if bias else y
+    y = layers.group_norm(ops.widen(x), groups, eps)
+    y = y * layers.along(gain, 1, y) if gain else y
+    return y + layers.along(bias, 1, y) if bias else y
 
 
 @translates("native_group_norm")
@@ -106,12 +104,8 @@ def group_norm_and_statistics(
     out: Sequence[TensorType], x: Value, gain: Any, bias: Any, *rest: Any
 ) -> list[Value]:
     *_, groups, eps = rest
-    statistics = _mean_and_scale(_grouped(x, groups), [-1], eps)
+    statistics = _mean_and_scale(layers.grouped(x, groups), [2], eps)
     return [group_norm(out[0], x, groups, gain, bias, eps), *statistics]
-
-
-def _grouped(x: Value, groups: Size) -> Value:
-    return ops.reshape(x, (x.shape[0], groups, x.shape[1] // groups * product(x.shape[2:])))
 
 
 @translates("instance_norm")
@@ -146,15 +140,9 @@ def batch_norm(
 ) -> Value:
     require_inference(training and mean, "batch norm")
     x, others = ops.widen(x), [0, *range(2, x.rank)]
-
-    def per_channel(vector: Value) -> Value:
-        return ops.reshape(ops.cast(vector, x.dtype), (x.shape[1], *(1,) * (x.rank - 2)))
-
-    mean = per_channel(mean or ops.mean(x, others))
-    variance = per_channel(variance or ops.mean((x - mean) * (x - mean), others))
-    scale = ops.rsqrt(variance + eps)
-    y = (x - mean) * (scale * per_channel(gain) if gain else scale)
-    return y + per_channel(bias) if bias else y
+    statistics = mean or ops.mean(x, others), variance or reductions.variance(x, others)
+    mean, variance, gain, bias = (it and layers.along(it, 1, x) for it in (*statistics, gain, bias))
+    return layers.batch_norm(x, mean, variance, eps, gain, bias)
 
 
 @translates("_native_batch_norm_legit_no_training")

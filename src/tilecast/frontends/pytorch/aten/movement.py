@@ -1,7 +1,6 @@
 """Ops that rearrange, cut and join tensors."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any
 
 from tilecast.frontends.pytorch.aten.operands import axis_of, converted, spelled_as
@@ -9,7 +8,9 @@ from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL
 from tilecast.ir.graph import TensorType, Value
-from tilecast.ir.sizes import Size, at_most, maximum, minimum
+from tilecast.ir.sizes import Size, maximum, minimum
+from tilecast.library import movement
+from tilecast.library.movement import wrapped
 
 
 @translates("alias", "clone", "contiguous", "detach", "lift_fresh_copy", "resolve_conj")
@@ -76,11 +77,7 @@ def narrow(out: TensorType, x: Value, dim: int, start: Size, length: Size) -> Va
 
 @translates("split", "split_with_sizes", "chunk")
 def split(out: Sequence[TensorType], x: Value, sizes: Any, dim: int) -> list[Value]:
-    lengths = [part.shape[dim] for part in out]
-    starts = accumulate(lengths, initial=0)
-    return [
-        ops.narrow(x, dim, start, length) for start, length in zip(starts, lengths, strict=False)
-    ]
+    return movement.split(x, axis_of(x, dim), [part.shape[dim] for part in out])
 
 
 @translates("unbind.int")
@@ -109,24 +106,18 @@ def repeat_each(
     out: TensorType, x: Value, repeats: Size, dim: int | None, output_size: Any
 ) -> Value:
     if dim is None or x.rank == 0:
-        x, dim = ops.reshape(x, (x.type.elements,)), 0
-    spaced = ops.reshape(x, (*x.shape[: dim % x.rank + 1], 1, *x.shape[dim % x.rank + 1 :]))
-    return ops.broadcast(spaced, ops.with_axis(spaced.shape, dim % x.rank + 1, repeats))
+        x, dim = movement.flatten(x), 0
+    return movement.repeat(x, axis_of(x, dim), repeats)
 
 
 @translates("repeat", "tile")
 def repeat(out: TensorType, x: Value, repeats: Sequence[Size]) -> Value:
-    repeats = [1] * (out.rank - len(repeats)) + list(repeats)
-    pairs = list(zip(repeats, ops.with_rank(x, out.rank).shape, strict=True))
-    spaced = ops.reshape(x, [size for _, own in pairs for size in (1, own)])
-    return ops.broadcast(spaced, [size for pair in pairs for size in pair])
+    return movement.tile(x, [*[1] * (out.rank - len(repeats)), *repeats])
 
 
 @translates("flip")
 def flip(out: TensorType, x: Value, dims: Sequence[int]) -> Value:
-    for dim in dims if x.rank else ():
-        x = ops.Slice(axis_of(x, dim), x.shape[dim] - 1, x.shape[dim], -1)(x)
-    return x
+    return movement.flip(x, (axis_of(x, dim) for dim in dims)) if x.rank else x
 
 
 @translates("diff")
@@ -149,13 +140,6 @@ def pad(out: TensorType, x: Value, margins: Sequence[Size], fill: Any) -> Value:
         cropped = ops.narrow(x, axis, maximum(-before, 0), kept)
         x = ops.pad(cropped, axis, maximum(before, 0), maximum(after, 0), fill)
     return x
-
-
-def wrapped(index: Size, extent: Size) -> Size:
-    """A negative index counts from the end."""
-    if at_most(0, index):
-        return index
-    return index + extent if at_most(index, -1) else index + extent * minimum(maximum(-index, 0), 1)
 
 
 def clamped(index: Size, extent: Size) -> Size:

@@ -1,26 +1,20 @@
-"""One direction of one recurrent layer: an op of our own for export to record, and its loop."""
+"""One direction of one recurrent layer: an op of our own, for export to record."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from tilecast.frontends.pytorch.aten.registry import translates
-from tilecast.ir import ops
-from tilecast.ir.dtypes import I64
-from tilecast.ir.graph import Graph, TensorType, Value
-from tilecast.ir.ops.sources import parameters
+from tilecast.library.recurrence import recurrent_layer
 
-# `fed` is the input's part of the gates, as [time, batch, gates]. The results are the hidden state
-# after each step, then each part of the last state. The op is only ever traced, and has no kernel.
+# It is only ever traced, and has no kernel. `recurrent_layer` says what it takes and gives.
 torch.library.define(
     "tilecast::recurrence",
     "(str cell, bool backwards, Tensor fed, Tensor[] state, Tensor weight, Tensor? bias,"
     " Tensor? projection=None) -> Tensor[]",
 )
 recurrence = torch.ops.tilecast.recurrence.default
-_sigmoid = ops.Activation("sigmoid")
 
 
 def _results(cell: str, backwards: bool, fed: Tensor, state: list[Tensor], *_: Any) -> list[Tensor]:
@@ -31,60 +25,4 @@ def _results(cell: str, backwards: bool, fed: Tensor, state: list[Tensor], *_: A
 torch.library.register_fake(recurrence, _results)
 
 
-def _gates(x: Value, count: int) -> list[Value]:
-    size = x.shape[1] // count
-    return [ops.narrow(x, 1, at * size, size) for at in range(count)]
-
-
-def _lstm(fed: Value, recalled: Value, hidden: Value, memory: Value) -> list[Value]:
-    enter, forget, candidate, leave = _gates(fed + recalled, 4)
-    memory = _sigmoid(forget) * memory + _sigmoid(enter) * ops.tanh(candidate)
-    return [_sigmoid(leave) * ops.tanh(memory), memory]
-
-
-def _gru(fed: Value, recalled: Value, hidden: Value) -> list[Value]:
-    reset, update, _ = map(_sigmoid, _gates(fed + recalled, 3))
-    candidate = ops.tanh(_gates(fed, 3)[2] + reset * _gates(recalled, 3)[2])
-    return [candidate + update * (hidden - candidate)]
-
-
-# From the input's and the hidden state's parts of the gates, and the state, to the next state.
-_CELLS: dict[str, Callable[..., list[Value]]] = {
-    "lstm": _lstm,
-    "gru": _gru,
-    "tanh": lambda fed, recalled, _: [ops.tanh(fed + recalled)],
-    "relu": lambda fed, recalled, _: [(fed + recalled).maximum(0)],
-}
-
-
-@translates("recurrence")
-def loop(
-    out: Sequence[TensorType],
-    cell: str,
-    backwards: bool,
-    fed: Value,
-    state: Sequence[Value],
-    weight: Value,
-    bias: Value | None,
-    projection: Value | None,
-) -> list[Value]:
-    fed = ops.widen(fed)
-    length, batch, _ = fed.shape
-    carried = [
-        ops.constant(0, I64),
-        ops.broadcast(ops.constant(0, fed.dtype), (length, batch, state[0].shape[1])),
-        *(ops.reshape(ops.widen(it), (batch, it.shape[1])) for it in state),
-    ]
-    bias = ops.widen(bias) if bias else ops.constant(0, fed.dtype)
-    matrices = [ops.swap_axes(ops.widen(it), 0, 1) for it in (weight, projection) if it]
-    operands = *carried, fed, bias, *matrices
-
-    inputs = parameters(it.type for it in operands)
-    turn, history, *state = inputs[: len(carried)]
-    fed, bias, weight, *projections = inputs[len(carried) :]
-    time = ops.as_value(length - 1, I64) - turn if backwards else turn
-    recalled = ops.matmul(state[0], weight) + bias
-    hidden, *others = _CELLS[cell](ops.Gather()(fed, time), recalled, *state)
-    hidden = ops.matmul(hidden, *projections) if projections else hidden
-    body = Graph(inputs, (turn + 1, ops.Put()(history, hidden, time), hidden, *others))
-    return list(ops.While(Graph(inputs, (turn < length,)), body).apply(*operands)[1:])
+translates("recurrence")(lambda out, *arguments: recurrent_layer(*arguments))

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from tilecast.frontends.pytorch.aten.operands import axis_of, promoted, spelled_as
+from tilecast.frontends.pytorch.aten.operands import axis_of, spelled_as
 from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import ops
-from tilecast.ir.dtypes import BOOL, FLOATS, working_type
+from tilecast.ir.dtypes import BOOL, working_type
 from tilecast.ir.graph import TensorType, Value
-from tilecast.ir.sizes import product
+from tilecast.library import reductions
+from tilecast.library.movement import flatten
 
 Dims: TypeAlias = int | Sequence[int] | None
 
@@ -33,13 +34,8 @@ def _test(function: str, out: TensorType, x: Value, dims: Dims = None, *_: Any) 
 
 
 def _extreme_and_place(function: str, out: Any, x: Value, dims: Dims, *_: Any) -> list[Value]:
-    """The first place, if there are several. NaN is more extreme than any number."""
-    x = ops.reshape(x, (x.type.elements,)) if dims is None or x.rank == 0 else x
-    (axis,) = axes_of(x, dims)
-    extreme = ops.reduce(function, x, [axis])
-    is_extreme = x.equals(extreme) | x.differs(x) if x.dtype in FLOATS else x.equals(extreme)
-    places = ops.select(is_extreme, ops.arange(x.shape[axis], axis, x.rank), x.shape[axis])
-    return [extreme, ops.reduce("minimum", places, [axis])]
+    x = flatten(x) if dims is None or x.rank == 0 else x
+    return [*reductions.extreme_and_place(function, x, *axes_of(x, dims))]
 
 
 def _place(function: str, *arguments: Any) -> Value:
@@ -79,11 +75,9 @@ def mean(out: TensorType, x: Value, dims: Dims = None, *_: Any) -> Value:
 
 @translates("var.correction")
 def variance(out: TensorType, x: Value, dims: Dims, correction: Any, keepdim: bool) -> Value:
-    axes, x = axes_of(x, dims), ops.widen(x)
-    centred = x - ops.mean(x, axes)
-    (count,) = promoted(out, product(x.shape[axis] for axis in axes))
-    freedom = (count - (1 if correction is None else correction)).maximum(0)
-    return ops.reduce("add", centred * centred, axes) / freedom
+    return reductions.variance(
+        ops.widen(x), axes_of(x, dims), 1 if correction is None else correction
+    )
 
 
 @translates("var_mean.correction")
@@ -95,23 +89,12 @@ def variance_and_mean(
 
 @translates("logsumexp.default")
 def log_sum_exp(out: TensorType, x: Value, dims: Dims, keepdim: bool) -> Value:
-    axes, x = axes_of(x, dims), _widened(x, out)
-    largest = ops.reduce("maximum", x, axes)
-    shift = ops.select(abs(largest) < float("inf"), largest, 0)
-    return ops.log(ops.reduce("add", ops.exp(x - shift), axes)) + shift
+    return reductions.log_sum_exp(_widened(x, out), axes_of(x, dims))
 
 
 @translates("linalg_vector_norm")
 def vector_norm(out: TensorType, x: Value, order: float, dims: Dims, keepdim: bool) -> Value:
-    axes, size = axes_of(x, dims), abs(_widened(x, out))
-    if order == 2:
-        return ops.sqrt(ops.reduce("add", size * size, axes))
-    if order in (0, 1):
-        return ops.reduce("add", size if order else ops.cast(size.differs(0), size.dtype), axes)
-    if abs(order) == float("inf"):
-        return ops.reduce("maximum" if order > 0 else "minimum", size, axes)
-    total = ops.reduce("add", ops.elementwise("power", size, order), axes)
-    return ops.elementwise("power", total, 1 / order)
+    return reductions.vector_norm(_widened(x, out), axes_of(x, dims), order)
 
 
 @translates("cdist", "_cdist_forward")
@@ -125,11 +108,9 @@ def distances(out: TensorType, a: Value, b: Value, order: float, mode: Any) -> V
 @translates("softmax.int", "_softmax")
 def softmax(out: TensorType, x: Value, dim: int, *_: Any) -> Value:
     x = ops.with_rank(ops.cast(x, out.dtype), max(x.rank, 1))
-    return ops.moved(ops.Softmax()(ops.moved(x, dim, -1)), -1, dim)
+    return reductions.softmax(x, axes_of(x, dim))
 
 
 @translates("log_softmax.int", "_log_softmax")
 def log_softmax(out: TensorType, x: Value, dim: int, *_: Any) -> Value:
-    axes, x = axes_of(x, dim), ops.cast(x, working_type(out.dtype))
-    shifted = x - ops.reduce("maximum", x, axes)
-    return shifted - ops.log(ops.reduce("add", ops.exp(shifted), axes))
+    return reductions.log_softmax(ops.cast(x, working_type(out.dtype)), axes_of(x, dim))

@@ -1,38 +1,25 @@
 """Ops that read a tensor at positions which follow from a formula, one axis at a time."""
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from operator import add
+from functools import partial
 from typing import Any
 
-from tilecast.errors import UnsupportedError
-from tilecast.frontends.pytorch.aten.indexing import checked, take
+from tilecast.frontends.pytorch.aten.indexing import checked
 from tilecast.frontends.pytorch.aten.movement import pad
 from tilecast.frontends.pytorch.aten.operands import axis_of, converted
 from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import ops
-from tilecast.ir.dtypes import F32, F64, FLOATS, I64
+from tilecast.ir.dtypes import I64
 from tilecast.ir.graph import TensorType, Value
-from tilecast.ir.sizes import Size, maximum, minimum
+from tilecast.ir.sizes import Size
+from tilecast.library import movement, resizing
 
-_CUBIC_SLOPE = -0.75  # of PyTorch's cubic convolution kernel, at a distance of 1
 _SMALL_IMAGE = 128  # the most rows plus columns of a result
-# Where a position that may lie past either end reads from.
-_BORDERS: dict[str, Callable[[Size, Size], Size]] = {
-    "reflect": lambda at, n: minimum(maximum(at, -at), 2 * n - 2 - at),
-    "replicate": lambda at, n: at,  # a gather clamps
-    "circular": lambda at, n: (at + n) % n,
-}
-
-
-def _read(x: Value, axis: int, shape: Sequence[Size], formula: Size) -> Value:
-    return take(x, axis, ops.Iota(tuple(shape), formula)())
 
 
 def _extend(mode: str, out: TensorType, x: Value, margins: Sequence[Size]) -> Value:
     for axis, before in zip(range(x.rank - 1, -1, -1), margins[::2], strict=False):
-        source = _BORDERS[mode](ops.position(0) - before, x.shape[axis])
-        x = _read(x, axis, [out.shape[axis]], source)
+        x = movement.extend(x, axis, before, out.shape[axis] - x.shape[axis] - before, mode)
     return x
 
 
@@ -50,13 +37,9 @@ def pad_in_mode(out: TensorType, x: Value, margins: Sequence[Size], mode: str, f
 
 @translates("roll")
 def roll(out: TensorType, x: Value, shifts: Sequence[Size], dims: Sequence[int]) -> Value:
-    x = x if dims and x.rank else ops.reshape(x, (x.type.elements,))
+    x = x if dims and x.rank else movement.flatten(x)
     for shift, dim in zip(shifts, dims or [0], strict=True):
-        extent = x.shape[dim]
-        wraps = shift % maximum(extent, 1)
-        x = _read(
-            x, axis_of(x, dim), [extent], (ops.position(0) + extent - wraps) % maximum(extent, 1)
-        )
+        x = movement.roll(x, axis_of(x, dim), shift)
     return x
 
 
@@ -66,13 +49,14 @@ def windows(out: TensorType, x: Value, dim: int, size: Size, step: Size) -> Valu
         return ops.broadcast(x, out.shape)
     axis = axis_of(x, dim)
     formula = ops.position(0) * step + ops.position(1)
-    return ops.moved(_read(x, axis, [out.shape[axis], size], formula), axis + 1, -1)
+    return ops.moved(
+        movement.take_by_formula(x, axis, [out.shape[axis], size], formula), axis + 1, -1
+    )
 
 
 @translates("diagonal.default")
 def diagonal(out: TensorType, x: Value, offset: int, first: int, second: int) -> Value:
-    pair = [axis_of(x, first), axis_of(x, second)]
-    table = ops.transpose(x, [*pair, *(axis for axis in range(x.rank) if axis not in pair)])
+    table = movement.to_front(x, [axis_of(x, first), axis_of(x, second)])
     along = ops.arange(out.shape[-1])
     return ops.moved(ops.Gather()(table, along + max(-offset, 0), along + max(offset, 0)), 0, -1)
 
@@ -98,53 +82,22 @@ def strided(
     return ops.Gather()(stored, checked(ops.Iota(out.shape, formula)(), stored.shape[0]))
 
 
-def _step(x: Value, axis: int, size: Size, scale: Any) -> Value:
-    """How far the source moves for each element of the result, rounded as torch does."""
-    dtype = F64 if x.dtype == F64 else F32
-    if scale is not None:
-        return ops.cast(1 / ops.as_value(scale, F64), dtype)
-    return ops.as_value(x.shape[axis], dtype) / size
-
-
 def _nearest(shift: float, out: TensorType, x: Value, axis: int, size: Size, scale: Any) -> Value:
-    step = ops.cast(_step(x, axis, size, scale), F32)
+    step = resizing.step_of(x, axis, size, scale)
     if x.rank == 4 and not shift and scale is not None and scale not in (1, 2):
         # In a small image, torch copies an axis that keeps or doubles its size, whatever the scale.
         own, wanted = (ops.as_value(it, I64) for it in (x.shape[axis], size))
         is_small = ops.as_value(sum(out.shape[2:]), I64) <= _SMALL_IMAGE
         is_copied = is_small & (wanted.equals(own) | wanted.equals(2 * own))
-        step = ops.select(is_copied, ops.cast(_step(x, axis, size, None), F32), step)
-    return take(x, axis, ops.cast((ops.cast(ops.arange(size), F32) + shift) * step, I64))
+        step = ops.select(is_copied, resizing.step_of(x, axis, size), step)
+    return resizing.nearest(x, axis, size, step, shift)
 
 
 def _interpolated(
     is_cubic: bool, corners: bool, x: Value, axis: int, size: Size, scale: Any
 ) -> Value:
-    if x.dtype not in FLOATS:
-        raise UnsupportedError("only floats can be interpolated", fix="convert the tensor first")
-    x = ops.widen(x)
-    at = ops.cast(ops.arange(size), x.dtype)
-    if corners:
-        at *= ops.as_value(x.shape[axis] - 1, x.dtype) / maximum(size - 1, 1)
-    else:
-        at = (at + 0.5) * _step(x, axis, size, scale) - 0.5
-    if not is_cubic:  # torch copies an axis that keeps its size, whatever the scale
-        is_kept = ops.as_value(size, I64).equals(x.shape[axis])
-        at = ops.select(is_kept, ops.cast(ops.arange(size), x.dtype), at.maximum(0))
-    below = ops.elementwise("floor", at)
-    t = ops.reshape(at - below, (size, *(1,) * (x.rank - axis - 1)))
-    weights = {0: 1 - t, 1: t}
-    if is_cubic:
-        weights = {-1: _far(1 + t), 0: _near(t), 1: _near(1 - t), 2: _far(2 - t)}
-    return reduce(add, (take(x, axis, ops.cast(below, I64) + k) * it for k, it in weights.items()))
-
-
-def _near(distance: Value) -> Value:
-    return ((_CUBIC_SLOPE + 2) * distance - (_CUBIC_SLOPE + 3)) * distance * distance + 1
-
-
-def _far(distance: Value) -> Value:
-    return _CUBIC_SLOPE * (((distance - 5) * distance + 8) * distance - 4)
+    step = resizing.step_of(x, axis, size, scale)
+    return resizing.interpolate(x, axis, size, step, is_cubic, corners)
 
 
 def _resize(

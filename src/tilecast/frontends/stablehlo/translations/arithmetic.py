@@ -6,34 +6,25 @@ from functools import partial
 
 from jaxlib.mlir.dialects import chlo, stablehlo
 
-from tilecast.frontends.powers import raised
 from tilecast.frontends.stablehlo.translations.bits import in_total_order, shift_right
 from tilecast.frontends.stablehlo.translations.movement import spread
 from tilecast.frontends.stablehlo.translations.registry import Operation, scalar_in, translates
 from tilecast.frontends.stablehlo.translations.special import folded_back
 from tilecast.ir import ops
-from tilecast.ir.dtypes import BOOL, F64
+from tilecast.ir.dtypes import F64
 from tilecast.ir.graph import Value
 from tilecast.ir.ops.scalars import lifted
+from tilecast.library import elementwise
+from tilecast.library.powers import raised
 
 
 def _function(name: str) -> Callable[..., Value]:
     return partial(ops.elementwise, name)
 
 
-def _sign(x: Value) -> Value:
-    """Zeros and NaN stay as they are."""
-    return ops.select(x > 0, 1, ops.select(x < 0, -1, x))
-
-
-def _round_away(x: Value) -> Value:
-    whole = ops.elementwise("trunc", x)
-    return ops.select(abs(x - whole) >= 0.5, whole + _sign(x), whole)
-
-
 def _cube_root(x: Value) -> Value:
     wide = ops.cast(x, F64)  # a third in float32 is off by enough to show
-    return _sign(wide) * ops.elementwise("power", abs(wide), 1 / 3)
+    return elementwise.sign(wide) * ops.elementwise("power", abs(wide), 1 / 3)
 
 
 _RENAMED = {
@@ -49,8 +40,8 @@ _IN_CHLO = "acos acosh asin asinh atan atanh cosh erf erfc sinh tan"
 _SAME_NAME_OF_TWO = "and atan2 divide maximum minimum or remainder shift_left subtract xor"
 _OF_TWO: dict[str, Callable[..., Value]] = {
     **{name: _function(name) for name in _SAME_NAME_OF_TWO.split()},
-    "add": lambda a, b: a | b if a.dtype == BOOL else a + b,
-    "multiply": lambda a, b: a & b if a.dtype == BOOL else a * b,
+    "add": elementwise.add,
+    "multiply": elementwise.multiply,
     "power": lambda a, b: raised(a, b, scalar_in(b)),
     "shift_right_arithmetic": partial(shift_right, "i"),
     "shift_right_logical": partial(shift_right, "u"),
@@ -61,19 +52,19 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     **{name: _function(ours) for name, ours in _RENAMED.items()},
     **{form + name: _function(name) for name in _IN_CHLO.split() for form in ("chlo.", "@mhlo.")},
     "cbrt": _cube_root,
-    "clamp": lambda low, x, high: x.maximum(low).minimum(high),
+    "clamp": lambda low, x, high: elementwise.clip(x, low, high),
     "convert": lambda x: x,
     "real": lambda x: x,
     "imag": lambda x: ops.broadcast(ops.constant(0, x.dtype), x.shape),
-    "is_finite": lambda x: abs(x) < math.inf,
-    "logistic": ops.Activation("sigmoid"),
-    "round_nearest_afz": _round_away,
+    "is_finite": elementwise.is_finite,
+    "logistic": elementwise.sigmoid,
+    "round_nearest_afz": elementwise.round_away,
     "select": lambda *operands: folded_back(ops.select(*operands)),
-    "sign": _sign,
-    "chlo.is_inf": lambda x: abs(x).equals(math.inf),
+    "sign": elementwise.sign,
+    "chlo.is_inf": elementwise.is_infinite,
     "chlo.is_neg_inf": lambda x: x.equals(-math.inf),
     "chlo.is_pos_inf": lambda x: x.equals(math.inf),
-    "chlo.square": lambda x: x * x,
+    "chlo.square": elementwise.square,
 }
 _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
     "EQ": Value.equals,
@@ -85,8 +76,9 @@ _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
 }
 
 
-def _apply(formula: Callable[..., Value], op: Operation, *operands: Value) -> Value:
-    return formula(*op.alike(*operands))
+def formula(name: str, function: Callable[..., Value]) -> None:
+    """Translate an op by a function of its operands, which have one shape."""
+    translates(name)(lambda op, *operands: function(*op.alike(*operands)))
 
 
 def _broadcast(op: Operation, *operands: Value) -> list[Value]:
@@ -96,13 +88,15 @@ def _broadcast(op: Operation, *operands: Value) -> list[Value]:
     return [spread(it, axes, rank) if axes and it.rank < rank else it for it in operands]
 
 
-def _apply_broadcasting(formula: Callable[..., Value], op: Operation, *operands: Value) -> Value:
+def _apply_broadcasting(function: Callable[..., Value], op: Operation, *operands: Value) -> Value:
     broadcast = _broadcast(op, *operands)
-    return ops.broadcast(formula(*broadcast), ops.broadcast_shapes(*(it.shape for it in broadcast)))
+    return ops.broadcast(
+        function(*broadcast), ops.broadcast_shapes(*(it.shape for it in broadcast))
+    )
 
 
 for _name, _formula in _FORMULAS.items():
-    translates(_name)(partial(_apply, _formula))
+    formula(_name, _formula)
 for _name, _formula in (_OF_TWO | {"select": ops.select}).items():
     translates(f"chlo.broadcast_{_name}")(partial(_apply_broadcasting, _formula))
 

@@ -8,6 +8,7 @@ from tilecast.frontends.stablehlo.translations.registry import Operation, transl
 from tilecast.ir import ops
 from tilecast.ir.graph import Value
 from tilecast.ir.sizes import Size, at_most, ceildiv, maximum
+from tilecast.library.movement import flip
 
 
 @translates("constant", "chlo.constant", "arith.constant")
@@ -75,7 +76,7 @@ def cut(op: Operation, x: Value) -> Value:
 
 @translates("reverse")
 def reverse(op: Operation, x: Value) -> Value:
-    return flipped(x, op["dimensions"])
+    return flip(x, op["dimensions"])
 
 
 @translates("pad", "dynamic_pad")
@@ -133,12 +134,6 @@ def strided(x: Value, axis: int, start: Size, stop: Size, step: int) -> Value:
     if step == 1:
         return ops.narrow(x, axis, start, stop - start)
     return ops.Slice(axis, start, ceildiv(stop - start, step), step)(x)
-
-
-def flipped(x: Value, axes: Sequence[int]) -> Value:
-    for axis in axes:
-        x = ops.Slice(axis, x.shape[axis] - 1, x.shape[axis], -1)(x)
-    return x
 
 
 def padded(x: Value, axis: int, fill: Value, before: Size, after: Size, between: Size = 0) -> Value:

@@ -6,7 +6,6 @@ from jaxlib.mlir.dialects import stablehlo
 
 from tilecast.frontends.stablehlo.translations.movement import (
     fixed,
-    flipped,
     padded,
     placed,
     spread,
@@ -18,6 +17,8 @@ from tilecast.ir.dtypes import BOOL, FLOATS, I64, working_type
 from tilecast.ir.graph import Value
 from tilecast.ir.ops.windows import transposed_convolution
 from tilecast.ir.sizes import maximum, product
+from tilecast.library import layers, reductions
+from tilecast.library.movement import flip
 
 
 @translates("dot_general")
@@ -82,7 +83,7 @@ def convolution(op: Operation, x: Value, filters: Value, dynamic: Value | None =
     channels = axes.kernel_input_feature_dimension, axes.kernel_output_feature_dimension
     filters = ops.transpose(_factor(op, filters), [*axes.kernel_spatial_dimensions, *channels])
     fixed(filters.shape, "the shape of a convolution's filters")
-    filters = flipped(filters, [at for at, it in enumerate(op.get("window_reversal", ())) if it])
+    filters = flip(filters, [at for at, it in enumerate(op.get("window_reversal", ())) if it])
     groups = op["feature_group_count"] * op["batch_group_count"]
     if op["batch_group_count"] > 1:  # each part of the batch meets one group of the filters
         batch, *space, features = x.shape
@@ -101,7 +102,7 @@ def convolution(op: Operation, x: Value, filters: Value, dynamic: Value | None =
             x = padded(x, axis, zero, before - kept[0], after - kept[1])
         y = ops.Convolution(strides, gaps, outside, groups)(x, filters)
     else:
-        y = transposed_convolution(x, flipped(filters, range(len(ones))), spacings, gaps, groups)
+        y = transposed_convolution(x, flip(filters, range(len(ones))), spacings, gaps, groups)
         for at, (before, after) in enumerate(margins):
             overhang = (filters.shape[at] - 1) * gaps[at]
             length = before + (x.shape[at + 1] - 1) * spacings[at] + 1 + after - overhang
@@ -117,14 +118,13 @@ def batch_norm(op: Operation, x: Value, *vectors: Value) -> Value:
     gain, bias, mean, variance = (
         spread(ops.widen(it), [op["feature_index"]], x.rank) for it in vectors
     )
-    return (ops.widen(x) - mean) * (ops.rsqrt(variance + op["epsilon"]) * gain) + bias
+    return layers.batch_norm(ops.widen(x), mean, variance, op["epsilon"], gain, bias)
 
 
 @translates("batch_norm_training")
 def batch_norm_and_statistics(op: Operation, x: Value, gain: Value, bias: Value) -> list[Value]:
     """Exporters write layer norm and instance norm with this."""
     x, others = ops.widen(x), [axis for axis in range(x.rank) if axis != op["feature_index"]]
-    mean = ops.mean(x, others)
-    variance = ops.mean((x - mean) * (x - mean), others)
+    mean, variance = ops.mean(x, others), reductions.variance(x, others)
     statistics = [ops.reshape(it, gain.shape) for it in (mean, variance)]
     return [batch_norm(op, x, gain, bias, *statistics), *statistics]

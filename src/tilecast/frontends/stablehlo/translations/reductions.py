@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tilecast.frontends.stablehlo.translations.movement import fixed, flipped, padded
+from tilecast.frontends.stablehlo.translations.movement import fixed, padded
 from tilecast.frontends.stablehlo.translations.registry import Operation, scalar_in, translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL
 from tilecast.ir.graph import Graph, Value
 from tilecast.ir.ops.reductions import NAMES, identity
+from tilecast.library.movement import flip
 
 _ON_BOOLS = {"or": "maximum", "and": "minimum"}
 _WINDOW_SETTINGS = "window_strides", "base_dilations", "window_dilations"
@@ -75,7 +76,7 @@ def _running(body: Graph, x: Value, start: Value, window: Any, padding: Any) -> 
     if (window[axis], *padding[axis]) == (length, length - 1, 0):
         return scan(x)
     if (window[axis], *padding[axis]) == (length, 0, length - 1):
-        return flipped(scan(flipped(x, axes)), axes)
+        return flip(scan(flip(x, axes)), axes)
     return None
 
 

@@ -1,0 +1,75 @@
+"""The front ends, by the kind of model. A new one is a row of `FRONT_ENDS`."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tilecast.errors import ModelError, OptionError
+from tilecast.frontends.builder.graph import Graph
+from tilecast.frontends.builder.programs import compile_graph
+from tilecast.frontends.stablehlo.sources import import_stablehlo, is_stablehlo
+from tilecast.runtime.module import Module
+from tilecast.runtime.program import Compiler, Program
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `compile` that say what to compile."""
+
+    model: Any
+    inputs: Any
+    function: str | None = None
+    weights: Any = None
+
+
+@dataclass(frozen=True)
+class FrontEnd:
+    takes: str  # in words
+    accepts: Callable[[Any], bool]
+    compile: Callable[[Request, Module, Compiler], Program]
+    binds_weights: bool = False  # whether it takes `function` and `weights`
+
+
+def _is_torch_module(model: object) -> bool:
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+
+
+def _compile_torch(request: Request, module: Module, compiler: Compiler) -> Program:
+    from tilecast.frontends.pytorch.capture import import_module, state_of  # torch is an extra
+    from tilecast.frontends.pytorch.hosting import on_host
+
+    model, check = on_host(request.model), module.options.check
+    return compiler(module, lambda: import_module(model, request.inputs, check), state_of(model))
+
+
+def _compile_graph(request: Request, module: Module, compiler: Compiler) -> Program:
+    return compile_graph(request.model, request.inputs, module, compiler)
+
+
+def _compile_stablehlo(request: Request, module: Module, compiler: Compiler) -> Program:
+    arguments = request.model, request.inputs, request.function, request.weights
+    return compiler(module, lambda: import_stablehlo(*arguments, module.options.check), {})
+
+
+FRONT_ENDS = [
+    FrontEnd("a torch.nn.Module", _is_torch_module, _compile_torch),
+    FrontEnd("a tc.Graph", lambda model: isinstance(model, Graph), _compile_graph),
+    FrontEnd(
+        "a JAX function or the path of a StableHLO file",
+        is_stablehlo,
+        _compile_stablehlo,
+        binds_weights=True,
+    ),
+]
+
+
+def front_end_for(request: Request) -> FrontEnd:
+    found = next((it for it in FRONT_ENDS if it.accepts(request.model)), None)
+    is_binding = request.function is not None or request.weights is not None
+    if is_binding and not (found and found.binds_weights):
+        raise OptionError("function and weights are for StableHLO files and JAX functions")
+    if found is None:
+        fix = f"pass {', '.join(front_end.takes for front_end in FRONT_ENDS)}"
+        raise ModelError(f"cannot compile a {type(request.model).__name__}", fix=fix)
+    return found
