@@ -274,3 +274,53 @@ LOWERING = {
         ((2, 2), I64),
     ),
 }
+
+POOLING = build(lambda x: ops.Windows((1, 1), (2, 2), (1, 1))(x), IMAGE)
+WEIGHTED_MEAN = build(lambda scores, v: ops.matmul(ops.Softmax()(scores), v), (R, C), (C, 4))
+
+CPU = {
+    "_convolve_by_products": Case(
+        build(lambda *it: convolution(2, *it), IMAGE, (3, 3, 3, 5)), "* windows * matmul", POOLING
+    ),
+    "pack_matmul": Case(
+        build(ops.matmul, (R, 21), (21, 37)),
+        "* packed_matmul",
+        build(ops.MatMul().decompose, (R, 21), (21, 37)),
+    ),
+    "pack_attention": Case(build(attention, *heads()), "* packed_attention", WEIGHTED_MEAN),
+}
+
+CUDA = {
+    "space_to_depth": pair(
+        convolution, 2, "* transpose * convolution", 1, IMAGE, (3, 3, 3, 16), precision="16bit"
+    ),
+    "convolve": Case(
+        build(lambda *it: convolution(2, *it), IMAGE, (3, 3, 3, 5)),
+        "transpose cudnn_convolution",
+        POOLING,
+    ),
+    "_convolve_simply": Case(
+        build(lambda *it: convolution(1, *it), IMAGE, (1, 1, 3, 5)),
+        "* matmul",
+        build(lambda *it: convolution(2, *it), IMAGE, (1, 1, 3, 5)),
+    ),
+    "_attend_by_products": Case(
+        build(attention, *heads(257)), "* softmax * matmul *", build(attention, *heads(256))
+    ),
+    "_sort_by_merging": pair(
+        lambda kind, x: kind(LESS, 1, 3)(x), ops.Sort, "merge_sort slice *", MergeSort, (R, 9)
+    ),
+    "_join_in_groups": pair(
+        lambda count, x: ops.concat([x + shift for shift in range(count)], 0),
+        34,
+        "* add concat concat concat",
+        32,
+        (R,),
+    ),
+    "attend": Case(build(attention, *heads()), "flash_attention", WEIGHTED_MEAN),
+    "widen_last": pair(
+        lambda dtype, x: flipped(ops.cast(x, dtype)), F32, "transpose cast", F64, (R, C), dtype=BF16
+    ),
+}
+
+CASES = SIMPLIFY | POSITIONS | RECOGNITION | LOWERING | CPU | CUDA
