@@ -38,5 +38,5 @@ def seeded():
 
 @pytest.fixture(params=runnable_targets(), ids=lambda target: target.name)
 def target(request):
-    """Every tile that this machine can run."""
+    """Every target that this machine can run."""
     return request.param

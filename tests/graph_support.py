@@ -4,6 +4,9 @@ import numpy as np
 
 from tilecast import compiler
 from tilecast.backends.cpu.executable import CpuExecutable
+from tilecast.backends.cpu.formats.block_float import BlockFloat
+from tilecast.backends.cpu.formats.table import microkernels_of
+from tilecast.backends.cpu.targets import chosen_target
 from tilecast.ir import dtypes, ops
 from tilecast.ir.graph import Graph
 from tilecast.ir.interpreter import interpret
@@ -24,6 +27,10 @@ def build(function, *shapes, dtype=dtypes.F32):
     inputs = tuple(ops.Input(f"x{at}", kind, shape)() for at, (shape, kind) in enumerate(typed))
     outputs = function(*inputs)
     return Graph(inputs, outputs if isinstance(outputs, tuple) else (outputs,))
+
+
+def has_block_float():
+    return BlockFloat() in microkernels_of(chosen_target())
 
 
 def sizes_of(rows, columns):

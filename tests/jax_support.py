@@ -3,12 +3,12 @@
 import jax
 import numpy as np
 import pytest
+from graph_support import has_block_float
 from support import assert_close, random_array
 
 import tilecast as tc
-from tilecast.backends.cpu.targets import chosen_target
 
-needs_blocks = pytest.mark.skipif(not chosen_target().pair_product, reason="this CPU keeps float32")
+needs_blocks = pytest.mark.skipif(not has_block_float(), reason="this CPU keeps float32")
 
 
 def arrays(*specs, seed=0):

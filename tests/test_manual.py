@@ -29,7 +29,7 @@ def test_examples_that_check_themselves(name, tmp_path, monkeypatch):
     run_examples(ROOT / "docs" / name)
 
 
-def test_every_tile_is_listed():
+def test_every_target_is_listed():
     text = (ROOT / "docs" / "architecture.md").read_text()
     for target in TARGETS:
         assert f"| `{target.name}` | {target.rows} x {target.columns} |" in text

@@ -3,9 +3,9 @@ import pytest
 import torch
 import torch_atb as atb
 import torch_npu
+from graph_support import has_block_float
 
 import tilecast as tc
-from tilecast.backends.cpu.targets import chosen_target
 
 
 def elewise(kind):
@@ -40,7 +40,7 @@ def test_only_a_graph_on_16_bit_tensors_rounds_its_products():
     x, weight, graph = torch.randn(512, 80).half(), torch.randn(70, 80).half(), gated_layer()
     product = x.double() @ weight.double().T
     assert tc.compare(product.tanh() * product, graph.forward([x, weight])[0], tolerance=1e-3)
-    assert ("block_matmul" in steps_of(graph, x, weight)) == bool(chosen_target().pair_product)
+    assert ("block_matmul" in steps_of(graph, x, weight)) == has_block_float()
     assert "block_matmul" not in steps_of(graph, x.float(), weight.float())
     assert "block_matmul" not in steps_of(atb.Operation(atb.LinearParam(has_bias=False)), x, weight)
 

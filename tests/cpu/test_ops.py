@@ -1,4 +1,4 @@
-"""Every op, on every tile that runs here, against its NumPy meaning."""
+"""Every op, on every target that runs here, against its NumPy meaning."""
 
 import itertools
 

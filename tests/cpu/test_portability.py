@@ -9,8 +9,8 @@ import pytest
 from graph_support import ROWS, assert_close, build, native, sizes_of
 
 import tilecast as tc
-from tilecast.backends.cpu.kernels.tile import tiles_of
-from tilecast.backends.cpu.kernels.tile_check import checked_tile
+from tilecast.backends.cpu.kernels.microkernel import routines_of
+from tilecast.backends.cpu.kernels.microkernel_check import checked_routine
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32
 
@@ -26,7 +26,7 @@ def stored():
 
 
 def test_every_microkernel_passes_its_own_check(target):
-    assert all(checked_tile(target, tile) for tile in tiles_of(target))
+    assert all(map(checked_routine, routines_of(target)))
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)

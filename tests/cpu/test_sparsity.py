@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from graph_support import ROWS, assert_close, build, native, sizes_of
 
+from tilecast.backends.cpu.formats.float32 import FLOAT32
+from tilecast.backends.cpu.formats.table import microkernels_of
 from tilecast.backends.cpu.kernels import library, sparse
 from tilecast.backends.cpu.lowering.pipeline import lower
 from tilecast.backends.cpu.targets import TARGETS, runnable_targets
@@ -10,7 +12,7 @@ from tilecast.ir.dtypes import F32
 from tilecast.ir.printer import format_graph
 from tilecast.runtime.options import Options
 
-SKIPPING = [it for it in runnable_targets() if it.skips_zeros]
+SKIPPING = [target for target in runnable_targets() if microkernels_of(target)[FLOAT32].skips_zeros]
 on_each_target = pytest.mark.parametrize("target", SKIPPING, ids=lambda it: it.name)
 
 
@@ -76,7 +78,7 @@ def test_nan_and_infinity_spread_as_in_the_whole_product(target):
 @on_each_target
 @pytest.mark.parametrize("precision", ["float32", "16bit"])
 def test_only_sparse_rows_go_the_sparse_way(target, precision, monkeypatch):
-    monkeypatch.setattr(sparse, "multiply_add", lambda k, a, b, total: total)
+    monkeypatch.setattr(sparse.SparseRows, "_add_products", lambda *_: None)
     monkeypatch.setattr(library, "_compiled", {})
     run, _ = compiled(target, 256, 128, precision=precision)
     assert (run(rows_with(0.1, 30, 256)) == 1).all()

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,10 @@ from op_cases import CASES
 
 import tilecast as tc
 from tilecast.backends.cpu import jit
-from tilecast.backends.cpu.kernels import tile, tile_check
-from tilecast.backends.cpu.targets import PORTABLE, TARGETS, chosen_target, runnable_targets
+from tilecast.backends.cpu.formats.table import microkernels_of
+from tilecast.backends.cpu.kernels.microkernel import Routine
+from tilecast.backends.cpu.kernels.microkernel_check import checked_routine
+from tilecast.backends.cpu.targets import PORTABLE, TARGETS, chosen_target
 
 ELF_MACHINE = {"x86_64": 62, "aarch64": 183}
 # In a process of its own: LLVM aborts on an instruction that the target lacks.
@@ -18,13 +21,13 @@ CROSS_COMPILE = """
 import sys
 from op_cases import CASES
 from tilecast.backends.cpu import jit, scheduler, targets
-from tilecast.backends.cpu.kernels import library, tile
+from tilecast.backends.cpu.kernels import library, microkernel
 from tilecast.backends.cpu.lowering.pipeline import lower
 from tilecast.ir import ops
 from tilecast.runtime.options import Options
 
 target = next(it for it in targets.TARGETS if it.name == sys.argv[1])
-codes = [tile.tile_routine(target, it) for it in tile.tiles_of(target)]
+codes = [routine.code() for routine in microkernel.routines_of(target)]
 scheduler.PORTABLE = target
 codes += [scheduler.leader_routine(), scheduler.worker_routine()]
 for graph in CASES.values():
@@ -44,17 +47,19 @@ def test_other_targets_compile(foreign):
     assert done.stdout.split() == [str(ELF_MACHINE[foreign.architecture])], done.stderr
 
 
-def test_a_faulty_tile_is_refused_at_first_use(monkeypatch):
-    best = runnable_targets()[0]
-    if best == PORTABLE:
-        pytest.skip("the portable tile is the reference")
-    tile_check.checked_tile(PORTABLE, tile.Tile(PORTABLE.lanes))
-    monkeypatch.setattr(tile, "fma", lambda a, b, total: total - a * b)
-    with pytest.raises(tc.Error, match="TILECAST_TILE=portable"):
-        tile_check.checked_tile.__wrapped__(best, tile.Tile(best.columns))
+def test_a_faulty_microkernel_is_refused_at_first_use(target):
+    for microkernel in microkernels_of(target).values():
+
+        def drops_a_lane(a, b, total, multiply_add=microkernel.multiply_add):
+            right = multiply_add(a, b, total)
+            return right.shuffle([total.lanes, *range(1, total.lanes)], total)
+
+        faulty = replace(microkernel, multiply_add=drops_a_lane)
+        with pytest.raises(tc.Error, match="TILECAST_TILE=portable"):
+            checked_routine(Routine(target, faulty, target.lanes))
 
 
-def test_the_environment_picks_the_tile(monkeypatch):
+def test_the_environment_picks_the_target(monkeypatch):
     monkeypatch.setenv("TILECAST_TILE", "portable")
     assert chosen_target() == PORTABLE
     monkeypatch.setenv("TILECAST_TILE", "mmx")

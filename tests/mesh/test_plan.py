@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from graph_support import has_block_float
 from support import (
     ROWS,
     assert_close,
@@ -20,7 +21,6 @@ from support import (
 )
 
 import tilecast as tc
-from tilecast.backends.cpu.targets import chosen_target
 from tilecast.backends.mesh.exchanges import BATON, rank_graph
 from tilecast.ir import dtypes, ops
 from tilecast.ir.graph import rebuild
@@ -223,7 +223,7 @@ def test_shards_are_quantised(precision, tolerance):
     model = torch.nn.Sequential(torch.nn.Linear(64, 200), torch.nn.GELU(), torch.nn.Linear(200, 64))
     options = {"mesh": tc.Mesh((2, 2)), "precision": precision, "tolerance": tolerance}
     program = assert_matches_torch(model, (torch.randn(5, 64),), **options)
-    assert ("packed_matmul" in program.explain()) == (not chosen_target().pair_product)
+    assert ("packed_matmul" in program.explain()) == (not has_block_float())
 
 
 def test_the_manuals_example_prints_what_it_says(capsys):

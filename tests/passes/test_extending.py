@@ -11,11 +11,13 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
+from format_support import assert_format_works, first_in_the_table
 from graph_support import ROWS, assert_close, assert_matches_interpreter, build, native, sizes_of
 from op_cases import CASES
 from support import as_module
 
 import tilecast as tc
+from tilecast.backends.cpu.targets import PORTABLE
 from tilecast.backends.cuda.opening import INTERPRET
 from tilecast.frontends.builder.operands import VOCABULARY
 from tilecast.frontends.pytorch.aten import registry as aten
@@ -138,7 +140,22 @@ def test_a_rule_is_applied_once_it_is_in_its_module(page, monkeypatch):
 
 
 @pytest.mark.parametrize("case", ["matmul", "attention", "layer_norm"])
-def test_a_tile_runs_products_and_loops(page, case):
+def test_a_target_runs_products_and_loops(page, case):
     if not page.SSE4.runs_here:
         pytest.skip("the example is for x86")
     assert_matches_interpreter(CASES[case], page.SSE4)
+
+
+def test_a_format_passes_the_tests_of_the_table(page):
+    with first_in_the_table(page.BFLOAT16_ROW):
+        assert_format_works(page.BFloat16(), PORTABLE)
+
+
+def test_a_format_runs_a_model(page, monkeypatch):
+    monkeypatch.setenv("TILECAST_TILE", "portable")
+    layers = torch.nn.Conv2d(8, 64, 3), torch.nn.ReLU(), torch.nn.Linear(7, 40)
+    model, x = torch.nn.Sequential(*layers).requires_grad_(False), torch.randn(2, 8, 9, 9)
+    with first_in_the_table(page.BFLOAT16_ROW):
+        program = tc.compile(model, (x,), precision="16bit")
+    assert program.explain().count("bfloat16_matmul") == 2
+    assert 1e-4 < (program(x) - model(x)).norm() / model(x).norm() < 2 * page.BFloat16.tolerance

@@ -13,7 +13,7 @@ from support import build
 import tilecast as tc
 from tilecast.backends.cpu import jit, recall
 from tilecast.backends.cpu.kernels import library
-from tilecast.backends.cpu.kernels.tile_check import checked_tile
+from tilecast.backends.cpu.kernels.microkernel_check import checked_routine
 from tilecast.backends.cpu.targets import chosen_target
 from tilecast.ir.sizes import symbol
 from tilecast.runtime import cache as caching
@@ -36,7 +36,7 @@ def forget_kernels(monkeypatch):
     def forget():
         for module, table in (library, "_compiled"), (recall, "_recalled"), (jit, "_addresses"):
             monkeypatch.setattr(module, table, {})
-        checked_tile.cache_clear()
+        checked_routine.cache_clear()
 
     return forget
 

@@ -14,7 +14,7 @@ from typing import Any, Self, TypeAlias
 from tilecast.errors import ShapeError
 from tilecast.ir.arithmetic import Arithmetic
 from tilecast.ir.axes import AxisMap, aligned_axes
-from tilecast.ir.dtypes import DType
+from tilecast.ir.dtypes import F32, DType
 from tilecast.ir.order import topological
 from tilecast.ir.sizes import Expr, Shape, Size, Symbol, product, substitute, symbols_in
 
@@ -110,6 +110,10 @@ class Op:
     def multiplications(self, result: TensorType, *operands: TensorType) -> Size:
         """How many multiply-adds a product takes by its definition, for profiles."""
         return 0
+
+    def arithmetic(self, *operands: TensorType) -> str:
+        """The precision of those multiply-adds, which picks their ceiling."""
+        return "float32" if operands[1].dtype == F32 else "16bit"
 
     def attributes(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tilecast.ir import ops
-from tilecast.ir.dtypes import F32
 from tilecast.ir.graph import Graph, Node, Value
 from tilecast.ir.printer import work_of
 from tilecast.ir.sizes import Symbol, evaluate
@@ -33,7 +32,7 @@ def _step(node: Node, seconds: float, sizes: Mapping[Symbol, int], ceilings: Cei
         count = inner.op.multiplications(inner.results[0].type, *(it.type for it in inner.operands))
         if count != 0:
             flops = 2 * evaluate(count, sizes)
-            precision = "float32" if inner.operands[1].dtype == F32 else "16bit"
+            precision = inner.op.arithmetic(*(operand.type for operand in inner.operands))
             computing = flops / ceilings.flops[precision]
 
     moved = sum(evaluate(it.type.nbytes, sizes) for it in (*_parts_read(body), *node.results))

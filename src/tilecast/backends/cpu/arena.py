@@ -8,7 +8,7 @@ is slow where cores have separate caches. So each size gets a place of its own, 
 from collections.abc import Mapping
 from itertools import accumulate
 
-from tilecast.backends.cpu.lowering.packing import PackedMatMul
+from tilecast.backends.cpu.lowering.packed_matmul import PackedMatMul
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Pointwise, Value
 from tilecast.ir.sizes import Size, Symbol, evaluate

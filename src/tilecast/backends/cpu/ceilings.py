@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 
 from tilecast.backends.cpu import jit
-from tilecast.backends.cpu.kernels.tile import Tile, multiply_tile
-from tilecast.backends.cpu.kernels.tile_check import checked_tile
+from tilecast.backends.cpu.formats.table import Microkernel, microkernels_of
+from tilecast.backends.cpu.kernels.microkernel import multiply_tile
+from tilecast.backends.cpu.kernels.microkernel_check import load_with_microkernels
 from tilecast.backends.cpu.lang.code import Code
 from tilecast.backends.cpu.lang.memory import Ptr
-from tilecast.backends.cpu.lowering.block_float import BLOCK, BLOCK_WORDS
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir.dtypes import F32, I32
 from tilecast.runtime.memory import allocate
@@ -20,7 +20,7 @@ from tilecast.runtime.profile import Ceilings
 _MEMORY_BYTES = 512 << 20  # far larger than any cache
 # A try must be long, since threads that have just woken often share a core.
 _OPERATIONS, _PASSES, _TRIES = 5 * 10**9, 4, 6
-_STEPS = 256
+_DEPTH = 256
 _ROUTINE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 
 
@@ -38,17 +38,15 @@ def measure_ceilings(target: Target, threads: int) -> Ceilings:
             )
             return min(map(max, tries))
 
-    def flops(tile: Tile, depth: int, steps: int) -> float:
-        routine = jit.load(
-            _multiplier(target, tile, steps), {tile.name: checked_tile(target, tile)}
-        )
-        operations = 2 * target.rows * tile.width * depth
+    def flops(microkernel: Microkernel) -> float:
+        routine = load_with_microkernels(_multiplier(target, microkernel))
+        operations = 2 * microkernel.rows * microkernel.vectors * target.lanes * _DEPTH
         repeats = _OPERATIONS // operations
         return operations * repeats * threads / best_seconds(routine, repeats)
 
-    rates = {"float32": flops(Tile(target.columns), _STEPS, _STEPS)}
-    if target.pair_product:
-        rates["16bit"] = flops(Tile(target.columns, I32), BLOCK, BLOCK_WORDS)
+    # Of the formats that multiply alike, the last is the plainest: it has no weights to widen.
+    plainest = {format.arithmetic: row for format, row in microkernels_of(target).items()}
+    rates = {precision: flops(plainest[precision]) for precision in reversed(plainest)}
     reading = best_seconds(jit.load(_reader(target)), share)
     return Ceilings(rates, _PASSES * share * threads / reading)
 
@@ -60,22 +58,24 @@ def _timed(address: int, amount: int, memory: int) -> float:
     return time.perf_counter() - began
 
 
-def _multiplier(target: Target, tile: Tile, steps: int) -> Code:
-    """The tile, again and again on operands that stay in cache."""
-    k = Code(target, "multiply", 2)
-    zeros, width = Ptr.at(k.parameters[0], tile.dtype), tile.width
+def _multiplier(target: Target, microkernel: Microkernel) -> Code:
+    """Calls the microkernel again and again, on operands that stay in cache."""
+    k, format = Code(target, "multiply", 2), microkernel.format
+    steps = format.quantiser.words(_DEPTH) if format.quantiser else _DEPTH
+    zeros, width = Ptr.at(k.parameters[0], format.row_dtype), microkernel.vectors * target.lanes
     sums = (zeros + steps * width).viewed_as(F32)
     with k.loop(0, k.parameters[1]):
         multiply_tile(
             k,
             width,
-            rows=target.rows,
+            rows=microkernel.rows,
             depth=steps,
             a=zeros,
             a_stride=steps,
-            b=zeros,
+            b=zeros.viewed_as(format.dtype),
             c=sums,
             c_stride=width,
+            format=format,
         )
     k.give()
     return k

@@ -6,7 +6,7 @@ import llvmlite.binding as llvm
 
 from tilecast.backends.cpu import jit
 from tilecast.backends.cpu.kernels.library import CompiledKernel, compile_kernel, generate
-from tilecast.backends.cpu.kernels.tile import tile_routine, tiles_of
+from tilecast.backends.cpu.kernels.microkernel import routines_called_by
 from tilecast.backends.cpu.targets import Target
 from tilecast.inspection.compilation import count_lookup, current_dump, stage
 from tilecast.inspection.dump import Dump
@@ -20,7 +20,7 @@ _recalled: dict[Entry, CompiledKernel] = {}
 
 @stage("generate")
 def recall_kernel(body: Graph, target: Target) -> CompiledKernel:
-    """As `compile_kernel`. Tiles are checked when compiled, so the key names the CPU too."""
+    """As `compile_kernel`. Microkernels are checked when compiled, so the key names the CPU too."""
     entry = Entry.of("kernels", llvm.get_host_cpu_name(), target, structure_of(body))
     with jit.lock:
         if (dump := current_dump()) and not dump.has_kernel(body):
@@ -32,12 +32,11 @@ def recall_kernel(body: Graph, target: Target) -> CompiledKernel:
 
 
 def _dump(dump: Dump, body: Graph, target: Target) -> None:
-    """The cache holds no text, so the kernel and the tiles that it calls are generated afresh."""
+    """The cache holds no text, so the kernel and its microkernels are generated afresh."""
     kernel = generate(body, target)
     dump.write_kernel(body, ".ll", str(kernel.module))
-    for tile in tiles_of(target):
-        if tile.name in kernel.module.globals:
-            dump.write_routine(tile.name, str(tile_routine(target, tile).module))
+    for routine in routines_called_by(kernel):
+        dump.write_routine(routine.name, str(routine.code().module))
 
 
 def _read(entry: Entry, body: Graph) -> CompiledKernel | None:

@@ -3,7 +3,6 @@
 import os
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -12,7 +11,7 @@ from tilecast.errors import OptionError
 
 @dataclass(frozen=True)
 class Target:
-    """An instruction set, with the block of a matrix product that fits in its registers."""
+    """An instruction set, with the register tile of a product: the sums that fit its registers."""
 
     name: str
     architecture: str  # as LLVM's triples spell it; empty for any
@@ -21,9 +20,6 @@ class Target:
     lanes: int  # float32 values in a vector
     rows: int
     vectors: int
-    unroll: int = 4
-    pair_product: str = ""  # the instruction that multiplies int16 pairs, where that beats floats
-    skips_zeros: bool = False  # whether leaving out the zeros after a ReLU is known to pay
     features: str = ""  # beyond those of `cpu`
 
     @property
@@ -38,27 +34,24 @@ class Target:
     @property
     def runs_here(self) -> bool:
         native = self.architecture in ("", host_architecture())
-        return native and all(llvm.get_host_cpu_features().get(it) for it in self.needs)
+        return native and all(llvm.get_host_cpu_features().get(name) for name in self.needs)
 
 
 _V3 = ("avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 
-_X86: dict[str, Any] = {"rows": 6, "pair_product": "vpmaddwd", "skips_zeros": True}
-_AVX512 = Target("avx512", "x86_64", "x86-64-v4", _V4, lanes=16, vectors=4, **_X86)
-_AVX2 = Target("avx2", "x86_64", "x86-64-v3", _V3, lanes=8, vectors=2, **_X86)
+_AVX512 = Target("avx512", "x86_64", "x86-64-v4", _V4, lanes=16, rows=6, vectors=4)
+_AVX2 = Target("avx2", "x86_64", "x86-64-v3", _V3, lanes=8, rows=6, vectors=2)
 
 
 def _with_vnni(base: Target, feature: str) -> Target:
     """Without the tuning flag, LLVM splits the fused instruction in two again."""
     features, needs = f"+{feature},+fast-dpwssd", (*base.needs, feature)
-    return replace(
-        base, name=f"{base.name}-vnni", needs=needs, features=features, pair_product="vpdpwssd"
-    )
+    return replace(base, name=f"{base.name}-vnni", needs=needs, features=features)
 
 
-# Best first. A tile holds rows * vectors sums, one row of B, one element of A and perhaps a
-# product: 30 of 32 registers for AVX-512 and NEON, all 16 for AVX2, and 12 for the portable one.
+# Best first. A register tile holds rows * vectors sums, one row of B, one element of A and perhaps
+# a product: 30 of 32 registers for AVX-512 and NEON, all 16 for AVX2, and 12 for the portable one.
 TARGETS = (
     _with_vnni(_AVX512, "avx512vnni"),
     _AVX512,

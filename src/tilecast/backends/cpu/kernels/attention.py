@@ -2,11 +2,12 @@
 
 import math
 
+from tilecast.backends.cpu.formats.register_tile import Start
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.frame import SCALAR, Lanes
 from tilecast.backends.cpu.kernels.key_panels import Panels
 from tilecast.backends.cpu.kernels.matmul import finish_columns
-from tilecast.backends.cpu.kernels.tile import Start, multiply_tile
+from tilecast.backends.cpu.kernels.microkernel import multiply_tile
 from tilecast.backends.cpu.lang.maths import exp_of_negative
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec, select

@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from tilecast.backends.cpu import abi
+from tilecast.backends.cpu.formats.quantiser import Quantiser
 from tilecast.backends.cpu.kernels.frame import SCALAR, Frame, Lanes
 from tilecast.backends.cpu.lang import maths
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec, select
-from tilecast.backends.cpu.lowering.block_float import Quantise
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, F64, I64, working_type
@@ -33,12 +33,12 @@ class Kernel(Frame):
         super().__init__(target, body)
         self.body = body
         last = body.outputs[-1]
-        self.quantised = self.results[last] if isinstance(last.op, Quantise) else None
+        self.quantiser = last.op if isinstance(last.op, Quantiser) else None
         # What `finish` computes: the result, or else what is quantised.
-        self.root = last.operands[0] if self.quantised else last
+        self.root = last.operands[0] if self.quantiser else last
         self._stored = (
             self.results[body.outputs[0]]
-            if body.outputs[0] is not last or not self.quantised
+            if body.outputs[0] is not last or not self.quantiser
             else None
         )
         # Results of anchors: whoever reads one wants the element that is being produced.
@@ -60,7 +60,7 @@ class Kernel(Frame):
         assert lanes.count == 1 or lanes.stride(position) == 1
         if self._stored:
             (self._stored + self.size(position)).store(value, lanes.mask)
-        if self.quantised:
+        if self.quantiser:
             assert staged is not None
             (staged + self.size(index[-1])).store(value)
 

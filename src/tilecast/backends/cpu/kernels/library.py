@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tilecast.backends.cpu import jit
+from tilecast.backends.cpu.formats.quantiser import Quantiser
 from tilecast.backends.cpu.kernels.attention import attention_kernel
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.frame import size_parameters
@@ -16,14 +17,12 @@ from tilecast.backends.cpu.kernels.loops import (
     scan_kernel,
 )
 from tilecast.backends.cpu.kernels.matmul import matmul_kernel
+from tilecast.backends.cpu.kernels.microkernel_check import load_with_microkernels
 from tilecast.backends.cpu.kernels.put import put_kernel
 from tilecast.backends.cpu.kernels.scalars import fold_kernel, sort_kernel
-from tilecast.backends.cpu.kernels.tile import tiles_of
-from tilecast.backends.cpu.kernels.tile_check import checked_tile
 from tilecast.backends.cpu.kernels.winograd import image_kernel, result_kernel
 from tilecast.backends.cpu.lowering.attention import PackedAttention
-from tilecast.backends.cpu.lowering.block_float import Quantise
-from tilecast.backends.cpu.lowering.packing import PackedMatMul
+from tilecast.backends.cpu.lowering.packed_matmul import PackedMatMul
 from tilecast.backends.cpu.lowering.winograd import WinogradImage, WinogradResult
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir import ops
@@ -35,7 +34,7 @@ from tilecast.passes.lowering.fusion import anchor_of, spelled_out
 
 _GENERATORS = {
     PackedMatMul: matmul_kernel,
-    Quantise: quantise_kernel,
+    Quantiser: quantise_kernel,
     ops.TruePositions: positions_kernel,
     PackedAttention: attention_kernel,
     WinogradImage: image_kernel,
@@ -65,8 +64,7 @@ def compile_kernel(body: Graph, target: Target) -> CompiledKernel:
     with jit.lock:
         if key not in _compiled:
             kernel = generate(body, target)
-            called = (tile for tile in tiles_of(target) if tile.name in kernel.module.globals)
-            address = jit.load(kernel, {tile.name: checked_tile(target, tile) for tile in called})
+            address = load_with_microkernels(kernel)
             sizes = tuple(size_parameters(kernel.body))
             _compiled[key] = CompiledKernel(address, sizes, kernel.scratch_bytes)
         return _compiled[key]
@@ -80,6 +78,6 @@ def generate(body: Graph, target: Target) -> Kernel:
     elif isinstance(anchor.op, ops.RowOp):
         row_kernel(kernel, anchor)
     else:
-        generator = next(it for kind, it in _GENERATORS.items() if isinstance(anchor.op, kind))
-        generator(kernel, anchor_of(kernel.body) or anchor)
+        kind = next(kind for kind in _GENERATORS if isinstance(anchor.op, kind))
+        _GENERATORS[kind](kernel, anchor_of(kernel.body) or anchor)
     return kernel

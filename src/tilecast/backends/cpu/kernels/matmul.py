@@ -1,30 +1,29 @@
 """The packed matrix product, with its epilogue applied to a tile's rows while they are in cache."""
 
 from tilecast.backends.cpu.abi import CACHE_LINE
+from tilecast.backends.cpu.formats.register_tile import Start
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.frame import SCALAR
-from tilecast.backends.cpu.kernels.matmul_tasks import TILES_PER_TASK, Product, Task
+from tilecast.backends.cpu.kernels.matmul_tasks import MatMulPlan, MatMulTask
+from tilecast.backends.cpu.kernels.microkernel import multiply_tile
 from tilecast.backends.cpu.kernels.quantise import quantise_row, staging_size
 from tilecast.backends.cpu.kernels.sparse import FLAG_WORDS, SparseRows
-from tilecast.backends.cpu.kernels.tile import Start, multiply_tile
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec, select
-from tilecast.backends.cpu.lowering.block_float import BLOCK, BLOCK_WORDS
-from tilecast.backends.cpu.lowering.byte_blocks import BLOCK_BYTES
-from tilecast.ir.dtypes import BOOL, F32, I8, I64
+from tilecast.ir.dtypes import BOOL, I64
 from tilecast.ir.graph import Node
 from tilecast.ir.ops.views import broadcast_index
 from tilecast.ir.sizes import Shape, Size, evaluate, flatten, product
 
 
 def matmul_kernel(k: Kernel, anchor: Node) -> None:
-    plan = Product(k, anchor)
+    plan = MatMulPlan(k, anchor)
     with plan.tasks() as task:
-        _Emitter(plan, task).emit()
+        _TaskEmitter(plan, task).emit()
 
 
-class _Emitter:
-    def __init__(self, plan: Product, task: Task) -> None:
+class _TaskEmitter:
+    def __init__(self, plan: MatMulPlan, task: MatMulTask) -> None:
         k = self.k = plan.k
         self.plan, self.task, self.depth = plan, task, k.size(plan.depth)
         self.batch = k.index_at(task.matrix, plan.batch_shape)
@@ -33,22 +32,23 @@ class _Emitter:
         self.right = k.operands[plan.b] + k.size(_matrix(self.batch, plan.b.shape) * right_size)
         self.first_panel = task.group * task.group_panels
         self.last_panel = k.size(plan.panels).minimum(self.first_panel + task.group_panels)
-        stride = staging_size(k, BLOCK) if k.quantised else plan.widest_group * plan.width
-        self.stride, rows = k.size(stride), k.target.rows
-        self.sums, flags = k.scratch(TILES_PER_TASK * rows * stride, 2 * FLAG_WORDS * rows)
+        columns = plan.widest_group * plan.width
+        stride = staging_size(k, columns) if k.quantiser else columns
+        self.stride, rows = k.size(stride), plan.tile_rows
+        self.sums, flags = k.scratch(plan.cache.task_tiles * rows * stride, 2 * FLAG_WORDS * rows)
         self.sparse = self._sparse_rows(flags.viewed_as(I64))
 
     def emit(self) -> None:
-        k, task, depth = self.k, self.task, self.depth
+        k, task, depth, tile_rows = self.k, self.task, self.depth, self.plan.tile_rows
         skips_zeros = self._skips_zeros()
         slab = k.size(self.plan.slab)
         if self.sparse:
             slab = select(skips_zeros, self.sparse.span, slab)
         with (
             k.loop(0, depth.maximum(1), slab) as start,
-            k.loop(task.first_row, task.last_row, k.target.rows) as row,
+            k.loop(task.first_row, task.last_row, tile_rows) as row,
         ):
-            height, stop = (task.last_row - row).minimum(k.target.rows), depth.minimum(start + slab)
+            height, stop = (task.last_row - row).minimum(tile_rows), depth.minimum(start + slab)
             sums = self.sums + select(slab < depth, row - task.first_row, 0) * self.stride
             with k.loop(self.first_panel, self.last_panel) as panel:
                 with k.when(stop.equals(depth)):
@@ -67,13 +67,23 @@ class _Emitter:
             return None
         rows, count = self.left + task.first_row * self.depth, task.last_row - task.first_row
         panels, depth = self._slab(self.first_panel, self.k.constant(0)), evaluate(plan.depth, {})
-        return SparseRows(self.k, rows, count, depth, panels, plan.sparse_group, plan.width, flags)
+        return SparseRows(
+            self.k,
+            plan.microkernel,
+            rows,
+            count,
+            depth,
+            panels,
+            plan.sparse_group,
+            plan.width,
+            flags,
+        )
 
     def _skips_zeros(self) -> Vec:
         if self.sparse is None:
             return self.k.constant(False, BOOL)
         # A single tile waits for the panels either way.
-        pays = (self.sparse.count > self.k.target.rows) & self.sparse.are_worth_it()
+        pays = (self.sparse.count > self.plan.tile_rows) & self.sparse.are_worth_it()
         for is_finite in self.plan.anchor.operands[2:]:
             pays &= self.k.operands[is_finite][0]
         return pays
@@ -82,7 +92,7 @@ class _Emitter:
         self, row: Vec, height: Vec, panel: Vec, start: Vec, stop: Vec, sums: Ptr
     ) -> None:
         ahead, ahead_count = self._next_operand(row, panel, start, stop)
-        carries_on = self.sparse is not None and self.plan.b.dtype == F32
+        carries_on = self.sparse is not None and not self.plan.format.quantiser
         later = self.k.constant(Start.CARRY_ON if carries_on else Start.ADD)
         multiply_tile(
             self.k,
@@ -97,14 +107,11 @@ class _Emitter:
             start=select(start > 0, later, Start.AFRESH),
             ahead=ahead,
             ahead_count=ahead_count,
+            format=self.plan.format,
         )
 
-    def _panel_row(self, step: Vec) -> Vec:
-        """Where a step along the left operand's rows lies in a panel. Exact at a block's start."""
-        return step * BLOCK_BYTES // BLOCK_WORDS if self.plan.b.dtype == I8 else step
-
     def _slab(self, panel: Vec, start: Vec) -> Ptr:
-        row = panel * self.k.size(self.plan.panel_rows) + self._panel_row(start)
+        row = panel * self.k.size(self.plan.panel_rows) + self.plan.format.panel_row(start)
         return self.right + row * self.plan.width
 
     def _finish(self, row: Vec, height: Vec, sums: Ptr) -> None:
@@ -112,10 +119,8 @@ class _Emitter:
         k, plan = self.k, self.plan
         first, last = self.first_panel * plan.width, self.last_panel * plan.width
         with k.loop(0, height) as line:
-            index, own = (
-                (*self.batch, *k.index_at(row + line, plan.row_shape)),
-                sums + line * self.stride,
-            )
+            index = *self.batch, *k.index_at(row + line, plan.row_shape)
+            own = sums + line * self.stride
             finish_columns(k, plan.anchor, index, first, last, own, staged=own - first)
         with k.loop(0, height) as line:
             number = k.name_index(
@@ -140,21 +145,23 @@ class _Emitter:
             for value, buffer in (k.operands | k.results).items():
                 if value not in (plan.a, plan.b) and value.type.elements == result.type.elements:
                     prefetch(buffer + line * k.size(result.shape[-1]) + column, plan.width)
-            if k.quantised:
-                words = k.quantised + line * k.size(k.body.outputs[-1].shape[-1])
-                prefetch(words + column * BLOCK_WORDS // BLOCK, plan.width // 2)
+            if quantiser := k.quantiser:
+                quantised = k.body.outputs[-1]
+                words = k.results[quantised] + line * k.size(quantised.shape[-1])
+                words += column * quantiser.block_words // quantiser.block
+                prefetch(words, plan.width // quantiser.per_word)
 
     def _next_operand(self, row: Vec, panel: Vec, start: Vec, stop: Vec) -> tuple[Ptr, Vec]:
         """What one tile prefetches of the larger operand, which is the one to come from afar.
 
         That is the next tile's rows, or else its share of the same slab in the next group.
         """
-        k, plan, task, tile_rows = self.k, self.plan, self.task, self.k.target.rows
+        k, plan, task, tile_rows = self.k, self.plan, self.task, self.plan.tile_rows
         rows = self.left + (row + tile_rows) * self.depth
         ratio = plan.a.dtype.itemsize // plan.b.dtype.itemsize
         row_count = select(panel.equals(self.first_panel), self.depth * tile_rows * ratio, 0)
 
-        slab_size = (self._panel_row(stop) - self._panel_row(start)) * plan.width
+        slab_size = (plan.format.panel_row(stop) - plan.format.panel_row(start)) * plan.width
         share = (slab_size - 1) // task.tiles + 1
         mine = task.tiles_before + (row - task.first_row) // tile_rows
         slab = self._slab(panel + task.group_panels, start)

@@ -12,22 +12,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tilecast.backends.cpu import abi
+from tilecast.backends.cpu.formats.table import microkernels_of
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.lang.vec import Vec
-from tilecast.backends.cpu.lowering.block_float import BLOCK, BLOCK_WORDS
-from tilecast.backends.cpu.lowering.sparsity import SparseBlockMatMul, SparseMatMul, panels_at_once
-from tilecast.ir.dtypes import F32
+from tilecast.backends.cpu.lowering.packed_matmul import PackedMatMul
+from tilecast.backends.cpu.lowering.sparsity import SparseMatMul, panels_at_once
 from tilecast.ir.graph import Node
-from tilecast.ir.sizes import Size, ceildiv, maximum, minimum, product
+from tilecast.ir.sizes import ceildiv, maximum, minimum, product
 
-TILES_PER_TASK = 17  # about a tenth of a millisecond, so that workers finish close together
-_TASKS_PER_BAND = 4  # a band of rows meets every group before the next starts, to stay in cache
-_GROUP_WORDS = 64 * 1024  # the part of the right operand that is worked on at once
 _FEWEST_ROWS_IN_A_SHARE = 24  # with fewer, reading every panel takes longer than multiplying it
 
 
 @dataclass(frozen=True)
-class Task:
+class MatMulTask:
     matrix: Vec
     first_row: Vec
     last_row: Vec
@@ -37,9 +34,14 @@ class Task:
     tiles: Vec  # and all of them
 
 
-class Product:
+class MatMulPlan:
+    """The sizes of a packed product, and its cache blocks."""
+
     def __init__(self, k: Kernel, anchor: Node) -> None:
-        self.k, self.anchor = k, anchor
+        assert isinstance(anchor.op, PackedMatMul)
+        self.k, self.anchor, self.format = k, anchor, anchor.op.format
+        self.microkernel = microkernels_of(k.target)[self.format]
+        self.tile_rows, self.cache = self.microkernel.rows, self.microkernel.cache
         self.a, self.b, *_ = anchor.operands
         *batch, self.panels, self.panel_rows, width = self.b.shape
         assert isinstance(width, int)
@@ -47,24 +49,25 @@ class Product:
         self.batch_shape, self.row_shape = shape[: len(batch)], shape[len(batch) : -1]
         self.rows = product(self.row_shape)
 
-        # A group is at most one block of columns, and exactly that if they are to be quantised.
-        may_skip = isinstance(anchor.op, SparseMatMul | SparseBlockMatMul) and not k.quantised
-        self.sparse_group = panels_at_once(self.b, k.target) if may_skip else None
-        self.fixed_group = BLOCK // width if k.quantised else self.sparse_group
-        unit, columns = 1 if self.b.dtype == F32 else BLOCK_WORDS, (self.fixed_group or 1) * width
-        self.slab = maximum(minimum(self.depth, ceildiv(_GROUP_WORDS // columns, unit) * unit), 1)
-        fitting = minimum(maximum(ceildiv(_GROUP_WORDS, self.slab * width), 1), BLOCK // width)
-        self.widest_group: Size = self.fixed_group or fitting
+        # Columns that are to be quantised must be finished a whole block at a time.
+        may_skip = isinstance(anchor.op, SparseMatMul) and not k.quantiser
+        self.sparse_group = panels_at_once(self.b, self.format, k.target) if may_skip else None
+        self.fixed_group = k.quantiser.block // width if k.quantiser else self.sparse_group
+        elements, unit = self.cache.group_elements, self.format.block_steps
+        deepest = ceildiv(elements // ((self.fixed_group or 1) * width), unit) * unit
+        self.slab = maximum(minimum(self.depth, deepest), 1)
+        fitting = maximum(ceildiv(elements, self.slab * width), 1)
+        self.widest_group = self.fixed_group or minimum(fitting, self.cache.group_columns // width)
 
     @contextmanager
-    def tasks(self) -> Iterator[Task]:
-        k = self.k
+    def tasks(self) -> Iterator[MatMulTask]:
+        k, cache = self.k, self.cache
         rows, panels = k.size(self.rows), k.size(self.panels)
         shares = (rows // _FEWEST_ROWS_IN_A_SHARE).minimum(k.table[abi.THREADS]).maximum(1)
         share_rows = _ceildiv(rows, shares)
-        tiles = _ceildiv(share_rows, k.constant(k.target.rows))
-        bands, band_tiles = _evenly(tiles, k.constant(TILES_PER_TASK * _TASKS_PER_BAND))
-        parts, task_tiles = _evenly(band_tiles, k.constant(TILES_PER_TASK))
+        tiles = _ceildiv(share_rows, k.constant(self.tile_rows))
+        bands, band_tiles = _evenly(tiles, k.constant(cache.task_tiles * cache.band_tasks))
+        parts, task_tiles = _evenly(band_tiles, k.constant(cache.task_tiles))
         if self.fixed_group:
             group_panels = k.constant(self.fixed_group)
             groups = _ceildiv(panels, group_panels)
@@ -73,12 +76,12 @@ class Product:
 
         matrices = k.size(product(self.batch_shape))
         with k.tasks(shares, matrices, bands, groups, parts) as (share, matrix, band, group, part):
-            task_rows = task_tiles * k.target.rows
+            task_rows = task_tiles * self.tile_rows
             first = share * share_rows + (band * parts + part) * task_rows
             last = rows.minimum((share + 1) * share_rows).minimum(first + task_rows)
             with k.when(first < last):
                 before, in_all = part * task_tiles, parts * task_tiles
-                yield Task(matrix, first, last, group, group_panels, before, in_all)
+                yield MatMulTask(matrix, first, last, group, group_panels, before, in_all)
 
 
 def _ceildiv(count: Vec, divisor: Vec) -> Vec:

@@ -1,4 +1,4 @@
-"""Multiplies only the nonzeros of some rows, with the very sums that a tile would make.
+"""Multiplies only the nonzeros of some rows, with the very sums that a microkernel would make.
 
 The depth is taken in spans, so short that their part of the panels stays in the level 1 cache for
 all rows. Within a span, a word of flags leads from one nonzero to the next.
@@ -8,18 +8,18 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tilecast.backends.cpu.abi import CACHE_LINE
-from tilecast.backends.cpu.kernels.tile import multiply_add, scale_block
+from tilecast.backends.cpu.formats.register_tile import scale_block
+from tilecast.backends.cpu.formats.table import Microkernel
 from tilecast.backends.cpu.lang.code import Code, Variable
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec, select
-from tilecast.backends.cpu.lowering.block_float import BLOCK_WORDS
 from tilecast.ir.dtypes import F32
 
 _FLAGS = 64  # in a word
-FLAG_WORDS = BLOCK_WORDS // _FLAGS  # the most for one span
+FLAG_WORDS = 2  # the most for one span, which may be a block
 _SAMPLES, _SCATTER = 32, 7  # vectors; the odd factor takes them off the diagonal
-# A nonzero costs more here than in a tile, and more still with few vectors to share its overhead.
-_DENSEST, _DENSEST_IF_NARROW = 0.62, 0.5  # the shares of nonzeros beyond which tiles are faster
+# A nonzero costs more than in a microkernel, and more still with few vectors to share its overhead.
+_DENSEST, _DENSEST_IF_NARROW = 0.62, 0.5  # the shares of nonzeros beyond which it does not pay
 _NARROW = 8  # vectors
 _LINE = CACHE_LINE // F32.itemsize
 
@@ -28,9 +28,10 @@ _Totals: TypeAlias = dict[int, Variable]  # by first column
 
 @dataclass(frozen=True)
 class SparseRows:
-    """Rows of `depth` floats or words of block float, and adjacent panels to multiply them by."""
+    """Rows of `depth` floats or quantised words, and adjacent panels to multiply them by."""
 
     k: Code
+    microkernel: Microkernel
     rows: Ptr
     count: Vec
     depth: int
@@ -41,7 +42,7 @@ class SparseRows:
 
     @property
     def span(self) -> int:
-        return _FLAGS if self.rows.dtype == F32 else BLOCK_WORDS
+        return self.microkernel.format.block_steps if self._is_quantised else _FLAGS
 
     def are_worth_it(self) -> Vec:
         k, lanes = self.k, self.k.target.lanes
@@ -58,6 +59,7 @@ class SparseRows:
         """Carry the sums of a tile's rows on over the span from `start`."""
         k, rows = self.k, self.rows + first * self.depth
         offsets = range(self.span % _FLAGS, self.span, _FLAGS)  # a block starts with its scale
+        assert len(offsets) <= FLAG_WORDS
         with k.loop(0, height) as line:
             for word, offset in enumerate(offsets):
                 flags = self._nonzeros(rows + line * self.depth, start + offset)
@@ -72,6 +74,10 @@ class SparseRows:
             self._store(totals, row, row_sums, start)
 
     @property
+    def _is_quantised(self) -> bool:
+        return self.microkernel.format.quantiser is not None
+
+    @property
     def _columns(self) -> range:
         return range(0, self.panel_count * self.width, self.k.target.lanes)
 
@@ -84,7 +90,7 @@ class SparseRows:
         """The flags of the elements from `start`. The same of the next tile are asked for."""
         k, lanes = self.k, self.k.target.lanes
         for at in range(0, _FLAGS, _LINE):
-            (row + start + (k.target.rows * self.depth + at)).prefetch()
+            (row + start + (self.microkernel.rows * self.depth + at)).prefetch()
         flags = k.variable(0)
         for at in range(0, _FLAGS, lanes):
             with k.when((start + at < self.depth) | (self.depth % self.span == 0)):
@@ -95,7 +101,7 @@ class SparseRows:
         k, lanes = self.k, self.k.target.lanes
         zero = k.constant(0, self.rows.dtype).spread(lanes)
         totals = {at: k.variable(zero) for at in self._columns}
-        if self.rows.dtype == F32:
+        if not self._is_quantised:
             with k.when(start > 0):
                 for at, total in totals.items():
                     total.value = (sums + at).load(lanes)
@@ -104,16 +110,17 @@ class SparseRows:
     def _add_products(self, totals: _Totals, row: Ptr, step: Vec) -> None:
         element = row[step].spread(self.k.target.lanes)
         for at, total in totals.items():
-            total.value = multiply_add(self.k, element, self._weights(step, at), total.value)
+            weights = self._weights(step, at)
+            total.value = self.microkernel.multiply_add(element, weights, total.value)
 
     def _store(self, totals: _Totals, row: Ptr, sums: Ptr, start: Vec) -> None:
         for at, total in totals.items():
-            if self.rows.dtype == F32:
-                (sums + at).store(total.value)
-            else:
+            if self._is_quantised:
                 earlier = select(start > 0, (sums + at).load(self.k.target.lanes), 0)
                 scales = row[start], self._weights(start, at)
                 (sums + at).store(scale_block(total.value, *scales, earlier))
+            else:
+                (sums + at).store(total.value)
 
     def _prefetch_panels(self, row: Vec, start: Vec) -> None:
         """Each row asks for its share of the next span, which may be in the next panels."""

@@ -45,7 +45,7 @@ def image_kernel(k: Kernel, anchor: Node) -> None:
                 k.pinned[anchor.result] = value
                 waiting = staged + k.size(position * stride)
                 k.finish(anchor.result.shape, (position, number, channel), lanes, waiting)
-        with k.loop(0, op.positions if k.quantised else 0) as step:
+        with k.loop(0, op.positions if k.quantiser else 0) as step:
             place = k.name_index(step, op.positions) * anchor.result.shape[1] + number
             quantise_row(k, staged + step * k.size(stride), place)
 

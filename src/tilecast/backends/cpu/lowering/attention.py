@@ -5,7 +5,7 @@ A KV cache stays packed in its pages, so that only new tokens are ever moved.
 
 from dataclasses import dataclass, replace
 
-from tilecast.backends.cpu.lowering.packing import pack, panel_width, unpack
+from tilecast.backends.cpu.formats.panels import pack, panel_width, unpack
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, working_type

@@ -1,8 +1,8 @@
 """From optimised IR to fused regions that the CPU's kernel generators take."""
 
+from tilecast.backends.cpu.formats.quantiser import Quantiser
 from tilecast.backends.cpu.lowering.attention import PackedAttention, attention_rule
-from tilecast.backends.cpu.lowering.block_float import Quantise
-from tilecast.backends.cpu.lowering.packing import PackedMatMul
+from tilecast.backends.cpu.lowering.packed_matmul import PackedMatMul
 from tilecast.backends.cpu.lowering.products import product_rules
 from tilecast.backends.cpu.lowering.quantisers import absorb_quantisers
 from tilecast.backends.cpu.lowering.rounded import quantise_products
@@ -38,7 +38,7 @@ def _lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[
 
 
 def _access(op: Op, position: int) -> Access:
-    if isinstance(op, PackedMatMul | Transform) or (isinstance(op, Quantise) and position):
+    if isinstance(op, PackedMatMul | Transform) or (isinstance(op, Quantiser) and position):
         return Access.MEMORY
     if isinstance(op, PackedAttention):
         return {0: Access.ONCE, 3: Access.OFTEN, 4: Access.OFTEN}.get(position, Access.MEMORY)

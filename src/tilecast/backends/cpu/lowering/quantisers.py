@@ -1,7 +1,7 @@
 """Moves quantisation into the kernel that produces the rows, while they are still in cache."""
 
-from tilecast.backends.cpu.lowering.block_float import BLOCK, Quantise
-from tilecast.backends.cpu.lowering.packing import PackedMatMul
+from tilecast.backends.cpu.formats.quantiser import Quantiser
+from tilecast.backends.cpu.lowering.packed_matmul import PackedMatMul
 from tilecast.backends.cpu.lowering.winograd import Transform
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node
@@ -18,10 +18,10 @@ def absorb_quantisers(graph: Graph) -> Graph:
 
 def _can_absorb(producer: Node, step: Node) -> bool:
     result, anchor = body_of(step).outputs[0], anchor_of(body_of(producer))
-    if not isinstance(result.op, Quantise) or not isinstance(result.operands[0].op, ops.Input):
+    if not isinstance(result.op, Quantiser) or not isinstance(result.operands[0].op, ops.Input):
         return False
     if anchor is None or anchor.results[0].shape[-1:] != step.operands[0].shape[-1:]:
         return False
     if isinstance(anchor.op, PackedMatMul):  # a task must finish whole blocks
-        return exact_quotient(BLOCK, anchor.operands[1].shape[-1]) is not None
+        return exact_quotient(result.op.block, anchor.operands[1].shape[-1]) is not None
     return isinstance(anchor.op, ops.RowOp | Transform)

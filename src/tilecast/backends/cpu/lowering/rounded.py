@@ -1,30 +1,29 @@
-"""Products at 16bit and 8bit. Those that read the same rows share one quantised copy of them."""
+"""Products on quantised rows. Those that read the same rows share one quantised copy of them."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilecast.backends.cpu.lowering.block_float import block_matmul
-from tilecast.backends.cpu.lowering.byte_blocks import byte_matmul
+from tilecast.backends.cpu.formats.format import Format
+from tilecast.backends.cpu.formats.quantiser import Quantiser
 from tilecast.backends.cpu.lowering.equilibration import DepthScales
+from tilecast.backends.cpu.lowering.packed_matmul import packed_matmul
 from tilecast.backends.cpu.lowering.sparsity import skipping_zeros
 from tilecast.backends.cpu.targets import Target
 from tilecast.inspection.compilation import compiler_pass
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Op, TensorType, Value, rebuild
+from tilecast.ir.sizes import evaluate
 from tilecast.passes.pipeline import TIDY
 from tilecast.passes.rewrite import rewrite
 from tilecast.passes.static import static_values
-
-_PRODUCTS = {"16bit": block_matmul, "8bit": byte_matmul}
 
 
 @dataclass(frozen=True)
 class RoundedMatMul(Op):
     """Stands for a product until all that share its left operand are known."""
 
-    precision: str
-    width: int  # of a panel
+    format: Format  # one with a quantiser
 
     def infer(self, *operands: TensorType) -> TensorType:
         return ops.MatMul().infer(*operands)
@@ -41,20 +40,27 @@ def quantise_products(graph: Graph, target: Target) -> Graph:
         weights[a] += [b] if b in static else []
 
     def change(node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:
-        if not isinstance(op := node.op, RoundedMatMul):
+        if not isinstance(node.op, RoundedMatMul):
             return None
-        (rows, matrix), a = node.operands, operands[0]
-        multiply = _PRODUCTS[op.precision]
+        (rows, matrix), a, format = node.operands, operands[0], node.op.format
+        assert format.quantiser
         if matrix not in static:
-            return [multiply(a, operands[1], op.width)]
-        result = multiply(a, matrix, op.width, _scales(a, weights[rows]))
-        return [skipping_zeros(result, a, matrix, target)]
+            return [packed_matmul(format.quantiser(a), operands[1], format, target)]
+        scaled = _equilibrated(a, matrix, _scales(a, weights[rows]), format.quantiser)
+        return [skipping_zeros(packed_matmul(*scaled, format, target), a, matrix, target)]
 
     return rewrite(rebuild(graph, change), TIDY)
 
 
 def _scales(a: Value, matrices: Sequence[Value]) -> Value:
     """Each matrix of a batch has its own, along the axes that all operands have."""
-    stacks = [ops.with_rank(it, a.rank) for it in matrices]
-    sizes = zip(*(it.shape[:-2] for it in (a, *stacks)), strict=True)
-    return DepthScales(tuple(1 if 1 in it else it[0] for it in sizes))(*stacks)
+    stacks = [ops.with_rank(matrix, a.rank) for matrix in matrices]
+    axes = zip(*(operand.shape[:-2] for operand in (a, *stacks)), strict=True)
+    return DepthScales(tuple(1 if 1 in sizes else sizes[0] for sizes in axes))(*stacks)
+
+
+def _equilibrated(a: Value, b: Value, scales: Value, quantiser: Quantiser) -> tuple[Value, Value]:
+    """The quantised rows of a * scales, and the matrix that gives a @ b with them."""
+    depth = evaluate(b.shape[-2], {})
+    down = ops.reshape(scales, (*scales.shape[scales.rank - b.rank : -2], depth, 1))
+    return quantiser(a, ops.pad(scales, -1, 0, quantiser.padded(depth) - depth)), b / down

@@ -7,12 +7,12 @@ task looks at a sample of its rows, and takes whichever way is faster for them.
 import math
 from dataclasses import dataclass
 
-from tilecast.backends.cpu.lowering.block_float import BLOCK, BlockMatMul
-from tilecast.backends.cpu.lowering.packing import PackedMatMul
+from tilecast.backends.cpu.formats.format import Format
+from tilecast.backends.cpu.formats.table import microkernels_of
+from tilecast.backends.cpu.lowering.packed_matmul import PackedMatMul
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir import ops
-from tilecast.ir.dtypes import F32, Array
-from tilecast.ir.graph import TensorType, Value
+from tilecast.ir.graph import Value
 from tilecast.passes.pattern import scalar_of
 
 _FEWEST_VECTORS, _MOST_VECTORS = 4, 8  # with fewer, each product would wait for the last one's sum
@@ -23,50 +23,42 @@ _KEEP_ZEROS = "minimum", "multiply", "cast"
 
 @dataclass(frozen=True)
 class SparseMatMul(PackedMatMul):
-    """Its third operand says whether all weights are finite."""
+    """A product that passes over the floats of a row that are zero, or over its words of zeros.
+
+    With floats, a third operand says whether all weights are finite. In blocks, a weight that is
+    not finite shows in its block's scale.
+    """
 
     @property
     def name(self) -> str:
-        return "sparse_matmul"
-
-    def infer(self, *operands: TensorType) -> TensorType:
-        return super().infer(*operands[:2])
-
-    def reference(self, a: Array, panels: Array, *_: Array) -> Array:
-        return super().reference(a, panels)
-
-
-@dataclass(frozen=True)
-class SparseBlockMatMul(BlockMatMul):
-    """Passes over pairs of zeros. A weight that is not finite shows in its block's scale."""
-
-    @property
-    def name(self) -> str:
-        return "sparse_block_matmul"
+        return f"sparse_{super().name.removeprefix('packed_')}"
 
 
 def skipping_zeros(product: Value, a: Value, weights: Value, target: Target) -> Value:
     """The packed `product` of `a` and `weights`, made to look for zeros if that may pay."""
-    op, (rows, panels), depth = product.op, product.operands, a.shape[-1]
-    if not (target.skips_zeros and weights.rank == 2 and _is_rectified(a)):
+    op, (rows, panels) = product.op, product.operands
+    assert isinstance(op, PackedMatMul)
+    if not (microkernels_of(target)[op.format].skips_zeros and weights.rank == 2):
         return product
-    if not panels_at_once(panels, target):
+    if not (_is_rectified(a) and panels_at_once(panels, op.format, target)):
         return product
-    if type(op) is BlockMatMul and op.depth % BLOCK == 0:
-        return SparseBlockMatMul(op.columns, op.depth)(rows, panels)
-    if type(op) is PackedMatMul and depth in _FLOAT_DEPTHS:
-        is_finite = abs(ops.reduce("add", weights, (0, 1))) < math.inf
-        return SparseMatMul(op.columns)(rows, panels, is_finite)
-    return product
+    sparse = SparseMatMul(op.format, op.depth, op.columns)
+    if quantiser := op.format.quantiser:
+        return sparse(rows, panels) if op.depth % quantiser.block == 0 else product
+    if op.depth not in _FLOAT_DEPTHS:
+        return product
+    is_finite = abs(ops.reduce("add", weights, (0, 1))) < math.inf
+    return sparse(rows, panels, is_finite)
 
 
-def panels_at_once(panels: Value, target: Target) -> int | None:
-    """How many of them each nonzero is multiplied by, or None if no number suits."""
+def panels_at_once(panels: Value, format: Format, target: Target) -> int | None:
+    """How many panels each nonzero is multiplied by, or None if no number suits."""
     count, _, width = panels.shape
     assert isinstance(count, int) and isinstance(width, int)
-    widest = _MOST_VECTORS * target.lanes if panels.dtype == F32 else _MOST_BLOCK_COLUMNS
-    suitable = (it for it in range(widest // width, 0, -1) if count % it == 0)
-    return next((it for it in suitable if it * width >= _FEWEST_VECTORS * target.lanes), None)
+    widest = _MOST_BLOCK_COLUMNS if format.quantiser else _MOST_VECTORS * target.lanes
+    groups = (group for group in range(widest // width, 0, -1) if count % group == 0)
+    narrowest = _FEWEST_VECTORS * target.lanes
+    return next((group for group in groups if group * width >= narrowest), None)
 
 
 def _is_rectified(x: Value) -> bool:

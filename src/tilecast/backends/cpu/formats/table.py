@@ -1,0 +1,67 @@
+"""The microkernels and their cache blocks, by target and format."""
+
+from dataclasses import dataclass, replace
+
+from tilecast.backends.cpu.formats.block_float import BlockFloat
+from tilecast.backends.cpu.formats.byte_blocks import ByteBlocks
+from tilecast.backends.cpu.formats.float32 import FLOAT32
+from tilecast.backends.cpu.formats.format import Format
+from tilecast.backends.cpu.formats.register_tile import MultiplyAdd
+from tilecast.backends.cpu.lang.dot_products import vpdpwssd, vpmaddwd
+from tilecast.backends.cpu.lang.vec import fma
+from tilecast.backends.cpu.targets import Target
+from tilecast.ir.graph import Value
+
+
+@dataclass(frozen=True)
+class CacheBlocks:
+    """How much of a product is worked on at once. `kernels/matmul_tasks.py` has the loops."""
+
+    group_elements: int = 64 * 1024  # steps times columns of the right operand, for level 2
+    group_columns: int = 256
+    task_tiles: int = 17  # about a tenth of a millisecond, so that workers finish close together
+    band_tasks: int = 4  # a band of rows meets every group before the next starts, to stay in cache
+
+
+@dataclass(frozen=True)
+class Microkernel:
+    """How some targets multiply in one format."""
+
+    format: Format
+    targets: tuple[str, ...] | None  # by name, or None for all
+    multiply_add: MultiplyAdd = fma
+    rows: int = 0  # of the register tile; 0 stands for the target's
+    vectors: int = 0  # likewise
+    unroll: int = 4  # a power of two
+    cache: CacheBlocks = CacheBlocks()
+    # Whether leaving out the zeros after a ReLU is known to pay. A panel needs a row for each step.
+    skips_zeros: bool = False
+
+
+_VNNI, _PLAIN_X86 = ("avx512-vnni", "avx2-vnni"), ("avx512", "avx2")
+
+# Narrowest first. A product takes its precision's first format that pays, or else float32.
+MICROKERNELS = (
+    Microkernel(ByteBlocks(), _VNNI, vpdpwssd),
+    Microkernel(ByteBlocks(), _PLAIN_X86, vpmaddwd),
+    Microkernel(BlockFloat(), _VNNI, vpdpwssd, skips_zeros=True),
+    Microkernel(BlockFloat(), _PLAIN_X86, vpmaddwd, skips_zeros=True),
+    Microkernel(FLOAT32, _VNNI + _PLAIN_X86, skips_zeros=True),
+    Microkernel(FLOAT32, None),
+)
+
+
+def microkernels_of(target: Target) -> dict[Format, Microkernel]:
+    """The target's first row for each format, with the shape of its register tile filled in."""
+    found: dict[Format, Microkernel] = {}
+    for row in MICROKERNELS:
+        if row.format not in found and (row.targets is None or target.name in row.targets):
+            rows, vectors = row.rows or target.rows, row.vectors or target.vectors
+            found[row.format] = replace(row, rows=rows, vectors=vectors)
+    return found
+
+
+def choose_format(target: Target, precision: str, a: Value, b: Value) -> Format:
+    """The best format for a @ b that the precision permits."""
+    permitted = (format for format in microkernels_of(target) if format.precision == precision)
+    return next((format for format in permitted if format.pays_for(a, b)), FLOAT32)

@@ -1,0 +1,54 @@
+"""The matrix product whose right operand is prepacked in some format."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilecast.backends.cpu.formats.format import Format
+from tilecast.backends.cpu.formats.panels import panel_width
+from tilecast.backends.cpu.formats.table import microkernels_of
+from tilecast.backends.cpu.targets import Target
+from tilecast.ir import ops
+from tilecast.ir.dtypes import F32, Array
+from tilecast.ir.graph import Op, TensorType, Value
+from tilecast.ir.sizes import Size
+
+
+@dataclass(frozen=True)
+class PackedMatMul(Op):
+    """The float32 product of rows and panels. The panels have no batch axes, or those of the rows.
+
+    The rows are quantised if the format has a quantiser.
+    """
+
+    format: Format
+    depth: Size
+    columns: Size
+
+    @property
+    def name(self) -> str:
+        return f"{self.format.name}_matmul"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        rows, panels, *_ = operands
+        batch = ops.broadcast_shapes(rows.shape[:-2], panels.shape[:-3])
+        return TensorType(F32, (*batch, rows.shape[-2], self.columns))
+
+    def multiplications(self, result: TensorType, *operands: TensorType) -> Size:
+        return result.elements * self.depth
+
+    def arithmetic(self, *operands: TensorType) -> str:
+        return self.format.arithmetic
+
+    def reference(self, rows: Array, panels: Array, *_: Array) -> Array:
+        if self.format.quantiser:
+            rows = self.format.quantiser.dequantise(rows)
+        matrix = np.concatenate(np.moveaxis(self.format.dequantise(panels), -3, 0), -1)
+        return rows[..., : self.depth] @ matrix[..., : self.depth, : self.columns]
+
+
+def packed_matmul(rows: Value, matrix: Value, format: Format, target: Target) -> Value:
+    """rows @ matrix, which is prepacked here. The rows are already as the format reads them."""
+    *_, depth, columns = matrix.shape
+    width = panel_width(columns, target, microkernels_of(target)[format].vectors)
+    return PackedMatMul(format, depth, columns)(rows, format.prepack(matrix, width))
