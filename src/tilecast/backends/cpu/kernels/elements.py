@@ -1,11 +1,10 @@
-"""Emits the code for elements of a fused region: any value in it, at any index."""
+"""The element walker for LLVM: any value of a fused region at any index, in vectors."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any
 
 from tilecast.backends.cpu import abi
 from tilecast.backends.cpu.formats.quantiser import Quantiser
@@ -14,19 +13,20 @@ from tilecast.backends.cpu.lang import maths
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec, select
 from tilecast.backends.cpu.targets import Target
+from tilecast.backends.elements import ElementWalker, Piece
 from tilecast.ir import ops
-from tilecast.ir.dtypes import F32, F64, I64, working_type
+from tilecast.ir.dtypes import F32, F64, I64, DType, working_type
 from tilecast.ir.graph import Graph, Node, Pointwise, Value
 from tilecast.ir.ops.checks import checks_in
 from tilecast.ir.ops.reductions import identity
-from tilecast.ir.ops.views import broadcast_index, reshape_index, with_axis
-from tilecast.ir.sizes import Shape, at_most, evaluate, flatten, product
+from tilecast.ir.ops.views import reshape_index, with_axis
+from tilecast.ir.sizes import Shape, Size, at_most, evaluate, flatten, product
 
 _LONGEST_UNROLLED = 7  # the side of a pooling or depthwise window
 _LONGEST_FLOAT32_SUM = 8192  # longer ones are carried in float64, lest rounding pile up
 
 
-class Kernel(Frame):
+class Kernel(Frame, ElementWalker[Vec, Lanes]):
     """A frame that can compute the values of its region."""
 
     def __init__(self, target: Target, body: Graph) -> None:
@@ -36,13 +36,9 @@ class Kernel(Frame):
         self.quantiser = last.op if isinstance(last.op, Quantiser) else None
         # What `finish` computes: the result, or else what is quantised.
         self.root = last.operands[0] if self.quantiser else last
-        self._stored = (
-            self.results[body.outputs[0]]
-            if body.outputs[0] is not last or not self.quantiser
-            else None
-        )
-        # Results of anchors: whoever reads one wants the element that is being produced.
-        self.pinned: dict[Value, Vec] = {}
+        is_only_quantised = self.quantiser and body.outputs[0] is last
+        self._stored = None if is_only_quantised else self.results[body.outputs[0]]
+        self.pinned = {}
         self._computed: dict[tuple[Value, Shape], Vec] = {}
 
     def element(self, value: Value, index: Shape, lanes: Lanes) -> Vec:
@@ -72,79 +68,55 @@ class Kernel(Frame):
         yield
         self._computed = outer
 
-    def _element(self, value: Value, index: Shape, lanes: Lanes) -> Vec:
-        if value in self.pinned:
-            return self.pinned[value]
-        index = broadcast_index(index, value.shape)
+    def _compute_once(self, value: Value, index: Shape, lanes: Lanes) -> Vec:
         if (value, index) not in self._computed:
             own_lanes = lanes if lanes.vary(*index) else SCALAR
             self._computed[value, index] = self._compute(value, index, own_lanes)
         return self._computed[value, index]
 
     def _compute(self, value: Value, index: Shape, lanes: Lanes) -> Vec:
-        match op := value.op:
-            case ops.Input():
-                return self._load(value, index, lanes)
-            case ops.Constant():
-                return self.constant(op.value, working_type(op.dtype))
-            case ops.Iota():
-                return self.size(op.at(index), lanes)
-            case ops.View():
-                (source,) = value.operands
-                return self._element(source, op.locate(index, source.shape), lanes)
-            case ops.Concat():
-                return self._concat(value, op.axis, index, lanes)
-            case ops.Gather():
-                return self._gather(value, index, lanes)
-            case ops.Reduce():
-                return self._reduce(op, value.operands[0], index, lanes)
-        assert isinstance(op, Pointwise), f"{op.name} cannot be computed element by element"
-        operands = [self._element(operand, index, lanes) for operand in value.operands]
-        match op:
-            case ops.Elementwise():
-                return maths.apply(op.function, *operands)
-            case ops.Select():
-                return select(*operands)
-            case ops.Cast():
-                return maths.cast(operands[0], op.dtype)
-            case ops.Bitcast():
-                return maths.bitcast(operands[0], op.source, op.dtype)
-        return self._check(value.node, operands[0], lanes)
+        if isinstance(value.op, ops.Reduce):
+            return self._reduce(value.op, value.operands[0], index, lanes)
+        return super()._compute(value, index, lanes)
 
-    def _load(self, value: Value, index: Shape, lanes: Lanes) -> Vec:
-        buffer, position = self.operands[value], flatten(index, value.shape)
-        stride = lanes.stride(position)
+    def _load(self, value: Value, position: Size, lanes: Lanes) -> Vec:
+        buffer, stride = self.operands[value], lanes.stride(position)
         if stride == 0:
             return buffer[self.size(position)]
         if stride == 1:
             return (buffer + self.size(position)).load(lanes.count, lanes.mask)
         return buffer.gather(self.size(position, lanes), lanes.mask)
 
-    def _concat(self, value: Value, axis: int, index: Shape, lanes: Lanes) -> Vec:
-        width = lanes.count
-        result = self.variable(self.constant(0, working_type(value.dtype)).spread(width))
-        at = index[axis]
-        for part in value.operands:
-            here = self.size(at, lanes)
-            inside = (here >= 0) & (here < self.size(part.shape[axis]))
+    def _as_data(self, size: Size, lanes: Lanes) -> Vec:
+        return self.size(size, lanes)
+
+    def _concat(self, dtype: DType, pieces: Iterator[Piece], lanes: Lanes) -> Vec:
+        result = self.variable(self.constant(0, dtype).spread(lanes.count))
+        for piece in pieces:
+            offset = self.size(piece.offset, lanes)
+            inside = (offset >= 0) & (offset < self.size(piece.length))
             active = lanes.narrowed(inside)
             needed = active.mask.any() if active.mask and inside.lanes > 1 else inside
             with self.when(needed), self._scope():
-                piece = self._element(part, with_axis(index, axis, at), active)
-                result.value = select(inside, piece, result.value)
-            at -= part.shape[axis]
+                element = self._element(piece.value, piece.index, active)
+                result.value = select(inside, element, result.value)
         return result.value
 
-    def _gather(self, value: Value, index: Shape, lanes: Lanes) -> Vec:
-        table, *indices = value.operands
-        picked = value.rank - table.rank + len(indices)
-        rows = []
-        for operand, extent in zip(indices, table.shape, strict=False):
-            row = self._element(operand, index[:picked], lanes)
-            rows.append(self.name_index(row.minimum(self.size(extent - 1)).maximum(0), extent))
-            if row.lanes > 1:
-                lanes = replace(lanes, scattered=lanes.scattered | rows[-1].symbols)
-        return self._element(table, (*rows, *index[picked:]), lanes)
+    def _clamped(self, row: Vec, extent: Size, lanes: Lanes) -> tuple[Size, Lanes]:
+        index = self.name_index(row.minimum(self.size(extent - 1)).maximum(0), extent)
+        if row.lanes > 1:
+            lanes = replace(lanes, scattered=lanes.scattered | index.symbols)
+        return index, lanes
+
+    def _apply(self, op: Pointwise, operands: list[Vec]) -> Vec:
+        match op:
+            case ops.Elementwise():
+                return maths.apply(op.function, *operands)
+            case ops.Cast():
+                return maths.cast(operands[0], op.dtype)
+            case ops.Bitcast():
+                return maths.bitcast(operands[0], op.source, op.dtype)
+        return select(*operands)
 
     def _reduce(self, op: ops.Reduce, x: Value, index: Shape, lanes: Lanes) -> Vec:
         """Each lane reduces for itself. With no lanes yet, they take the last reduced axis."""
@@ -178,9 +150,8 @@ class Kernel(Frame):
                     include(with_axis(index, swept, column), active)
         return (total.value if swept is None else total.value.fold(op.function)).to(dtype)
 
-    def _check(self, node: Node, x: Vec, lanes: Lanes) -> Vec:
-        op: Any = node.op
-        if isinstance(op, ops.CheckIndex):
+    def _check(self, node: Node, x: Vec, lanes: Lanes) -> None:
+        if isinstance(op := node.op, ops.CheckIndex):
             wrong = (x < self.size(op.low)) | (x >= self.size(op.extent))
         else:
             wrong = x.equals(0)
@@ -192,4 +163,3 @@ class Kernel(Frame):
                 offenders = select(wrong, x.to(I64), identity("maximum", I64))
                 self.table[abi.FAILED_VALUE] = offenders.fold("maximum")
                 self.table[abi.FAILED_CHECK] = checks_in(self.body).index(node)
-        return x

@@ -7,16 +7,15 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
 
 from tilecast.backends.cpu import abi
 from tilecast.backends.cpu.lang.code import Code
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec, select
 from tilecast.backends.cpu.targets import Target
-from tilecast.ir.dtypes import F32, I64, U8
+from tilecast.backends.elements import size_parameters
+from tilecast.ir.dtypes import F32, I64, U8, Number
 from tilecast.ir.graph import Graph
-from tilecast.ir.ops.sources import is_position
 from tilecast.ir.sizes import (
     Atom,
     Expr,
@@ -56,18 +55,13 @@ class Lanes:
             return self
         return replace(self, mask=self.mask & condition if self.mask else condition)
 
-    def fill(self, value: Vec, idle: Any) -> Vec:
+    def fill(self, value: Vec, idle: Number) -> Vec:
         """`value` in the working lanes, and `idle` in the others."""
         value = value.spread(self.count)
         return select(self.mask, value, idle) if self.mask else value
 
 
 SCALAR = Lanes()
-
-
-def size_parameters(body: Graph) -> list[Symbol]:
-    """The symbols that a kernel reads from the table, in order."""
-    return sorted((it for it in body.symbols if not is_position(it)), key=str)
 
 
 class Frame(Code):
@@ -79,8 +73,8 @@ class Frame(Code):
         self.table = Ptr.at(table, I64)
         places = (self.table + Ptr.at(slots, I64)[slot] for slot in itertools.count())
         words = (place.load() for place in places)
-        self.operands = {it: Ptr.at(next(words), it.dtype) for it in body.inputs}
-        self.results = {it: Ptr.at(next(words), it.dtype) for it in body.outputs}
+        self.operands = {value: Ptr.at(next(words), value.dtype) for value in body.inputs}
+        self.results = {value: Ptr.at(next(words), value.dtype) for value in body.outputs}
         self.size_slots = {unknown: next(places) for unknown in size_parameters(body)}
         self._symbols = {unknown: place.load() for unknown, place in self.size_slots.items()}
         self.scratch_bytes: Size = 0  # for each worker
@@ -96,7 +90,7 @@ class Frame(Code):
     @contextmanager
     def tasks(self, *grid: Size | Vec) -> Iterator[list[Vec]]:
         """The kernel's body, run for each point of `grid`. A worker tends to get neighbours."""
-        extents = [it if isinstance(it, Vec) else self.size(it) for it in grid]
+        extents = [extent if isinstance(extent, Vec) else self.size(extent) for extent in grid]
         with self.when(self._task >= 0):
             yield _split(self._task, extents)
         self.give(math.prod(extents, start=self.constant(1)))
@@ -118,9 +112,7 @@ class Frame(Code):
         moving = [extent for extent in shape if extent != 1]
         digits = [self.variable(digit) for digit in _split(start, [*map(self.size, moving)])]
         with self.loop(start, stop):
-            named = iter(
-                [self.name_index(it.value, n) for it, n in zip(digits, moving, strict=True)]
-            )
+            named = map(self.name_index, (digit.value for digit in digits), moving)
             yield tuple(0 if extent == 1 else next(named) for extent in shape)
             with ExitStack() as carries:
                 for digit, extent in zip(digits[:0:-1], moving[::-1], strict=False):
@@ -152,7 +144,7 @@ class Frame(Code):
     def size(self, size: Size, lanes: Lanes = SCALAR) -> Vec:
         """The value of a size or an index: a vector if it depends on the lanes."""
         total = self.constant(0)
-        for atoms, factor in sorted(terms_of(size), key=lambda it: _varies(it[0], lanes)):
+        for atoms, factor in sorted(terms_of(size), key=lambda term: _varies(term[0], lanes)):
             term = self.constant(factor)
             for atom in atoms:
                 term *= self._atom(atom, lanes)

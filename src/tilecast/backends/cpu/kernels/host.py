@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tilecast.backends.cpu import abi
-from tilecast.backends.cpu.kernels.frame import size_parameters
 from tilecast.backends.cpu.kernels.library import CompiledKernel
+from tilecast.backends.elements import size_parameters
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph, Value
 from tilecast.ir.interpreter import interpret

@@ -6,7 +6,6 @@ from tilecast.backends.cpu import jit
 from tilecast.backends.cpu.formats.quantiser import Quantiser
 from tilecast.backends.cpu.kernels.attention import attention_kernel
 from tilecast.backends.cpu.kernels.elements import Kernel
-from tilecast.backends.cpu.kernels.frame import size_parameters
 from tilecast.backends.cpu.kernels.loops import (
     jump_kernel,
     map_kernel,
@@ -25,6 +24,7 @@ from tilecast.backends.cpu.lowering.attention import PackedAttention
 from tilecast.backends.cpu.lowering.packed_matmul import PackedMatMul
 from tilecast.backends.cpu.lowering.winograd import WinogradImage, WinogradResult
 from tilecast.backends.cpu.targets import Target
+from tilecast.backends.elements import size_parameters
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph
 from tilecast.ir.ops.jump import Jump

@@ -1,48 +1,43 @@
-"""Emits the code for elements of a fused region: any value in it, at any tile of indices."""
+"""The element walker for Triton: any value of a fused region, at any tile of indices."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import Any
 
 from tilecast.backends.cuda.kernels import maths
 from tilecast.backends.cuda.kernels.code import Block, type_name
 from tilecast.backends.cuda.kernels.frame import ALL, REPORT, Frame, Lanes
+from tilecast.backends.elements import ElementWalker, Piece
 from tilecast.ir import ops
-from tilecast.ir.dtypes import BOOL, FLOATS, I64, DType, Number, working_type
+from tilecast.ir.dtypes import BOOL, FLOATS, I64, DType, Number
 from tilecast.ir.graph import Graph, Node, Pointwise, Value, inlined
 from tilecast.ir.ops.checks import checks_in
 from tilecast.ir.ops.sources import parameters
-from tilecast.ir.ops.views import broadcast_index, reshape_index, with_axis
-from tilecast.ir.sizes import Shape, Symbol, at_most, flatten
+from tilecast.ir.ops.views import reshape_index
+from tilecast.ir.sizes import Shape, Size, Symbol, flatten
 
 # A check has two words in the report: whether it failed, and a value that did.
 WORDS_PER_CHECK = 2
 
 
-class Kernel(Frame):
+class Kernel(Frame, ElementWalker[Block, Lanes]):
     """A frame that can compute the values of its region."""
 
     def __init__(self, body: Graph, loose: Collection[Symbol]) -> None:
         super().__init__(body, loose)
-        # Results of anchors: whoever reads one wants the elements that are being produced.
-        self.pinned: dict[Value, Block] = {}
+        self.pinned = {}
 
     def element(self, value: Value, index: Shape, lanes: Lanes) -> Block:
         """`value` at `index`. Idle lanes read nothing, and hold anything."""
-        if value in self.pinned:
-            return self.pinned[value]
-        index = broadcast_index(index, value.shape)
-        if (value, index, lanes) not in self.known:
-            self.known[value, index, lanes] = self._compute(value, index, lanes)
-        return self.known[value, index, lanes]
+        return self._element(value, index, lanes)
 
     def applied(self, function: Graph, *operands: Block) -> list[Block]:
         """A function of scalars, in each lane."""
-        inputs = parameters(it.type for it in function.inputs)
+        inputs = parameters(parameter.type for parameter in function.inputs)
         self.pinned.update(zip(inputs, operands, strict=True))
-        return [maths.widen(self, self.element(it, (), ALL)) for it in inlined(function, inputs)]
+        outputs = inlined(function, inputs)
+        return [maths.widen(self, self.element(output, (), ALL)) for output in outputs]
 
     def finish(self, shape: Shape, index: Shape, lanes: Lanes) -> None:
         """Compute and store the kernel's results where `index` lies in `shape`."""
@@ -84,73 +79,59 @@ class Kernel(Frame):
                 place = self.let(place.dtype, spread, place, other)
         return self.let(I64, "{} + {}", pointer, place)
 
+    def _compute_once(self, value: Value, index: Shape, lanes: Lanes) -> Block:
+        if (value, index, lanes) not in self.known:
+            self.known[value, index, lanes] = self._compute(value, index, lanes)
+        return self.known[value, index, lanes]
+
     def _compute(self, value: Value, index: Shape, lanes: Lanes) -> Block:
-        match op := value.op:
-            case ops.Input():
-                return self.load(value, self.size(flatten(index, value.shape)), lanes)
-            case ops.Constant():
-                return self.constant(op.value, working_type(op.dtype))
-            case ops.Iota():
-                return self.size(op.at(index), is_data=True)
-            case ops.View():
-                (source,) = value.operands
-                return self.element(source, op.locate(index, source.shape), lanes)
-            case ops.Concat():
-                return self._concat(value, op.axis, index, lanes)
-            case ops.Gather():
-                return self._gather(value, index, lanes)
-            case ops.Select() if _is_masked_load(value):  # can go straight to the tensor cores
-                lanes = lanes.where(self.element(value.operands[0], index, lanes))
-                chosen = self.element(value.operands[1], index, lanes)
-                return self.fill(chosen, Lanes(conditions=lanes.conditions[-1:]), 0)
-        assert isinstance(op, Pointwise), f"{op.name} cannot be computed element by element"
-        operands = [self.element(operand, index, lanes) for operand in value.operands]
+        if isinstance(value.op, ops.Select) and _is_masked_load(value):
+            # Left as it was loaded, it can go straight to the tensor cores.
+            lanes = lanes.where(self.element(value.operands[0], index, lanes))
+            chosen = self.element(value.operands[1], index, lanes)
+            return self.fill(chosen, Lanes(conditions=lanes.conditions[-1:]), 0)
+        return super()._compute(value, index, lanes)
+
+    def _load(self, value: Value, position: Size, lanes: Lanes) -> Block:
+        return self.load(value, self.size(position), lanes)
+
+    def _as_data(self, size: Size, lanes: Lanes) -> Block:
+        return self.size(size, is_data=True)
+
+    def _concat(self, dtype: DType, pieces: Iterator[Piece], lanes: Lanes) -> Block:
+        result = self.constant(0, dtype)
+        for piece in pieces:
+            offset, length = self.as_index(self.size(piece.offset)), self.size(piece.length)
+            inside = self.let(BOOL, "({0} >= 0) & ({0} < {1})", offset, length)
+            element = self.element(piece.value, piece.index, lanes.where(inside))
+            result = self.select(inside, maths.widen(self, element), result)
+        return result
+
+    def _clamped(self, row: Block, extent: Size, lanes: Lanes) -> tuple[Size, Lanes]:
+        clamped = self.let(I64, "tl.maximum(tl.minimum({}, {}), 0)", row, self.size(extent - 1))
+        return self.name_index(self.as_index(clamped), extent), lanes
+
+    def _apply(self, op: Pointwise, operands: list[Block]) -> Block:
         match op:
             case ops.Elementwise():
                 return maths.apply(self, op.function, *operands)
-            case ops.Select():
-                return self.select(*(maths.widen(self, it) for it in operands))
             case ops.Cast():
                 return maths.cast(self, operands[0], op.dtype)
             case ops.Bitcast():
                 bits = maths.cast(self, operands[0], op.source), type_name(op.dtype)
                 return self.let(op.dtype, "{}.to({}, bitcast=True)", *bits)
-        return self._check(value.node, operands[0], lanes)
+        return self.select(*(maths.widen(self, operand) for operand in operands))
 
-    def _concat(self, value: Value, axis: int, index: Shape, lanes: Lanes) -> Block:
-        result, at = self.constant(0, working_type(value.dtype)), index[axis]
-        for part in value.operands:
-            length = part.shape[axis]
-            if not at_most(at, -1) and not at_most(length, at):
-                test = "({0} >= 0) & ({0} < {1})", self.as_index(self.size(at)), self.size(length)
-                inside = self.let(BOOL, *test)
-                piece = self.element(part, with_axis(index, axis, at), lanes.where(inside))
-                result = self.select(inside, maths.widen(self, piece), result)
-            at -= length
-        return result
-
-    def _gather(self, value: Value, index: Shape, lanes: Lanes) -> Block:
-        table, *indices = value.operands
-        picked = value.rank - table.rank + len(indices)
-        rows = []
-        for operand, extent in zip(indices, table.shape, strict=False):
-            row, last = self.element(operand, index[:picked], lanes), self.size(extent - 1)
-            clamped = self.let(I64, "tl.maximum(tl.minimum({}, {}), 0)", row, last)
-            rows.append(self.name_index(self.as_index(clamped), extent))
-        return self.element(table, (*rows, *index[picked:]), lanes)
-
-    def _check(self, node: Node, x: Block, lanes: Lanes) -> Block:
+    def _check(self, node: Node, x: Block, lanes: Lanes) -> None:
         """The call goes on after a failure: gathers clamp, and divisions are defined."""
-        op: Any = node.op
-        if isinstance(op, ops.CheckIndex):
-            limits = (self.size(it, is_data=True) for it in (op.low, op.extent))
+        if isinstance(op := node.op, ops.CheckIndex):
+            limits = (self._as_data(limit, lanes) for limit in (op.low, op.extent))
             wrong = self.let(BOOL, "({0} < {1}) | ({0} >= {2})", x, *limits)
         else:
             wrong = self.let(BOOL, "{} == 0", x)
         first = checks_in(self.body).index(node) * WORDS_PER_CHECK
         for word, fact in enumerate((self.constant(1, I64), maths.cast(self, x, I64)), first):
             self.store(REPORT, self.size(word), fact, lanes.where(wrong))
-        return x
 
 
 def _is_masked_load(choice: Value) -> bool:

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tilecast.backends.cuda.kernels.code import COLUMN_AXIS, ROW_AXIS, Block, Code
+from tilecast.backends.elements import size_parameters
 from tilecast.ir.dtypes import BOOL, I32, I64
 from tilecast.ir.graph import Graph
-from tilecast.ir.ops.sources import is_position
 from tilecast.ir.sizes import (
     Atom,
     Shape,
@@ -54,8 +54,8 @@ class Lanes:
 
     def guarding(self, axes: frozenset[int]) -> tuple[Block, ...]:
         """What must hold for a value that varies along `axes`. A tile is never empty."""
-        axes = axes.union(*(it.axes for it in self.conditions))
-        return (*(it for it in self.bounds if it.axes & axes), *self.conditions)
+        axes = axes.union(*(condition.axes for condition in self.conditions))
+        return (*(bound for bound in self.bounds if bound.axes & axes), *self.conditions)
 
 
 ALL = Lanes()
@@ -66,10 +66,9 @@ class Frame(Code):
         """Sizes in `loose` are read from memory, so that one recording serves many values."""
         super().__init__()
         self.body = body
-        self.operands = {it: f"in{at}" for at, it in enumerate(body.inputs)}
-        self.results = {it: f"out{at}" for at, it in enumerate(body.outputs)}
-        sizes = sorted((it for it in body.symbols if not is_position(it)), key=str)
-        self.sizes = {it: f"size{at}" for at, it in enumerate(sizes)}
+        self.operands = {value: f"in{at}" for at, value in enumerate(body.inputs)}
+        self.results = {value: f"out{at}" for at, value in enumerate(body.outputs)}
+        self.sizes = {size: f"size{at}" for at, size in enumerate(size_parameters(body))}
         self.loose = frozenset(self.sizes).intersection(loose)
         self.programs: Size = 1
         self.counters: tuple[str, ...] = ()
@@ -166,8 +165,8 @@ class Frame(Code):
             if not is_data:
                 self.largest_literal = max(self.largest_literal, abs(factor))
             term = self.constant(factor, I64) if is_data else Block(str(factor), dtype)
-            for atom in sorted((self._atom(it, is_data) for it in atoms), key=_breadth):
-                term = atom if term.text == "1" else self.let(dtype, "{} * {}", term, atom)
+            for part in sorted((self._atom(atom, is_data) for atom in atoms), key=_breadth):
+                term = part if term.text == "1" else self.let(dtype, "{} * {}", term, part)
             terms.append(term)
         total, *others = sorted(terms, key=_breadth)
         for term in others:
