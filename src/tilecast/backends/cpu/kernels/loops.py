@@ -33,8 +33,8 @@ _TASK_ELEMENTS = 16384  # a few microseconds of work, far more than claiming a t
 
 def map_kernel(k: Kernel) -> None:
     shape = longest_rows(k.root)
-    in_order = (it for it in reversed(range(len(shape))) if reads_in_order(k.root, shape, it))
-    axis = next(in_order, len(shape) - 1)
+    axes = reversed(range(len(shape)))
+    axis = next((axis for axis in axes if reads_in_order(k.root, shape, axis)), len(shape) - 1)
     if axis == len(shape) - 1 or k.root.dtype != F32:
         _sweep_rows(k, shape, work=1)
         return

@@ -55,7 +55,7 @@ def sort_kernel(k: Kernel, anchor: Node) -> None:
             return applied(k, op.precedes, [*chain(*zip(left, right, strict=True))])[0]
 
         def precedes(a: Vec, b: Vec) -> Vec:
-            return compare(*(elements(k.name_index(it, length)) for it in (a, b)))
+            return compare(*(elements(k.name_index(place, length)) for place in (a, b)))
 
         places = _Places(k, length)
         end, wanted = k.size(length), k.size(op.count)
@@ -85,7 +85,8 @@ class _Places:
     def __init__(self, k: Kernel, capacity: Size) -> None:
         floats = capacity * (I64.itemsize // F32.itemsize)
         self._k, self._count = k, k.variable(0)
-        self._own, self._spare = (k.variable(it.address) for it in k.scratch(floats, floats))
+        buffers = k.scratch(floats, floats)
+        self._own, self._spare = (k.variable(buffer.address) for buffer in buffers)
 
     def __getitem__(self, number: Vec) -> Vec:
         return Ptr.at(self._own.value, I64)[number]

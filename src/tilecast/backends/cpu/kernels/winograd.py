@@ -22,8 +22,8 @@ def image_kernel(k: Kernel, anchor: Node) -> None:
     def coordinates(patch: Size, margin: Size, extent: Size) -> list[tuple[Size, Vec]]:
         """Along one axis: each pixel's nearest place in the image, and whether it lies there."""
         wanted = (k.size(patch * op.side - margin + step) for step in range(span))
-        nearest = ((it, it.minimum(k.size(extent - 1)).maximum(0)) for it in wanted)
-        return [(k.name_index(near, extent), near.equals(it)) for it, near in nearest]
+        nearest = ((place, place.minimum(k.size(extent - 1)).maximum(0)) for place in wanted)
+        return [(k.name_index(near, extent), near.equals(place)) for place, near in nearest]
 
     with rows_of(k, op.patches, op.positions * channels) as patch:
         batch, down, across = patch

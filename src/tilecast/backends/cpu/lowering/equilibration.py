@@ -36,7 +36,8 @@ class DepthScales(Op):
         batch: Any = self.batch
         scales = np.empty((*batch, 1, stacks[0].shape[-2]), F32)
         for index in np.ndindex(batch):
-            wanted = [_row_scales(it) for stack in stacks for it in _matrices(stack, index, batch)]
+            matrices = (matrix for stack in stacks for matrix in _matrices(stack, index, batch))
+            wanted = [*map(_row_scales, matrices)]
             agreed = np.clip(1, np.min(wanted, 0), np.max(wanted, 0))
             scales[index] = np.maximum(agreed / agreed.max(), _LEAST_SCALE)
         return scales
@@ -53,7 +54,7 @@ def _row_scales(matrix: Array) -> Array:
     beside that column's peak, which dividing by it therefore never raises.
     """
     strips = np.split(matrix, range(_STRIP, matrix.shape[1], _STRIP), axis=1)
-    sums = np.sum([_row_sums(np.abs(it)) for it in strips], 0, F64)
+    sums = np.sum([_row_sums(np.abs(strip)) for strip in strips], 0, F64)
     is_live = np.isfinite(sums) & (sums > 0)
     if not is_live.any():
         return np.full(len(matrix), _LEAST_SCALE)

@@ -29,7 +29,7 @@ _MOST_PAIRS_FOR_FOUR = 256 * 256
 
 
 @dataclass(frozen=True)
-class Transforms:
+class Matrices:
     """outputs = result @ ((filters @ taps) * (image @ pixels)), along each of the two axes."""
 
     image: Array
@@ -38,7 +38,7 @@ class Transforms:
 
 
 @cache
-def transforms(side: int) -> Transforms:
+def transforms(side: int) -> Matrices:
     points = np.array(_POINTS[side], float)
 
     def evaluation(terms: int) -> Array:
@@ -47,7 +47,7 @@ def transforms(side: int) -> Transforms:
     # Moving the denominators to the filters leaves the image's matrix exact in float32.
     denominators = np.append(np.prod(points[:, None] - points + np.eye(len(points)), axis=1), 1)
     image = np.round(np.linalg.inv(evaluation(side + 2)).T * denominators[:, None], 12)
-    return Transforms(image, evaluation(3) / denominators[:, None], evaluation(side).T)
+    return Matrices(image, evaluation(3) / denominators[:, None], evaluation(side).T)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class WinogradImage(Transform):
         side, matrix = self.side, transforms(self.side).image
         margins: Any = [
             (0, 0),
-            *((it, n * side + 2) for it, n in zip(self.margins, self.patches[1:], strict=True)),
+            *zip(self.margins, (count * side + 2 for count in self.patches[1:]), strict=True),
             (0, 0),
         ]
         windows = ops.Windows((side + 2,) * 2, (side,) * 2, (1, 1)).reference(np.pad(x, margins))
@@ -124,7 +124,7 @@ def with_winograd(graph: Graph, has_sensitive_outputs: bool = False) -> Graph:
 
     The transforms mix a whole patch, so they leave noise where the plain sum is exact.
     """
-    if not any(isinstance(it.op, ops.Control) or _gains(it) for it in graph.nodes):
+    if not any(isinstance(node.op, ops.Control) or _gains(node) for node in graph.nodes):
         return graph
     sensitive = sensitive_values(graph, has_sensitive_outputs)
 
@@ -133,7 +133,7 @@ def with_winograd(graph: Graph, has_sensitive_outputs: bool = False) -> Graph:
         if isinstance(op, ops.While):  # what one turn gives, the next one reads
             is_sensitive |= any(map(has_sensitive_input, op.regions))
         if isinstance(op, ops.Control):
-            return op.with_regions(lambda it: with_winograd(it, is_sensitive)).apply(*operands)
+            return op.with_regions(lambda body: with_winograd(body, is_sensitive)).apply(*operands)
         if isinstance(op, ops.Convolution) and _gains(node) and not is_sensitive:
             return [winograd_convolution(op, *operands)]
         return None
