@@ -1,5 +1,8 @@
 """ttnn's cache of weights, and its dumped tensors."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 import torch
 from ttnn_support import assert_values, mesh_of, put, shards_of, ttnn
@@ -56,3 +59,17 @@ def test_a_dumped_tensor_loads_with_its_shards(tmp_path):
     loaded = ttnn.load_tensor(tmp_path / "x.tensorbin", device=mesh)
     assert loaded.spec == x.spec
     assert [it.tolist() for it in shards_of(loaded)] == [[0, 1, 2], [3, 4, 5]] * 2
+
+
+def test_files_of_the_first_release_open(tmp_path):
+    """Commit a121d3b wrote the fixtures, which are never to be written again."""
+    folder = shutil.copytree(Path(__file__).parent / "fixtures", tmp_path / "stored")
+    dumped = ttnn.load_tensor(folder / "dumped.tensorbin", device=mesh_of(2, 2))
+    assert (dumped.dtype, dumped.layout) == (ttnn.uint16, ttnn.TILE_LAYOUT)
+    assert [it.tolist() for it in shards_of(dumped)] == [[0, 1, 2], [3, 4, 5]] * 2
+    hit, values = (
+        cached(None, folder / "cached", mesh_of(1, 2), 1),
+        torch.arange(-24, 24).view(3, 16),
+    )
+    assert hit.dtype == ttnn.bfloat8_b
+    assert [it.tolist() for it in shards_of(hit)] == [values.tolist(), (-2 * values).tolist()]
