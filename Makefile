@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO_MODEL ?= distilbert/distilbert-base-cased-distilled-squad
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-slow lint bench
 
 demo: .venv/has-torch
 	$(BIN)/tilecast run $(DEMO_MODEL) \
@@ -12,7 +13,10 @@ demo: .venv/has-torch
 # Many tests start a process, which imports tilecast from the bytecode written here.
 test: .venv/has-dev
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST)
+
+test-slow: .venv/has-dev
+	$(PYTEST) -m slow
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
