@@ -19,6 +19,7 @@ from tilecast.frontends.pytorch import substitutes
 from tilecast.frontends.pytorch.aten import registry
 from tilecast.frontends.stablehlo import polymorphism
 from tilecast.ir import ops
+from tilecast.ir.dtypes import F32, I64
 
 ZEROS = torch.zeros(2, 6)
 
@@ -93,6 +94,14 @@ def test_it_catches_a_lost_alias(monkeypatch):
         tc.compile(layered(block), (ZEROS,), check="error")
 
 
+def resized_by_the_scales(out, x, size, *scales):
+    """Torch ignores the scale of an axis that keeps or doubles its size."""
+    for axis, scale in (2, 1.1), (3, 2.0):
+        places = ops.cast(ops.cast(ops.arange(out.shape[axis]), F32) / scale, I64)
+        x = ops.moved(ops.Gather()(ops.moved(x, axis, 0), places), 0, axis)
+    return x
+
+
 @pytest.mark.parametrize(
     ("op", "fault", "function", "example"),
     [
@@ -113,6 +122,12 @@ def test_it_catches_a_lost_alias(monkeypatch):
             lambda out, v, g, dim: v * g * ops.rsqrt(ops.reduce("add", v * v, [0, 1])),
             nn.utils.parametrizations.weight_norm(nn.Linear(6, 4), dim=-2),
             ZEROS,
+        ),
+        (
+            "upsample_nearest2d",
+            resized_by_the_scales,
+            lambda x: F.interpolate(x, scale_factor=(1.1, 2.0)),
+            torch.zeros(1, 2, 7, 5),
         ),
     ],
 )

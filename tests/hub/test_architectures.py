@@ -158,3 +158,12 @@ def test_generation(name):
     models = pair(kind, auto_class, **changes)
     inputs = spectrogram(3, 0) if name == "Whisper" else prompts(3, 7, auto_class == CAUSAL)
     assert_generates_alike(models, inputs, tokens=3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("length", [3, 7, 12])
+def test_generation_with_longrope_below_across_and_past_its_threshold(length):
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 8}
+    rope |= {"short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
+    models = pair("phi3", rope_parameters=rope, original_max_position_embeddings=8)
+    assert_generates_alike(models, prompts(2, length), tokens=4)

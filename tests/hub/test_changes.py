@@ -81,6 +81,14 @@ def test_adapters_are_switched_after_the_first_call_and_back_with_no_compile():
     assert programs[0] is programs[2] is not programs[1]
 
 
+def test_a_new_attention_setting_is_followed():
+    models, inputs = pair("bert", "AutoModel"), tokens(2, 5) | {"output_attentions": True}
+    assert not models[0](**inputs).attentions  # only eager attention gives its weights
+    for model in models:
+        model.set_attn_implementation("eager")
+    assert_alike(models, **inputs)
+
+
 def test_a_change_between_two_tokens_is_seen():
     models, ids = pair("gpt2"), prompts(1, 4)["input_ids"]
     caches = [it(ids[:, :3], use_cache=True).past_key_values for it in models]
