@@ -128,6 +128,16 @@ def test_bad_options_give_one_line_before_any_work(bench, arguments, message):
     assert status == 1 and message in printed and printed.count("\n") == 1
 
 
+@pytest.mark.posix
+@pytest.mark.parametrize(
+    "flag", ["--suite", "--show", "--baseline", "--results", "--report", "--keep"]
+)
+def test_a_loop_of_links_gives_one_line(bench, flag):
+    Path("loop").symlink_to("loop")
+    status, printed = bench(flag, "loop")
+    assert status == 1 and printed.startswith("tilecast: loop: cannot") and printed.count("\n") == 1
+
+
 def test_irees_definitions_are_read_through_a_stand_in(tmp_path):
     (tmp_path / "models.py").write_text(DEFINITIONS)
     one, four = read_suite(tmp_path / "models.py")

@@ -62,7 +62,11 @@ def test_eager_tensors_are_compared_by_value():
 
 
 def test_bad_arguments_are_named():
-    with pytest.raises(tc.OptionError, match="tolerance"):
-        tc.compare(Y, Y, tolerance=float("nan"))
+    for limit in float("nan"), 10**400, -(10**5000), Y:
+        for option in "tolerance", "pcc":
+            with pytest.raises(tc.OptionError, match=option):
+                tc.compare(Y, Y, **{option: limit})
+    with pytest.raises(tc.InputError, match="StringDType"):
+        tc.compare(np.array(["text"], "T"), Y)
     with pytest.raises(tc.InputError, match="complex64"):
         tc.compare(Y * 1j, Y)

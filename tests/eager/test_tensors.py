@@ -39,6 +39,12 @@ def test_a_block_format_carries_over_from_a_tensor():
     assert tc.tensor(x).dtype == tc.nn.Embedding(x).weight.dtype == "bfloat8_b"
 
 
+def test_length_and_conversion_to_numbers():
+    x = tc.tensor([[1.5, 2], [3, 4], [5, -6.5]], "bfloat16")
+    assert (len(x), float(x[0, 0]), int(x[2:, 1])) == (3, 1.5, -6)
+    assert int(tc.tensor([2**62 + 1])) == 2**62 + 1
+
+
 def test_layouts():
     x = tc.tensor(np.ones((2, 33, 5), np.float32), layout="tile")
     assert (x.shape, x.padded_shape, (x + 1).layout) == ((2, 33, 5), (2, 64, 32), "tile")
@@ -71,6 +77,9 @@ def test_a_freed_tensor_is_refused(use):
     [
         (lambda: tc.Tensor([1.0]), "make a tensor with `tc.tensor`"),
         (lambda: tc.tensor(np.ones([1] * 64), "bfloat8_b"), "at most 32 axes"),
+        (lambda: len(tc.tensor(1.0)), "no length"),
+        (lambda: float(tc.tensor([1.0, 2.0])), "not one number"),
+        (lambda: int(tc.tensor(np.nan)), "holds nan"),
         (lambda: tc.tensor("text"), "cannot make a tensor"),
         (lambda: tc.tensor([[1], [2, 3]]), "is no array"),
         (lambda: tc.tensor(np.ones(2, complex)), "complex"),

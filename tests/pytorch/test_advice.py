@@ -56,8 +56,20 @@ def test_a_translation_that_fails_names_its_op_and_place(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "inputs", [{1: X}, (torch.ones(1).expand(2**20, 2**20, 2**10),), (np.array(["text"]),)]
+    ("make", "message"),
+    [
+        (lambda: {1: X}, "keyword"),
+        (lambda: (torch.ones(1).expand(2**20, 2**20, 2**10),), "of memory are needed"),
+        (lambda: (np.broadcast_to(np.ones(1, ">f4"), (2**20, 2**30)),), "of memory are needed"),
+        (lambda: (np.array(["text"]),), "unsupported type str"),
+        (lambda: (np.array(["text"], "T"),), "unsupported type StringDType"),
+    ],
 )
-def test_an_example_that_cannot_be_used_is_refused(inputs):
-    with pytest.raises(tc.Error):
-        tc.compile(nn.ReLU(), inputs)
+def test_an_example_that_cannot_be_used_is_refused(make, message):
+    with pytest.raises(tc.Error, match=message):
+        tc.compile(nn.ReLU(), make())
+
+
+def test_an_example_may_be_big_endian():
+    x = np.array([[-1, 2], [3, -4]], ">f4")
+    assert tc.compile(nn.ReLU(), (x,))(x).tolist() == [[0, 2], [3, 0]]

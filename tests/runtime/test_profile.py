@@ -32,5 +32,11 @@ def test_the_trace_lays_the_steps_end_to_end(profile, tmp_path):
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert [it["name"] for it in events] == [step.kernel for step in profile.steps]
     assert events[-1]["ts"] + events[-1]["dur"] == pytest.approx(profile.seconds * 1e6)
-    with pytest.raises(tc.Error, match="cannot write the trace"):
-        profile.save_trace(tmp_path / "missing" / "trace.json")
+
+
+def test_a_trace_needs_a_path_that_can_be_written(profile, tmp_path):
+    for path in tmp_path / "missing" / "trace.json", tmp_path / "a\0.json":
+        with pytest.raises(tc.FileError, match="cannot write the trace"):
+            profile.save_trace(path)
+    with pytest.raises(tc.FileError, match="the path is NoneType"):
+        profile.save_trace(None)

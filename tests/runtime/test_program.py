@@ -108,6 +108,11 @@ def test_bad_input_is_named_and_loses_nothing(program, model, call, message):
         {"device": "tpu"},
         {"precision": "4bit"},
         {"precision": {"encoder": "16bit"}},
+        {"precision": np.ones(3)},
+        {"precision": {"*": np.array(["16bit"])}},
+        {"skip_padding": np.ones((2, 3), bool)},
+        {"skip_padding": torch.ones(2, 3)},
+        {"winograd": np.ones(1)},
         {"mask": 3},
         {"threads": 0},
         {"threads": 1.5},
@@ -163,6 +168,19 @@ def test_the_module_is_neither_watched_nor_kept():
     gc.collect()
     assert alive() is None
     assert_same_results(program(x), expected)
+
+
+def test_a_dropped_program_frees_its_weights_with_no_collection():
+    x = torch.randn(3, 4)
+    program = tc.compile(torch.nn.Linear(4, 4), (x,))
+    program(x)
+    held = [*map(weakref.ref, (program._executable.weights, program._model.weights))]
+    gc.disable()
+    try:
+        del program
+        assert [it() for it in held] == [None, None]
+    finally:
+        gc.enable()
 
 
 def test_threads_calling_at_once_get_their_own_results(program):

@@ -181,6 +181,14 @@ def test_a_crash_of_the_bytecode_reader_is_an_error(tmp_path, monkeypatch):
         tc.compile(exported(dense, (W, B, X), tmp_path))
 
 
+def test_a_path_with_a_nul_is_refused(two_functions):
+    program, path = tc.compile(two_functions, function="double"), f"{two_functions}\0"
+    with pytest.raises(tc.FileError, match="no such file"):
+        tc.compile(path)
+    with pytest.raises(tc.FileError, match="NUL"):
+        tc.verify(program, path, (B,))
+
+
 def test_a_path_that_is_no_file_is_refused(tmp_path):
     for path, message in (
         (tmp_path, "not a file"),

@@ -104,6 +104,27 @@ def test_a_size_that_the_function_asks_about_is_fixed(function):
         program(MORE_X)
 
 
+@pytest.mark.parametrize("length", [5, 6])
+def test_only_an_odd_length_is_padded_to_be_even(length):
+    def even(x):
+        return jnp.pad(x, ((0, 0), (0, 1))) if x.shape[1] % 2 else x
+
+    assert_matches_xla(even, arrays((2, length)), arrays((3, length)))
+
+
+def test_an_example_and_weights_may_be_big_endian():
+    w, b, x = (it.astype(">f4") for it in (W, B, X))
+    program = tc.compile(dense, (x,), weights={"w": w, "b": b})
+    assert tc.compare(dense(W, B, X), program(x))
+
+
+def test_an_example_that_cannot_be_used_is_refused():
+    with pytest.raises(tc.Error, match="unsupported type str"):
+        tc.compile(jnp.negative, (np.array(["text"]),))
+    with pytest.raises(tc.ResourceError, match="of memory are needed"):
+        tc.compile(lambda x: -x, (np.broadcast_to(X[0, 0], (2**20, 2**30)),))
+
+
 def test_a_question_with_a_sure_answer_fixes_no_size():
     rows = functools.cache(lambda shape: shape[0])
     assert_matches_xla(lambda x: x * rows(x.shape) if x.shape[0] else -x, (X,), (MORE_X,))

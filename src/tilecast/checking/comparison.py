@@ -85,8 +85,13 @@ def compare(
 
 
 def check_limit(option: str, value: object) -> None:
-    if value is not None and not (isinstance(value, Real) and float(value) >= 0):
-        raise OptionError(f"{option} is {value!r}", fix="give a number from 0 up")
+    fix = "give a number from 0 up"
+    try:
+        is_valid = value is None or (isinstance(value, Real) and float(value) >= 0)
+    except OverflowError:
+        raise OptionError(f"{option} does not fit a float", fix=fix) from None
+    if not is_valid:
+        raise OptionError(f"{option} is {value!r}", fix=fix)
 
 
 def compare_leaves(
@@ -175,7 +180,8 @@ def _leaves(part: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
             yield from _leaves(item, f"{path}[{at}]", depth + 1)
     elif hasattr(part, "__array__") or isinstance(part, int | float):
         array = to_numpy(part, path or "result")
-        if (native := array.dtype.newbyteorder("=")) not in ALL:
+        native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+        if native not in ALL:
             raise InputError(f"cannot compare tensors of {array.dtype.name}", at=path)
         yield path, array.astype(native, copy=False)
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -155,6 +156,24 @@ class Tensor(Operand):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.numpy(), dtype)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise ShapeError(f"{self!r} has no axis, and so no length")
+        return self.shape[0]
+
+    def __float__(self) -> float:
+        return float(self._item())
+
+    def __int__(self) -> int:
+        if not math.isfinite(item := self._item()):
+            raise InputError(f"{self!r} holds {item}, which is no integer")
+        return int(item)
+
+    def _item(self) -> float:
+        if math.prod(self.shape) != 1:
+            raise ShapeError(f"{self!r} is not one number", fix="index it, or use `numpy()`")
+        return self.numpy().item()
 
     def __dlpack__(self, **options: Any) -> Any:
         """Shares the storage of a plain tensor. Block formats and tensors on a mesh give a copy."""

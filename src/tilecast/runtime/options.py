@@ -6,7 +6,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import accumulate
-from numbers import Integral
+from numbers import Integral, Real
+
+import numpy as np
 
 from tilecast.errors import OptionError
 from tilecast.runtime.mesh import Mesh
@@ -77,5 +79,7 @@ def covers(pattern: str, module: str) -> bool:
 
 
 def _require_choice(option: str, value: object, choices: tuple[object, ...]) -> None:
-    if value not in choices:
-        raise OptionError(f"{option} is {value!r}", fix=f"use {' or '.join(map(repr, choices))}")
+    is_scalar = isinstance(value, str | Real | np.bool_ | None)  # an array compares by element
+    if not is_scalar or value not in choices:
+        given = repr(value) if is_scalar else type(value).__name__
+        raise OptionError(f"{option} is {given}", fix=f"use {' or '.join(map(repr, choices))}")

@@ -53,6 +53,8 @@ class Profile:
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write the steps in Chrome's trace format, which Perfetto also opens."""
+        if not isinstance(path, str | os.PathLike):
+            raise FileError(f"the path is {type(path).__name__}", fix="give the name of a file")
         events, start = [], 0.0
         for step in self.steps:
             facts = {"module": step.module, "flops": step.flops, "bytes": step.bytes}
@@ -61,8 +63,9 @@ class Profile:
             start += step.seconds
         try:
             Path(path).write_text(json.dumps({"traceEvents": events}))
-        except OSError as error:
-            raise FileError(f"cannot write the trace: {error.strerror}", at=path) from None
+        except (OSError, ValueError) as error:  # a NUL in the path is the latter
+            reason = getattr(error, "strerror", error)
+            raise FileError(f"cannot write the trace: {reason}", at=path) from None
 
     def __repr__(self) -> str:
         rates = [

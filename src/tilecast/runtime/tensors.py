@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tilecast.errors import InputError
-from tilecast.ir.dtypes import BF16, BY_NAME, I16, Array, DType
+from tilecast.ir.dtypes import ALL, BF16, BY_NAME, I16, Array, DType
+from tilecast.runtime.memory import require_memory
 
 Adopter: TypeAlias = Callable[[Any, str], Array]  # takes an argument and its name
 
@@ -77,7 +78,7 @@ def is_tensor(candidate: object) -> bool:
 
 def dtype_name(dtype: object) -> str:
     """Of a type of torch, NumPy or JAX, which all agree on it."""
-    return str(dtype).removeprefix("torch.")
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
 
 
 def adopter_for(device: str) -> Adopter:
@@ -94,6 +95,16 @@ def to_numpy(tensor: Any, name: str) -> Array:
     if tensor.dtype == torch.bfloat16:
         return tensor.detach().view(torch.int16).numpy(force=True).view(BF16)
     return tensor.numpy(force=True)
+
+
+def to_native(tensor: Any, name: str) -> Array:
+    """As `to_numpy`, but of a supported type in this machine's byte order, and safe to copy."""
+    array = to_numpy(tensor, name)
+    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+    if dtype not in ALL:
+        raise InputError(f"{name!r} has the unsupported type {dtype.name}")
+    require_memory(array.nbytes)  # a broadcast view may stand for far more than it stores
+    return array.astype(dtype, copy=False)
 
 
 def to_torch(array: Array | TorchArray) -> Any:

@@ -1,6 +1,7 @@
 """Time a model, or a suite of them, on tilecast and on other runtimes."""
 
 import argparse
+import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -165,11 +166,11 @@ def _list(cases: Sequence[Case], settings: Settings) -> None:
 
 def _check_outputs(options: argparse.Namespace) -> None:
     """Before the work. No file is touched until there is a result to put in it."""
-    flag_of: dict[Path, str] = {}
+    flag_of: dict[str, str] = {}
     for flag in ("suite", "show", "baseline", "results", "report"):
         if (path := getattr(options, flag)) is None:
             continue
-        first = flag_of.setdefault(path.resolve(), flag)
+        first = flag_of.setdefault(os.path.realpath(path), flag)  # `resolve` raises on a loop
         if flag in ("results", "report"):
             require_writable(path)
             if first != flag:

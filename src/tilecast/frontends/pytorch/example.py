@@ -12,10 +12,10 @@ import torch
 
 from tilecast.errors import InputError
 from tilecast.frontends.examples import split_example
-from tilecast.ir.dtypes import ALL, Array
+from tilecast.ir.dtypes import Array
 from tilecast.runtime.arguments import Parameters
 from tilecast.runtime.memory import require_memory
-from tilecast.runtime.tensors import is_tensor, is_torch, to_numpy, to_torch
+from tilecast.runtime.tensors import is_tensor, is_torch, to_native, to_numpy, to_torch
 
 _PLAIN = (bool, int, float, str, type(None))
 
@@ -39,10 +39,7 @@ class Example:
         example = Example(_parameters(signature), args, kwargs)
         for name, leaf in example.leaves.items():
             if is_tensor(leaf):
-                array = to_numpy(leaf, name)
-                if array.dtype.newbyteorder("=") not in ALL:
-                    raise InputError(f"{name!r} has the unsupported type {array.dtype.name}")
-                require_memory(array.nbytes)
+                to_native(leaf, name)
             elif not isinstance(leaf, _PLAIN):
                 fix = "pass tensors, numbers and strings, alone or in tuples, lists and dicts"
                 raise InputError(f"input {name!r} is {type(leaf).__name__}", fix=fix)
@@ -66,12 +63,10 @@ class Example:
                 return getattr(item, "_make", type(item))(map(visit, item))
             if not is_tensor(item):
                 return item
-            tensor = (
-                item.detach()
-                if is_torch(item)
-                else to_torch(np.array(item, item.dtype.newbyteorder("=")))
-            )
-            return change(tensor).clone(memory_format=torch.contiguous_format)
+            own = item.detach() if is_torch(item) else to_torch(to_native(item, "input").copy())
+            tensor = change(own)
+            require_memory(tensor.nbytes)
+            return tensor.clone(memory_format=torch.contiguous_format)
 
         return Example(self.parameters, visit(self.args), visit(self.kwargs))
 

@@ -20,7 +20,7 @@ from tilecast.runtime.arguments import Parameters
 from tilecast.runtime.files import PathLike
 from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.signature import Signature
-from tilecast.runtime.tensors import is_tensor, to_numpy
+from tilecast.runtime.tensors import is_tensor, to_native
 
 _FUNCTIONS_SHOWN = 8
 
@@ -76,7 +76,7 @@ def argument_types(block: Any) -> dict[str, Any]:
 def _as_array(name: str, tensor: Any) -> Array:
     if not is_tensor(tensor) and not isinstance(tensor, np.generic):
         raise InputError(f"the weight {name!r} is {type(tensor).__name__}", fix="pass an array")
-    return to_numpy(tensor, name)
+    return to_native(tensor, name)
 
 
 def _slot(name: str, type_: Any, weights: Mapping[str, Array]) -> Value:

@@ -23,7 +23,7 @@ from tilecast.ir.graph import Graph, Value
 from tilecast.ir.sizes import from_atom, symbols_in
 from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.signature import Signature
-from tilecast.runtime.tensors import dtype_name, is_tensor, is_torch, to_numpy
+from tilecast.runtime.tensors import dtype_name, is_tensor, is_torch, to_native
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ def import_function(function: Any, inputs: Any, weights: Any, check: str) -> Imp
 
 def _values_of(leaf: Any, name: str) -> Array:
     is_abstract = isinstance(leaf, jax.ShapeDtypeStruct)
-    return np.zeros(leaf.shape, leaf.dtype) if is_abstract else to_numpy(leaf, name)
+    return np.zeros(leaf.shape, leaf.dtype) if is_abstract else to_native(leaf, name)
 
 
 def run_function(function: Any, inputs: Any, weights: Any) -> Any:
@@ -59,7 +59,7 @@ def run_function(function: Any, inputs: Any, weights: Any) -> Any:
     args, kwargs = split_example(inputs)
     tracer = _Tracer(function, args, kwargs, weights)
     leaves = tracer.parameters.leaves(args, kwargs)
-    tensors = [to_numpy(leaves[name], name) for name in tracer.inputs]
+    tensors = [to_native(leaves[name], name) for name in tracer.inputs]
     try:
         with jax.default_device(jax.devices("cpu")[0]):
             return jax.jit(tracer.call)(*tensors, *tracer.weights.values())
@@ -102,7 +102,7 @@ class _Tracer:
         name = jax.tree_util.keystr(path, simple=True, separator=".")
         if name in self.holes:
             raise InputError(f"two weights or inputs have the name {name!r}")
-        self.holes[name], self.weights[name] = _hole_for(leaf), to_numpy(leaf, name)
+        self.holes[name], self.weights[name] = _hole_for(leaf), to_native(leaf, name)
         return self.holes[name]
 
     def call(self, *tensors: Any) -> Any:

@@ -30,6 +30,8 @@ _UPGRADE = "upgrade jaxlib, or export for an older version"
 
 
 def read_module(path: PathLike) -> Any:
+    if "\0" in os.fspath(path):
+        raise FileError("the path holds a NUL character", at=repr(os.fspath(path)))
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise FileError("this is not a file", at=path)
