@@ -13,6 +13,7 @@ from tilecast.backends.segments import SegmentedExecutable
 from tilecast.backends.slicing import in_slices
 from tilecast.errors import UnsupportedError
 from tilecast.frontends.registry import Request, front_end_for
+from tilecast.inspection.compilation import compilation, stage
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph
 from tilecast.ir.sizes import from_atom, minimum
@@ -86,6 +87,7 @@ def _add_whole_model(module: Module, imports: Importer, state: Mapping[str, Arra
 
 
 @forks_delayed()
+@compilation()
 def add_function(
     module: Module, imports: Importer, state: Mapping[str, Array], name: str = FORWARD
 ) -> Program:
@@ -99,7 +101,8 @@ def add_function(
         held = set(sources.by_name)
         with ThreadPoolExecutor(1) as helper:
             copying = helper.submit(sources.add, state)  # a front end keeps only one core busy
-            imported = imports()
+            with stage("capture"):
+                imported = imports()
             copying.result()
         function, own_name = module.function_of(imported, state), module.unused_name(name)
         with sources.at_hand({key: it for key, it in imported.weights.items() if key not in held}):
@@ -141,6 +144,7 @@ def load(
 
 
 @forks_delayed()
+@compilation()
 def program_for(module: Module, name: str) -> Program:
     """Compile a function that the module already has."""
     check_device(module.options)
@@ -149,6 +153,7 @@ def program_for(module: Module, name: str) -> Program:
 
 
 @forks_delayed()
+@compilation()
 def build(graph: Graph, store: WeightStore, options: Options) -> Executable:
     """Run the passes, and the back end of the device."""
     if has_segments(graph):

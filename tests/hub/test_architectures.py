@@ -148,7 +148,8 @@ def test_forward_pass(name):
     with torch.no_grad():
         assert_same_results(program(**other), model(**other), 1e-4)
     is_unfused = name in listed_in("models.md")["attention not fused"]
-    assert ("softmax" in program.explain()) == is_unfused
+    steps = program.explain()
+    assert ("softmax" in steps) == ("attention not fused" in steps) == is_unfused
 
 
 @pytest.mark.slow

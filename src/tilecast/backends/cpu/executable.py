@@ -21,6 +21,7 @@ from tilecast.backends.cpu.pool import shared_pool
 from tilecast.backends.cpu.table import Layout, TablePlan
 from tilecast.backends.cpu.targets import Target
 from tilecast.errors import InputError
+from tilecast.inspection.compilation import in_this_compile
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I64, Array
 from tilecast.ir.graph import Graph, Value
@@ -31,6 +32,7 @@ from tilecast.ir.ops.sources import label_of
 from tilecast.ir.printer import describe
 from tilecast.ir.sizes import Size
 from tilecast.ir.storage import body_of
+from tilecast.passes.near_misses import describe_near_misses
 from tilecast.runtime.concurrency import run_to_the_end
 from tilecast.runtime.failures import failed_check
 from tilecast.runtime.machine import usable_cores
@@ -59,10 +61,11 @@ class CpuExecutable:
         kernel_for: Callable[[Graph, Target], CompiledKernel] = compile_kernel,
     ) -> None:
         self.target, self.threads = target, int(options.threads or usable_cores())
+        self._optimised = graph
         self.graph, recipes = lower(graph, target, options)
         self.steps = [node for node in self.graph.nodes if isinstance(node.op, ops.Fused)]
         with ThreadPoolExecutor(1) as helper:  # NumPy and LLVM both release the GIL
-            preparing = helper.submit(store.prepare, recipes, self.threads)
+            preparing = helper.submit(in_this_compile(store.prepare), recipes, self.threads)
             self._kernels = kernels = [
                 host_kernel(body) if runs_on_host(body) else kernel_for(body, target)
                 for body in map(body_of, self.steps)
@@ -90,7 +93,8 @@ class CpuExecutable:
             f"cpu, {self.target.name} tile, {self.threads} threads: {len(self.steps)} steps on "
             f"{len(set(self._kernels))} kernels, {format_bytes(self.weights.nbytes)} of weights"
         )
-        return "\n".join([summary, *(f"{at:5} {describe(it)}" for at, it in enumerate(self.steps))])
+        steps = (f"{at:5} {describe(step)}" for at, step in enumerate(self.steps))
+        return "\n".join([summary, *steps, *describe_near_misses(self._optimised)])
 
     def run(self, arguments: Sequence[Array], sizes: Sizes) -> list[Array]:
         """`arguments` have the inputs' shapes, and any strides and convertible types."""

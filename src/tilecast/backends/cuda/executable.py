@@ -36,6 +36,7 @@ from tilecast.ir.ops.jump import jump_of
 from tilecast.ir.printer import describe
 from tilecast.ir.sizes import Symbol, evaluate
 from tilecast.ir.storage import body_of
+from tilecast.passes.near_misses import describe_near_misses
 from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.memory import format_bytes
 from tilecast.runtime.memory_plan import plan_memory
@@ -60,6 +61,7 @@ class CudaExecutable:
     ) -> None:
         """Threads only prepare weights."""
         self.device, self.threads = device, int(options.threads or usable_cores())
+        self._optimised = graph
         self.graph, recipes = lower(graph, options)
         self.steps = [node for node in self.graph.nodes if isinstance(node.op, ops.Fused)]
         self._loose = loose_sizes(graph, self.steps)
@@ -91,7 +93,8 @@ class CudaExecutable:
             f"{self.device.description}: {len(self.steps)} steps on {kernels} kernels and "
             f"{calls} library calls, {format_bytes(self.weights.nbytes)} of weights"
         )
-        return "\n".join([summary, *(f"{at:5} {describe(it)}" for at, it in enumerate(self.steps))])
+        steps = (f"{at:5} {describe(step)}" for at, step in enumerate(self.steps))
+        return "\n".join([summary, *steps, *describe_near_misses(self._optimised)])
 
     def run(self, arguments: Sequence[Array], sizes: Sizes) -> list[Array]:
         """Results that stay on the GPU may still be on their way, as with torch's own ops."""

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from tilecast.errors import ResourceError
+from tilecast.inspection.compilation import stage
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph
 from tilecast.ir.ops.sources import weight_names
@@ -70,6 +71,7 @@ class WeightStore:
         with self._sources_in_use.held:
             return work()
 
+    @stage("prepare weights")
     def prepare(
         self, recipes: Mapping[str, Graph], threads: int, placement: Placement = HOST
     ) -> PreparedWeights:
@@ -124,11 +126,11 @@ class WeightStore:
         def read(name: str) -> Array:
             return new[name] if name in new else self.sources[name]
 
-        def stage(number: int, result: Array) -> None:
+        def keep(number: int, result: Array) -> None:
             stale[number].placement.expect_write(stale[number].array)
             results[stale[number]] = result
 
-        follow_all(recipes, read, threads, stage)
+        follow_all(recipes, read, threads, keep)
         return results
 
     def _copy_in(
