@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tilecast.ir.dtypes import F32, F64, Array
+from tilecast.ir.dtypes import F32, F64, I32, Array
 from tilecast.ir.graph import Op, TensorType
 from tilecast.ir.sizes import Shape
 
@@ -72,8 +72,12 @@ def _row_scales(matrix: Array) -> Array:
 
 
 def _row_sums(sizes: Array) -> Array:
-    """In which every column counts the same, however large it is."""
-    weights = np.nan_to_num(1 / np.einsum("kn->n", sizes), posinf=0)
+    """In which a column counts by its share of nonzeros, however large those are.
+
+    If all counted the same, a column with one nonzero would make that row seem large as a whole.
+    """
+    density = (sizes != 0).sum(0, I32).astype(F32) / len(sizes)
+    weights = np.nan_to_num(density / np.einsum("kn->n", sizes), posinf=0)
     return np.einsum("kn,n->k", sizes, weights)
 
 
