@@ -17,6 +17,7 @@ from op_cases import CASES
 from support import as_module
 
 import tilecast as tc
+from tilecast.backends.cpu import ceilings, executable
 from tilecast.backends.cpu.targets import PORTABLE
 from tilecast.backends.cuda.opening import INTERPRET
 from tilecast.frontends.builder.operands import VOCABULARY
@@ -151,11 +152,17 @@ def test_a_format_passes_the_tests_of_the_table(page):
         assert_format_works(page.BFloat16(), PORTABLE)
 
 
-def test_a_format_runs_a_model(page, monkeypatch):
+def test_a_format_runs_a_model_that_is_updated_and_profiled(page, monkeypatch):
+    monkeypatch.setattr(ceilings, "_MEMORY_BYTES", 8 << 20)
+    monkeypatch.setattr(ceilings, "_OPERATIONS", 10**6)
+    monkeypatch.setattr(executable, "measure_ceilings", ceilings.measure_ceilings.__wrapped__)
     monkeypatch.setenv("TILECAST_TILE", "portable")
     layers = torch.nn.Conv2d(8, 64, 3), torch.nn.ReLU(), torch.nn.Linear(7, 40)
     model, x = torch.nn.Sequential(*layers).requires_grad_(False), torch.randn(2, 8, 9, 9)
     with first_in_the_table(page.BFLOAT16_ROW):
         program = tc.compile(model, (x,), precision="16bit")
-    assert program.explain().count("bfloat16_matmul") == 2
+        steps = program.profile(x).steps
+    assert ["bfloat16_matmul" in step.kernel for step in steps if step.flops] == [True, True]
+    model[2].weight *= 3
+    program.update_weights(model.state_dict())
     assert 1e-4 < (program(x) - model(x)).norm() / model(x).norm() < 2 * page.BFloat16.tolerance
