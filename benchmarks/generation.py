@@ -49,7 +49,7 @@ def generate(model: Any, ids: torch.Tensor) -> tuple[float, float]:
 
 
 def bytes_per_token(model: Any) -> int:
-    """The packed matrices, and the mean size of the key/value cache."""
+    """The packed matrices, and the mean size of the KV cache."""
     executable = model.programs[0]._executable
     types = (it.recipe.outputs[0].type for it in executable.weights.by_label.values())
     pools = sum(isinstance(it.op, ops.Pages) for it in executable.graph.inputs)

@@ -3,14 +3,16 @@ from pathlib import Path
 
 import pytest
 
-from tilecast.backends.cpu.targets import TARGETS
+from tilecast.backends.cpu.targets import TARGETS, runnable_targets
 
 ROOT = Path(__file__).parents[1]
 README, PAGES = ROOT / "README.md", sorted((ROOT / "docs").glob("*.md"))
 
 
 def run_examples(page):
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), names)
+    return names
 
 
 def anchors_of(page):
@@ -18,9 +20,17 @@ def anchors_of(page):
     return {re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings}
 
 
-def test_the_example_of_the_ir_runs(capsys):
-    run_examples(ROOT / "docs" / "architecture.md")
-    assert "layer_norm(%x, eps=1e-05)" in capsys.readouterr().out
+def test_the_listings_of_the_architecture_are_real(tmp_path, monkeypatch):
+    if "avx2" not in (target.name for target in runnable_targets()):
+        pytest.skip("the listings are for AVX2")
+    monkeypatch.setenv("TILECAST_TILE", "avx2")
+    monkeypatch.setenv("TILECAST_DUMP", str(tmp_path))
+    page = ROOT / "docs" / "architecture.md"
+    texts = [run_examples(page)["program"].explain()]
+    texts += (path.read_text() for path in tmp_path.glob("*/*.ir"))
+    real = re.sub(r"  # .*", "", "\n".join(texts) + "\n")
+    listings = re.findall(r"```text\n(.*?)```", page.read_text(), re.DOTALL)
+    assert len(listings) == 5 and [it for it in listings if it not in real] == []
 
 
 @pytest.mark.parametrize("name", ["programs.md", "deploying.md"])

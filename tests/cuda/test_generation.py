@@ -1,4 +1,4 @@
-"""`generate` with the key/value cache on the device, against transformers' own."""
+"""`generate` with the KV cache on the device, against transformers' own."""
 
 import pytest
 import torch

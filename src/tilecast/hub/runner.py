@@ -55,7 +55,7 @@ class Runner:
 
     def _with_cache(self, model: Any, inputs: dict[str, Any], cache: Any) -> Any:
         if not _generates(self.model_class):
-            problem = f"{type(model).__name__} does not generate, so it has no key/value cache"
+            problem = f"{type(model).__name__} does not generate, so it has no KV cache"
             raise UnsupportedError(problem, fix="give it the whole sequence, without use_cache")
         if model.config.is_encoder_decoder and "encoder_outputs" not in inputs:
             names = model.main_input_name, "inputs_embeds", "attention_mask"

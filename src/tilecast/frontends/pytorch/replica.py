@@ -23,7 +23,7 @@ _DICTS = dict, OrderedDict, defaultdict, Counter
 
 @contextmanager
 def for_inference(module: torch.nn.Module) -> Iterator[None]:
-    """No gradients, and no key/value cache: export cannot return transformers' cache objects."""
+    """No gradients, and no KV cache: export cannot return transformers' cache objects."""
     with ExitStack() as restore, torch.no_grad():
         for part in module.modules():
             config: Any = getattr(part, "config", None)

@@ -1,1 +1,1 @@
-"""Text generation: one compiled step, with a key/value cache, under transformers' `generate`."""
+"""Text generation: one compiled step, with a KV cache, under transformers' `generate`."""

@@ -100,7 +100,7 @@ class CachedForward:
         for name, it in inputs.items():
             if isinstance(it, np.ndarray | list):
                 problem = f"{name!r} is {type(it).__name__}"
-                raise InputError(problem, fix="with a key/value cache, give torch tensors")
+                raise InputError(problem, fix="with a KV cache, give torch tensors")
         if "labels" in inputs:
             raise UnsupportedError("a loss needs no cache", fix="leave out use_cache")
         tokens = _tokens_in(inputs, model.config)
