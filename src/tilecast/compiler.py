@@ -98,14 +98,15 @@ def add_function(
     sources = module.weights.sources
 
     def add() -> Program:
-        held = set(sources.by_name)
+        older = set(sources.by_name.values())
         with ThreadPoolExecutor(1) as helper:
             copying = helper.submit(sources.add, state)  # a front end keeps only one core busy
             with stage("capture"):
                 imported = imports()
             copying.result()
         function, own_name = module.function_of(imported, state), module.unused_name(name)
-        with sources.at_hand({key: it for key, it in imported.weights.items() if key not in held}):
+        new = {key: it for key, it in imported.weights.items() if sources.by_name[key] not in older}
+        with sources.at_hand(new):
             program = _program(module, own_name, function)
         module.functions[own_name] = function
         weakref.finalize(program, module.functions.pop, own_name).atexit = False

@@ -74,7 +74,7 @@ def test_a_function_of_the_library_serves_every_front_end(page, tmp_path):
     a, b = X * 30, X * 30 + 1
     results = [
         tc.compile(as_module(torch.logaddexp), (a, b))(a, b),
-        tc.compile(file)(a, b),
+        *tc.compile(file)(a, b),
         VOCABULARY["log_add_exp"](tc.tensor(a), tc.tensor(b)).numpy(),
     ]
     for result in results:

@@ -1,6 +1,7 @@
 """The paged KV cache and state of fixed size, against float64 attention over whole sequences."""
 
 import copy
+import multiprocessing
 import random
 
 import numpy as np
@@ -10,6 +11,7 @@ from state_support import HEADS, SIZE, Decoding, attention_program, running_sum_
 import tilecast as tc
 from tilecast.ir.ops.paging import PAGE_SLOTS
 from tilecast.runtime.kv_cache.sequences import KVCache
+from tilecast.runtime.system import map_spare
 
 
 @pytest.fixture(scope="module")
@@ -68,11 +70,22 @@ def test_forking_copies_one_page_and_growing_none(program):
     assert pool.pages_in_use == 5
     decoding.step({sequence: 10 * PAGE_SLOTS})
     moved = [label for label, tensor in pool.tensors.items() if tensor.ctypes.data != before[label]]
-    assert pool.capacity == 16 and not (moved and tc.runtime.system.ZEROS_COST_NOTHING)
+    assert pool.capacity == 16 and not (moved and map_spare(1))
+
+
+@pytest.mark.posix
+def test_a_process_with_many_caches_can_fork(program):
+    decodings = [Decoding(program) for _ in range(4)]
+    for decoding in decodings:
+        decoding.step({decoding.cache.sequence(): 1})
+    child = multiprocessing.get_context("fork").Process(target=int)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
 
 
 def test_a_pool_that_cannot_set_addresses_aside_moves_its_pages(program, monkeypatch):
-    monkeypatch.setattr("tilecast.runtime.placement.ZEROS_COST_NOTHING", False)
+    monkeypatch.setattr("tilecast.runtime.placement.map_spare", lambda _: None)
     decoding = Decoding(program)
     sequence = decoding.cache.sequence()
     for count in 200, 100, 300:

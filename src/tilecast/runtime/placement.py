@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from tilecast.ir.dtypes import Array, DType
 from tilecast.runtime.memory import make_private
-from tilecast.runtime.system import ZEROS_COST_NOTHING, map_zeros
+from tilecast.runtime.system import map_spare
 
 
 class Placement(Protocol):
@@ -44,11 +43,10 @@ class Host:
             list(helpers.map(np.copyto, targets, values))
 
     def reserve(self, least: int, most: int, row: tuple[int, ...], dtype: DType) -> Array:
-        if ZEROS_COST_NOTHING and most > least:
-            with suppress(OSError):  # the address space may be limited
-                size = max(most * math.prod(row) * dtype.itemsize, 1)
-                return np.ndarray((most, *row), dtype, map_zeros(size))
-        return np.zeros((least, *row), dtype)
+        spare = map_spare(max(most * math.prod(row) * dtype.itemsize, 1)) if most > least else None
+        if spare is None:
+            return np.zeros((least, *row), dtype)
+        return np.ndarray((most, *row), dtype, spare)
 
 
 HOST = Host()

@@ -48,15 +48,14 @@ class Specialisations(Generic[K, P]):
                 except InputError as error:
                     refusal = refusal or (error.problem, error.at, error.fix)
                 else:
-                    return self._used(kind, programs.pop(at)), bound
+                    return self._used(kind, programs[at]), bound
             program = _compiled(kind, lambda: compile(programs), refusal)
             bound = bind(program)
             return self._used(kind, program), bound
 
     def _used(self, kind: K, program: P) -> P:
-        programs = self._by_kind.setdefault(kind, [])
-        programs.append(program)
-        del programs[: -self._kept_of_a_kind]
+        others = [other for other in self._by_kind.get(kind, []) if other is not program]
+        self._by_kind[kind] = [*others, program][-self._kept_of_a_kind :]
         self._kinds_by_use[kind] = self._kinds_by_use.pop(kind, None)
         if len(self._kinds_by_use) > self._kinds_kept:
             oldest = next(iter(self._kinds_by_use))

@@ -29,8 +29,11 @@ if sys.platform != "win32":
     import resource
 
     _POPULATE_WRITE = 23  # advice to `madvise` since Linux 5.14, which `mmap` has no name for
+    _NO_RESERVE = (
+        0x4000 if sys.platform == "linux" else 0
+    )  # or a fork needs room for all of it
+    _OVERCOMMIT = Path("/proc/sys/vm/overcommit_memory")
 
-    ZEROS_COST_NOTHING = True  # until they are written, as `map_zeros` gives them
     WAITING = Waiting(
         lock="pthread_mutex_lock",
         unlock="pthread_mutex_unlock",
@@ -51,6 +54,22 @@ if sys.platform != "win32":
 
     def map_zeros(size: int) -> mmap.mmap:
         return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+
+    def map_spare(size: int) -> mmap.mmap | None:
+        """Zeros that cost nothing until they are written. None where addresses are rationed."""
+        limits = (
+            resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)
+        )
+        is_strict = _OVERCOMMIT.exists() and _OVERCOMMIT.read_text().strip() == "2"
+        if is_strict or any(limit != resource.RLIM_INFINITY for limit in limits):
+            return None
+        try:
+            spare = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
+        except OSError:
+            return None
+        with suppress(AttributeError, OSError):  # or a first write would clear 2 MB
+            spare.madvise(mmap.MADV_NOHUGEPAGE)
+        return spare
 
     def prefault(address: int, size: int) -> None:
         """Copy in one go the pages that are still a file's. Only a hint, which Linux takes."""
@@ -97,7 +116,6 @@ else:
     _create_file.restype = wintypes.HANDLE
     _seeking = threading.Lock()
 
-    ZEROS_COST_NOTHING = False  # all that is mapped counts against the page file
     WAITING = Waiting(
         lock="AcquireSRWLockExclusive",
         unlock="ReleaseSRWLockExclusive",
@@ -115,6 +133,10 @@ else:
 
     def map_zeros(size: int) -> mmap.mmap:
         return mmap.mmap(-1, size)
+
+    def map_spare(size: int) -> mmap.mmap | None:
+        """All that is mapped counts against the page file."""
+        return None
 
     def prefault(address: int, size: int) -> None:
         """There is no such hint."""

@@ -45,10 +45,11 @@ class StatefulProgram(Program):
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
         inputs = dict(kwargs)
         sequences, counts = inputs.pop("sequences", None), inputs.pop("counts", None)
+        counts = None if counts is None else [*map(int, counts)]
         call = super()._bind(args, inputs)
         sizes = dict(call.sizes)
         if sequences is None:  # as to profile it: whatever past the inputs imply is left out
-            cache, counts = KVCache(), counts or ()
+            cache, counts = KVCache(), counts or []
             sequences = [cache.sequence() for _ in range(self._tables[0].batch(sizes))]
         lengths = {it.op.label: it.lengths_after(sequences, counts, sizes) for it in self._tables}
         pools = self._cache_of(sequences).pools

@@ -51,7 +51,7 @@ class Table:
             return [length + added for length in before]
         if len(counts) != batch or not all(0 <= count <= added for count in counts):
             raise InputError(f"counts is {[*counts]}", fix=f"give {batch} from 0 to {added}")
-        return [length + int(count) for length, count in zip(before, counts, strict=True)]
+        return [length + count for length, count in zip(before, counts, strict=True)]
 
     def filled(
         self,

@@ -3,7 +3,7 @@
 A write to one changes the others in the model, and so it must in a program.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -41,6 +41,12 @@ def overlaps_in(tensors: Mapping[str, Array]) -> list[Overlap]:
         end = max(end, high)
         runs[-1].append(View(name, address_of(tensors[name]) - start, tensors[name].strides))
     return [tuple(run) for run in runs if len(run) > 1]
+
+
+def merged(overlaps: Sequence[Overlap]) -> list[Overlap]:
+    """Without those whose weights are all in another."""
+    by_names = {frozenset(view.name for view in overlap): overlap for overlap in overlaps}
+    return [it for names, it in by_names.items() if not any(names < other for other in by_names)]
 
 
 def laid_out(overlap: Overlap, values: Mapping[str, Array]) -> dict[str, Array]:

@@ -17,7 +17,7 @@ from tilecast.runtime.files import Extent, OpenFile, bytes_of
 from tilecast.runtime.machine import cache_folder, usable_cores
 from tilecast.runtime.memory import aligned
 from tilecast.runtime.system import at_fork, write_at
-from tilecast.runtime.weights.overlaps import Overlap, overlaps_in
+from tilecast.runtime.weights.overlaps import Overlap, merged, overlaps_in
 
 
 @dataclass(eq=False)
@@ -110,7 +110,7 @@ class SourceWeights:
             if name not in self.by_name:
                 self.by_name[name] = self.by_name.get(first) or Source(self._store(tensor, None))
         found = overlaps_in({name: tensors[name] for name in first_names.values()})
-        self.overlaps = [it for it in self.overlaps if it[0].name not in tensors] + found
+        self.overlaps = merged([*self.overlaps, *found])
 
     def replace(self, tensors: Mapping[Source, Array]) -> None:
         """Each has the type and shape of its source."""
