@@ -21,7 +21,7 @@ from support import (
 )
 
 import tilecast as tc
-from tilecast.backends.mesh.exchanges import BATON, rank_graph
+from tilecast.backends.mesh.exchanges import rank_graph
 from tilecast.ir import dtypes, ops
 from tilecast.ir.graph import rebuild
 from tilecast.ir.interpreter import interpret
@@ -174,9 +174,7 @@ def test_a_rank_with_no_share_joins_in_every_collective():
     graphs = (rank_graph(partition, Threads(it, posted, barrier), row) for it in row)
     ranks = [native(it, weights=layers.weights, threads=1) for it in graphs]
     with ThreadPoolExecutor(3) as threads:
-        for actual, *_ in threads.map(
-            lambda run: run([BATON, *random_arguments(graph, {})]), ranks
-        ):
+        for actual, *_ in threads.map(lambda run: run(random_arguments(graph, {})), ranks):
             assert_close(actual, *layers.run(graph))
 
 

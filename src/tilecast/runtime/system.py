@@ -29,9 +29,7 @@ if sys.platform != "win32":
     import resource
 
     _POPULATE_WRITE = 23  # advice to `madvise` since Linux 5.14, which `mmap` has no name for
-    _NO_RESERVE = (
-        0x4000 if sys.platform == "linux" else 0
-    )  # or a fork needs room for all of it
+    _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0  # or a fork needs room for all of it
     _OVERCOMMIT = Path("/proc/sys/vm/overcommit_memory")
 
     WAITING = Waiting(
