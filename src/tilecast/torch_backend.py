@@ -14,7 +14,7 @@ from torch.fx import GraphModule, Node
 
 from tilecast.compiler import check_device, compile_into
 from tilecast.errors import OptionError, UnsupportedError
-from tilecast.frontends.keywords import checked_options
+from tilecast.frontends.keywords import options_from
 from tilecast.frontends.pytorch.dynamo_results import ResultLayouts
 from tilecast.frontends.registry import Request
 from tilecast.runtime.concurrency import ReentrantMutex
@@ -37,7 +37,7 @@ def backend(
     if any(isinstance(it, torch.Tensor) and it.is_cuda for it in inputs):
         problem = "the back end of torch.compile takes only tensors on the CPU"
         raise UnsupportedError(problem, fix="use tilecast.compile with device='cuda'")
-    chosen = Options(**checked_options(options or {}))
+    chosen = options_from(options or {})
     check_device(chosen)
     return _Runner(graph, inputs, chosen).run
 

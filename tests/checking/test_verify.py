@@ -63,7 +63,7 @@ def test_a_wrong_kernel_is_found_among_shared_and_in_place_modules(monkeypatch):
     module, inputs = nn.Sequential(*layers, nn.Linear(8, 2)), (torch.randn(5, 4),)
     assert tc.verify(tc.compile(module, inputs), module, inputs).passed
     monkeypatch.setattr(library, "_compiled", {})
-    monkeypatch.setattr("tilecast.backends.registry.recall_kernel", library.compile_kernel)
+    monkeypatch.setattr("tilecast.backends.registry.cached_kernel", library.compile_kernel)
     monkeypatch.setitem(activations.FORMULAS, "silu", activations.FORMULAS["gelu"])
     report = tc.verify(tc.compile(module, inputs, check="off"), module, inputs)
     assert (report.first_divergence, report.note) == ("5", "5 is computed together with 4")

@@ -8,7 +8,7 @@ import torch
 
 import tilecast as tc
 from tilecast import ops
-from tilecast.eager import families
+from tilecast.eager import generalisation
 
 
 def test_results_never_share_storage():
@@ -49,7 +49,7 @@ def test_growing_lengths_and_new_scalars_compile_nothing(monkeypatch):
     cache = tc.tensor(rows[:3, 0])
     for length in range(4, 31):
         if length == 7:
-            monkeypatch.setattr(families, "build", None)
+            monkeypatch.setattr(generalisation, "build", None)
         cache, result = decode_step(cache, tc.tensor(rows[length - 1]), length)
         weights = (rows[:length, 0] @ rows[length - 1, 0]).softmax(0)
         torch.testing.assert_close(result.torch(), weights[:-1].mean() / length)

@@ -10,7 +10,7 @@ from support import assert_same_results
 from tiny_models import POSITIONS, VOCABULARY, from_config
 
 import tilecast as tc
-from tilecast.hub.generation import recall
+from tilecast.hub.generation import graph_cache
 from tilecast.hub.generation.step import cache_argument
 from tilecast.hub.pretrained import compiled
 from tilecast.runtime.options import Options
@@ -132,7 +132,7 @@ def test_a_second_model_of_the_same_shape_skips_export_and_keeps_its_own_weights
 ):
     inputs = prompts(2, 4)
     assert_generates_alike(llama, inputs)
-    monkeypatch.setattr(recall, "import_step", None)
+    monkeypatch.setattr(graph_cache, "import_step", None)
     torch.manual_seed(5)
     models = pair("llama", num_hidden_layers=2, max_position_embeddings=400)
     assert_generates_alike(models, inputs)

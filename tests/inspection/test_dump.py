@@ -9,7 +9,7 @@ import pytest
 from graph_support import ROWS, build, native
 
 import tilecast as tc
-from tilecast.backends.cpu import jit, recall
+from tilecast.backends.cpu import jit, kernel_cache
 from tilecast.backends.cuda.opening import INTERPRET
 from tilecast.inspection import dump
 from tilecast.ir import ops
@@ -74,7 +74,7 @@ def test_kernels_from_the_cache_are_written_too(root, monkeypatch):
     compile_layers()
     monkeypatch.delattr(jit, "emit_object")
     compile_layers()
-    monkeypatch.setattr(recall, "_recalled", {})  # as in a new process
+    monkeypatch.setattr(kernel_cache, "_loaded", {})  # as in a new process
     compile_layers()
     cold, from_memory, from_disk = map(files_in, sorted(root.iterdir()))
     assert cold == from_memory == from_disk
@@ -133,7 +133,7 @@ def test_nothing_is_printed_or_generated_when_the_variable_is_empty(tmp_path, mo
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TILECAST_DUMP", "")
     monkeypatch.delattr(dump, "format_graph")
-    monkeypatch.delattr(recall, "generate")
+    monkeypatch.delattr(kernel_cache, "generate")
     compile_layers()
     assert list(tmp_path.iterdir()) == []
 

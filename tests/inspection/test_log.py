@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import tilecast as tc
-from tilecast.backends.cpu import recall
+from tilecast.backends.cpu import kernel_cache
 from tilecast.inspection.compilation import compilation
 from tilecast.runtime.cache import Entry
 
@@ -24,7 +24,7 @@ def model():
 def messages(caplog, tmp_path, monkeypatch):
     """Gives those since it was last asked. The cache starts empty."""
     monkeypatch.setenv("TILECAST_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(recall, "_recalled", {})
+    monkeypatch.setattr(kernel_cache, "_loaded", {})
     caplog.set_level(logging.INFO, "tilecast")
 
     def latest():

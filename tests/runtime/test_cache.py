@@ -11,7 +11,7 @@ import torch
 from support import build
 
 import tilecast as tc
-from tilecast.backends.cpu import jit, recall
+from tilecast.backends.cpu import jit, kernel_cache
 from tilecast.backends.cpu.kernels import library
 from tilecast.backends.cpu.kernels.microkernel_check import checked_routine
 from tilecast.backends.cpu.targets import chosen_target
@@ -34,7 +34,7 @@ def forget_kernels(monkeypatch):
     """As a new process would."""
 
     def forget():
-        for module, table in (library, "_compiled"), (recall, "_recalled"), (jit, "_addresses"):
+        for module, table in (library, "_compiled"), (kernel_cache, "_loaded"), (jit, "_addresses"):
             monkeypatch.setattr(module, table, {})
         checked_routine.cache_clear()
 
@@ -95,7 +95,7 @@ def test_kernels_are_told_apart_by_the_bounds_of_their_bounds(cache):
     for longest in (None, 160):
         count = symbol("count", 1, symbol("length", 1, longest))
         body = build(lambda x: x * 2, (count,))
-        assert set(recall.recall_kernel(body, chosen_target()).sizes) == count.symbols
+        assert set(kernel_cache.cached_kernel(body, chosen_target()).sizes) == count.symbols
 
 
 def test_any_one_entry_may_be_evicted(cache, tmp_path, forget_kernels):

@@ -85,7 +85,7 @@ def test_a_process_with_many_caches_can_fork(program):
 
 
 def test_a_pool_that_cannot_set_addresses_aside_moves_its_pages(program, monkeypatch):
-    monkeypatch.setattr("tilecast.runtime.placement.map_spare", lambda _: None)
+    monkeypatch.setattr("tilecast.runtime.device_memory.map_spare", lambda _: None)
     decoding = Decoding(program)
     sequence = decoding.cache.sequence()
     for count in 200, 100, 300:

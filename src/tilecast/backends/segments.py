@@ -25,7 +25,7 @@ class SegmentedExecutable:
             if symbols_in(guard.margin) & graph.found_sizes
         ]
         self._places = {size: node.origin for node in graph.nodes for size in node.op.defines}
-        self.threads, self.placement = parts[0].threads, parts[0].placement
+        self.threads, self.memory = parts[0].threads, parts[0].memory
         self.graph = Graph((), tuple(value for part in parts for value in part.graph.outputs))
         self.weights = PreparedWeights(
             {

@@ -67,7 +67,7 @@ class SlicedExecutable:
     ) -> None:
         """If `is_whole`, the inner executable takes a call's own sizes as they are."""
         self.graph, self.threads = inner.graph, inner.threads
-        self.weights, self.placement = inner.weights, inner.placement
+        self.weights, self.memory = inner.weights, inner.memory
         self._inner, self._prove, self._is_whole = inner, cache(prove), is_whole
         self._room = min(max(_CACHED_BYTES * self.threads, self.weights.nbytes), ARENA_LIMIT)
         self._limit = min(_FEWEST_SLICES * self._room, ARENA_LIMIT)

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tilecast.eager import memory
-from tilecast.eager.families import Bound, executable_for
+from tilecast.eager.generalisation import Bound, executable_for
 from tilecast.errors import InputError, ShapeError
 from tilecast.frontends.builder.cells import Cell, graph_of
 from tilecast.frontends.builder.formats import Kind

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tilecast.backends.cuda.opening import open_device
+from tilecast.backends.registry import back_end_of
 from tilecast.frontends.builder.formats import Kind
 from tilecast.ir.dtypes import Array
 from tilecast.runtime.memory import address_of, require_memory
@@ -15,7 +16,8 @@ from tilecast.runtime.tensors import TorchArray
 
 def device_name(device: object, mesh: Mesh | None) -> str:
     """The one name of a device, by which tensors are seen to be on the same."""
-    name = Options(str(device)).device
+    name = str(device)
+    back_end_of(Options(name))  # refuses any other
     return name if name == "cpu" else f"cuda:{open_device(name, mesh).place.index or 0}"
 
 

@@ -8,9 +8,8 @@ from tilecast.errors import OptionError
 from tilecast.runtime.options import Options
 
 
-def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
+def options_from(options: Mapping[str, Any]) -> Options:
     known = [field.name for field in fields(Options)]
     if unknown := [name for name in options if name not in known]:
         raise OptionError(f"there is no option {unknown[0]!r}", fix=f"use {', '.join(known)}")
-    Options(**options)
-    return dict(options)
+    return Options(**options)

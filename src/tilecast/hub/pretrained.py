@@ -5,7 +5,7 @@ from typing import Any
 
 from tilecast.compiler import check_device
 from tilecast.errors import ModelError, OptionError
-from tilecast.frontends.keywords import checked_options
+from tilecast.frontends.keywords import options_from
 from tilecast.hub.loading import is_model_class, load_model, saved_class
 from tilecast.runtime.options import Options
 
@@ -19,7 +19,7 @@ def from_pretrained(
     checkpoint was saved from. `options` are those of `compile`. The first call with each set of
     arguments compiles a program, which `.programs` then lists.
     """
-    chosen = Options(**checked_options(options))
+    chosen = options_from(options)
     check_device(chosen)
     name = str(name_or_folder)
     return compiled(load_model(_class_of(name, head), name), chosen)

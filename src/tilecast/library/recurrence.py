@@ -14,15 +14,15 @@ def _gates(x: Value, count: int) -> list[Value]:
     return [ops.narrow(x, 1, at * size, size) for at in range(count)]
 
 
-def _lstm(fed: Value, recalled: Value, hidden: Value, memory: Value) -> list[Value]:
-    enter, forget, candidate, leave = _gates(fed + recalled, 4)
+def _lstm(fed: Value, recurrent: Value, hidden: Value, memory: Value) -> list[Value]:
+    enter, forget, candidate, leave = _gates(fed + recurrent, 4)
     memory = sigmoid(forget) * memory + sigmoid(enter) * ops.tanh(candidate)
     return [sigmoid(leave) * ops.tanh(memory), memory]
 
 
-def _gru(fed: Value, recalled: Value, hidden: Value) -> list[Value]:
-    reset, update, _ = map(sigmoid, _gates(fed + recalled, 3))
-    candidate = ops.tanh(_gates(fed, 3)[2] + reset * _gates(recalled, 3)[2])
+def _gru(fed: Value, recurrent: Value, hidden: Value) -> list[Value]:
+    reset, update, _ = map(sigmoid, _gates(fed + recurrent, 3))
+    candidate = ops.tanh(_gates(fed, 3)[2] + reset * _gates(recurrent, 3)[2])
     return [candidate + update * (hidden - candidate)]
 
 
@@ -30,8 +30,8 @@ def _gru(fed: Value, recalled: Value, hidden: Value) -> list[Value]:
 _CELLS: dict[str, Callable[..., list[Value]]] = {
     "lstm": _lstm,
     "gru": _gru,
-    "tanh": lambda fed, recalled, _: [ops.tanh(fed + recalled)],
-    "relu": lambda fed, recalled, _: [(fed + recalled).maximum(0)],
+    "tanh": lambda fed, recurrent, _: [ops.tanh(fed + recurrent)],
+    "relu": lambda fed, recurrent, _: [(fed + recurrent).maximum(0)],
 }
 
 
@@ -63,8 +63,8 @@ def recurrent_layer(
     turn, history, *state = inputs[: len(carried)]
     fed, bias, weight, *projections = inputs[len(carried) :]
     time = ops.as_value(length - 1, I64) - turn if backwards else turn
-    recalled = ops.matmul(state[0], weight) + bias
-    hidden, *others = _CELLS[cell](ops.Gather()(fed, time), recalled, *state)
+    recurrent = ops.matmul(state[0], weight) + bias
+    hidden, *others = _CELLS[cell](ops.Gather()(fed, time), recurrent, *state)
     hidden = ops.matmul(hidden, *projections) if projections else hidden
     body = Graph(inputs, (turn + 1, ops.Put()(history, hidden, time), hidden, *others))
     return list(ops.While(Graph(inputs, (turn < length,)), body).apply(*operands)[1:])

@@ -1,7 +1,6 @@
 """The options of `compile`, checked once and then passed around as a value."""
 
 import difflib
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -31,12 +30,12 @@ class Options:
     def __post_init__(self) -> None:
         if isinstance(self.precision, Mapping):  # the caller may go on to change theirs
             object.__setattr__(self, "precision", dict(self.precision))
+        if not isinstance(self.device, str):
+            raise OptionError(f"device is {type(self.device).__name__}", fix="give its name")
         if not isinstance(self.mask, str):
             raise OptionError(f"mask is {type(self.mask).__name__}", fix="give an input's name")
         if not isinstance(self.mesh, Mesh | None):
             raise OptionError(f"mesh is {self.mesh!r}", fix="pass a tc.Mesh((rows, columns))")
-        if not re.fullmatch(r"cpu|cuda(:[0-9]{1,4})?", self.device):
-            raise OptionError(f"device is {self.device!r}", fix="use 'cpu' or 'cuda'")
         _require_choice("skip_padding", self.skip_padding, (False, True))
         _require_choice("winograd", self.winograd, (False, True))
         _require_choice("check", self.check, ("warn", "error", "off"))

@@ -9,11 +9,11 @@ from tilecast.errors import Error, OptionError, ResourceError, UnsupportedError
 from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph
+from tilecast.runtime.device_memory import DeviceMemory
 from tilecast.runtime.files import PathLike
 from tilecast.runtime.memory import require_memory
 from tilecast.runtime.module import Function, Importer, Module
 from tilecast.runtime.pickling import PackedModule
-from tilecast.runtime.placement import Placement
 from tilecast.runtime.profile import Ceilings, Profile, StepTimes
 from tilecast.runtime.profiling import measure
 from tilecast.runtime.signature import Call, Sizes
@@ -28,7 +28,7 @@ class Executable(Protocol):
 
     graph: Graph  # as its steps
     weights: PreparedWeights
-    placement: Placement
+    memory: DeviceMemory
     threads: int
 
     def run(self, arguments: Sequence[Array], sizes: Sizes) -> list[Array]: ...

@@ -34,11 +34,11 @@ from tilecast.ir.sizes import Size
 from tilecast.ir.storage import body_of
 from tilecast.passes.near_misses import describe_near_misses
 from tilecast.runtime.concurrency import run_to_the_end
+from tilecast.runtime.device_memory import HOST, DeviceMemory
 from tilecast.runtime.failures import failed_check
 from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.memory import Arenas, address_of, format_bytes, require_memory
 from tilecast.runtime.options import Options
-from tilecast.runtime.placement import HOST, Placement
 from tilecast.runtime.profile import Ceilings, StepTimes
 from tilecast.runtime.signature import Sizes
 from tilecast.runtime.weights.store import WeightStore
@@ -50,7 +50,7 @@ _LONG_CALL, _WORK_PER_ELEMENT = 5e9, 20
 
 
 class CpuExecutable:
-    placement: Placement = HOST
+    memory: DeviceMemory = HOST
 
     def __init__(
         self,

@@ -10,20 +10,20 @@ import torch
 from tilecast.backends.cuda.call import Call
 from tilecast.backends.cuda.ceilings import measure_ceilings
 from tilecast.backends.cuda.device import Device, Fetch, Work, device_errors
+from tilecast.backends.cuda.device_memory import OnDevice
 from tilecast.backends.cuda.exchanges import exchange
 from tilecast.backends.cuda.kernels.library import template_of
 from tilecast.backends.cuda.layout import lay_out
 from tilecast.backends.cuda.libraries import float32_sums, library_call
 from tilecast.backends.cuda.lowering import lower
-from tilecast.backends.cuda.placement import OnDevice
 from tilecast.backends.cuda.report import Report
 from tilecast.backends.cuda.schedule import (
     Segment,
     bucket_of_count,
-    bucket_of_loose,
+    bucket_of_growing,
     count_of,
+    growing_sizes,
     is_library_call,
-    loose_sizes,
     segments_of,
 )
 from tilecast.backends.mesh.exchanges import Exchange
@@ -37,11 +37,11 @@ from tilecast.ir.printer import describe
 from tilecast.ir.sizes import Symbol, evaluate
 from tilecast.ir.storage import body_of
 from tilecast.passes.near_misses import describe_near_misses
+from tilecast.runtime.device_memory import DeviceMemory
 from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.memory import format_bytes
 from tilecast.runtime.memory_plan import plan_memory
 from tilecast.runtime.options import Options
-from tilecast.runtime.placement import Placement
 from tilecast.runtime.profile import Ceilings, StepTimes
 from tilecast.runtime.signature import Sizes
 from tilecast.runtime.tensors import as_torch, to_numpy
@@ -64,10 +64,10 @@ class CudaExecutable:
         self._optimised = graph
         self.graph, recipes = lower(graph, options)
         self.steps = [node for node in self.graph.nodes if isinstance(node.op, ops.Fused)]
-        self._loose = loose_sizes(graph, self.steps)
+        self._growing = growing_sizes(graph, self.steps)
         self._bodies = bodies = [body_of(step) for step in self.steps]
         self._templates = {
-            at: template_of(body, self._loose)
+            at: template_of(body, self._growing)
             for at, body in enumerate(bodies)
             if not is_library_call(body) and not runs_on_host(body) and not jump_of(body)
         }
@@ -76,10 +76,10 @@ class CudaExecutable:
         self._counts = [count for body in bodies if (count := count_of(body))]
         plan = plan_memory(self.graph)
         self._layout = lru_cache(_REMEMBERED)(partial(lay_out, self.graph, plan))
-        self.placement: Placement = OnDevice(device)
-        self.weights = store.prepare(recipes, self.threads, self.placement)
+        self.memory: DeviceMemory = OnDevice(device)
+        self.weights = store.prepare(recipes, self.threads, self.memory)
         with device.turn():
-            self._arena, self._report = device.arena(), Report(device, self.steps, self._loose)
+            self._arena, self._report = device.arena(), Report(device, self.steps, self._growing)
 
     def arena_bytes(self, sizes: Sizes) -> int:
         return self._layout(self._planned(self._bounded(sizes)), ()).nbytes
@@ -208,7 +208,7 @@ class CudaExecutable:
     def _planned(self, known: dict[Symbol, int]) -> Sizes:
         """The sizes that memory and recordings are planned for."""
         return tuple(
-            (it, bucket_of_loose(n) if it in self._loose else n) for it, n in known.items()
+            (it, bucket_of_growing(n) if it in self._growing else n) for it, n in known.items()
         )
 
 

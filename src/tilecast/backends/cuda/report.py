@@ -1,7 +1,7 @@
 """The words through which kernels and the host tell each other things during a call.
 
 They come in pairs, so that each kernel's part starts at a multiple of 16 bytes: one for each check,
-with whether it failed and a value that did, one for a count, and one for each loose size.
+with whether it failed and a value that did, one for a count, and one for each growing size.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -21,18 +21,18 @@ from tilecast.runtime.failures import failed_check
 
 
 class Report:
-    def __init__(self, device: Device, steps: Sequence[Node], loose: Collection[Symbol]) -> None:
+    def __init__(self, device: Device, steps: Sequence[Node], growing: Collection[Symbol]) -> None:
         self._entries: list[tuple[Node, Node | Symbol]] = []
         self._starts = []
         for step in steps:
             self._starts.append(len(self._entries))
             body = body_of(step)
             self._entries += [(step, it) for it in (*checks_in(body), count_of(body)) if it]
-        shape = len(self._entries) + len(loose), WORDS_PER_CHECK
+        shape = len(self._entries) + len(growing), WORDS_PER_CHECK
         block = device.allocate(shape[0] * shape[1] * I64.itemsize)
         pairs = view_of(block, 0, I64, shape)
         self.pairs = pairs[: len(self._entries)]
-        self.sizes = {size: pairs[at] for at, size in enumerate(loose, len(self._entries))}
+        self.sizes = {size: pairs[at] for at, size in enumerate(growing, len(self._entries))}
 
     def part(self, step: int) -> torch.Tensor:
         return self.pairs[self._starts[step] :]

@@ -14,7 +14,7 @@ from tilecast.ir.storage import body_of, written_operand
 from tilecast.runtime.memory import aligned
 
 _BUCKETS_PER_DOUBLING = 16  # so that at most one row in 16 is spare
-_LEAST_COUNT, _LEAST_LOOSE = 16, 256
+_LEAST_COUNT, _LEAST_GROWING = 16, 256
 
 
 @dataclass(frozen=True)
@@ -56,19 +56,23 @@ def is_library_call(body: Graph) -> bool:
     return isinstance(body.outputs[0].op, LibraryOp)
 
 
-def loose_sizes(source: Graph, steps: Sequence[Node]) -> frozenset[Symbol]:
+def growing_sizes(source: Graph, steps: Sequence[Node]) -> frozenset[Symbol]:
     """The sizes that grow with each token, where a plan for a larger value serves as well.
 
     Kernels read those from memory. A library is told its sizes when the call is recorded.
     """
-    loose = symbols_in(*(it.op.length for it in source.nodes if isinstance(it.op, ops.PagedAppend)))
-    if not loose:
-        return loose
+    growing = symbols_in(
+        *(it.op.length for it in source.nodes if isinstance(it.op, ops.PagedAppend))
+    )
+    if not growing:
+        return growing
     bodies = [body_of(step) for step in steps]
-    loose = loose.difference(*(it.symbols for it in bodies if is_library_call(it) or count_of(it)))
+    growing = growing.difference(
+        *(it.symbols for it in bodies if is_library_call(it) or count_of(it))
+    )
     values = (it for graph in (source, *bodies) for node in graph.nodes for it in node.results)
     sizes = {size for value in values for size in value.shape}
-    return frozenset(it for it in loose if _never_shrink(sizes, it))
+    return frozenset(it for it in growing if _never_shrink(sizes, it))
 
 
 def bucket_of_count(count: int, bound: int) -> int:
@@ -76,8 +80,8 @@ def bucket_of_count(count: int, bound: int) -> int:
     return min(aligned(max(count, 1), step), bound)
 
 
-def bucket_of_loose(size: int) -> int:
-    return max(1 << size.bit_length(), _LEAST_LOOSE)
+def bucket_of_growing(size: int) -> int:
+    return max(1 << size.bit_length(), _LEAST_GROWING)
 
 
 def _never_shrink(sizes: Iterable[Size], growing: Symbol) -> bool:

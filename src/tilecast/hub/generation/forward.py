@@ -13,8 +13,8 @@ from transformers.modeling_outputs import CausalLMOutputWithPast, Seq2SeqLMOutpu
 
 from tilecast.errors import InputError, UnsupportedError
 from tilecast.hub.generation.cache import CompiledLayers, DeferredPrompt, adopt, new_cache
+from tilecast.hub.generation.graph_cache import cached_step
 from tilecast.hub.generation.paging import UNSEEN, with_kv_cache
-from tilecast.hub.generation.recall import recall_step
 from tilecast.hub.generation.step import ENCODED, cache_argument
 from tilecast.hub.loading import context_length
 from tilecast.hub.programs import Programs
@@ -80,7 +80,7 @@ class CachedForward:
 
     def _step(self, model: Any, given: Mapping[str, Any], layers: CompiledLayers) -> dict[str, Any]:
         def trace(source: Any, key: str | None) -> ImportedModel:
-            return with_kv_cache(recall_step(source, inputs, key))
+            return with_kv_cache(cached_step(source, inputs, key))
 
         inputs, (batch, new) = self._inputs(model, given, layers.length)
         program = self._programs.step(model, inputs, trace, is_first=not layers.length)

@@ -8,8 +8,8 @@ import numpy as np
 import psutil
 
 from tilecast.ir.dtypes import Array, DType
+from tilecast.runtime.device_memory import DeviceMemory
 from tilecast.runtime.memory import require_memory
-from tilecast.runtime.placement import Placement
 
 _LEAST_CAPACITY = 4
 
@@ -33,7 +33,7 @@ class PagePool:
         self.capacity = 0
         self.tensors: dict[str, Array] = {}  # each has `capacity` pages
         self._reserved: dict[str, Array] = {}
-        self._placement: Placement | None = None
+        self._memory: DeviceMemory | None = None
         self._users: list[int] = []  # of each page that has ever been used
         self._free: list[int] = []
 
@@ -41,23 +41,21 @@ class PagePool:
     def pages_in_use(self) -> int:
         return len(self._users) - len(self._free)
 
-    def make_room(self, pages: int, placement: Placement) -> None:
+    def make_room(self, pages: int, memory: DeviceMemory) -> None:
         """For so many more, so that `take` and `private` cannot fail."""
         needed = max(self.pages_in_use + pages, len(self._users), _LEAST_CAPACITY)
-        if needed <= self.capacity and placement == self._placement:
+        if needed <= self.capacity and memory == self._memory:
             return
         capacity = 1 << (needed - 1).bit_length()
         page_bytes = sum(math.prod(it.shape) * it.dtype.itemsize for it in self.layout.values())
         require_memory((capacity - self.capacity) * page_bytes)
-        if placement != self._placement or any(
-            len(it) < capacity for it in self._reserved.values()
-        ):
+        if memory != self._memory or any(len(it) < capacity for it in self._reserved.values()):
             most = psutil.virtual_memory().total // max(page_bytes, 1)
             self._move({
-                label: placement.reserve(capacity, most, page.shape, page.dtype)
+                label: memory.reserve(capacity, most, page.shape, page.dtype)
                 for label, page in self.layout.items()
             })  # fmt: skip
-        self.capacity, self._placement = capacity, placement
+        self.capacity, self._memory = capacity, memory
         self.tensors = {label: whole[:capacity] for label, whole in self._reserved.items()}
 
     def take(self) -> int:
@@ -97,7 +95,7 @@ class PagePool:
     def __getstate__(self) -> dict[str, Any]:
         """For `copy` and `pickle`: only the pages that were used, on the host."""
         used = {label: np.array(it[: len(self._users)]) for label, it in self._reserved.items()}
-        return vars(self) | {"_reserved": used, "_placement": None, "tensors": {}, "capacity": 0}
+        return vars(self) | {"_reserved": used, "_memory": None, "tensors": {}, "capacity": 0}
 
     def _move(self, reserved: dict[str, Array]) -> None:
         used = len(self._users)

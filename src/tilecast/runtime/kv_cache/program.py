@@ -56,8 +56,8 @@ class StatefulProgram(Program):
 
         state: dict[str, Array] = {}
         for table in self._tables:
-            pool, placement = pools[table.op.label], self._executable.placement
-            state |= table.filled(pool, placement, sequences, lengths[table.op.label], sizes)
+            pool, memory = pools[table.op.label], self._executable.memory
+            state |= table.filled(pool, memory, sequences, lengths[table.op.label], sizes)
             state |= pool.tensors
             if table.capacity:
                 sizes[table.capacity] = pool.capacity

@@ -11,9 +11,9 @@ from tilecast.ir.declared_state import TOKENS
 from tilecast.ir.dtypes import I64, Array
 from tilecast.ir.ops.paging import PAGE_SLOTS
 from tilecast.ir.sizes import Symbol, evaluate
+from tilecast.runtime.device_memory import DeviceMemory
 from tilecast.runtime.kv_cache.pool import Page, PagePool
 from tilecast.runtime.kv_cache.sequences import CachedSequence
-from tilecast.runtime.placement import Placement
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Table:
     def filled(
         self,
         pool: PagePool,
-        placement: Placement,
+        memory: DeviceMemory,
         sequences: Sequence[CachedSequence],
         lengths: Sequence[int],
         sizes: Mapping[Symbol, int],
@@ -70,7 +70,7 @@ class Table:
             for entry in range(start // slots, -(-end // slots) if end > start else 0)
         ]
         new = sum(entry >= len(pages) or pool.is_shared(pages[entry]) for pages, entry in writes)
-        pool.make_room(new, placement)
+        pool.make_room(new, memory)
         for pages, entry in writes:
             if entry < len(pages):
                 pages[entry] = pool.private(pages[entry])

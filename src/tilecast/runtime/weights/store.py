@@ -15,9 +15,9 @@ from tilecast.ir.graph import Graph
 from tilecast.ir.ops.sources import weight_names
 from tilecast.ir.structure import structure_of
 from tilecast.runtime.concurrency import Mutex, ReadWriteLock, run_to_the_end
+from tilecast.runtime.device_memory import HOST, DeviceMemory
 from tilecast.runtime.files import PathLike
 from tilecast.runtime.memory import require_memory
-from tilecast.runtime.placement import HOST, Placement
 from tilecast.runtime.reentry import refuse_within
 from tilecast.runtime.system import at_fork
 from tilecast.runtime.weights.recipes import computed, follow_all, mapped, size_of
@@ -38,7 +38,7 @@ class Prepared:
 
     recipe: Graph
     array: Array
-    placement: Placement
+    memory: DeviceMemory
 
 
 class PreparedWeights:
@@ -58,7 +58,9 @@ class WeightStore:
         self.sources, self._is_mapped = sources or SourceWeights(), is_mapped
         self.lock = ReadWriteLock()  # of the prepared weights: a call reads, and an update writes
         self._sources_in_use = Mutex()
-        self._prepared: WeakValueDictionary[tuple[Placement, str], Prepared] = WeakValueDictionary()
+        self._prepared: WeakValueDictionary[tuple[DeviceMemory, str], Prepared] = (
+            WeakValueDictionary()
+        )
 
     @staticmethod
     def of(tensors: Mapping[str, Array]) -> "WeightStore":
@@ -73,16 +75,16 @@ class WeightStore:
 
     @stage("prepare weights")
     def prepare(
-        self, recipes: Mapping[str, Graph], threads: int, placement: Placement = HOST
+        self, recipes: Mapping[str, Graph], threads: int, memory: DeviceMemory = HOST
     ) -> PreparedWeights:
         """Follow the recipes that no function has yet. If others may update, call `exclusively`."""
         first = {name: names[0] for names in self.sources.names().values() for name in names}
         keys = {label: structure_of(it, first.__getitem__) for label, it in recipes.items()}
-        found = {key: it for key in keys.values() if (it := self._prepared.get((placement, key)))}
+        found = {key: it for key in keys.values() if (it := self._prepared.get((memory, key)))}
         if missing := {key: recipes[label] for label, key in keys.items() if key not in found}:
-            arrays = placement.adopt(self._followed([*missing.values()], threads))
+            arrays = memory.adopt(self._followed([*missing.values()], threads))
             for (key, recipe), array in zip(missing.items(), arrays, strict=True):
-                found[key] = self._prepared[placement, key] = Prepared(recipe, array, placement)
+                found[key] = self._prepared[memory, key] = Prepared(recipe, array, memory)
         return PreparedWeights({label: found[key] for label, key in keys.items()})
 
     def update(self, given: Mapping[str, Any] | PathLike, threads: int) -> None:
@@ -127,7 +129,7 @@ class WeightStore:
             return new[name] if name in new else self.sources[name]
 
         def keep(number: int, result: Array) -> None:
-            stale[number].placement.expect_write(stale[number].array)
+            stale[number].memory.expect_write(stale[number].array)
             results[stale[number]] = result
 
         follow_all(recipes, read, threads, keep)
@@ -136,13 +138,11 @@ class WeightStore:
     def _copy_in(
         self, tensors: Mapping[Source, Array], results: Mapping[Prepared, Array], threads: int
     ) -> None:
-        by_placement = defaultdict(list)
+        by_memory = defaultdict(list)
         for prepared in results:
-            by_placement[prepared.placement].append(prepared)
+            by_memory[prepared.memory].append(prepared)
         with self.lock.writing(), _copying, ThreadPoolExecutor(1) as helper:
             keeping = helper.submit(self.sources.replace, tensors)
-            for placement, group in by_placement.items():
-                placement.overwrite(
-                    [it.array for it in group], [results[it] for it in group], threads
-                )
+            for memory, group in by_memory.items():
+                memory.overwrite([it.array for it in group], [results[it] for it in group], threads)
             keeping.result()

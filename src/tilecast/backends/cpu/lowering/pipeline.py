@@ -11,8 +11,8 @@ from tilecast.backends.cpu.targets import Target
 from tilecast.inspection.compilation import stage
 from tilecast.ir.graph import Graph, Op
 from tilecast.passes.lowering.fusion import Access, fuse
-from tilecast.passes.lowering.horizon import stop_at_horizons
 from tilecast.passes.lowering.jumps import flatten_control
+from tilecast.passes.lowering.key_trimming import trim_unseen_keys
 from tilecast.passes.lowering.paging import spell_out_paging
 from tilecast.passes.lowering.recipes import extract_recipes
 from tilecast.passes.lowering.writes import protect_tables
@@ -28,7 +28,7 @@ def lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[s
 
 
 def _lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[str, Graph]]:
-    graph = stop_at_horizons(graph)
+    graph = trim_unseen_keys(graph)
     rules = *TIDY, *product_rules(target, options), attention_rule(target)
     graph = rewrite(graph, rules, "pack_operands")
     graph = spell_out_paging(quantise_products(graph, target))

@@ -24,8 +24,8 @@ WORDS_PER_CHECK = 2
 class Kernel(Frame, ElementWalker[Block, Lanes]):
     """A frame that can compute the values of its region."""
 
-    def __init__(self, body: Graph, loose: Collection[Symbol]) -> None:
-        super().__init__(body, loose)
+    def __init__(self, body: Graph, growing: Collection[Symbol]) -> None:
+        super().__init__(body, growing)
         self.pinned = {}
 
     def element(self, value: Value, index: Shape, lanes: Lanes) -> Block:

@@ -62,21 +62,23 @@ ALL = Lanes()
 
 
 class Frame(Code):
-    def __init__(self, body: Graph, loose: Collection[Symbol]) -> None:
-        """Sizes in `loose` are read from memory, so that one recording serves many values."""
+    def __init__(self, body: Graph, growing: Collection[Symbol]) -> None:
+        """Sizes in `growing` are read from memory, so that one recording serves many values."""
         super().__init__()
         self.body = body
         self.operands = {value: f"in{at}" for at, value in enumerate(body.inputs)}
         self.results = {value: f"out{at}" for at, value in enumerate(body.outputs)}
         self.sizes = {size: f"size{at}" for at, size in enumerate(size_parameters(body))}
-        self.loose = frozenset(self.sizes).intersection(loose)
+        self.growing = frozenset(self.sizes).intersection(growing)
         self.programs: Size = 1
         self.counters: tuple[str, ...] = ()
         self.launches: Launches = lambda sizes: [()]
         self.largest_literal = 0
         self._symbols = {side: Block(side.name, INDEX) for side in SIDES}
         for size, name in self.sizes.items():
-            self._symbols[size] = self.as_index(f"tl.load({name})" if size in self.loose else name)
+            self._symbols[size] = self.as_index(
+                f"tl.load({name})" if size in self.growing else name
+            )
 
     @property
     def parameters(self) -> list[str]:
@@ -92,7 +94,7 @@ class Frame(Code):
         """This program's index in a grid, which is launched flat: only one axis may be long."""
         self.programs = product(extents)
         own = self.as_index("tl.program_id(0)")
-        if not self.loose.isdisjoint(symbols_in(self.programs)):
+        if not self.growing.isdisjoint(symbols_in(self.programs)):
             with self.nested(f"if {own} >= {self.size(self.programs)}:"):
                 self.emit("return")
         index: list[Size] = []

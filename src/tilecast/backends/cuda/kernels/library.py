@@ -66,8 +66,8 @@ class Variant:
 class Template:
     """A kernel for all sizes."""
 
-    def __init__(self, body: Graph, loose: frozenset[Symbol]) -> None:
-        k = self._kernel = Kernel(spelled_out(body), loose)
+    def __init__(self, body: Graph, growing: frozenset[Symbol]) -> None:
+        k = self._kernel = Kernel(spelled_out(body), growing)
         anchor = anchor_of(body)
         if anchor is None:
             self.name, self._tiling = "elementwise", map_kernel(k)
@@ -105,7 +105,7 @@ class Template:
             return Parameter(name, dtype, is_pointer=True, is_aligned=True)
 
         def size(name: str, symbol: Symbol) -> Parameter:
-            if symbol in k.loose:
+            if symbol in k.growing:
                 return pointer(name, I64)
             # Only the length of a row decides whether accesses can be 16 bytes wide.
             is_aligned = symbol in self._widths and sizes[symbol] % ALIGNED == 0
@@ -123,11 +123,11 @@ _templates: dict[tuple[str, frozenset[Symbol]], Template] = {}
 
 
 @stage("generate")
-def template_of(body: Graph, loose: frozenset[Symbol]) -> Template:
+def template_of(body: Graph, growing: frozenset[Symbol]) -> Template:
     # Symbols print without their bounds, on which the code may rely.
-    key = structure_of(body), loose & body.symbols
+    key = structure_of(body), growing & body.symbols
     if key not in _templates:
-        _templates[key] = Template(body, loose)
+        _templates[key] = Template(body, growing)
     if (dump := current_dump()) and not dump.has_kernel(body):
         dump.write_kernel(body, ".py", _templates[key].source)
     return _templates[key]

@@ -10,25 +10,25 @@ from tilecast.ir.graph import Graph, Node, Pointwise, Value, rebuild
 from tilecast.ir.ops.views import resized
 from tilecast.ir.sizes import Size, at_most, symbol, unused_name
 
-_SHORTEST = 256  # below this, finding the horizon costs about what it saves
+_SHORTEST = 256  # below this, finding the last key costs about what it saves
 _DEEPEST = 24  # more steps than decoding any format takes
 _LIGHT = Pointwise | ops.View | ops.Concat
 
 
 @compiler_pass
-def stop_at_horizons(graph: Graph) -> Graph:
+def trim_unseen_keys(graph: Graph) -> Graph:
     """The number of keys becomes a size that a kernel finds in the mask."""
     chosen = {node for node in graph.nodes if _reads_cache(node)}
-    horizons: dict[Value, Value] = {}  # layers share their mask
+    visible: dict[Value, Value] = {}  # layers share their mask
 
     def shorten(node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:
         if node not in chosen:
             return None
         query, key, value, bias, keep = operands
-        if keep not in horizons:
-            name = unused_name(f"keys.{len(horizons)}", graph.symbols)
-            horizons[keep] = _keys_up_to_last(keep, symbol(name, 1, key.shape[1]))
-        (length,) = horizons[keep].shape
+        if keep not in visible:
+            name = unused_name(f"keys.{len(visible)}", graph.symbols)
+            visible[keep] = _keys_up_to_last(keep, symbol(name, 1, key.shape[1]))
+        (length,) = visible[keep].shape
         keep = _cut(keep, keep.rank - 1, length)
         bias = bias if bias.shape[-1:] in ((), (1,)) else _cut(bias, bias.rank - 1, length)
         return node.op.apply(query, _cut(key, 1, length), _cut(value, 1, length), bias, keep)
@@ -36,7 +36,7 @@ def stop_at_horizons(graph: Graph) -> Graph:
     if not chosen:
         return graph
     graph = rebuild(graph, shorten)
-    return replace(graph, effects=_among(graph.effects, horizons.values()))
+    return replace(graph, effects=_among(graph.effects, visible.values()))
 
 
 def _among(effects: Sequence[Value], more: Iterable[Value]) -> tuple[Value, ...]:

@@ -13,7 +13,7 @@ from tilecast.runtime.memory import make_private
 from tilecast.runtime.system import map_spare
 
 
-class Placement(Protocol):
+class DeviceMemory(Protocol):
     """The memory of one device."""
 
     def adopt(self, arrays: Sequence[Array]) -> list[Array]:

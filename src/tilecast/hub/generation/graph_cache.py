@@ -14,7 +14,7 @@ from tilecast.runtime.tcast.functions import read_function, write_function
 from tilecast.runtime.tensors import to_numpy
 
 
-def recall_step(model: Any, inputs: Mapping[str, Any], key: str | None) -> ImportedModel:
+def cached_step(model: Any, inputs: Mapping[str, Any], key: str | None) -> ImportedModel:
     """As `import_step`. `key` stands for the model, less its weights, and the kind of inputs."""
     if key is None:
         return import_step(model, inputs)

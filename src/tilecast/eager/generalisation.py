@@ -1,7 +1,7 @@
 """Executables that serve many shapes, so that a growing length or a new scalar compiles nothing.
 
-Ops are always built for the sizes at hand. Graphs that then differ only in numbers are a family.
-When a new member comes, the numbers in which it differs from the nearest older one become symbols
+Ops are always built for the sizes at hand. Graphs that then differ only in numbers are of one kind.
+When a new variant comes, the numbers in which it differs from the nearest older one become symbols
 and inputs. Putting the numbers back gives the very graph that was asked for, so this is sound
 whatever an op's definition did with its sizes.
 """
@@ -28,7 +28,7 @@ from tilecast.runtime.weights.store import WeightStore
 
 Number: TypeAlias = int | ops.Constant
 
-_FEW = 4  # from this many members on, a new one covers them all, so that compiling comes to an end
+_FEW = 4  # from this many variants on, a new one covers them all, so that compiling comes to an end
 _SHORT = 8192  # kernels sum rows up to this long in float32, if they know that they are
 
 
@@ -42,7 +42,7 @@ class Bound:
 
 
 @dataclass(frozen=True)
-class _Member:
+class _Variant:
     example: Sequence[Number]  # those that it was compiled for
     pattern: Sequence[Number | Symbol]  # the same, with a symbol for each that may vary
     executable: Executable
@@ -58,31 +58,31 @@ class _Member:
         return Bound(self.executable, scalars, sizes)
 
 
-_families = Specialisations[Hashable, _Member](kinds_kept=1024, kept_of_a_kind=32)
+_executables = Specialisations[Hashable, _Variant](kinds_kept=1024, kept_of_a_kind=32)
 
 
 def executable_for(graph: Graph, device: str) -> Bound:
     """For a graph with no symbols and no weights."""
     skeleton, numbers = _outline(graph)
-    return _families.choose(
+    return _executables.choose(
         (device, skeleton),
-        lambda member: member.bound_to(numbers),
-        lambda family: _new_member(family, graph, numbers, device),
+        lambda variant: variant.bound_to(numbers),
+        lambda older: _new_variant(older, graph, numbers, device),
     )[1]
 
 
-def _new_member(
-    family: Sequence[_Member], graph: Graph, numbers: Sequence[Number], device: str
-) -> _Member:
-    def member(pattern: Sequence[Number | Symbol], source: Graph) -> _Member:
-        return _Member(numbers, pattern, build(source, WeightStore(), Options(device)))
+def _new_variant(
+    older: Sequence[_Variant], graph: Graph, numbers: Sequence[Number], device: str
+) -> _Variant:
+    def variant(pattern: Sequence[Number | Symbol], source: Graph) -> _Variant:
+        return _Variant(numbers, pattern, build(source, WeightStore(), Options(device)))
 
-    nearest = sorted((_pattern([it.example], numbers) for it in family), key=_count_symbols)[:1]
-    widest = [_pattern([it.example for it in family], numbers)] if len(family) >= _FEW else []
+    nearest = sorted((_pattern([it.example], numbers) for it in older), key=_count_symbols)[:1]
+    widest = [_pattern([it.example for it in older], numbers)] if len(older) >= _FEW else []
     for pattern in (*widest, *nearest):
         with suppress(ShapeError):  # the type rules need a relation that the symbols lack
-            return member(pattern, _generalised(graph, pattern))
-    return member(numbers, graph)
+            return variant(pattern, _generalised(graph, pattern))
+    return variant(numbers, graph)
 
 
 def _outline(graph: Graph) -> tuple[Hashable, list[Number]]:

@@ -15,20 +15,20 @@ from tilecast.ir.structure import structure_of
 from tilecast.runtime.cache import Entry
 from tilecast.runtime.tcast.values import read_size, write_value
 
-_recalled: dict[Entry, CompiledKernel] = {}
+_loaded: dict[Entry, CompiledKernel] = {}
 
 
 @stage("generate")
-def recall_kernel(body: Graph, target: Target) -> CompiledKernel:
+def cached_kernel(body: Graph, target: Target) -> CompiledKernel:
     """As `compile_kernel`. Microkernels are checked when compiled, so the key names the CPU too."""
     entry = Entry.of("kernels", llvm.get_host_cpu_name(), target, structure_of(body))
     with jit.lock:
         if (dump := current_dump()) and not dump.has_kernel(body):
             _dump(dump, body, target)  # first, so that code which LLVM refuses can be read
-        kept = _recalled.get(entry) or _read(entry, body)
+        kept = _loaded.get(entry) or _read(entry, body)
         count_lookup("kernels", entry.key, kept is not None)
-        _recalled[entry] = kept or _write(entry, compile_kernel(body, target))
-        return _recalled[entry]
+        _loaded[entry] = kept or _write(entry, compile_kernel(body, target))
+        return _loaded[entry]
 
 
 def _dump(dump: Dump, body: Graph, target: Target) -> None:
