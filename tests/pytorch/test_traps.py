@@ -21,6 +21,15 @@ def by_hand(q, k, v, bias):
     return torch.softmax(q @ k.mT / math.sqrt(8) + bias, -1) @ v
 
 
+def test_a_mask_of_whole_queries_hides_no_nan_among_the_values():
+    def attend(x, mask):
+        return torch.nn.functional.scaled_dot_product_attention(x, x, x, mask[:, :, None])
+
+    x, mask = torch.randn(1, 19, 4), torch.arange(19)[None] < 7
+    x[0, 3, 1] = torch.nan
+    assert_matches_torch(attend, (x, mask))
+
+
 def test_a_hidden_row_gives_zeros():
     keep = torch.rand(2, 1, 70, 70) < 0.7
     keep[0, 0, 3], keep[1] = False, False

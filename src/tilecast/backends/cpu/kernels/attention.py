@@ -100,7 +100,8 @@ class _Head:
     def _visible_keys(self, row: Vec, height: Vec) -> tuple[Vec, Vec]:
         """A span of keys, from the start of a panel, outside which the mask hides all."""
         k, length = self.k, self.k.size(self.length)
-        if scalar_of(self.keep) is True or not self.op.fill < ABSORBS_SCORES:
+        hides_some_keys = self.keep.shape[-1:] not in ((), (1,))  # and not all of them, or none
+        if not hides_some_keys or not self.op.fill < ABSORBS_SCORES:
             return k.constant(0), length
         start, stop = k.variable(length), k.variable(0)
         rows_differ = self.keep.rank > 1 and self.keep.shape[-2] != 1
