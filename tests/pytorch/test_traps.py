@@ -22,12 +22,10 @@ def by_hand(q, k, v, bias):
 
 
 def test_a_mask_of_whole_queries_hides_no_nan_among_the_values():
-    def attend(x, mask):
-        return torch.nn.functional.scaled_dot_product_attention(x, x, x, mask[:, :, None])
-
-    x, mask = torch.randn(1, 19, 4), torch.arange(19)[None] < 7
-    x[0, 3, 1] = torch.nan
-    assert_matches_torch(attend, (x, mask))
+    query, key, value = heads(19)
+    value[0, 0, 3, 1] = torch.nan
+    keep = torch.arange(19).view(19, 1) < 7
+    assert_matches_torch(F.scaled_dot_product_attention, (query, key, value, keep))
 
 
 def test_a_hidden_row_gives_zeros():
