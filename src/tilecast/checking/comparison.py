@@ -1,17 +1,17 @@
 """`compare`: how far one result is from another, and whether that is near enough."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from tilecast.errors import InputError, OptionError
-from tilecast.ir.dtypes import ALL, BF16, BITS, F16, F32, F64, Array, DType
-from tilecast.runtime.arguments import DEEPEST_NESTING
-from tilecast.runtime.tensors import to_numpy
+from tilecast.errors import OptionError
+from tilecast.ir.dtypes import BF16, BITS, F16, F32, F64, Array, DType
+from tilecast.runtime.tensors import to_native
+from tilecast.runtime.trees import Path, flatten, items_or_fields_of
 
 TOLERANCES = {F64: 1e-10, F32: 1e-4, F16: 5e-3, BF16: 3e-2}  # on the relative error
 _POSITIONS_KEPT = 8
@@ -115,7 +115,8 @@ def compare_leaves(
 
 def leaves_of(result: Any) -> dict[str, Any]:
     """Each part of a result by its path. Tensors and numbers are given as arrays."""
-    return {path.lstrip(".") or "result": leaf for path, leaf in _leaves(result, "", 0)}
+    leaves = flatten(result, items_or_fields_of, "a result")
+    return {(name := _spelled(path)): _comparable(name, leaf) for path, leaf in leaves.items()}
 
 
 def difference(
@@ -166,26 +167,18 @@ def table(heading: str, differences: Iterable[Difference]) -> Iterator[str]:
         yield f"{measures.replace('nan', '  -')}  {it.name}{shape}{verdict}"
 
 
-def _leaves(part: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
-    if depth > DEEPEST_NESTING:
-        raise InputError(f"a result is nested over {DEEPEST_NESTING} deep")
-    if is_dataclass(part) and not isinstance(part, Mapping):
-        part = {field.name: getattr(part, field.name) for field in fields(part)}
-    if isinstance(part, Mapping):
-        for key, item in part.items():
-            step = f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{key!r}]"
-            yield from _leaves(item, path + step, depth + 1)
-    elif isinstance(part, tuple | list):
-        for at, item in enumerate(part):
-            yield from _leaves(item, f"{path}[{at}]", depth + 1)
-    elif hasattr(part, "__array__") or isinstance(part, int | float):
-        array = to_numpy(part, path or "result")
-        native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
-        if native not in ALL:
-            raise InputError(f"cannot compare tensors of {array.dtype.name}", at=path)
-        yield path, array.astype(native, copy=False)
-    else:
-        yield path, part
+def _spelled(path: Path) -> str:
+    """As in `hidden_states[0]`."""
+    steps = (
+        f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{key!r}]" for key in path
+    )
+    return "".join(steps).lstrip(".") or "result"
+
+
+def _comparable(name: str, leaf: object) -> object:
+    if not hasattr(leaf, "__array__") and not isinstance(leaf, int | float):
+        return leaf
+    return to_native(leaf, name)
 
 
 def _brief(leaf: Any) -> str:

@@ -1,7 +1,7 @@
 """The programs behind one model: for each state of it, each part, and each kind of inputs."""
 
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Hashable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -19,6 +19,7 @@ from tilecast.runtime.options import Options
 from tilecast.runtime.program import Program
 from tilecast.runtime.specialisation import Specialisations
 from tilecast.runtime.tensors import is_tensor
+from tilecast.runtime.trees import Path, fold
 
 # Takes the model to trace, and a key that means its graph in every process, if there is one.
 Tracer: TypeAlias = Callable[[Any, str | None], ImportedModel]
@@ -130,10 +131,13 @@ def _kind_of_call(part: str, inputs: Mapping[str, Any]) -> str:
     return repr((part, _kind_of(inputs), autocast, torch.get_default_dtype()))
 
 
-def _kind_of(argument: Any) -> Any:
+def _kind_of(argument: object) -> object:
     """What a program is specific to: all but the sizes of tensors and the width of integers."""
-    if is_tensor(argument):
-        return "tensor", argument.ndim, "float" in str(argument.dtype)
-    if isinstance(argument, Mapping):
-        return sorted((str(name), _kind_of(it)) for name, it in argument.items())
-    return list(map(_kind_of, argument)) if isinstance(argument, tuple | list) else argument
+
+    def of_leaf(_: Path, leaf: Any) -> object:
+        return ("tensor", leaf.ndim, "float" in str(leaf.dtype)) if is_tensor(leaf) else leaf
+
+    def in_any_order(_: object, parts: dict[Hashable, object]) -> object:
+        return sorted(parts.items(), key=lambda part: str(part[0]))
+
+    return fold(argument, of_leaf, in_any_order)

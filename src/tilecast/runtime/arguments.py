@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
@@ -12,11 +12,10 @@ import numpy as np
 from tilecast.errors import InputError
 from tilecast.ir.dtypes import BITS, INTEGERS, Array, DType, extremes
 from tilecast.runtime.tensors import Adopter, TorchArray, is_tensor
+from tilecast.runtime.trees import flatten, items_of
 
-DEEPEST_NESTING = 32
 PASS_A_TENSOR = "pass a torch tensor or a NumPy array"
 _OVERLAP_EFFORT: Any = 10_000  # the exact answer may take exponential time
-_CONTAINERS = tuple, list, Mapping
 
 
 @dataclass(frozen=True)
@@ -39,22 +38,16 @@ class Parameters:
             named[self.variadic] = surplus
         if kwargs and (twice := named.keys() & kwargs.keys()):
             raise InputError(f"input {min(twice)!r} was given both by position and by name")
-        return {
-            path: leaf
-            for name, argument in (*named.items(), *kwargs.items())
-            if name not in self.defaults or not is_same_value(argument, self.defaults[name])
-            for path, leaf in _flatten(name, argument, DEEPEST_NESTING)
-        }
-
-
-def _flatten(path: str, argument: Any, depth: int) -> Iterator[tuple[str, Any]]:
-    if not isinstance(argument, _CONTAINERS):
-        yield path, argument
-        return
-    if depth == 0:
-        raise InputError(f"input {path.split('[')[0]!r} is nested over {DEEPEST_NESTING} deep")
-    for key, item in argument.items() if isinstance(argument, Mapping) else enumerate(argument):
-        yield from _flatten(f"{path}[{key!r}]", item, depth - 1)
+        leaves = {}
+        for name, argument in (*named.items(), *kwargs.items()):
+            if name in self.defaults and is_same_value(argument, self.defaults[name]):
+                continue
+            if items_of(argument) is None:  # the common case, on the path of every call
+                leaves[name] = argument
+                continue
+            for path, leaf in flatten(argument, name=f"input {name!r}").items():
+                leaves[f"{name}{''.join(f'[{key!r}]' for key in path)}"] = leaf
+        return leaves
 
 
 def is_same_value(a: Any, b: Any) -> bool:

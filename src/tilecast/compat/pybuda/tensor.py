@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import fields, is_dataclass
 from operator import itemgetter
 from typing import Any, Self, TypeAlias
 
@@ -12,8 +11,8 @@ import torch
 
 from tilecast.compat.refusals import Misuse, log_ignored_once, refuse, refusing, reported
 from tilecast.compat.signatures import type_checked
-from tilecast.runtime.arguments import DEEPEST_NESTING
 from tilecast.runtime.memory import require_memory
+from tilecast.runtime.trees import flatten, items_or_fields_of, map_leaves
 
 Inputs: TypeAlias = tuple[Any, ...] | dict[str, Any]  # by position, or by keyword
 
@@ -145,25 +144,15 @@ def input_set(*given: Any) -> Inputs:
     return mapped(lambda it: as_torch(it).detach().clone(), given[0] if is_by_keyword else given)
 
 
-def mapped(change: Callable[[Any], Any], item: Any, depth: int = DEEPEST_NESTING) -> Any:
-    if depth == 0:
-        raise Misuse(f"an input is nested over {DEEPEST_NESTING} deep")
-    if isinstance(item, Mapping):
-        return {key: mapped(change, it, depth - 1) for key, it in item.items()}
-    if isinstance(item, tuple | list):
-        return tuple(mapped(change, it, depth - 1) for it in item)
-    return change(item) if isinstance(item, _TENSORS) else item
+def mapped(change: Callable[[Any], object], inputs: object) -> Inputs:
+    """With each tensor changed."""
+    return map_leaves(lambda leaf: change(leaf) if isinstance(leaf, _TENSORS) else leaf, inputs)
 
 
-def flattened(item: Any) -> Iterator[Any]:
+def flattened(tree: object) -> Iterator[Any]:
     """The tensors in it, in order."""
-    if isinstance(item, Tensor | torch.Tensor):
-        yield item
-    elif isinstance(item, Mapping | tuple | list):
-        for part in item.values() if isinstance(item, Mapping) else item:
-            yield from flattened(part)
-    elif is_dataclass(item):
-        yield from flattened([getattr(item, field.name) for field in fields(item)])
+    leaves = flatten(tree, items_or_fields_of, "an input or output").values()
+    return (leaf for leaf in leaves if isinstance(leaf, Tensor | torch.Tensor))
 
 
 def called(function: Callable[..., Any], inputs: Inputs) -> Any:

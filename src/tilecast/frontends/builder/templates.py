@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from tilecast.errors import InputError
-from tilecast.runtime.arguments import DEEPEST_NESTING
 from tilecast.runtime.tensors import is_tensor
+from tilecast.runtime.trees import Children, fold
 
 HOLE = "tensor"  # every other template is a pair of a type and its content
 MAKE_AN_OPERAND = "make it with `tc.tensor`, or with a graph's `input` or `weight`"
 
 _PLAIN = frozenset({int, bool, str, type(None)})
+_CONTAINERS = frozenset({tuple, list, dict, slice})
 
 
 class Leaf:
@@ -21,7 +22,7 @@ class Leaf:
     __slots__ = ()
 
 
-def template_of(item: Any, leaves: list[Any], depth: int = DEEPEST_NESTING) -> Hashable:
+def template_of(item: Any, leaves: list[Any]) -> Hashable:
     """A key for all in `item` but its tensors, which are added to `leaves`.
 
     Types are part of the key: Python holds 1, 1.0 and True equal, and 0.0 and -0.0, but ops do not.
@@ -29,25 +30,32 @@ def template_of(item: Any, leaves: list[Any], depth: int = DEEPEST_NESTING) -> H
     if isinstance(item, Leaf):
         leaves.append(item)
         return HOLE
-    kind: Any = type(item)
+    kind: type = type(item)
     if kind in _PLAIN:
         return kind, item
     if kind is float:
         return float, item.hex()
-    if depth == 0:
-        raise InputError(f"an argument is nested over {DEEPEST_NESTING} deep")
-    if isinstance(item, tuple | list):
-        parts = tuple([template_of(it, leaves, depth - 1) for it in item])
-        return (list if kind is list else tuple), parts
-    if kind is dict:
-        return dict, template_of([*item.items()], leaves, depth - 1)
-    if kind is slice:
-        return slice, template_of((item.start, item.stop, item.step), leaves, depth - 1)
-    if isinstance(item, np.generic):
-        return template_of(item.item(), leaves, depth - 1)
+    if kind in _CONTAINERS or isinstance(item, tuple | list):
+        return fold(item, lambda _, leaf: template_of(leaf, leaves), _join, _children_of)
+    if isinstance(item, np.generic) and not isinstance(plain := item.item(), np.generic):
+        return template_of(plain, leaves)
     if is_tensor(item) or not isinstance(item, Hashable):
         raise InputError(f"an op cannot take {kind.__name__}", fix=MAKE_AN_OPERAND)
     return object, item
+
+
+def _children_of(node: object) -> Children:
+    """Those of a dict are its pairs, so that the types of its keys count too."""
+    if isinstance(node, (tuple, list)):
+        return enumerate(node)
+    if type(node) is dict:
+        return enumerate(node.items())
+    return enumerate((node.start, node.stop, node.step)) if type(node) is slice else None
+
+
+def _join(container: object, parts: dict[Hashable, Hashable]) -> Hashable:
+    kind: type = type(container)
+    return (kind if kind in _CONTAINERS else tuple), tuple(parts.values())
 
 
 def filled(template: Any, leaves: Iterator[Any]) -> Any:
@@ -55,12 +63,9 @@ def filled(template: Any, leaves: Iterator[Any]) -> Any:
     if template == HOLE:
         return next(leaves)
     kind, content = template
-    if kind is tuple or kind is list:
-        return kind(filled(it, leaves) for it in content)
-    if kind is dict:
-        return dict(filled(content, leaves))
-    if kind is slice:
-        return slice(*filled(content, leaves))
+    if kind in _CONTAINERS:
+        parts = [filled(part, leaves) for part in content]
+        return slice(*parts) if kind is slice else kind(parts)
     return float.fromhex(content) if kind is float else content
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from tilecast.ir.dtypes import Array
 from tilecast.runtime.arguments import Parameters
 from tilecast.runtime.memory import require_memory
 from tilecast.runtime.tensors import is_tensor, is_torch, to_native, to_numpy, to_torch
+from tilecast.runtime.trees import map_leaves
 
 _PLAIN = (bool, int, float, str, type(None))
 
@@ -56,19 +57,17 @@ class Example:
     def transformed(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Example:
         """Always copies: one tensor passed twice would be exported as one input."""
 
-        def visit(item: Any) -> Any:
-            if isinstance(item, Mapping):
-                return {key: visit(value) for key, value in item.items()}
-            if isinstance(item, tuple | list):
-                return getattr(item, "_make", type(item))(map(visit, item))
-            if not is_tensor(item):
-                return item
-            own = item.detach() if is_torch(item) else to_torch(to_native(item, "input").copy())
+        def copied(leaf: Any) -> object:
+            if not is_tensor(leaf):
+                return leaf
+            own = leaf.detach() if is_torch(leaf) else to_torch(to_native(leaf, "input").copy())
             tensor = change(own)
             require_memory(tensor.nbytes)
             return tensor.clone(memory_format=torch.contiguous_format)
 
-        return Example(self.parameters, visit(self.args), visit(self.kwargs))
+        return Example(
+            self.parameters, *(map_leaves(copied, it) for it in (self.args, self.kwargs))
+        )
 
     def tiled(self, leading_axes: int) -> Example:
         """With size 1 doubled on the first axes, since export takes a 1 to be there for good."""

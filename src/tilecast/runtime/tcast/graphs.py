@@ -10,9 +10,9 @@ from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Op, Origin, Value, decomposed, originating_from
 from tilecast.ir.ops.sources import is_position
 from tilecast.ir.sizes import Symbol, as_symbol, symbols_in
-from tilecast.runtime.arguments import DEEPEST_NESTING
 from tilecast.runtime.tcast.op_table import STORED_NAMES, STORED_OPS
 from tilecast.runtime.tcast.values import expect, list_of, read_value, typed, write_value
+from tilecast.runtime.trees import DEEPEST_NESTING
 
 MOST_NODES = 1_000_000
 MOST_AXES = 64  # as in NumPy

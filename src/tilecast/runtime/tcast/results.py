@@ -1,6 +1,6 @@
 """The structure of a program's result as JSON, and the containers that stand in for the model's."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from operator import itemgetter
 from typing import Any, Self
@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from tilecast.errors import UnsupportedError, first_line
-from tilecast.runtime.arguments import DEEPEST_NESTING
 from tilecast.runtime.module import Assembler
 from tilecast.runtime.tcast.values import Malformed, expect, list_of, read_value, write_value
+from tilecast.runtime.trees import DEEPEST_NESTING, Path, fold, items_or_fields_of
 
 FIRST_MARK = 1 << 100  # above any integer that a model returns
 
@@ -53,7 +53,8 @@ class NamedTuple(tuple[Any, ...]):
 
 
 def write_result(assemble: Assembler, count: int) -> Any:
-    return _write(marked_result(assemble, count))
+    result = marked_result(assemble, count)
+    return fold(result, _write_leaf, _write_container, items_or_fields_of, "the result")
 
 
 def marked_result(assemble: Assembler, count: int) -> Any:
@@ -96,23 +97,24 @@ def read_result(data: Any, count: int, depth: int = DEEPEST_NESTING) -> Assemble
     raise Malformed(f"{str(data)[:40]} is not part of a result")
 
 
-def _write(part: Any) -> Any:
-    if isinstance(part, np.ndarray):
-        return ["tensor", int(part) - FIRST_MARK]
-    if type(part) is int and part >= FIRST_MARK:
-        return ["size", part - FIRST_MARK]
-    if isinstance(part, Record):
-        return ["record", [*map(_write, part.values())], [*part], [*part._absent]]
-    if is_dataclass(part):
-        every = {field.name: getattr(part, field.name) for field in fields(part)}
-        present = part if isinstance(part, Mapping) else every
-        return _write(Record(present.items(), (name for name in every if name not in present)))
-    if isinstance(part, Mapping):
-        return ["dict", [*map(_write, part.values())], [*map(write_value, part)]]
-    if isinstance(part, tuple):
-        names = getattr(part, "_fields", None) or getattr(part, "__match_args__", None)
-        items = [*map(_write, part)]
-        return ["named", items, [*names]] if names else ["tuple", items]
-    if isinstance(part, list):
-        return ["list", [*map(_write, part)]]
-    return ["plain", write_value(part)]
+def _write_leaf(_: Path, leaf: object) -> list[object]:
+    if isinstance(leaf, np.ndarray):
+        return ["tensor", int(leaf) - FIRST_MARK]
+    if type(leaf) is int and leaf >= FIRST_MARK:
+        return ["size", leaf - FIRST_MARK]
+    return ["plain", write_value(leaf)]
+
+
+def _write_container(container: object, parts: dict[Hashable, list[object]]) -> list[object]:
+    keys, items = [*parts], [*parts.values()]
+    if isinstance(container, Record):
+        return ["record", items, keys, [*container._absent]]
+    if is_dataclass(container):
+        absent = [field.name for field in fields(container) if field.name not in parts]
+        return ["record", items, keys, absent]
+    if isinstance(container, Mapping):
+        return ["dict", items, [*map(write_value, keys)]]
+    if isinstance(container, list):
+        return ["list", items]
+    names = getattr(container, "_fields", None) or getattr(container, "__match_args__", None)
+    return ["named", items, [*names]] if names else ["tuple", items]

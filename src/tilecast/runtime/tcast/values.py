@@ -9,7 +9,7 @@ import numpy as np
 from tilecast.errors import UnsupportedError
 from tilecast.ir.dtypes import BY_NAME
 from tilecast.ir.sizes import Atom, Call, Expr, Size, Symbol, from_atom, product
-from tilecast.runtime.arguments import DEEPEST_NESTING
+from tilecast.runtime.trees import DEEPEST_NESTING
 
 T = TypeVar("T")
 

@@ -26,6 +26,7 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import BITS, BOOL, BY_NAME, F32, FLOATS, I64, INTEGERS, DType, extremes
 from tilecast.ir.graph import Value, require
 from tilecast.ir.sizes import Expr, Size
+from tilecast.runtime.trees import map_leaves
 
 Definition = TypeVar("Definition", bound=Callable[..., Any])
 Term: TypeAlias = Value | float | Expr
@@ -104,7 +105,7 @@ def _fits(argument: Any, hint: Any) -> bool:
 def _read(argument: Any, common: str, dtype: str | None) -> Any:
     """Tensors as IR values, in the type that the op computes in."""
     if isinstance(argument, tuple | list):
-        return type(argument)(_read(it, common, dtype) for it in argument)
+        return map_leaves(lambda leaf: _read(leaf, common, dtype), argument)
     if not isinstance(argument, Cell):
         return argument
     value = argument.read()
