@@ -9,9 +9,7 @@ from tilecast.bench.engines import PEERS, TWIN
 from tilecast.bench.results import Contestant
 from tilecast.errors import OptionError, ResourceError
 from tilecast.extras import require_extra
-
-# On a GPU, 16bit need only be as accurate as bfloat16.
-_TOLERANCES = {"float32": 1e-4, "16bit": 1e-3, "16bit on cuda": 3e-2, "8bit": 5e-2}
+from tilecast.runtime.tolerances import precision_tolerance
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ class Settings:
                 raise ResourceError("torch finds no NVIDIA GPU", fix=fix)
 
     def tolerance_at(self, precision: str) -> float:
-        default = _TOLERANCES.get(f"{precision} on {self.device}", _TOLERANCES[precision])
+        default = precision_tolerance(precision, self.device).benchmarked
         return default if self.tolerance is None or precision == "float32" else self.tolerance
 
     def contestants(self, case: Case) -> list[Contestant]:

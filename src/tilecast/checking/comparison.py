@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from tilecast.errors import OptionError
-from tilecast.ir.dtypes import BF16, BITS, F16, F32, F64, Array, DType
+from tilecast.ir.dtypes import BITS, F64, Array, DType
 from tilecast.runtime.tensors import to_native
+from tilecast.runtime.tolerances import dtype_tolerance
 from tilecast.runtime.trees import Path, flatten, items_or_fields_of
 
-TOLERANCES = {F64: 1e-10, F32: 1e-4, F16: 5e-3, BF16: 3e-2}  # on the relative error
 _POSITIONS_KEPT = 8
 
 Index = tuple[int, ...]
@@ -140,7 +140,7 @@ def difference(
     correlation = _correlation(theirs[finite], ours[finite])
 
     if tolerance is None:
-        tolerance = tolerance_for([expected.dtype, actual.dtype])
+        tolerance = dtype_tolerance([expected.dtype, actual.dtype])
     places = tuple(_index(at, strays) for at in np.flatnonzero(strays)[:_POSITIONS_KEPT])
     problem = ""
     if places:
@@ -151,10 +151,6 @@ def difference(
         problem = f"the PCC is under {pcc:g}"
     largest_at = _index(gaps.argmax(), gaps) if largest else None
     return Difference(name, problem, *shapes, correlation, error, largest, largest_at, places)
-
-
-def tolerance_for(dtypes: Iterable[DType]) -> float:
-    return max((TOLERANCES.get(dtype, 0.0) for dtype in dtypes), default=0.0)
 
 
 def table(heading: str, differences: Iterable[Difference]) -> Iterator[str]:

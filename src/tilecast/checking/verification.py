@@ -16,7 +16,6 @@ from tilecast.checking.comparison import (
     difference,
     leaves_of,
     table,
-    tolerance_for,
 )
 from tilecast.checking.pytorch import run_with_hooks
 from tilecast.checking.taps import Tap, choose_taps, run_with_taps
@@ -24,11 +23,11 @@ from tilecast.checking.xla import result_of_xla
 from tilecast.errors import InputError, ModelError, OptionError, UnsupportedError
 from tilecast.frontends.examples import split_example
 from tilecast.frontends.stablehlo.sources import is_stablehlo
-from tilecast.ir.dtypes import BF16, FLOATS, Array
+from tilecast.ir.dtypes import FLOATS, Array
 from tilecast.runtime.program import Program
 from tilecast.runtime.signature import Call
+from tilecast.runtime.tolerances import dtype_tolerance, precision_tolerance
 
-_COARSE_TOLERANCES = {"16bit": 1e-2, "8bit": 5e-2}
 _MODULES_SHOWN = 5
 
 
@@ -187,7 +186,5 @@ def _against_pytorch(
 def _default_tolerance(program: Program) -> float:
     options = program._module.options
     dtypes = {it.dtype for node in program._function.graph.nodes for it in node.results}
-    coarse = set(options.precisions.values()) - {"float32"}
-    if coarse and options.device != "cpu":  # a GPU multiplies in bfloat16
-        dtypes.add(BF16)
-    return max([tolerance_for(dtypes), *(_COARSE_TOLERANCES[it] for it in coarse)])
+    allowed = (precision_tolerance(it, options.device) for it in options.precisions.values())
+    return max([dtype_tolerance(dtypes), *(tolerance.verified for tolerance in allowed)])

@@ -11,14 +11,14 @@ import numpy as np
 from tilecast.frontends.crosscheck.probes import Probe
 from tilecast.frontends.crosscheck.rounding import jittered
 from tilecast.ir import ops
-from tilecast.ir.dtypes import BF16, F16, F32, F64, FLOATS, Array
+from tilecast.ir.dtypes import F64, FLOATS, Array
 from tilecast.ir.graph import Graph, Node, Value, rebuild
 from tilecast.ir.interpreter import interpret
 from tilecast.ir.ops.control import Runner
 from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.tensors import is_tensor, to_numpy
+from tilecast.runtime.tolerances import dtype_tolerance
 
-_TOLERANCES = {F64: 1e-9, F32: 1e-4, F16: 5e-3, BF16: 3e-2}  # on the relative error
 _SPREADS = 4  # how many times the effect of the noise is put down to rounding
 _HUGE = 1e30  # beyond this are masked scores and overflows, which need only keep their sign
 _LOOP_NODES = 30_000  # that one run may take in loops; on new values, a loop may never end
@@ -91,7 +91,7 @@ class Trial:
     @cached_property
     def _tolerance(self) -> float:
         dtypes = {it.dtype for node in self._model.graph.nodes for it in node.results}
-        return max(_TOLERANCES.get(it, 0) for it in dtypes)
+        return dtype_tolerance(dtypes)
 
     def _noisy_runs(self) -> Iterator[list[Array]]:
         """Each is made only when it is first needed."""
