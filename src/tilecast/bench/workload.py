@@ -8,11 +8,18 @@ from typing import Any
 from tilecast.bench.documents import read_json
 from tilecast.bench.inputs import Input, draw_all
 from tilecast.errors import ModelError, OptionError, first_line
-from tilecast.hub.loading import image_shape, load, load_model, load_tokenizer, silence_transformers
+from tilecast.hub.heads import Head, choose_class
+from tilecast.hub.loading import (
+    image_shape,
+    load_config,
+    load_model,
+    load_tokenizer,
+    silence_transformers,
+)
 from tilecast.hub.question_answering import WINDOW, Question
 from tilecast.ir.dtypes import F32, I64, Array
 
-_HEADS = "ForQuestionAnswering", "ForImageClassification", "ForSequenceClassification"
+_HEADS = Head.QUESTION_ANSWERING, Head.IMAGE_CLASSIFICATION, Head.SEQUENCE_CLASSIFICATION
 
 
 @dataclass(frozen=True)
@@ -30,8 +37,7 @@ class HubModel:
         if isinstance(model, str) and model.endswith(".json"):
             model = read_json(Path(model))
         if isinstance(model, str):
-            head = self._head(load("AutoConfig", model))
-            module = load_model(f"AutoModel{head}", model)
+            module = load_model(self._auto_class(load_config(model)), model)
         else:
             module = self._with_random_weights(model)
         for part in module.modules():  # an encoder and a decoder have configs of their own
@@ -53,15 +59,14 @@ class HubModel:
         torch.manual_seed(0)
         try:
             config = transformers.AutoConfig.for_model(**settings)
-            auto_class = getattr(transformers, f"AutoModel{self._head(config)}")
+            auto_class = getattr(transformers, self._auto_class(config))
             return auto_class.from_config(config, dtype=torch.float32).eval()
         except Exception as error:
             problem = f"cannot build a model from the config: {first_line(error)[:100]}"
             raise ModelError(problem, fix="give a `model_type` and its settings") from error
 
-    def _head(self, config: Any) -> str:
-        saved_as = "".join(config.architectures or ()) if self.keeps_head else ""
-        return next((head for head in _HEADS if saved_as.endswith(head)), "")
+    def _auto_class(self, config: Any) -> str:
+        return choose_class(config, among=_HEADS if self.keeps_head else ())
 
 
 def input_names(module: Any) -> list[str]:

@@ -16,6 +16,7 @@ from tilecast.cli.output import stage
 from tilecast.errors import InputError, ModelError
 from tilecast.frontends.stablehlo.sources import BYTECODE
 from tilecast.hub import loading
+from tilecast.hub.heads import choose_class
 from tilecast.ir.dtypes import F32, FLOATS, I64, Array
 from tilecast.ir.sizes import evaluate, symbols_in
 from tilecast.runtime.file_types import refuse_other_types
@@ -100,9 +101,8 @@ def load_pretrained(options: argparse.Namespace) -> tuple[Any, dict[str, Array]]
     with stage(f"Loading {options.model}", "Loaded"):
         inputs = read_inputs(options.input, {})
         loading.silence_transformers()
-        saved = loading.saved_class(options.model)
-        auto_class = saved if loading.is_model_class(saved) else "AutoModel"
-        model = loading.load_model(auto_class, options.model)
+        model_class = choose_class(loading.load_config(options.model), may_drop_head=True)
+        model = loading.load_model(model_class, options.model)
         return model, inputs or _made_up_inputs(options.model, model)
 
 

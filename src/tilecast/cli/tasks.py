@@ -9,6 +9,7 @@ from tilecast.cli.flags import count, options_of, refuse_flags
 from tilecast.cli.json_lines import answer_lines, dumps, open_lines, require_text
 from tilecast.cli.output import show_answer, stage
 from tilecast.errors import OptionError
+from tilecast.hub.heads import Head
 from tilecast.hub.loading import silence_transformers
 from tilecast.hub.tasks import Generation, Request, Task, task_for
 
@@ -52,7 +53,7 @@ def _answer(request: Request, options: argparse.Namespace) -> None:
     for name, text in request.items():
         if name != "image":
             require_text(name, text)
-    task = _load(options, "AutoModelForQuestionAnswering" if "question" in request else None)
+    task = _load(options, Head.QUESTION_ANSWERING.auto_class if "question" in request else None)
     if request.keys() != set(task.fields):
         flags = " and ".join(f"--{name}" for name in task.fields)
         raise OptionError(f"{options.model} needs {flags}")

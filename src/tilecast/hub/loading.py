@@ -23,6 +23,10 @@ def load(auto_class: str, name: str, **options: Any) -> Any:
         raise load_failure(name, error) from error
 
 
+def load_config(name: str) -> Any:
+    return load("AutoConfig", name)
+
+
 def load_model(auto_class: str, name: str) -> Any:
     """In float32, however it is stored. No layer may be left with random weights."""
     require_extra("torch", "torch")
@@ -52,20 +56,6 @@ def load_tokenizer(name: str) -> Any:
         raise ModelError(f"{name!r} has no tokenizer", fix="save one beside the model")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     return tokenizer
-
-
-def saved_class(name: str) -> str:
-    """The class of transformers that a checkpoint was saved from."""
-    saved, *_ = load("AutoConfig", name).architectures or ["AutoModel"]
-    return saved
-
-
-def is_model_class(name: object) -> bool:
-    import transformers
-
-    found = getattr(transformers, str(name), None)
-    is_auto = str(name).startswith("AutoModel")
-    return isinstance(found, type) and (is_auto or issubclass(found, transformers.PreTrainedModel))
 
 
 def context_length(config: Any) -> int | None:

@@ -4,9 +4,9 @@ import os
 from typing import Any
 
 from tilecast.compiler import check_device
-from tilecast.errors import ModelError, OptionError
 from tilecast.frontends.keywords import options_from
-from tilecast.hub.loading import is_model_class, load_model, saved_class
+from tilecast.hub.heads import choose_class
+from tilecast.hub.loading import load_config, load_model
 from tilecast.runtime.options import Options
 
 
@@ -22,7 +22,7 @@ def from_pretrained(
     chosen = options_from(options)
     check_device(chosen)
     name = str(name_or_folder)
-    return compiled(load_model(_class_of(name, head), name), chosen)
+    return compiled(load_model(choose_class(load_config(name), head), name), chosen)
 
 
 def compiled(model: Any, options: Options) -> Any:
@@ -31,13 +31,3 @@ def compiled(model: Any, options: Options) -> Any:
 
     options.check_patterns(dict(model.named_modules()))
     return compiled_copy(model, options)
-
-
-def _class_of(name: str, head: str | None) -> str:
-    saved = saved_class(name)
-    if head is not None and not is_model_class(head):
-        raise OptionError(f"head is {head!r}", fix="name a class of transformers, like 'AutoModel'")
-    if head is None and not is_model_class(saved):
-        problem = f"the model was saved from {saved}, which transformers does not have"
-        raise ModelError(problem, fix="name a class with head=")
-    return head or saved

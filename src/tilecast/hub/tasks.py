@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from tilecast.errors import FileError, InputError, ModelError, first_line
 from tilecast.extras import require_extra
+from tilecast.hub.heads import Head, head_of
 from tilecast.hub.loading import context_length, load, load_tokenizer
 from tilecast.hub.question_answering import WINDOW, Question
 
@@ -162,18 +163,18 @@ class _ImageLabels(_ImageEmbedding):
         return self._run(images, batch_size=len(images))
 
 
-_BY_HEAD: dict[str, type[Task]] = {
-    "ForQuestionAnswering": _Answers,
-    "ForSequenceClassification": _TextLabels,
-    "ForTokenClassification": _TokenLabels,
-    "ForMaskedLM": _MaskedWords,
-    "ForImageClassification": _ImageLabels,
+_BY_HEAD: dict[Head | None, type[Task]] = {
+    Head.QUESTION_ANSWERING: _Answers,
+    Head.SEQUENCE_CLASSIFICATION: _TextLabels,
+    Head.TOKEN_CLASSIFICATION: _TokenLabels,
+    Head.MASKED_LM: _MaskedWords,
+    Head.IMAGE_CLASSIFICATION: _ImageLabels,
 }
 
 
 def task_for(model: Any) -> type[Task]:
     kind, takes = type(model).__name__, model.main_input_name
-    task = next((it for head, it in _BY_HEAD.items() if head in kind), None)
+    task = _BY_HEAD.get(head_of(kind))
     if task is None and model.can_generate() and takes == "input_ids":
         task = Generation
     if task is None and model.base_model is model and not model.config.is_encoder_decoder:
