@@ -13,9 +13,6 @@ from tiny_models import bert, bert_config, from_config, tokens
 from torch import nn
 
 import tilecast as tc
-from tilecast.frontends.pytorch import export
-from tilecast.frontends.pytorch.fx import origin_of
-from tilecast.frontends.pytorch.shortcuts import shortcuts
 
 
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
@@ -130,36 +127,6 @@ def test_all_unsupported_ops_are_listed_with_their_modules():
 def test_what_cannot_be_compiled_says_why(model, inputs, message):
     with pytest.raises(tc.Error, match=message):
         tc.compile(model, inputs)
-
-
-def test_shortcuts_leave_the_exported_graph_as_it_was():
-    def exported():
-        program = torch.export.export(model, (), inputs, dynamic_shapes=sizes)
-        values = [(node, node.meta.get("val")) for node in program.graph.nodes]
-        return [
-            (node.target, origin_of(node), str(it.shape), str(it.stride()), it.dtype)
-            for node, it in values
-            if isinstance(it, torch.Tensor)
-        ]
-
-    model, inputs = from_config("t5", "AutoModelForTextEncoding", num_layers=2), tokens(2, 9)
-    sizes = dict.fromkeys(inputs, (torch.export.Dim.AUTO,) * 2)
-    with shortcuts():
-        quick = exported()
-    assert quick == exported()
-
-
-def test_a_newer_torch_is_exported_without_shortcuts(monkeypatch):
-    def model(x):
-        if torch.compiler.is_exporting():
-            patched.append(torch.fx.GraphModule.recompile is not recompile)
-        return x + 1
-
-    patched, recompile = [], torch.fx.GraphModule.recompile
-    for first_unchecked in "99", "2.0":
-        monkeypatch.setattr(export, "_SHORTCUTS_BELOW", first_unchecked)
-        tc.compile(as_module(model), (torch.ones(3),))
-    assert patched == [True, False]
 
 
 def test_threads_that_compile_one_model_leave_the_process_as_it_was():

@@ -2,7 +2,7 @@
 
 import inspect
 from collections import defaultdict
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import wraps
 from typing import Any
 
@@ -28,7 +28,6 @@ from tilecast.frontends.pytorch.view_writes import mend_view_writes
 
 _PLACES_SHOWN = 3
 _KEEP_THE_SHAPE = "their results have sizes from data; keep the shape, with torch.where"
-_SHORTCUTS_BELOW = "2.14"  # the first version of torch that they were not checked against
 
 
 def export(module: torch.nn.Module, example: Example) -> tuple[ExportedProgram, SideEffects]:
@@ -58,41 +57,26 @@ def export(module: torch.nn.Module, example: Example) -> tuple[ExportedProgram, 
 def _persevering_trace(
     module: torch.nn.Module, example: Example
 ) -> tuple[ExportedProgram, SideEffects]:
-    """After a failure, tries whatever may still mend it."""
+    """Traces again while a failure names more methods of a size to specialise."""
     methods: set[str] = set()
-    with_shortcuts = torch.__version__ < _SHORTCUTS_BELOW
     while True:
         try:
             with specialised(methods):
-                return _trace(module, example, with_shortcuts)
+                return _trace(module, example)
         except Exception as error:
-            if more := methods_to_specialise(error) - methods:
-                methods |= more
-            elif with_shortcuts:
-                with_shortcuts = False
-            else:
+            if not (more := methods_to_specialise(error) - methods):
                 raise
+            methods |= more
 
 
-def _trace(
-    module: torch.nn.Module, example: Example, with_shortcuts: bool
-) -> tuple[ExportedProgram, SideEffects]:
-    shortcuts: Any = nullcontext
-    if with_shortcuts:
-        from tilecast.frontends.pytorch.shortcuts import shortcuts
-
+def _trace(module: torch.nn.Module, example: Example) -> tuple[ExportedProgram, SideEffects]:
     sizes = ShapesCollection()
     for tensor in example.tensors.values():
         sizes[tensor] = {axis: Dim.AUTO for axis, size in enumerate(tensor.shape) if size > 1}
     replica = Replica(module)
     _name_every_keyword(replica.module, example)
     arguments = replica.module, example.args, example.kwargs
-    with (
-        for_inference(replica.module),
-        side_effects_noted(replica) as effects,
-        Substitutes(),
-        shortcuts(),
-    ):
+    with for_inference(replica.module), side_effects_noted(replica) as effects, Substitutes():
         return torch.export.export(*arguments, dynamic_shapes=sizes), effects
 
 
