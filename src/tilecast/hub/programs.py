@@ -1,7 +1,7 @@
 """The programs behind one model: for each state of it, each part, and each kind of inputs."""
 
 import secrets
-from collections.abc import Hashable, Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 

@@ -11,10 +11,12 @@ def eager(job: Job) -> Call:
 
 
 def inductor(job: Job, mode: str | None = None) -> Call:
-    import torch._inductor.config
+    import torch
 
-    torch._inductor.config.freezing = True
-    torch._dynamo.config.recompile_limit = 1024  # past it, a new shape would silently run eagerly
+    from tilecast.frontends.pytorch.internals import configure_inductor
+
+    # Past the limit, a new shape would silently run eagerly.
+    configure_inductor(freezing=True, recompile_limit=1024)
     module, inputs = _at_its_best(job)
     return _calling(torch.compile(module, dynamic=False, mode=mode), inputs, job)
 

@@ -5,13 +5,15 @@ import traceback
 from pathlib import Path
 
 import torch
-from torch._subclasses.fake_tensor import DataDependentOutputException
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from tilecast.errors import Error, ModelError, ResourceError, first_line
 from tilecast.frontends.pytorch.eager import eager
 from tilecast.frontends.pytorch.example import Example
 from tilecast.frontends.pytorch.fx import TORCH_FOLDER
+from tilecast.frontends.pytorch.internals import (
+    DataDependentOutputException,
+    GuardOnDataDependentSymNode,
+)
 from tilecast.frontends.pytorch.state import PASS_THE_STATE, keeps_state
 
 _OWN_FOLDER = str(Path(__file__).parents[2])

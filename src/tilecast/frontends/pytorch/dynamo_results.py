@@ -36,7 +36,7 @@ class ResultLayouts:
     def __init__(self, graph: GraphModule) -> None:
         inputs = [it.meta["example_value"] for it in graph.graph.find_nodes(op="placeholder")]
         returned = graph.graph.output_node().args[0]
-        results: list[Any] = [getattr(it, "meta", {}).get("example_value") for it in returned]
+        results: list[Tensor] = [getattr(it, "meta", {}).get("example_value") for it in returned]
         owners = {_memory_of(it): at for at, it in enumerate(inputs) if isinstance(it, Tensor)}
         sharers = defaultdict(list)
         for at, result in enumerate(results):
@@ -45,7 +45,7 @@ class ResultLayouts:
 
         # The results that lie in one block of memory, and the input that they are views of, if any.
         self._groups = [(members, owners.get(memory)) for memory, members in sharers.items()]
-        layouts: dict[int, Any] = {}
+        layouts: dict[int, _Layout] = {}
         for members, owner in self._groups:
             base = results[members[0]] if owner is None else inputs[owner]
             if any(results[at].dtype != base.dtype for at in members):

@@ -10,10 +10,9 @@ from weakref import WeakValueDictionary
 
 import torch
 from torch.overrides import BaseTorchFunctionMode
-from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from tilecast.frontends.pytorch.example import Example
+from tilecast.frontends.pytorch.internals import SchemaInfo, TorchDispatchMode, pytree
 from tilecast.frontends.pytorch.isolation import ONE_AT_A_TIME, warnings_ignored
 from tilecast.frontends.pytorch.replica import Replica, for_inference
 from tilecast.frontends.pytorch.side_effects import leaks_removed
@@ -123,7 +122,7 @@ class _Sandbox(TorchDispatchMode):  # type: ignore[misc]
 @cache
 def _written_by(op: Any) -> list[tuple[int, str]]:
     """The arguments that it may write to. Batch norm's schema does not admit to its statistics."""
-    schema = torch._C._SchemaInfo(op._schema)
+    schema = SchemaInfo(op._schema)
     return [
         (at, it.name) for at, it in enumerate(op._schema.arguments) if schema.is_mutable(it.name)
     ]

@@ -7,10 +7,8 @@ from functools import wraps
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table
 from torch.export import Dim, ExportedProgram, ShapesCollection
 from torch.fx import GraphModule, Node
-from torch.fx.experimental import _config as shape_config
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from tilecast.errors import ModelError, UnsupportedError
@@ -18,6 +16,7 @@ from tilecast.frontends.pytorch.advice import export_failure, refuse_untraceable
 from tilecast.frontends.pytorch.aten import translation_of
 from tilecast.frontends.pytorch.example import Example
 from tilecast.frontends.pytorch.fx import calls, is_in_place, is_structural, origin_of
+from tilecast.frontends.pytorch.internals import decomposition_table, shape_config
 from tilecast.frontends.pytorch.isolation import isolated
 from tilecast.frontends.pytorch.replica import Replica, for_inference
 from tilecast.frontends.pytorch.side_effects import SideEffects, side_effects_noted

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch.fx import GraphModule, Node
 
+from tilecast.frontends.pytorch.internals import OpOverload
 from tilecast.ir.graph import Origin
 
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
@@ -31,7 +32,7 @@ def origin_of(node: Node) -> Origin:
 
 
 def is_in_place(node: Node) -> bool:
-    is_mutable = isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+    is_mutable = isinstance(node.target, OpOverload) and node.target._schema.is_mutable
     return is_mutable and node.target is not torch.ops.aten.detach_.default
 
 

@@ -12,7 +12,6 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
-from torch.utils import _pytree as pytree
 
 from tilecast.errors import Error, InputError, ModelError, ShapeError, UnsupportedError
 from tilecast.frontends.pytorch import fx
@@ -20,6 +19,7 @@ from tilecast.frontends.pytorch.advice import described
 from tilecast.frontends.pytorch.aten import translation_of
 from tilecast.frontends.pytorch.aten.registry import arguments_of
 from tilecast.frontends.pytorch.example import Example
+from tilecast.frontends.pytorch.internals import is_alias_of, pytree
 from tilecast.frontends.pytorch.shapes import MustBeFixed, Shapes
 from tilecast.frontends.pytorch.state import PASS_THE_STATE, keeps_state
 from tilecast.ir import ops
@@ -121,7 +121,7 @@ class _Importer:
     def _is_view_of_state(self, tensor: torch.Tensor) -> bool:
         """Then it must stay a weight, so that an update reaches it."""
         state = (it for it in self.program.state_dict.values() if torch.is_tensor(it))
-        return any(torch._C._is_alias_of(tensor, it) for it in state)
+        return any(is_alias_of(tensor, it) for it in state)
 
     def _split(self, results: Sequence[Any]) -> tuple[list[Any], set[str]]:
         """The model's own results, and the names of what it writes to, which a call never does."""

@@ -8,9 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from typing import Any
 from unittest.mock import patch
 
-from torch.export import _trace
-from torch.fx.experimental import proxy_tensor
-
+from tilecast.frontends.pytorch.internals import export_trace, proxy_tensor
 from tilecast.runtime.concurrency import ReentrantMutex
 
 # While torch exports, it tells every thread that it is compiling.
@@ -43,7 +41,7 @@ def isolated() -> Iterator[None]:
             restore.callback(handler.removeFilter, is_heard)
         # On failure it prints the partial graph.
         silent = by_thread(lambda *_, **__: None, print)
-        restore.enter_context(patch.object(_trace, "print", silent, create=True))
+        restore.enter_context(patch.object(export_trace, "print", silent, create=True))
         restore.enter_context(_others_untraced())
         yield
 

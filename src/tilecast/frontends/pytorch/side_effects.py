@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch._subclasses import FakeTensor
 
+from tilecast.frontends.pytorch.internals import FakeTensor
 from tilecast.frontends.pytorch.objects import Surroundings, entries, is_record, reachable
 from tilecast.frontends.pytorch.replica import Replica
 

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch._subclasses import fake_impls
-from torch.fx.experimental.symbolic_shapes import statically_known_true as is_certain
 
+from tilecast.frontends.pytorch.internals import fake_impls
+from tilecast.frontends.pytorch.internals import statically_known_true as is_certain
 from tilecast.frontends.pytorch.isolation import by_thread
 
 

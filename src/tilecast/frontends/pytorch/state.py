@@ -9,11 +9,11 @@ from contextlib import suppress
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from tilecast.errors import ModelError
 from tilecast.frontends.pytorch.eager import Eager, eager
 from tilecast.frontends.pytorch.example import Example
+from tilecast.frontends.pytorch.internals import pytree
 from tilecast.frontends.pytorch.side_effects import Attribute, SideEffects
 
 PASS_THE_STATE = "take the state as an input, and return the new one"

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from tilecast.frontends.pytorch.aten.recurrence import recurrence
+from tilecast.frontends.pytorch.internals import statically_known_true
 
 
 class Substitutes(TorchFunctionMode):  # type: ignore[misc]

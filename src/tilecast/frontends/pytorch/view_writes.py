@@ -9,11 +9,11 @@ from collections.abc import Iterator
 
 import torch
 from torch.fx import GraphModule, Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from tilecast.errors import ModelError
 from tilecast.frontends.pytorch.fx import calls, is_in_place, origin_of
+from tilecast.frontends.pytorch.internals import statically_known_true
 
 _EXPANSIONS = "aten.expand", "aten.broadcast_to"
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils import _pytree as pytree
 from transformers.modeling_outputs import CausalLMOutputWithPast, Seq2SeqLMOutput
 
 from tilecast.errors import InputError, UnsupportedError
+from tilecast.frontends.pytorch.internals import pytree
 from tilecast.hub.generation.cache import CompiledLayers, DeferredPrompt, adopt, new_cache
 from tilecast.hub.generation.graph_cache import cached_step
 from tilecast.hub.generation.paging import UNSEEN, with_kv_cache

@@ -7,8 +7,7 @@ from itertools import chain
 from operator import call, is_
 from typing import Any
 
-from torch._C._dynamo.guards import dict_version
-
+from tilecast.frontends.pytorch.internals import dict_version
 from tilecast.ir.dtypes import Array
 from tilecast.runtime.weights.watch import checksum
 

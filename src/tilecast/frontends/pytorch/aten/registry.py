@@ -12,6 +12,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import torch
 
+from tilecast.frontends.pytorch.internals import OpOverload
+
 Translation: TypeAlias = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Translation)
 
@@ -32,7 +34,7 @@ def translates(*names: str) -> Callable[[_Function], _Function]:
 
 
 def translation_of(op: Any) -> Translation | None:
-    if not isinstance(op, torch._ops.OpOverload) or op.namespace not in ("aten", "tilecast"):
+    if not isinstance(op, OpOverload) or op.namespace not in ("aten", "tilecast"):
         return None
     name, overload = op.__name__.split(".")
     if op is torch.ops.aten.detach_.default:
