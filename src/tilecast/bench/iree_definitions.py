@@ -119,7 +119,7 @@ def _stand_in() -> dict[str, ModuleType]:
     return modules
 
 
-def _models_in(values: Iterable[Any]) -> Iterator[Model]:
+def _models_in(values: Iterable[object]) -> Iterator[Model]:
     for value in values:
         group = list(value.values()) if isinstance(value, Mapping) else value
         members = group if isinstance(group, list | tuple) else [group]

@@ -1,12 +1,14 @@
 """Makes an entry's inputs, its StableHLO and the results to expect, in a process of its own."""
 
+from __future__ import annotations
+
 import pickle
 import runpy
 import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +21,9 @@ from tilecast.bench.workload import HubModel, Workload, input_names
 from tilecast.errors import ModelError, OptionError, first_line
 from tilecast.extras import require_extra
 from tilecast.ir.dtypes import Array
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 _MOST_CHECKED = 32  # samples; the source model may not have the memory or the time for more
 
@@ -63,7 +68,7 @@ class Referee:
         return [checked_part(on_host(it), self.case.batch) for it in outputs]
 
     @cached_property
-    def _module(self) -> Any:
+    def _module(self) -> PreTrainedModel:
         assert isinstance(self.case.source, HubModel)
         return self.case.source.load_quietly(self.threads)
 

@@ -1,9 +1,11 @@
 """A Hugging Face model, and inputs that suit it."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilecast.bench.documents import read_json
 from tilecast.bench.inputs import Input, draw_all
@@ -19,6 +21,10 @@ from tilecast.hub.loading import (
 from tilecast.hub.question_answering import WINDOW, Question
 from tilecast.ir.dtypes import F32, I64, Array
 
+if TYPE_CHECKING:
+    import torch
+    from transformers import PreTrainedConfig, PreTrainedModel
+
 _HEADS = Head.QUESTION_ANSWERING, Head.IMAGE_CLASSIFICATION, Head.SEQUENCE_CLASSIFICATION
 
 
@@ -32,7 +38,7 @@ class HubModel:
     model: str | Mapping[str, Any]
     keeps_head: bool = True
 
-    def load(self) -> Any:
+    def load(self) -> PreTrainedModel:
         model = self.model
         if isinstance(model, str) and model.endswith(".json"):
             model = read_json(Path(model))
@@ -45,14 +51,14 @@ class HubModel:
                 part.config.use_cache = False
         return module
 
-    def load_quietly(self, threads: int) -> Any:
+    def load_quietly(self, threads: int) -> PreTrainedModel:
         silence_transformers()
         import torch
 
         torch.set_num_threads(threads)
         return self.load()
 
-    def _with_random_weights(self, settings: Mapping[str, Any]) -> Any:
+    def _with_random_weights(self, settings: Mapping[str, Any]) -> PreTrainedModel:
         import torch
         import transformers
 
@@ -65,11 +71,11 @@ class HubModel:
             problem = f"cannot build a model from the config: {first_line(error)[:100]}"
             raise ModelError(problem, fix="give a `model_type` and its settings") from error
 
-    def _auto_class(self, config: Any) -> str:
+    def _auto_class(self, config: PreTrainedConfig) -> str:
         return choose_class(config, among=_HEADS if self.keeps_head else ())
 
 
-def input_names(module: Any) -> list[str]:
+def input_names(module: PreTrainedModel) -> list[str]:
     if module.main_input_name == "pixel_values":
         return ["pixel_values"]
     if module.main_input_name != "input_ids":
@@ -105,14 +111,14 @@ class Workload:
             return f"{name}, {self.shortest} to {self.length} tokens"
         return name if self.length == WINDOW else f"{name}, {self.length} tokens"
 
-    def load(self) -> tuple[Any, dict[str, Any]]:
+    def load(self) -> tuple[PreTrainedModel, dict[str, torch.Tensor]]:
         """The module and its input tensors."""
         import torch
 
         module = HubModel(self.model).load()
         return module, {name: torch.from_numpy(it) for name, it in self.arrays(module).items()}
 
-    def arrays(self, module: Any) -> dict[str, Array]:
+    def arrays(self, module: PreTrainedModel) -> dict[str, Array]:
         if self.question is None or self.context is None:
             names = input_names(module)
             inputs = [self._random(name, module.config) for name in names]
@@ -122,7 +128,7 @@ class Workload:
         names = sorted(encoded.inputs, key=lambda it: it == "token_type_ids")  # JAX takes it last
         return {name: encoded.inputs[name][:1].repeat(self.batch, 1).numpy() for name in names}
 
-    def _random(self, name: str, config: Any) -> Input:
+    def _random(self, name: str, config: PreTrainedConfig) -> Input:
         if name == "pixel_values":
             return Input((self.batch, *image_shape(config)), F32)
         shape = self.batch, self.length

@@ -71,7 +71,7 @@ class Comparison:
 
 
 def compare(
-    expected: Any, actual: Any, *, tolerance: float | None = None, pcc: float | None = None
+    expected: object, actual: object, *, tolerance: float | None = None, pcc: float | None = None
 ) -> Comparison:
     """Compare two tensors, or two results with the same structure.
 
@@ -113,7 +113,7 @@ def compare_leaves(
     return Comparison(tuple(differences))
 
 
-def leaves_of(result: Any) -> dict[str, Any]:
+def leaves_of(result: object) -> dict[str, Any]:
     """Each part of a result by its path. Tensors and numbers are given as arrays."""
     leaves = flatten(result, items_or_fields_of, "a result")
     return {(name := _spelled(path)): _comparable(name, leaf) for path, leaf in leaves.items()}
@@ -177,11 +177,11 @@ def _comparable(name: str, leaf: object) -> object:
     return to_native(leaf, name)
 
 
-def _brief(leaf: Any) -> str:
+def _brief(leaf: object) -> str:
     return "a tensor" if isinstance(leaf, np.ndarray) else repr(leaf)[:40]
 
 
-def _index(position: Any, array: Array) -> Index:
+def _index(position: np.intp, array: Array) -> Index:
     return tuple(map(int, np.unravel_index(position, array.shape)))
 
 

@@ -3,7 +3,6 @@
 import argparse
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,7 @@ _FLAG = "--expected_output"
 FLAGS = _FLAG, "--expected_rtol", *(f"--expected_{name}_threshold" for name in _THRESHOLDS)
 
 
-def add_expectations(group: Any) -> None:
+def add_expectations(group: argparse._ArgumentGroup) -> None:
     purpose = f"one for each result, written as an input or as {_IGNORED}"
     group.add_argument(_FLAG, action="append", default=[], metavar="TENSOR", help=purpose)
     add_limit = partial(group.add_argument, type=amount, metavar="ERROR")

@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -73,7 +72,7 @@ def _name_and_place(text: str) -> tuple[str, str]:
     return name, place
 
 
-def _by_name(result: Any) -> dict[str, Array]:
+def _by_name(result: object) -> dict[str, Array]:
     """The items of a tuple are `result[0]` and so on."""
     return {
         f"result{path}" if path.startswith("[") else path: leaf

@@ -45,7 +45,7 @@ def answer_lines(file: TextIO, task: Task, batch_size: int, answer_field: str) -
             progress.update(bar, completed=batch[-1].end)
 
 
-def dumps(answer: Any) -> str:
+def dumps(answer: object) -> str:
     return json.dumps(answer, default=lambda number: number.item())  # pipelines give NumPy's
 
 
@@ -75,7 +75,7 @@ def _batches(lines: Iterator[_Line], size: int) -> Iterator[list[_Line]]:
         yield batch
 
 
-def _answered(batch: Sequence[_Line], task: Task) -> Iterator[tuple[_Line, Any]]:
+def _answered(batch: Sequence[_Line], task: Task) -> Iterator[tuple[_Line, object]]:
     try:
         answers = task.answer([line.record for line in batch])
     except Error as error:
@@ -88,7 +88,7 @@ def _answered(batch: Sequence[_Line], task: Task) -> Iterator[tuple[_Line, Any]]
         yield from zip(batch, answers, strict=True)
 
 
-def _with_field(text: str, name: str, value: Any) -> str:
+def _with_field(text: str, name: str, value: object) -> str:
     """Adds to the object's own text: writing it anew would round numbers and drop repeated keys."""
     escaped = _NOT_PLAIN_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], text)
     return f"{escaped.removesuffix('}')}, {json.dumps(name)}: {dumps(value)}}}"

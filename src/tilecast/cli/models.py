@@ -1,11 +1,13 @@
 """What MODEL may name, and how each kind becomes a program with an example of its inputs."""
 
+from __future__ import annotations
+
 import argparse
 import os
 from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +22,9 @@ from tilecast.hub.heads import choose_class
 from tilecast.ir.dtypes import F32, FLOATS, I64, Array
 from tilecast.ir.sizes import evaluate, symbols_in
 from tilecast.runtime.file_types import refuse_other_types
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 STABLEHLO_SUFFIXES = ".mlir", ".mlirbc"
 _TEXTS = ["A compiler turns a model into native code.", "It is short."]
@@ -96,7 +101,7 @@ def example_for(program: tilecast.Program, options: argparse.Namespace) -> dict[
     return example
 
 
-def load_pretrained(options: argparse.Namespace) -> tuple[Any, dict[str, Array]]:
+def load_pretrained(options: argparse.Namespace) -> tuple[PreTrainedModel, dict[str, Array]]:
     """The model in the class that it was saved from, and the inputs given or else made up."""
     with stage(f"Loading {options.model}", "Loaded"):
         inputs = read_inputs(options.input, {})
@@ -106,7 +111,9 @@ def load_pretrained(options: argparse.Namespace) -> tuple[Any, dict[str, Array]]
         return model, inputs or _made_up_inputs(options.model, model)
 
 
-def compile_pretrained(model: Any, inputs: Any, options: argparse.Namespace) -> tilecast.Program:
+def compile_pretrained(
+    model: PreTrainedModel, inputs: dict[str, Array], options: argparse.Namespace
+) -> tilecast.Program:
     with stage("Compiling", "Compiled"):
         return tilecast.compile(model, inputs, **options_of(options))
 
@@ -117,7 +124,7 @@ def _is_bytecode(path: str) -> bool:
     return False
 
 
-def _made_up_inputs(name: str, model: Any) -> dict[str, Array]:
+def _made_up_inputs(name: str, model: PreTrainedModel) -> dict[str, Array]:
     if model.main_input_name == "pixel_values":
         shape = _EXAMPLE_SIZE, *loading.image_shape(model.config)
         return {"pixel_values": np.random.default_rng(0).standard_normal(shape, F32)}

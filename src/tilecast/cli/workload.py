@@ -1,7 +1,6 @@
 """The flags that make up a Hugging Face model's inputs, to benchmark or profile it."""
 
 import argparse
-from typing import Any
 
 from tilecast.bench.workload import Workload
 from tilecast.cli.flags import count
@@ -13,7 +12,7 @@ FLAGS = "--length", "--shortest", "--question", "--context"
 _BYTES_PER_TOKEN = 24  # its id, its mask and its type
 
 
-def add_workload(parser: argparse.ArgumentParser) -> Any:
+def add_workload(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     """Gives their group, to which each command adds a `--batch` of its own."""
     group = parser.add_argument_group("a Hugging Face model's inputs; default: seeded and random")
     add = group.add_argument

@@ -15,7 +15,7 @@ from tilecast.compat.refusals import BadArguments, bound
 Class = TypeVar("Class", bound=type)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_STAND_INS: dict[type, Any] = {bool: Integral | np.bool_ | NoneType, int: Integral}
+_STAND_INS: dict[type, type | UnionType] = {bool: Integral | np.bool_ | NoneType, int: Integral}
 
 
 def type_checked(function: Function) -> Function:
@@ -48,7 +48,7 @@ def known_fields(kind: Class) -> Class:
     return kind
 
 
-def fits_a_float(value: Any) -> bool:
+def fits_a_float(value: object) -> bool:
     return isinstance(value, Real) and not (isinstance(value, int) and abs(value) > float_info.max)
 
 

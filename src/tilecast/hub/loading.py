@@ -1,11 +1,16 @@
 """Loads models and their preprocessors, by name or from a folder."""
 
+from __future__ import annotations
+
 import inspect
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilecast.errors import ModelError
 from tilecast.extras import require_extra
 from tilecast.hub.diagnosis import load_failure
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 _IMAGE_SIDE = 224  # unless the config says
 
@@ -23,11 +28,11 @@ def load(auto_class: str, name: str, **options: Any) -> Any:
         raise load_failure(name, error) from error
 
 
-def load_config(name: str) -> Any:
+def load_config(name: str) -> PreTrainedConfig:
     return load("AutoConfig", name)
 
 
-def load_model(auto_class: str, name: str) -> Any:
+def load_model(auto_class: str, name: str) -> PreTrainedModel:
     """In float32, however it is stored. No layer may be left with random weights."""
     require_extra("torch", "torch")
     import torch
@@ -45,11 +50,11 @@ def load_model(auto_class: str, name: str) -> Any:
     return model.eval()
 
 
-def _may_lack_a_pooler(model: Any) -> bool:
+def _may_lack_a_pooler(model: PreTrainedModel) -> bool:
     return "add_pooling_layer" in inspect.signature(type(model)).parameters
 
 
-def load_tokenizer(name: str) -> Any:
+def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
     """One that can pad. For a folder with no tokenizer, transformers makes one with no words."""
     tokenizer = load("AutoTokenizer", name)
     if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:  # T5's then has a mark for spaces
@@ -58,7 +63,7 @@ def load_tokenizer(name: str) -> Any:
     return tokenizer
 
 
-def context_length(config: Any) -> int | None:
+def context_length(config: PreTrainedConfig) -> int | None:
     """Scaled rotary embeddings reach further than the config's own number says."""
     config = config.get_text_config(decoder=True)
     factor = (getattr(config, "rope_parameters", None) or {}).get("factor") or 1
@@ -66,7 +71,7 @@ def context_length(config: Any) -> int | None:
     return int(limit * factor) if limit and limit > 0 else None
 
 
-def image_shape(config: Any) -> tuple[int, ...]:
+def image_shape(config: PreTrainedConfig) -> tuple[int, ...]:
     """Channels, height and width."""
     size = getattr(config, "image_size", None) or _IMAGE_SIDE
     sides = (size, size) if isinstance(size, int) else size

@@ -1,13 +1,18 @@
 """`from_pretrained`: loads a Hugging Face model whose forward pass runs as compiled programs."""
 
+from __future__ import annotations
+
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilecast.compiler import check_device
 from tilecast.frontends.keywords import options_from
 from tilecast.hub.heads import choose_class
 from tilecast.hub.loading import load_config, load_model
 from tilecast.runtime.options import Options
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 
 def from_pretrained(
@@ -25,7 +30,7 @@ def from_pretrained(
     return compiled(load_model(choose_class(load_config(name), head), name), chosen)
 
 
-def compiled(model: Any, options: Options) -> Any:
+def compiled(model: PreTrainedModel, options: Options) -> PreTrainedModel:
     """A shallow copy, which keeps the config and the helpers that pipelines rely on."""
     from tilecast.hub.compiled_model import compiled_copy  # torch is an extra
 

@@ -1,9 +1,11 @@
 """What a model is for: from texts, images and prompts to answers that JSON can hold."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tilecast.errors import FileError, InputError, ModelError, first_line
 from tilecast.extras import require_extra
@@ -11,34 +13,38 @@ from tilecast.hub.heads import Head, head_of
 from tilecast.hub.loading import context_length, load, load_tokenizer
 from tilecast.hub.question_answering import WINDOW, Question
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
+    from transformers import BatchEncoding, Pipeline, PreTrainedModel, TextStreamer
+
 Request: TypeAlias = Mapping[str, str]
 
 
 class Task:
     fields: tuple[str, ...] = ("text",)
 
-    def __init__(self, name: str, model: Any) -> None:
+    def __init__(self, name: str, model: PreTrainedModel) -> None:
         self.model = model
 
-    def answer(self, requests: Sequence[Request]) -> list[Any]:
+    def answer(self, requests: Sequence[Request]) -> Sequence[object]:
         """One batch."""
         try:
             return self._answers(requests)
         except ValueError as error:  # how tokenizers, image processors and pipelines refuse
             raise InputError(f"transformers refuses the input: {first_line(error)}") from error
 
-    def _answers(self, requests: Sequence[Request]) -> list[Any]:
+    def _answers(self, requests: Sequence[Request]) -> Sequence[object]:
         raise NotImplementedError
 
 
 class _TextTask(Task):
-    def __init__(self, name: str, model: Any) -> None:
+    def __init__(self, name: str, model: PreTrainedModel) -> None:
         super().__init__(name, model)
         self.tokenizer = load_tokenizer(name)
         self.tokenizer.padding_side = "right"  # or a text's positions would depend on its batch
         self.longest = min(context_length(model.config) or 2**62, self.tokenizer.model_max_length)
 
-    def encode(self, texts: list[str], **settings: Any) -> Any:
+    def encode(self, texts: list[str], **settings: Any) -> BatchEncoding:
         encoding = self.tokenizer(texts, padding=True, return_tensors="pt", **settings)
         field = self.fields[0]
         if not encoding["attention_mask"].any(1).all():
@@ -52,7 +58,7 @@ class _TextTask(Task):
 class _Embedding(_TextTask):
     """The mean of the last hidden states of the real tokens."""
 
-    def _answers(self, requests: Sequence[Request]) -> list[Any]:
+    def _answers(self, requests: Sequence[Request]) -> Sequence[object]:
         inputs = self.encode([it["text"] for it in requests])
         mask = inputs["attention_mask"][..., None]
         return ((self.model(**inputs).last_hidden_state * mask).sum(1) / mask.sum(1)).tolist()
@@ -62,10 +68,10 @@ class _TextLabels(_TextTask):
     pipeline = "text-classification"
 
     @cached_property
-    def _run(self) -> Any:
+    def _run(self) -> Pipeline:
         return _pipeline(self.pipeline, self.model, tokenizer=self.tokenizer)
 
-    def _answers(self, requests: Sequence[Request]) -> list[Any]:
+    def _answers(self, requests: Sequence[Request]) -> Sequence[object]:
         texts = [it["text"] for it in requests]
         self.encode(texts)  # names a text that is empty or too long, as the pipeline would not
         return self._run(texts, batch_size=len(texts))
@@ -78,7 +84,7 @@ class _TokenLabels(_TextLabels):
 class _MaskedWords(_TextLabels):
     pipeline = "fill-mask"
 
-    def _answers(self, requests: Sequence[Request]) -> list[Any]:
+    def _answers(self, requests: Sequence[Request]) -> Sequence[object]:
         if not all(self.tokenizer.mask_token in it["text"] for it in requests):
             raise InputError(f"the text has no {self.tokenizer.mask_token} to fill")
         answers = super()._answers(requests)
@@ -88,7 +94,7 @@ class _MaskedWords(_TextLabels):
 class _Answers(_TextTask):
     fields = ("question", "context")
 
-    def _answers(self, requests: Sequence[Request]) -> list[Any]:
+    def _answers(self, requests: Sequence[Request]) -> Sequence[object]:
         """Each question is a batch of its own, of the windows over its context."""
         answers = []
         for request in requests:
@@ -102,16 +108,16 @@ class _Answers(_TextTask):
 class Generation(_TextTask):
     fields = ("prompt",)
 
-    def __init__(self, name: str, model: Any, most_tokens: int, as_chat: bool) -> None:
+    def __init__(self, name: str, model: PreTrainedModel, most_tokens: int, as_chat: bool) -> None:
         super().__init__(name, model)
         self._most_tokens, self._as_chat = most_tokens, as_chat
         if as_chat and not self.tokenizer.chat_template:
             raise ModelError("the model has no chat template", fix="leave out --chat")
 
-    def stream(self, request: Request, streamer: Any) -> None:
+    def stream(self, request: Request, streamer: TextStreamer) -> None:
         self._generate([request["prompt"]], streamer=streamer, num_beams=1)  # beams cannot stream
 
-    def _answers(self, requests: Sequence[Request]) -> list[Any]:
+    def _answers(self, requests: Sequence[Request]) -> Sequence[object]:
         return self._generate([it["prompt"] for it in requests])
 
     def _generate(self, prompts: list[str], **settings: Any) -> list[str]:
@@ -141,12 +147,12 @@ class Generation(_TextTask):
 class _ImageEmbedding(Task):
     fields = ("image",)
 
-    def __init__(self, name: str, model: Any) -> None:
+    def __init__(self, name: str, model: PreTrainedModel) -> None:
         super().__init__(name, model)
         require_extra("torch", "PIL")
         self.processor = load("AutoImageProcessor", name, backend="pil")
 
-    def _answers(self, requests: Sequence[Request]) -> list[Any]:
+    def _answers(self, requests: Sequence[Request]) -> Sequence[object]:
         images = [_read_image(it["image"]) for it in requests]
         result = self.model(**self.processor(images, return_tensors="pt"))
         pooled = result.get("pooler_output", result.last_hidden_state[:, 0])
@@ -155,10 +161,10 @@ class _ImageEmbedding(Task):
 
 class _ImageLabels(_ImageEmbedding):
     @cached_property
-    def _run(self) -> Any:
+    def _run(self) -> Pipeline:
         return _pipeline("image-classification", self.model, image_processor=self.processor)
 
-    def _answers(self, requests: Sequence[Request]) -> list[Any]:
+    def _answers(self, requests: Sequence[Request]) -> Sequence[object]:
         images = [_read_image(it["image"]) for it in requests]
         return self._run(images, batch_size=len(images))
 
@@ -172,7 +178,7 @@ _BY_HEAD: dict[Head | None, type[Task]] = {
 }
 
 
-def task_for(model: Any) -> type[Task]:
+def task_for(model: PreTrainedModel) -> type[Task]:
     kind, takes = type(model).__name__, model.main_input_name
     task = _BY_HEAD.get(head_of(kind))
     if task is None and model.can_generate() and takes == "input_ids":
@@ -184,13 +190,13 @@ def task_for(model: Any) -> type[Task]:
     return task
 
 
-def _pipeline(task: str, model: Any, **preprocessor: Any) -> Any:
+def _pipeline(task: str, model: PreTrainedModel, **preprocessor: Any) -> Pipeline:
     import transformers
 
     return transformers.pipeline(task, model=model, device="cpu", **preprocessor)
 
 
-def _read_image(path: str) -> Any:
+def _read_image(path: str) -> Image:
     from PIL import Image, ImageOps
 
     try:

@@ -50,7 +50,7 @@ class Parameters:
         return leaves
 
 
-def is_same_value(a: Any, b: Any) -> bool:
+def is_same_value(a: object, b: object) -> bool:
     is_plain = isinstance(a, bool | int | float | str)
     return (a is b and not is_tensor(a)) or (is_plain and type(a) is type(b) and repr(a) == repr(b))
 
@@ -63,7 +63,7 @@ def share_memory(a: Array, b: Array) -> bool:
         return True
 
 
-def _addresses(array: Any) -> Array:
+def _addresses(array: Array | TorchArray) -> Array:
     """An array that lies where this one does, even on a GPU, and so must never be read."""
     if not isinstance(array, TorchArray):
         return array
@@ -73,7 +73,7 @@ def _addresses(array: Any) -> Array:
     return np.asarray(SimpleNamespace(__array_interface__=interface | layout))
 
 
-def as_array(name: str, argument: Any, dtype: DType, adopt: Adopter) -> Array:
+def as_array(name: str, argument: object, dtype: DType, adopt: Adopter) -> Array:
     if not is_tensor(argument) and not isinstance(argument, np.generic):
         problem = f"input {name!r} is {type(argument).__name__}"
         raise InputError(problem, fix=PASS_A_TENSOR)

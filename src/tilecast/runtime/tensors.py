@@ -1,9 +1,11 @@
 """Users' tensors to and from arrays, without needless copies and without importing torch."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -11,13 +13,16 @@ from tilecast.errors import InputError
 from tilecast.ir.dtypes import ALL, BF16, BY_NAME, I16, Array, DType
 from tilecast.runtime.memory import require_memory
 
+if TYPE_CHECKING:
+    import torch
+
 Adopter: TypeAlias = Callable[[Any, str], Array]  # takes an argument and its name
 
 
 class TorchArray:
     """A torch tensor that stays where it is, with what the runtime asks of an array."""
 
-    def __init__(self, tensor: Any, never_moves: bool = False) -> None:
+    def __init__(self, tensor: torch.Tensor, never_moves: bool = False) -> None:
         """One that `never_moves` is passed to every call, which may keep its address."""
         self.never_moves = never_moves
         self.tensor, self.shape = tensor, tuple(tensor.shape)
@@ -25,33 +30,33 @@ class TorchArray:
         self.size, self.nbytes = tensor.numel(), tensor.nbytes
 
     @staticmethod
-    def of(tensor: Any) -> Any:
+    def of(tensor: torch.Tensor) -> Any:
         """Typed so that it may stand in for an `Array`."""
         return TorchArray(tensor)
 
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: Any) -> TorchArray:
         return TorchArray(self.tensor[index])
 
-    def __setitem__(self, index: Any, source: Any) -> None:
+    def __setitem__(self, index: Any, source: Array | TorchArray) -> None:
         self.tensor[index] = as_torch(source, self.dtype)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
         """On the host."""
         return np.array(to_numpy(self.tensor, "a tensor"), dtype, copy=copy or None)
 
-    def min(self) -> Any:
+    def min(self) -> np.generic:
         return np.asarray(self).min()  # torch has none for most unsigned types
 
-    def max(self) -> Any:
+    def max(self) -> np.generic:
         return np.asarray(self).max()
 
-    def reshape(self, shape: tuple[int, ...]) -> Any:
+    def reshape(self, shape: tuple[int, ...]) -> TorchArray:
         return TorchArray(self.tensor.reshape(shape))
 
-    def copy(self) -> Any:
+    def copy(self) -> TorchArray:
         """For another thread, whose work goes on the default stream."""
         if self.tensor.is_cpu:
             return TorchArray(self.tensor.clone())
@@ -107,7 +112,7 @@ def to_native(tensor: Any, name: str) -> Array:
     return array.astype(dtype, copy=False)
 
 
-def to_torch(array: Array | TorchArray) -> Any:
+def to_torch(array: Array | TorchArray) -> torch.Tensor:
     torch = sys.modules["torch"]
     if isinstance(array, TorchArray):
         return array.tensor
@@ -116,7 +121,7 @@ def to_torch(array: Array | TorchArray) -> Any:
     return torch.from_numpy(array)
 
 
-def as_torch(array: Array | TorchArray, dtype: DType) -> Any:
+def as_torch(array: Array | TorchArray, dtype: DType) -> torch.Tensor:
     """To copy from. Torch takes no array that is read-only, reversed or in another byte order."""
     if isinstance(array, TorchArray):
         return array.tensor
@@ -139,7 +144,7 @@ def in_place(tensor: Any, name: str) -> Array:
     return TorchArray.of(tensor.detach())
 
 
-def _check(tensor: Any, name: str) -> None:
+def _check(tensor: torch.Tensor, name: str) -> None:
     if not tensor.is_cpu and not tensor.is_cuda:
         raise InputError(f"{name!r} is on {tensor.device}", fix="move it to the CPU")
     if tensor.layout != sys.modules["torch"].strided or tensor.is_nested:
@@ -149,5 +154,5 @@ def _check(tensor: Any, name: str) -> None:
 
 
 @cache
-def _dtype_of(torch_dtype: Any) -> DType | None:
+def _dtype_of(torch_dtype: torch.dtype) -> DType | None:
     return BY_NAME.get(dtype_name(torch_dtype))

@@ -4,10 +4,12 @@ Weights become its parameters, which it packs once as it loads. Arguments would 
 call, and constants would put gigabytes through the compiler.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -18,6 +20,9 @@ from tilecast.bench.store import digest
 from tilecast.errors import ModelError, first_line
 from tilecast.ir.dtypes import U8
 from tilecast.runtime.files import bytes_of, replacing
+
+if TYPE_CHECKING:
+    from jaxlib.mlir import ir
 
 _SCOPE = "weights"
 _STACK_BYTES = 2 << 20  # fused attention overflows the default
@@ -82,7 +87,7 @@ def _compiled(entry: EntryFunction, folder: Path) -> Path:
     return path
 
 
-def _make_parameters(function: Any, positions: Iterable[int]) -> None:
+def _make_parameters(function: ir.OpView, positions: Iterable[int]) -> None:
     from jaxlib.mlir import ir
 
     block = function.regions[0].blocks[0]

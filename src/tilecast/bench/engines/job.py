@@ -1,13 +1,19 @@
 """What an engine is given, and what it gives back."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tilecast.bench.case import ModuleFile
 from tilecast.ir.dtypes import Array
 from tilecast.runtime.tensors import to_torch
+
+if TYPE_CHECKING:
+    import torch
+    from transformers import PreTrainedModel
 
 Call: TypeAlias = Callable[[], Sequence[Any]]
 
@@ -16,7 +22,7 @@ Call: TypeAlias = Callable[[], Sequence[Any]]
 class Loaded:
     """A PyTorch model."""
 
-    module: Any
+    module: PreTrainedModel
     digest: str  # of its config and weights
 
 
@@ -40,7 +46,7 @@ class Job:
         assert isinstance(self.source, ModuleFile)
         return self.source
 
-    def tensors(self) -> dict[str, Any]:
+    def tensors(self) -> dict[str, torch.Tensor]:
         import torch  # noqa: F401  (`to_torch` expects it loaded)
 
         return {name: to_torch(it).to(self.device) for name, it in self.arrays.items()}

@@ -1,12 +1,17 @@
 """The runtimes that take a PyTorch model by way of ONNX."""
 
+from __future__ import annotations
+
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tilecast.bench.engines.job import Call, Job
 from tilecast.bench.store import digest
+
+if TYPE_CHECKING:
+    import torch
 
 _OPSET = 23  # the first with attention as one op, which both runtimes have a kernel for
 
@@ -46,7 +51,7 @@ def _exported(job: Job) -> Path:
     return folder / "model.onnx"
 
 
-def _export(module: Any, inputs: dict[str, Any], path: Path) -> None:
+def _export(module: torch.nn.Module, inputs: dict[str, torch.Tensor], path: Path) -> None:
     import torch
 
     try:

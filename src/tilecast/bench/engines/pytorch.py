@@ -1,9 +1,14 @@
 """PyTorch, eager and compiled."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tilecast.bench.engines.job import Call, Job
+
+if TYPE_CHECKING:
+    import torch
 
 
 def eager(job: Job) -> Call:
@@ -21,7 +26,7 @@ def inductor(job: Job, mode: str | None = None) -> Call:
     return _calling(torch.compile(module, dynamic=False, mode=mode), inputs, job)
 
 
-def _at_its_best(job: Job) -> tuple[Any, dict[str, Any]]:
+def _at_its_best(job: Job) -> tuple[torch.nn.Module, dict[str, torch.Tensor]]:
     """Convolutions are fastest channels-last, and a GPU with its weights converted once."""
     import torch
 
@@ -37,12 +42,12 @@ def _at_its_best(job: Job) -> tuple[Any, dict[str, Any]]:
     return module.to(**layout), {"pixel_values": inputs["pixel_values"].to(dtype, **layout)}
 
 
-def _calling(module: Any, inputs: dict[str, Any], job: Job) -> Call:
+def _calling(module: torch.nn.Module, inputs: dict[str, torch.Tensor], job: Job) -> Call:
     import torch
 
     is_mixed = (job.device, job.precision) == ("cpu", "bfloat16")
 
-    def call() -> Sequence[Any]:
+    def call() -> Sequence[torch.Tensor]:
         with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=is_mixed):
             return [output.float() for output in module(**inputs).to_tuple()]
 

@@ -1,19 +1,24 @@
 """What the peers that read StableHLO share."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tilecast.bench.engines.job import Job
 from tilecast.errors import InputError
 from tilecast.ir.dtypes import Array
+
+if TYPE_CHECKING:
+    from jaxlib.mlir import ir
 
 
 @dataclass(frozen=True)
 class EntryFunction:
     """A module's entry function, with a value for each argument."""
 
-    module: Any
-    function: Any
+    module: ir.Module
+    function: ir.OpView
     arguments: list[Array]
     weights: list[int]  # the positions of the arguments that are weights
 

@@ -1,10 +1,15 @@
 """XLA, through JAX's client. Weights stay on the device as arguments, as JAX's users hold them."""
 
+from __future__ import annotations
+
 import os
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tilecast.bench.engines.job import Call, Job
 from tilecast.bench.engines.stablehlo import read_entry
+
+if TYPE_CHECKING:
+    from jaxlib.mlir import ir
 
 _PRODUCTS = "stablehlo.dot_general", "stablehlo.dot", "stablehlo.convolution"
 
@@ -29,14 +34,14 @@ def set_up(job: Job) -> Call:
     return lambda: jax.block_until_ready(executable.execute(arguments))
 
 
-def forbid_tf32(module: Any) -> None:
+def forbid_tf32(module: ir.Module) -> None:
     """On a GPU, XLA rounds the operands of a product unless the op asks for more."""
     from jaxlib.mlir import ir
 
     highest = "#stablehlo<precision HIGHEST>"
     both = ir.Attribute.parse(f"[{highest}, {highest}]", module.context)
 
-    def visit(operation: Any) -> Any:
+    def visit(operation: ir.Operation) -> ir.WalkResult:
         if operation.name in _PRODUCTS and "algorithm" not in operation.attributes:
             operation.attributes["precision_config"] = both
         return ir.WalkResult.ADVANCE

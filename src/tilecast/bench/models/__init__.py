@@ -1,12 +1,17 @@
 """Models in plain JAX, each a function of a transformers config, its parameters and its inputs."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilecast.bench.models import bert, resnet, t5
 from tilecast.bench.models.layers import Params, params_from
 from tilecast.errors import UnsupportedError
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 _BY_CLASS: dict[str, Callable[..., Any]] = {
     "BertModel": bert.hidden_states,
@@ -17,7 +22,7 @@ _BY_CLASS: dict[str, Callable[..., Any]] = {
 }
 
 
-def in_jax(module: Any) -> tuple[Callable[..., Any], Params]:
+def in_jax(module: PreTrainedModel) -> tuple[Callable[..., Any], Params]:
     """A transformers model as `apply(params, *inputs)`, and those parameters."""
     if (function := _BY_CLASS.get(type(module).__name__)) is None:
         problem = f"{type(module).__name__} has no version in JAX"

@@ -1,7 +1,9 @@
 """BERT's encoder."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +19,12 @@ from tilecast.bench.models.layers import (
     split_heads,
 )
 
+if TYPE_CHECKING:
+    from transformers import BertConfig
+
 
 def hidden_states(
-    config: Any,
+    config: BertConfig,
     params: Params,
     input_ids: Array,
     attention_mask: Array,
@@ -40,7 +45,7 @@ def hidden_states(
 
 
 def answer_logits(
-    config: Any,
+    config: BertConfig,
     params: Params,
     input_ids: Array,
     attention_mask: Array,
@@ -51,7 +56,7 @@ def answer_logits(
     return logits[..., 0], logits[..., 1]
 
 
-def _attention(config: Any, params: Params, x: Array, keep: Array) -> Array:
+def _attention(config: BertConfig, params: Params, x: Array, keep: Array) -> Array:
     query, key, value = (
         split_heads(dense(params[name], x), config.num_attention_heads)
         for name in ("query", "key", "value")
@@ -59,11 +64,11 @@ def _attention(config: Any, params: Params, x: Array, keep: Array) -> Array:
     return attend(query / math.sqrt(query.shape[-1]), key, value, keep)
 
 
-def _add_and_norm(config: Any, params: Params, x: Array, residual: Array) -> Array:
+def _add_and_norm(config: BertConfig, params: Params, x: Array, residual: Array) -> Array:
     return _layer_norm(config, params["LayerNorm"], dense(params["dense"], x) + residual)
 
 
-def _layer_norm(config: Any, params: Params, x: Array) -> Array:
+def _layer_norm(config: BertConfig, params: Params, x: Array) -> Array:
     mean = jnp.mean(x, axis=-1, keepdims=True)
     variance = jnp.var(x, axis=-1, keepdims=True)
     normed = (x - mean) * jax.lax.rsqrt(variance + config.layer_norm_eps)

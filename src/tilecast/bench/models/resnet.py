@@ -1,16 +1,21 @@
 """ResNet. Images come and go channels-first, and are channels-last in between."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from tilecast.bench.models.layers import Params, activate, dense, in_order
 
+if TYPE_CHECKING:
+    from transformers import ResNetConfig
+
 _EPSILON = 1e-5
 
 
-def features(config: Any, params: Params, pixel_values: Array) -> Array:
+def features(config: ResNetConfig, params: Params, pixel_values: Array) -> Array:
     x = pixel_values.transpose(0, 2, 3, 1)
     x = activate(config.hidden_act, _convolve(params["embedder"]["embedder"], x, 2))
     margins = (0, 0), (1, 1), (1, 1), (0, 0)
@@ -22,12 +27,12 @@ def features(config: Any, params: Params, pixel_values: Array) -> Array:
     return x.transpose(0, 3, 1, 2)
 
 
-def class_logits(config: Any, params: Params, pixel_values: Array) -> Array:
+def class_logits(config: ResNetConfig, params: Params, pixel_values: Array) -> Array:
     pooled = features(config, params["resnet"], pixel_values).mean(axis=(2, 3))
     return dense(params["classifier"]["1"], pooled)
 
 
-def _block(config: Any, params: Params, x: Array, stride: int) -> Array:
+def _block(config: ResNetConfig, params: Params, x: Array, stride: int) -> Array:
     shortcut = _convolve(params["shortcut"], x, stride) if "shortcut" in params else x
     *inner, last = in_order(params["layer"])
     strided = int(config.layer_type == "bottleneck" and not config.downsample_in_bottleneck)

@@ -1,7 +1,9 @@
 """One pass through T5's encoder and decoder."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +20,12 @@ from tilecast.bench.models.layers import (
     split_heads,
 )
 
+if TYPE_CHECKING:
+    from transformers import T5Config
+
 
 def hidden_states(
-    config: Any,
+    config: T5Config,
     params: Params,
     input_ids: Array,
     attention_mask: Array,
@@ -35,7 +40,11 @@ def hidden_states(
 
 
 def _stack(
-    config: Any, params: Params, x: Array, keep: Array, source: tuple[Array, Array] | None = None
+    config: T5Config,
+    params: Params,
+    x: Array,
+    keep: Array,
+    source: tuple[Array, Array] | None = None,
 ) -> Array:
     """A decoder has a `source`: the encoder's result, and which of its positions to keep."""
     blocks = [in_order(block["layer"]) for block in in_order(params["block"])]
@@ -52,14 +61,19 @@ def _stack(
 
 
 def _attention(
-    config: Any, params: Params, x: Array, source: Array, keep: Array, bias: Array | None = None
+    config: T5Config,
+    params: Params,
+    x: Array,
+    source: Array,
+    keep: Array,
+    bias: Array | None = None,
 ) -> Array:
     query = split_heads(dense(params["q"], x), config.num_heads)
     key, value = (split_heads(dense(params[name], source), config.num_heads) for name in "kv")
     return dense(params["o"], attend(query, key, value, keep, bias))
 
 
-def _feed_forward(config: Any, params: Params, x: Array) -> Array:
+def _feed_forward(config: T5Config, params: Params, x: Array) -> Array:
     if config.is_gated_act:
         inner = activate(config.dense_act_fn, dense(params["wi_0"], x)) * dense(params["wi_1"], x)
     else:
@@ -67,12 +81,12 @@ def _feed_forward(config: Any, params: Params, x: Array) -> Array:
     return dense(params["wo"], inner)
 
 
-def _rms_norm(config: Any, params: Params, x: Array) -> Array:
+def _rms_norm(config: T5Config, params: Params, x: Array) -> Array:
     mean_square = jnp.mean(jnp.square(x), axis=-1, keepdims=True)
     return x * jax.lax.rsqrt(mean_square + config.layer_norm_epsilon) * params["weight"]
 
 
-def _buckets(config: Any, length: int, looks_ahead: bool) -> Any:
+def _buckets(config: T5Config, length: int, looks_ahead: bool) -> Any:
     """For each query and key: near distances have a bucket each, and far ones share by their log.
 
     In NumPy, because powers of two lie on the edges of buckets, where no compiler may round.

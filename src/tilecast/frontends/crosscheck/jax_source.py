@@ -39,7 +39,10 @@ class JaxSource:
 
 
 def _evaluate(
-    traced: Any, arguments: Sequence[Any], scopes: list[str], results: dict[str, list[Array]]
+    traced: core.ClosedJaxpr,
+    arguments: Sequence[Any],
+    scopes: list[str],
+    results: dict[str, list[Array]],
 ) -> list[Any]:
     jaxpr = traced.jaxpr
     values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*traced.consts, *arguments), strict=True))

@@ -51,7 +51,7 @@ class Trial:
         self._with_noise: dict[tuple[int, int], list[Array]] = {}
         self.arrays = self._run(self._graph)
 
-    def difference(self, source: Source, expected: Any) -> str:
+    def difference(self, source: Source, expected: object) -> str:
         """How the outputs differ from the source's result, in words; empty if they do not."""
         ours, our_structure = source.flatten(self._model.assemble(self.arrays))
         theirs, their_structure = source.flatten(expected)
@@ -129,7 +129,7 @@ class _Measure:
         return np.where(np.abs(wide) >= _HUGE, 2 * np.sign(wide), wide / self._largest)
 
 
-def _is_same_plain(ours: Any, theirs: Any) -> bool:
+def _is_same_plain(ours: object, theirs: object) -> bool:
     return not (is_tensor(ours) or is_tensor(theirs)) and repr(ours) == repr(theirs)
 
 

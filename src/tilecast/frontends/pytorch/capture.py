@@ -5,7 +5,6 @@ a size is 1, the traced path may or may not be right for 1 too. That is settled 
 """
 
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import torch
@@ -40,7 +39,7 @@ def state_of(module: torch.nn.Module) -> dict[str, Array]:
 
 
 def import_module(
-    module: torch.nn.Module, inputs: Any, check: str = "warn", *, hooks_may_record: bool = True
+    module: torch.nn.Module, inputs: object, check: str = "warn", *, hooks_may_record: bool = True
 ) -> ImportedModel:
     """`check` is as in `compile`, and `hooks_may_record` as in `capture`."""
     example = Example.of(module, inputs)
@@ -94,5 +93,5 @@ def agrees(module: torch.nn.Module, model: ImportedModel, example: Example) -> b
         return gives(model, EagerSource(run, example), probe, expected)
 
 
-def _shapes(example: Example) -> tuple[Any, ...]:
+def _shapes(example: Example) -> tuple[torch.Size, ...]:
     return tuple(tensor.shape for tensor in example.tensors.values())

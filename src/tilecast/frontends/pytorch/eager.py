@@ -12,7 +12,7 @@ import torch
 from torch.overrides import BaseTorchFunctionMode
 
 from tilecast.frontends.pytorch.example import Example
-from tilecast.frontends.pytorch.internals import SchemaInfo, TorchDispatchMode, pytree
+from tilecast.frontends.pytorch.internals import OpOverload, SchemaInfo, TorchDispatchMode, pytree
 from tilecast.frontends.pytorch.isolation import ONE_AT_A_TIME, warnings_ignored
 from tilecast.frontends.pytorch.replica import Replica, for_inference
 from tilecast.frontends.pytorch.side_effects import leaks_removed
@@ -45,7 +45,7 @@ class Eager:
         """The result, and the tensors that each module returned."""
         returned: dict[str, list[Array]] = defaultdict(list)
 
-        def record(name: str, module: Any, arguments: Any, result: Any) -> None:
+        def record(name: str, module: torch.nn.Module, arguments: object, result: object) -> None:
             tensors = filter(is_torch, pytree.tree_leaves(result))
             # Copied, since a later module may work in place.
             returned[name] += (to_numpy(it, name).copy() for it in tensors)
@@ -92,7 +92,11 @@ class _Sandbox(TorchDispatchMode):  # type: ignore[misc]
             self._sharers[tensor.untyped_storage().data_ptr()].append(tensor)
 
     def __torch_dispatch__(
-        self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+        self,
+        op: OpOverload,
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         kwargs = dict(kwargs or {})
         if not hasattr(op, "_schema"):  # a branch or a loop, whose bodies may have no side effects
@@ -109,7 +113,7 @@ class _Sandbox(TorchDispatchMode):  # type: ignore[misc]
                 self._made[id(tensor)] = tensor
         return result
 
-    def has_made(self, item: Any) -> bool:
+    def has_made(self, item: object) -> bool:
         return id(item) in self._made
 
     def _unshare(self, written: torch.Tensor) -> None:
@@ -120,7 +124,7 @@ class _Sandbox(TorchDispatchMode):  # type: ignore[misc]
 
 
 @cache
-def _written_by(op: Any) -> list[tuple[int, str]]:
+def _written_by(op: OpOverload) -> list[tuple[int, str]]:
     """The arguments that it may write to. Batch norm's schema does not admit to its statistics."""
     schema = SchemaInfo(op._schema)
     return [
@@ -129,7 +133,7 @@ def _written_by(op: Any) -> list[tuple[int, str]]:
 
 
 @cache
-def _draws(op: Any) -> bool:
+def _draws(op: OpOverload) -> bool:
     overloads = (getattr(op.overloadpacket, name) for name in op.overloadpacket.overloads())
     arguments = (it for overload in overloads for it in overload._schema.arguments)
     return any(it.name == "generator" and it.kwarg_only for it in arguments)

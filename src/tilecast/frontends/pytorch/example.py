@@ -28,7 +28,7 @@ class Example:
     kwargs: dict[str, Any]
 
     @staticmethod
-    def of(module: torch.nn.Module, inputs: Any) -> Example:
+    def of(module: torch.nn.Module, inputs: object) -> Example:
         args, kwargs = split_example(inputs)
         signature = inspect.signature(module.forward)
         try:

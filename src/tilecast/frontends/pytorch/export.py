@@ -2,6 +2,7 @@
 
 import inspect
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
 from typing import Any
@@ -16,7 +17,7 @@ from tilecast.frontends.pytorch.advice import export_failure, refuse_untraceable
 from tilecast.frontends.pytorch.aten import translation_of
 from tilecast.frontends.pytorch.example import Example
 from tilecast.frontends.pytorch.fx import calls, is_in_place, is_structural, origin_of
-from tilecast.frontends.pytorch.internals import decomposition_table, shape_config
+from tilecast.frontends.pytorch.internals import OpOverload, decomposition_table, shape_config
 from tilecast.frontends.pytorch.isolation import isolated
 from tilecast.frontends.pytorch.replica import Replica, for_inference
 from tilecast.frontends.pytorch.side_effects import SideEffects, side_effects_noted
@@ -110,7 +111,9 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
     return program
 
 
-def _needed(decompositions: dict[Any, Any]) -> dict[Any, Any]:
+def _needed(
+    decompositions: dict[OpOverload, Callable[..., object]],
+) -> dict[OpOverload, Callable[..., object]]:
     return {op: it for op, it in decompositions.items() if translation_of(op) is None}
 
 

@@ -78,7 +78,7 @@ def _handlers_of_torch() -> set[logging.Handler]:
 
 def _others_untraced() -> AbstractContextManager[Any]:
     """The tracer intercepts each call and attribute of every module in the process."""
-    tracer: Any = getattr(proxy_tensor, "_ModuleStackTracer", None)
+    tracer = getattr(proxy_tensor, "_ModuleStackTracer", None)
     if tracer is None:
         return nullcontext()
     plain = proxy_tensor.PythonKeyTracer

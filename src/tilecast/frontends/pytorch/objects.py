@@ -15,14 +15,14 @@ _LIBRARIES = {*sys.stdlib_module_names, "torch", "tilecast", "numpy"}
 _SCALARS = frozenset({bool, int, float, str, bytes, type(None)})
 
 
-def is_users(definition: Any) -> bool:
+def is_users(definition: object) -> bool:
     """Whether a class or a function belongs to the model, rather than to what it runs on."""
     return str(getattr(definition, "__module__", "builtins")).partition(".")[0] not in _LIBRARIES
 
 
-def is_record(item: Any) -> bool:
+def is_record(item: object) -> bool:
     """Whether an object is nothing more than its attributes, as a module or a config is."""
-    kind: Any = type(item)
+    kind = type(item)
     if issubclass(kind, torch.nn.Module):
         return not issubclass(kind, torch.jit.ScriptModule)
     if kind in (SimpleNamespace, argparse.Namespace):
@@ -103,7 +103,7 @@ class Surroundings:
             self._code += [value] if _package(value) == _package(user) else []
 
 
-def _package(definition: Any) -> str:
+def _package(definition: object) -> str:
     return str(definition.__module__).rpartition(".")[0]
 
 

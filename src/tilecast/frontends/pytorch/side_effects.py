@@ -46,10 +46,10 @@ def side_effects_noted(replica: Replica) -> Iterator[SideEffects]:
     before: dict[Attribute, Any] = {}
     effects = SideEffects()
 
-    def start(*_: Any) -> None:
+    def start(*_: object) -> None:
         before.update(_attributes(parts))
 
-    def finish(*_: Any) -> None:
+    def finish(*_: object) -> None:
         after = _attributes(parts)
         effects.assigned = [it for it in before | after if before.get(it) != after.get(it)]
         beyond = set(map(id, parts.values()))
@@ -69,7 +69,7 @@ def _has_recording_hook(part: torch.nn.Module, beyond: set[int]) -> bool:
     return any(map(_is_tracer, reachable(roots, beyond)))
 
 
-def _is_tracer(item: Any) -> bool:
+def _is_tracer(item: object) -> bool:
     return issubclass(type(item), FakeTensor | torch.SymInt | torch.SymFloat | torch.SymBool)
 
 
@@ -89,10 +89,10 @@ def _attributes(parts: dict[str, torch.nn.Module]) -> dict[Attribute, Any]:
 class _Identity:
     """Equal to another that has the same object, or the same plain value."""
 
-    def __init__(self, item: Any) -> None:
+    def __init__(self, item: object) -> None:
         self._item = item  # or its id could be given to another
         if type(item) in (bool, int, float, str):
-            self._key: Any = repr(item)
+            self._key: str | int | None = repr(item)
         elif type(item) is np.ndarray:
             self._key = hash(item.tobytes())
         elif isinstance(item, torch.nn.Parameter | weakref.ref | list | tuple):

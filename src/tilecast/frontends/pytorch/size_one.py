@@ -52,7 +52,7 @@ def admit_ones(
     return model
 
 
-def gives(model: ImportedModel, source: Source, probe: Probe, expected: Any) -> bool:
+def gives(model: ImportedModel, source: Source, probe: Probe, expected: object) -> bool:
     try:
         return not Trial(model, probe).difference(source, expected)
     except Exception:  # the traced path does not cover this size

@@ -7,13 +7,15 @@ come from data. Nothing can be decided about such a size, and no program can wor
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TypeAlias
 
 import torch
 
 from tilecast.frontends.pytorch.internals import fake_impls
 from tilecast.frontends.pytorch.internals import statically_known_true as is_certain
 from tilecast.frontends.pytorch.isolation import by_thread
+
+_Size: TypeAlias = int | torch.SymInt
 
 
 @contextmanager
@@ -30,8 +32,14 @@ def exact_slices() -> Iterator[None]:
 
 
 def _slice(
-    mode: Any, op: Any, x: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
-) -> Any:
+    mode: object,
+    op: object,
+    x: torch.Tensor,
+    dim: int = 0,
+    start: _Size | None = None,
+    end: _Size | None = None,
+    step: _Size = 1,
+) -> torch.Tensor:
     if step <= 0:
         raise ValueError("the step of a slice must be positive")
     shape, strides = [*x.shape], [*x.stride()]
@@ -47,12 +55,12 @@ def _slice(
     return x.as_strided(shape, strides, offset)
 
 
-def _span(start: Any, end: Any, extent: Any) -> Any:
+def _span(start: _Size, end: _Size | None, extent: _Size) -> _Size:
     """Names the extent once where it can. Else the formula triples with each slice of a slice."""
     ends_from_back = end is None or is_certain(end < 0)
     if is_certain(start >= 0) and ends_from_back:
         return _shortened(extent, start if end is None else start - end)
-    if is_certain(start >= 0) and is_certain(end >= 0):
+    if end is not None and is_certain(start >= 0) and is_certain(end >= 0):
         return _shortened(_smaller(extent, end), start)
     if is_certain(start < 0) and ends_from_back:
         return _shortened(_smaller(extent, -start), 0 if end is None else -end)
@@ -60,16 +68,16 @@ def _span(start: Any, end: Any, extent: Any) -> Any:
     return _larger(last - _clamped(start, extent), 0)
 
 
-def _shortened(length: Any, by: Any) -> Any:
+def _shortened(length: _Size, by: _Size) -> _Size:
     """For by >= 0, max(max(n, 0) - by, 0) is max(n - by, 0), so a chain of slices stays flat."""
-    formula: Any = length.node.expr if isinstance(length, torch.SymInt) else None
-    is_clamped = type(formula).__name__ == "Max" and formula.args[:-1] == (0,)
-    if is_clamped and length.node.hint:
-        length = length.node.shape_env.create_symintnode(formula.args[-1], hint=length.node.hint)
+    if not isinstance(length, int):
+        node, formula = length.node, length.node.expr
+        if type(formula).__name__ == "Max" and formula.args[:-1] == (0,) and node.hint:
+            length = node.shape_env.create_symintnode(formula.args[-1], hint=node.hint)
     return _larger(length - by, 0)
 
 
-def _clamped(bound: Any, extent: Any) -> Any:
+def _clamped(bound: _Size, extent: _Size) -> _Size:
     if is_certain(bound >= 0):
         return _smaller(bound, extent)
     if is_certain(bound < 0):
@@ -78,9 +86,9 @@ def _clamped(bound: Any, extent: Any) -> Any:
     return _smaller(_larger(bound + is_negative * extent, 0), extent)
 
 
-def _smaller(a: Any, b: Any) -> Any:
+def _smaller(a: _Size, b: _Size) -> _Size:
     return a if is_certain(a <= b) else b if is_certain(b <= a) else torch.sym_min(a, b)
 
 
-def _larger(a: Any, b: Any) -> Any:
+def _larger(a: _Size, b: _Size) -> _Size:
     return a if is_certain(a >= b) else b if is_certain(b >= a) else torch.sym_max(a, b)

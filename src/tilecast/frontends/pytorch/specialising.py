@@ -35,9 +35,10 @@ def specialised(methods: set[str]) -> Iterator[None]:
 
 def _plain_for_the_model(name: str) -> Callable[..., Any]:
     original = getattr(torch.SymInt, name)
-    keys: dict[int, Any] = {}  # once a size is a key, whoever reads that dict must hash it too
+    # Once a size is a key, whoever reads that dict must hash it too.
+    keys: dict[int, torch.SymInt] = {}
 
-    def method(size: Any, *others: Any) -> Any:
+    def method(size: torch.SymInt, *others: object) -> object:
         caller = sys._getframe(2)  # past the choice by thread
         package = caller.f_globals.get("__name__", "").partition(".")[0]
         if package in ("torch", "tilecast") and id(size) not in keys:

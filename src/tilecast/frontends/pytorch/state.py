@@ -43,7 +43,7 @@ def keeps_state(names: Sequence[str], fix: str) -> ModelError:
     return ModelError(f"the model keeps state between calls, in {listed}", fix=fix)
 
 
-def _advance_counters(used: Eager, before: dict[Attribute, Any]) -> None:
+def _advance_counters(used: Eager, before: dict[Attribute, object]) -> None:
     """A count of calls may begin to matter only after many."""
     for attribute, old in before.items():
         if type(new := _value(used, attribute)) is type(old) is int and new != old:
@@ -58,11 +58,11 @@ def _matters(
         return not _gives(run, probe, expected)
 
 
-def _value(run: Eager, attribute: Attribute) -> Any:
+def _value(run: Eager, attribute: Attribute) -> object:
     return getattr(run.module.get_submodule(attribute.module), attribute.name, None)
 
 
-def _assign(run: Eager, attribute: Attribute, value: Any) -> None:
+def _assign(run: Eager, attribute: Attribute, value: object) -> None:
     setattr(run.module.get_submodule(attribute.module), attribute.name, value)
 
 
@@ -80,5 +80,5 @@ def _gives(run: Eager, probe: Example, expected: list[Any]) -> bool:
     return True
 
 
-def _leaves(result: Any) -> list[Any]:
+def _leaves(result: object) -> list[Any]:
     return [it.clone() if torch.is_tensor(it) else it for it in pytree.tree_leaves(result)]

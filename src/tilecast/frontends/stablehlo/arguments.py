@@ -9,14 +9,14 @@ from tilecast.errors import InputError, OptionError
 from tilecast.runtime.files import open_safetensors
 
 
-def bound_weights(weights: Any, names: Sequence[str]) -> dict[str, Any]:
+def bound_weights(weights: object, names: Sequence[str]) -> dict[str, Any]:
     """By name, from a mapping whose keys are among `names` or are positions in it."""
     if isinstance(weights, str | os.PathLike):
         weights = {name: it.read() for name, it in open_safetensors(weights).tensors.items()}
     if not isinstance(weights, Mapping | None):
         fix = "map the names or the positions of arguments to their values"
         raise OptionError(f"weights is {type(weights).__name__}", fix=fix)
-    aliases: dict[Any, str] = {f"arg{at}": name for at, name in enumerate(names)}
+    aliases: dict[str | int, str] = {f"arg{at}": name for at, name in enumerate(names)}
     aliases |= dict(enumerate(names)) | {name: name for name in names}
     bound = {}
     for key, value in (weights or {}).items():

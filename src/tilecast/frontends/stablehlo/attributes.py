@@ -12,7 +12,7 @@ from tilecast.ir.dtypes import BF16, BY_MLIR_NAME, U16, Array, DType
 _ALIGNMENT_BYTES = 4  # what a resource's data starts with
 
 
-def dtype_of(type_: Any) -> DType:
+def dtype_of(type_: ir.Type) -> DType:
     element = type_.element_type if isinstance(type_, ir.RankedTensorType) else type_
     if element is type_ or str(element) not in BY_MLIR_NAME:
         fix = "use tensors of bools, of 8 to 64-bit integers, or of 16 to 64-bit floats"
@@ -20,12 +20,12 @@ def dtype_of(type_: Any) -> DType:
     return BY_MLIR_NAME[str(element)]
 
 
-def shape_of(type_: Any) -> tuple[int | None, ...]:
+def shape_of(type_: ir.Type) -> tuple[int | None, ...]:
     """None stands for a dynamic size."""
     return tuple(None if size < 0 else size for size in type_.shape)
 
 
-def plain(attribute: Any) -> Any:
+def plain(attribute: ir.Attribute) -> Any:
     """Structures, such as dimension numbers, stay as they are."""
     match attribute:
         case ir.DenseI64ArrayAttr() | ir.DenseBoolArrayAttr() | ir.ArrayAttr():
@@ -45,7 +45,7 @@ def plain(attribute: Any) -> Any:
     return attribute
 
 
-def elements_of(constant: Any) -> Array:
+def elements_of(constant: ir.Attribute) -> Array:
     """A view of MLIR's own memory where the bindings offer one. A splat has strides of zero."""
     attribute, type_ = constant.attributes["value"], constant.results[0].type
     dtype, shape = dtype_of(type_), type_.shape
@@ -72,7 +72,7 @@ def _printed_bfloats(text: str) -> Array:
     )
 
 
-def _from_resource(constant: Any, dtype: DType) -> Array:
+def _from_resource(constant: ir.Attribute, dtype: DType) -> Array:
     """The bindings give no access to a resource, but print it after an op that stands alone."""
     text = constant.clone(ip=False).operation.get_asm()
     count = np.prod(constant.results[0].type.shape, dtype=int)

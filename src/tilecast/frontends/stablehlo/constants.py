@@ -1,8 +1,7 @@
 """A module's constants. Those with a structure that the passes can use are spelled out."""
 
-from typing import Any
-
 import numpy as np
+from jaxlib.mlir import ir
 
 from tilecast.frontends.stablehlo.attributes import elements_of
 from tilecast.ir import ops
@@ -15,9 +14,9 @@ _LARGEST_IN_A_RANGE = 2**31  # far from where formulas and kernels would differ
 class Constants:
     def __init__(self) -> None:
         self.weights: dict[str, Array] = {}
-        self._values: dict[Any, Value] = {}  # MLIR keeps one attribute for equal constants
+        self._values: dict[ir.Attribute, Value] = {}  # MLIR keeps one attribute for equal constants
 
-    def value_of(self, constant: Any) -> Value:
+    def value_of(self, constant: ir.Attribute) -> Value:
         attribute = constant.attributes["value"]
         if attribute not in self._values:
             array = elements_of(constant)

@@ -1,9 +1,9 @@
 """Imports one function of a StableHLO file."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+from jaxlib.mlir import ir
 
 from tilecast.errors import FileError, InputError, ModelError, OptionError, UnsupportedError
 from tilecast.frontends.stablehlo.arguments import bound_weights
@@ -25,7 +25,7 @@ from tilecast.runtime.tensors import is_tensor, to_native
 _FUNCTIONS_SHOWN = 8
 
 
-def import_file(path: PathLike, function: str | None, weights: Any) -> ImportedModel:
+def import_file(path: PathLike, function: str | None, weights: object) -> ImportedModel:
     module = read_module(path)
     function = entry_of(module, function, path)
     try:
@@ -43,7 +43,7 @@ def import_file(path: PathLike, function: str | None, weights: Any) -> ImportedM
     return ImportedModel(translated.graph, translated.constants | arrays, signature, tuple)
 
 
-def entry_of(module: Any, function: str | None, path: PathLike) -> str:
+def entry_of(module: ir.Module, function: str | None, path: PathLike) -> str:
     """By default `main`, or else the only public function."""
     defined = {name: it for name, it in functions_of(module).items() if it.regions[0].blocks}
     if not defined:
@@ -59,12 +59,12 @@ def entry_of(module: Any, function: str | None, path: PathLike) -> str:
     return function
 
 
-def _is_public(function: Any) -> bool:
+def _is_public(function: ir.OpView) -> bool:
     attributes = function.attributes
     return "sym_visibility" not in attributes or attributes["sym_visibility"].value == "public"
 
 
-def argument_types(block: Any) -> dict[str, Any]:
+def argument_types(block: ir.Block) -> dict[str, ir.Type]:
     """By the names that the exporter left, if each has its own, and otherwise arg0, arg1..."""
     types = [it for argument in block.arguments for it in tensor_types(argument.type)]
     names = [name_of(argument.location) for argument in block.arguments]
@@ -73,13 +73,13 @@ def argument_types(block: Any) -> dict[str, Any]:
     return dict(zip(names, types, strict=True))
 
 
-def _as_array(name: str, tensor: Any) -> Array:
+def _as_array(name: str, tensor: object) -> Array:
     if not is_tensor(tensor) and not isinstance(tensor, np.generic):
         raise InputError(f"the weight {name!r} is {type(tensor).__name__}", fix="pass an array")
     return to_native(tensor, name)
 
 
-def _slot(name: str, type_: Any, weights: Mapping[str, Array]) -> Value:
+def _slot(name: str, type_: ir.Type, weights: Mapping[str, Array]) -> Value:
     dtype, shape = dtype_of(type_), shape_of(type_)
     if name not in weights:
         sizes = (

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxlib.mlir import ir
 
 from tilecast.errors import Error, InputError, ModelError, UnsupportedError, first_line
 from tilecast.frontends.crosscheck.check import cross_check
@@ -34,7 +35,7 @@ class _Hole:
     shape: tuple[Any, ...]
 
 
-def import_function(function: Any, inputs: Any, weights: Any, check: str) -> ImportedModel:
+def import_function(function: Any, inputs: object, weights: object, check: str) -> ImportedModel:
     if isinstance(function, jax.export.Exported):
         args, kwargs = _declared_inputs(function, weights)
     else:
@@ -54,7 +55,7 @@ def _values_of(leaf: Any, name: str) -> Array:
     return np.zeros(leaf.shape, leaf.dtype) if is_abstract else to_native(leaf, name)
 
 
-def run_function(function: Any, inputs: Any, weights: Any) -> Any:
+def run_function(function: Any, inputs: object, weights: object) -> Any:
     """On XLA's CPU back end."""
     args, kwargs = split_example(inputs)
     tracer = _Tracer(function, args, kwargs, weights)
@@ -73,7 +74,7 @@ class _Tracer:
         function: Any,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
-        weights: Any,
+        weights: object,
     ) -> None:
         self.function = function.call if isinstance(function, jax.export.Exported) else function
         self.positional, keywords, own = _parameters_of(function)
@@ -96,7 +97,7 @@ class _Tracer:
         self.holes = dict(self.inputs)
         self.bound = jax.tree.map_with_path(self._weight_hole, self.bound)
 
-    def _weight_hole(self, path: Any, leaf: Any) -> Any:
+    def _weight_hole(self, path: jax.tree_util.KeyPath, leaf: Any) -> Any:
         if not is_tensor(leaf):
             return leaf
         name = jax.tree_util.keystr(path, simple=True, separator=".")
@@ -142,12 +143,12 @@ class _Tracer:
         weights = translated.constants | self.weights
         return ImportedModel(graph, weights, signature, lowered.out_tree.unflatten)
 
-    def _slot(self, name: str, spec: Any) -> Value:
+    def _slot(self, name: str, spec: jax.ShapeDtypeStruct) -> Value:
         kind = ops.Input if name in self.inputs else ops.Weight
         return kind(name, spec.dtype, tuple(map(size_of, spec.shape)))()
 
 
-def _arguments(module: Any, slots: Sequence[Value]) -> tuple[Value, ...]:
+def _arguments(module: ir.Module, slots: Sequence[Value]) -> tuple[Value, ...]:
     """The lowered function takes its symbolic sizes first, and 64-bit types as JAX narrows them."""
     main = functions_of(module)["main"]
     types = [argument.type for argument in body_of(main).arguments]
@@ -161,7 +162,9 @@ def _arguments(module: Any, slots: Sequence[Value]) -> tuple[Value, ...]:
     return tuple(map(ops.cast, [*leading, *slots], map(dtype_of, types)))
 
 
-def _declared_inputs(exported: Any, weights: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def _declared_inputs(
+    exported: jax.export.Exported, weights: object
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """An export needs no example. The arguments that `weights` binds are left out."""
     specs = [jax.ShapeDtypeStruct(it.shape, it.dtype) for it in exported.in_avals]
     args, kwargs = exported.in_tree.unflatten(specs)

@@ -30,16 +30,16 @@ class Translated:
     guards: list[Guard]
 
 
-def functions_of(module: Any) -> dict[str, Any]:
+def functions_of(module: ir.Module) -> dict[str, ir.OpView]:
     operations = [it.operation for it in module.body.operations]
     return {it.attributes["sym_name"].value: it for it in operations if it.name == "func.func"}
 
 
-def body_of(function: Any) -> Any:
+def body_of(function: ir.OpView) -> ir.Block:
     return function.regions[0].blocks[0]
 
 
-def translate(module: Any, function: str, arguments: Graph) -> Translated:
+def translate(module: ir.Module, function: str, arguments: Graph) -> Translated:
     """`arguments` makes the function's arguments from the inputs. Tuples are flat on both sides."""
     functions = functions_of(module)
     survey(functions, functions[function])
@@ -56,13 +56,13 @@ def translate(module: Any, function: str, arguments: Graph) -> Translated:
 
 
 class Importer:
-    def __init__(self, functions: dict[str, Any]) -> None:
+    def __init__(self, functions: dict[str, ir.OpView]) -> None:
         self.functions, self.constants = functions, Constants()
         self.shapes = Shapes(self.constants.weights)
-        self._values: dict[Any, Any] = {}  # no call is recursive, so none disturbs another's
+        self._values: dict[ir.Value, Any] = {}  # no call is recursive, so none disturbs another's
         self._caller = Origin()
 
-    def run(self, block: Any, arguments: Sequence[Any]) -> list[Any]:
+    def run(self, block: ir.Block, arguments: Sequence[Any]) -> list[Any]:
         self._values.update(zip(block.arguments, arguments, strict=True))
         *body, terminator = (it.operation for it in block.operations)
         for operation in body:
@@ -76,7 +76,7 @@ class Importer:
             self._values.update(zip(operation.results, results, strict=True))
         return [self._values[operand] for operand in terminator.operands]
 
-    def _apply(self, operation: Any, operands: list[Any], origin: Origin) -> list[Any]:
+    def _apply(self, operation: ir.OpView, operands: list[Any], origin: Origin) -> list[Any]:
         if (callee := callee_of(operation)) is not None:
             outer, self._caller = self._caller, origin
             results = self.run(body_of(self.functions[callee]), operands)
@@ -91,23 +91,23 @@ class Importer:
         given = translation(wrapped, *operands)
         return [*map(self._as_declared, given if isinstance(given, list) else [given], types)]
 
-    def _as_declared(self, result: Any, type_: Any) -> Any:
+    def _as_declared(self, result: Any, type_: ir.Type) -> Any:
         if not isinstance(result, Value):
             return result
         return self.shapes.conformed(ops.cast(result, dtype_of(type_)), shape_of(type_))
 
 
-def _is_empty(type_: Any) -> bool:
+def _is_empty(type_: ir.Type) -> bool:
     return isinstance(type_, ir.RankedTensorType) and type_.has_static_shape and 0 in type_.shape
 
 
-def tensor_types(type_: Any) -> list[Any]:
+def tensor_types(type_: ir.Type) -> list[ir.Type]:
     if not isinstance(type_, ir.TupleType):
         return [type_]
     return [it for at in range(type_.num_types) for it in tensor_types(type_.get_type(at))]
 
 
-def _nested(type_: Any, values: Iterator[Value]) -> Any:
+def _nested(type_: ir.Type, values: Iterator[Value]) -> Any:
     if not isinstance(type_, ir.TupleType):
         return next(values)
     return tuple(_nested(type_.get_type(at), values) for at in range(type_.num_types))

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable
-from typing import Any
 
 from jaxlib.mlir import ir
 
@@ -14,7 +13,7 @@ _NOT_A_MODULE = re.compile(r"p?jit\(.*|while|body|cond|branch_\d+_fun|.*->.*")
 _TRANSFORMED = re.compile(r"^(\w+\()+|\)+$")  # as in vmap(Encoder)
 
 
-def origin_of(location: Any, caller: Origin) -> Origin:
+def origin_of(location: ir.Location, caller: Origin) -> Origin:
     """A called function's name stack starts where its caller's ends."""
     *scopes, _primitive = name_of(location).split("/")
     module = ".".join(filter(None, [caller.module, module_of(scopes)]))
@@ -26,7 +25,7 @@ def module_of(scopes: Iterable[str]) -> str:
     return ".".join(filter(None, names))
 
 
-def name_of(location: Any) -> str:
+def name_of(location: ir.Location) -> str:
     if isinstance(location, ir.CallSiteLoc):
         return name_of(location.caller)
     if not isinstance(location, ir.NameLoc):
@@ -35,7 +34,7 @@ def name_of(location: Any) -> str:
     return name_of(location.child_loc) if is_kind else location.name_str
 
 
-def line_of(location: Any) -> str:
+def line_of(location: ir.Location) -> str:
     """The innermost frame."""
     while isinstance(location, ir.NameLoc | ir.CallSiteLoc):
         location = location.child_loc if isinstance(location, ir.NameLoc) else location.callee

@@ -8,7 +8,7 @@ import stat
 import subprocess
 import sys
 from functools import cache
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import jaxlib
 from jax.interpreters.mlir import make_ir_context
@@ -29,7 +29,7 @@ _TRIAL = f"import sys, {__name__} as reading; reading.parse(sys.argv[1])"
 _UPGRADE = "upgrade jaxlib, or export for an older version"
 
 
-def read_module(path: PathLike) -> Any:
+def read_module(path: PathLike) -> ir.Module:
     if "\0" in os.fspath(path):
         raise FileError("the path holds a NUL character", at=repr(os.fspath(path)))
     try:
@@ -50,7 +50,7 @@ def read_module(path: PathLike) -> Any:
         raise _refusal(error, path, header.startswith(BYTECODE)) from None
 
 
-def parse(path: PathLike) -> Any:
+def parse(path: PathLike) -> ir.Module:
     context = make_ir_context()
     with open(path, "rb") as file:
         marked_text = file.read() if file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8 else None
@@ -64,7 +64,7 @@ def parse(path: PathLike) -> Any:
     return module
 
 
-def run_passes(module: Any, pipeline: str) -> None:
+def run_passes(module: ir.Module, pipeline: str) -> None:
     _register_passes()
     manager = passmanager.PassManager.parse(f"builtin.module({pipeline})", module.context)
     manager.run(module.operation)
@@ -115,7 +115,7 @@ def _check_text(file: BinaryIO, path: PathLike) -> None:
         _check_in_child(path, os.fstat(file.fileno()), "the text nests too deep")
 
 
-def _refusal(error: Any, path: PathLike, is_bytecode: bool) -> FileError:
+def _refusal(error: Exception, path: PathLike, is_bytecode: bool) -> FileError:
     first = next(iter(getattr(error, "error_diagnostics", ())), None)
     complaint = (first.message if first else str(error)).partition("\n")[0][:_LONGEST_COMPLAINT]
     if is_bytecode and "newer than" in complaint:

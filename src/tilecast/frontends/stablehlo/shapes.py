@@ -73,7 +73,7 @@ class Shapes:
             return None
         match op:
             case ops.Constant():
-                elements: Any = int(op.value)
+                elements: object = int(op.value)
             case ops.Weight() if op.label in self._constants:
                 elements = self._constants[op.label].astype(int).tolist()
             case ops.Iota():

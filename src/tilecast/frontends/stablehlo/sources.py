@@ -3,7 +3,6 @@
 import os
 import sys
 from dataclasses import replace
-from typing import Any
 
 from tilecast.errors import FileError, OptionError
 from tilecast.extras import require_extra
@@ -14,7 +13,7 @@ from tilecast.runtime.weights.overlaps import unshared
 BYTECODE = b"ML\xefR"  # how a file of MLIR bytecode starts
 
 
-def is_stablehlo(model: Any) -> bool:
+def is_stablehlo(model: object) -> bool:
     """A path, an export, or a plain function in a process that uses JAX."""
     if isinstance(model, str | os.PathLike):
         return True
@@ -26,7 +25,7 @@ def is_stablehlo(model: Any) -> bool:
 
 
 def import_stablehlo(
-    model: Any, inputs: Any, function: str | None, weights: Any, check: str
+    model: object, inputs: object, function: str | None, weights: object, check: str
 ) -> ImportedModel:
     if isinstance(model, str | os.PathLike):
         _refuse_other_names(os.fspath(model))

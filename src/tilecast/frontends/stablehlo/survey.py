@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+
+from jaxlib.mlir import ir
 
 from tilecast.errors import UnsupportedError
 from tilecast.frontends.stablehlo.origins import origin_of
@@ -27,11 +28,11 @@ class _Extent:
     depth: int
 
 
-def survey(functions: Mapping[str, Any], entry: Any) -> None:
+def survey(functions: Mapping[str, ir.OpView], entry: ir.OpView) -> None:
     unsupported: dict[str, Origin] = {}
     measured: dict[str, _Extent] = {}
 
-    def measure(operation: Any, caller: Origin, depth: int) -> _Extent:
+    def measure(operation: ir.OpView, caller: Origin, depth: int) -> _Extent:
         origin = origin_of(operation.location, caller)
         _check_depth(depth, origin)
         parts = []

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -45,7 +44,9 @@ def run_file(
         raise ModelError(f"XLA cannot run the function: {first_line(error)}", at=path) from error
 
 
-def with_fixed_main(module: Any, entry: Any, shapes: Sequence[tuple[int, ...]]) -> Any:
+def with_fixed_main(
+    module: ir.Module, entry: ir.OpView, shapes: Sequence[tuple[int, ...]]
+) -> ir.Module:
     """XLA runs the function called main, and needs all its sizes. This changes `module`."""
     with module.context, ir.Location.unknown(), ir.InsertionPoint(module.body):
         if (old := functions_of(module).get("main")) is not None:

@@ -5,24 +5,26 @@ from functools import partial
 from gc import get_referents
 from itertools import chain
 from operator import call, is_
-from typing import Any
+from typing import Any, TypeVar
 
 from tilecast.frontends.pytorch.internals import dict_version
 from tilecast.ir.dtypes import Array
 from tilecast.runtime.weights.watch import checksum
 
+T = TypeVar("T")
+
 
 class Places:
     def __init__(self) -> None:
         self.dicts: list[dict[Any, Any]] = []  # Python counts the writes to these
-        self.collections: list[Collection[Any]] = []  # lists and sets
-        self.holders: list[Any] = []  # cells, functions and objects with slots
-        self.instances: list[Any] = []  # whose class could be swapped
+        self.collections: list[Collection[object]] = []  # lists and sets
+        self.holders: list[object] = []  # cells, functions and objects with slots
+        self.instances: list[object] = []  # whose class could be swapped
         self.arrays: list[Array] = []
-        self.kept: list[Any] = []  # known by their addresses, which must not be used again
-        self._readers: list[Callable[[], Any]] = []
+        self.kept: list[object] = []  # known by their addresses, which must not be used again
+        self._readers: list[Callable[[], object]] = []
 
-    def read(self, reader: Callable[[], Any]) -> Any:
+    def read(self, reader: Callable[[], T]) -> T:
         """Read a value, and note how to read it again."""
         self._readers.append(reader)
         return reader()
@@ -45,6 +47,6 @@ class Places:
         versions, lengths = map(dict_version, self.dicts), map(len, self.collections)
         return [*versions, *lengths, *map(checksum, self.arrays)]
 
-    def _current_objects(self) -> Iterator[Any]:
+    def _current_objects(self) -> Iterator[object]:
         values, classes = map(call, self._readers), map(type, self.instances)
         return chain(*self.collections, values, classes, get_referents(*self.holders))

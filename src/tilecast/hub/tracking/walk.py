@@ -55,18 +55,20 @@ _AROUND_PROGRAMS = {"forward", "generation_config", *vars(GenerationMixin)}
 class Walk:
     """Describes objects. One that was described before is given by its number."""
 
-    def __init__(self, parts: dict[str, torch.nn.Module], weights: Mapping[str, Any]) -> None:
+    def __init__(
+        self, parts: dict[str, torch.nn.Module], weights: Mapping[str, torch.Tensor]
+    ) -> None:
         self.places, self.is_portable = Places(), True
         self.other_tensors: list[torch.Tensor] = []  # than the weights
         self._seen: dict[int, Any] = {}
-        self._alive: list[Any] = []  # or an id in `_seen` could be used again
+        self._alive: list[object] = []  # or an id in `_seen` could be used again
         self._is_in_hook = False
         for name, part in reversed(parts.items()):
             self._seen[id(vars(part))] = name
         for name, it in weights.items():
             self._seen.setdefault(id(it), (name, it.dtype, it.shape))
 
-    def root(self, model: torch.nn.Module, model_class: type) -> list[Any]:
+    def root(self, model: torch.nn.Module, model_class: type) -> list[object]:
         for hooks in (getattr(torch_module, f"_global{it}") for it in FORWARD_HOOKS):
             self.places.dicts.append(hooks)
             if hooks:
@@ -75,13 +77,13 @@ class Walk:
         attributes = self._attributes(model, _NOT_TRACED | _AROUND_PROGRAMS)
         return self._describe([model_class, torch.nn.functional, *attributes])
 
-    def module(self, module: torch.nn.Module) -> list[Any]:
+    def module(self, module: torch.nn.Module) -> list[object]:
         self.places.instances.append(module)
         return self._describe([type(module), *self._attributes(module, _NOT_TRACED)])
 
-    def hooks_of(self, module: torch.nn.Module) -> list[Any]:
+    def hooks_of(self, module: torch.nn.Module) -> list[object]:
         self._is_in_hook = True
-        found: list[Any] = []
+        found: list[object] = []
         for kind in FORWARD_HOOKS:
             hooks = vars(module)[kind]
             self.places.dicts.append(hooks)
@@ -93,8 +95,8 @@ class Walk:
         self._is_in_hook = False
         return description
 
-    def _describe(self, objects: Iterable[Any]) -> list[Any]:
-        description: list[Any] = []
+    def _describe(self, objects: Iterable[object]) -> list[object]:
+        description: list[object] = []
         pending = deque(objects)
         while pending:
             if type(item := pending.popleft()) in _PLAIN:
@@ -112,7 +114,7 @@ class Walk:
             pending += parts
         return description
 
-    def _parts_of(self, item: Any) -> Iterable[Any]:
+    def _parts_of(self, item: Any) -> Iterable[object]:
         """A label, then all that the object holds."""
         match item:
             case Enum() | np.generic() | np.dtype() | slice():
@@ -157,7 +159,7 @@ class Walk:
                 return ["cell", *get_referents(item)]
         return self._instance(item)
 
-    def _instance(self, item: Any) -> Iterator[Any]:
+    def _instance(self, item: Any) -> Iterator[object]:
         kind = type(item)
         yield "instance"
         yield kind
@@ -184,13 +186,13 @@ class Walk:
                 for functions in table._local_mapping, table._global_mapping:
                     yield self.places.entry(functions, item._attn_implementation)
 
-    def _attributes(self, item: Any, ignored: Collection[str]) -> Iterator[Any]:
+    def _attributes(self, item: Any, ignored: Collection[str]) -> Iterator[object]:
         attributes = vars(item)
         self.places.dicts.append(attributes)
         for name in sorted(attributes.keys() - ignored, key=str):
             yield from (name, attributes[name])
 
-    def _class(self, kind: type) -> Iterator[Any]:
+    def _class(self, kind: type) -> Iterator[object]:
         yield f"{kind.__module__}.{kind.__qualname__}"
         is_library = self._is_library(kind.__module__)
         yield version_of(kind.__module__) if is_library else self._address(kind)
@@ -203,13 +205,13 @@ class Walk:
         if is_library:
             yield sys.modules.get(kind.__module__)
 
-    def _python_module(self, module: ModuleType) -> Iterator[Any]:
+    def _python_module(self, module: ModuleType) -> Iterator[object]:
         yield module.__name__
         # Patches of a model replace functions in the files that define its layers.
         if module.__name__.startswith(("torch.nn.functional", "transformers.", "peft.")):
             yield from self._namespace(vars(module), is_library=True)
 
-    def _namespace(self, namespace: dict[str, Any], is_library: bool) -> Iterator[Any]:
+    def _namespace(self, namespace: dict[str, Any], is_library: bool) -> Iterator[object]:
         """Of a library's, only the settings and the names of the functions, unless patched."""
         self.places.dicts.append(namespace)
         for name, item in namespace.items():
@@ -222,7 +224,7 @@ class Walk:
             elif not is_special and (not is_library or _is_setting(name, item)):
                 yield from (name, item)
 
-    def _function(self, function: FunctionType) -> Iterator[Any]:
+    def _function(self, function: FunctionType) -> Iterator[object]:
         self.places.holders.append(function)
         home = home_of(function)
         yield f"{home}.{function.__code__.co_qualname}"
@@ -247,7 +249,7 @@ class Walk:
         self.is_portable &= version_of(module) is not None
         return is_installed(module)
 
-    def _address(self, item: Any) -> int:
+    def _address(self, item: object) -> int:
         self.is_portable = False
         self.places.kept.append(item)
         return id(item)
