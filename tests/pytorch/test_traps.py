@@ -21,11 +21,13 @@ def by_hand(q, k, v, bias):
     return torch.softmax(q @ k.mT / math.sqrt(8) + bias, -1) @ v
 
 
-def test_a_mask_of_whole_queries_hides_no_nan_among_the_values():
-    query, key, value = heads(19)
-    value[0, 0, 3, 1] = torch.nan
-    keep = torch.arange(19).view(19, 1) < 7
-    assert_matches_torch(F.scaled_dot_product_attention, (query, key, value, keep))
+@pytest.mark.parametrize("part", range(3))
+@pytest.mark.parametrize("shape", [(15, 1), (1, 15)])
+def test_a_nan_behind_a_short_mask_spreads_as_in_torch(part, shape):
+    tensors = heads(15)
+    tensors[part][0, 0, 9, 1] = torch.nan
+    keep = torch.arange(15).view(shape) < 7
+    assert_matches_torch(F.scaled_dot_product_attention, (*tensors, keep))
 
 
 def test_a_hidden_row_gives_zeros():

@@ -17,6 +17,15 @@ def test_the_size_after_a_chain_of_slices_is_one_short_formula():
     assert str(program._function.graph.outputs[0].shape[1]) == "max(0, s1 - 24)"
 
 
+def test_a_write_under_a_mask_with_no_axes():
+    def written(x):
+        y = x + 1
+        y[x.sum() > 0] = 3
+        return y
+
+    assert_matches_torch(written, (torch.ones(2, 3),), (-torch.ones(4, 2),))
+
+
 def test_slices_with_bounds_on_either_side():
     def slices(x):
         bounds = None, -4, 2

@@ -99,6 +99,13 @@ def _shift_bools(shift: Callable[..., Tensor], x: Tensor, amount: Any) -> Tensor
     return shift(x.to(torch.result_type(x, amount)), amount) if x.dtype == torch.bool else None
 
 
+def _set_under_one_flag(x: Tensor, index: Any, value: Any) -> Tensor | None:
+    """Torch would branch on the value of a mask that has no axes."""
+    is_flag = isinstance(index, Tensor) and index.dtype == torch.bool and index.dim() == 0
+    is_scalar = isinstance(value, int | float) or (isinstance(value, Tensor) and not value.dim())
+    return x.masked_fill_(index, value) if is_flag and is_scalar else None
+
+
 _DROPOUTS = (
     *(F.dropout, F.dropout1d, F.dropout2d, F.dropout3d, F.alpha_dropout, F.feature_alpha_dropout),
     *(torch.dropout, torch.feature_dropout, torch.alpha_dropout, torch.feature_alpha_dropout),
@@ -112,6 +119,7 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     torch.take_along_dim: _take_along,
     Tensor.take_along_dim: _take_along,
     **{it: partial(_shift_bools, it) for it in (Tensor.__lshift__, Tensor.__rshift__)},
+    Tensor.__setitem__: _set_under_one_flag,
     torch.linspace: _evenly_spaced,
     F.max_pool1d: partial(_global_pool, torch.amax, 1),
     F.max_pool2d: partial(_global_pool, torch.amax, 2),

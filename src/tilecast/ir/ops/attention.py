@@ -20,12 +20,14 @@ class Attention(Composite):
 
     Query, key, value and the result are [batch, length, heads, size]; several query heads may
     share one key and value head. Bias and keep broadcast to [batch, heads, queries, keys].
-    A row whose scores are all -inf gives zeros if `zero_empty_rows`, and NaN if not.
+    A row whose scores are all -inf gives zeros if `zero_empty_rows`, and NaN if not. If it
+    `adds_fill`, as torch does, a hidden score that is NaN stays so, unless its key is passed over.
     """
 
     scale: float
     fill: float = -math.inf
     zero_empty_rows: bool = True
+    adds_fill: bool = False
 
     has_kernels = True
 
@@ -48,7 +50,8 @@ class Attention(Composite):
         query, key, value, bias, keep = map(widen, operands)
         key, value = (repeat_each(x, 2, query.shape[2]) for x in (key, value))
         scores = matmul(transpose(query, (0, 2, 1, 3)), transpose(key, (0, 2, 3, 1)))
-        scores = select(keep, scores * self.scale + bias, self.fill)
+        scores = scores * self.scale + bias
+        scores = select(keep, scores, scores + self.fill if self.adds_fill else self.fill)
         weights = Softmax()(scores)
         if self.zero_empty_rows:
             weights = select(reduce("maximum", scores, [-1]).equals(-math.inf), 0, weights)

@@ -1,5 +1,6 @@
 """Stops attention to a cache at the last key that any query sees, however large the cache is."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
@@ -44,7 +45,8 @@ def _among(effects: Sequence[Value], more: Iterable[Value]) -> tuple[Value, ...]
 
 
 def _reads_cache(node: Node) -> bool:
-    if not isinstance(node.op, ops.Attention) or node.op != ops.Attention(node.op.scale):
+    op = node.op
+    if not isinstance(op, ops.Attention) or op.fill != -math.inf or not op.zero_empty_rows:
         return False  # with another fill, hidden keys may count
     _, key, _, _, keep = node.operands
     keys = key.shape[1]

@@ -36,7 +36,7 @@ class _Append(Composite):
 STORED_OPS = {
     "Activation": StoredOp(ops.Activation, "function"),
     "Append": StoredOp(_Append, "length"),
-    "Attention": StoredOp(ops.Attention, "scale fill zero_empty_rows"),
+    "Attention": StoredOp(ops.Attention, "scale fill zero_empty_rows adds_fill"),
     "Bitcast": StoredOp(ops.Bitcast, "source dtype"),
     "BlockTable": StoredOp(ops.BlockTable, "label dtype shape"),
     "Broadcast": StoredOp(ops.Broadcast, "shape"),

@@ -156,7 +156,8 @@ class _Head:
             score = (scores + k.size(key)).load(lanes.count)
             if scalar_of(self.bias) != 0:
                 score += self._at_key(self.bias, index, key, lanes)
-            score = select(self._at_key(self.keep, index, key, lanes), score, self.op.fill)
+            hidden = score + self.op.fill if self.op.adds_fill else self.op.fill
+            score = select(self._at_key(self.keep, index, key, lanes), score, hidden)
             score = lanes.fill(score, -math.inf)
             (scores + k.size(key)).store(score)
             peak.value = select(score > peak.value, score, peak.value)
