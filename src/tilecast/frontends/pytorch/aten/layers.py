@@ -186,4 +186,6 @@ def attention(
         keep &= ops.arange(keys, 1, 2) <= ops.arange(queries, 0, 2)
     if enable_gqa:
         key, value = (ops.repeat_each(it, -3, query.shape[-3]) for it in (key, value))
-    return ops.attend(ops.Attention(scale, adds_fill=mask is not None), query, key, value, bias, keep)
+    return ops.attend(
+        ops.Attention(scale, adds_fill=mask is not None), query, key, value, bias, keep
+    )
