@@ -3,8 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from graph_support import has_block_float
-from support import assert_close, random_array
+from graph_support import assert_close, has_block_float, random_array
 
 import tilecast as tc
 

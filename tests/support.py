@@ -1,7 +1,6 @@
 """Helpers for comparing native code with PyTorch."""
 
 import torch
-from graph_support import *  # noqa: F403
 from graph_support import assert_close
 from torch.utils import _pytree as pytree
 

@@ -12,7 +12,7 @@ from tilecast.backends.registry import back_end_of
 from tilecast.backends.segments import SegmentedExecutable
 from tilecast.backends.slicing import in_slices
 from tilecast.errors import UnsupportedError
-from tilecast.frontends.registry import Request, front_end_for
+from tilecast.frontends.registry import CompileRequest, front_end_for
 from tilecast.inspection.compilation import compilation, stage
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph
@@ -67,10 +67,10 @@ def compile(
     """
     options = Options(str(device), precision, skip_padding, mask, threads, mesh, winograd, check)
     check_device(options)
-    return compile_into(Module(options), Request(model, inputs, function, weights))
+    return compile_into(Module(options), CompileRequest(model, inputs, function, weights))
 
 
-def compile_into(module: Module, request: Request) -> Program:
+def compile_into(module: Module, request: CompileRequest) -> Program:
     """Compile a whole model as another function of `module`."""
     return front_end_for(request).compile(request, module, _add_whole_model)
 

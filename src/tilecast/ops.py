@@ -20,6 +20,6 @@ def arange(*bounds: _Any, like: _Any = None, **options: _Any) -> _Any:
     return _operands.VOCABULARY["arange"](*bounds, like=like, **options)
 
 
-def __getattr__(name: str) -> _operands.Op:
+def __getattr__(name: str) -> _operands.OpFunction:
     hint = "".join(f"; did you mean {it!r}?" for it in _difflib.get_close_matches(name, __all__, 1))
     raise AttributeError(f"tilecast.ops has no op {name!r}{hint}")

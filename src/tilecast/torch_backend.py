@@ -16,7 +16,7 @@ from tilecast.compiler import check_device, compile_into
 from tilecast.errors import OptionError, UnsupportedError
 from tilecast.frontends.keywords import options_from
 from tilecast.frontends.pytorch.dynamo_results import ResultLayouts
-from tilecast.frontends.registry import Request
+from tilecast.frontends.registry import CompileRequest
 from tilecast.runtime.concurrency import ReentrantMutex
 from tilecast.runtime.module import Module
 from tilecast.runtime.options import Options
@@ -82,7 +82,7 @@ class _Runner:
         plain = tuple(repr(_unboxed(arguments[at])) for at in self.plain)
 
         def compile(_: Sequence[Program]) -> Program:
-            return compile_into(compiled.module, Request(_Bound(self, arguments), tensors))
+            return compile_into(compiled.module, CompileRequest(_Bound(self, arguments), tensors))
 
         with self.lock.held:
             compiled = self._compiled_for([arguments[at] for at in self.weights])

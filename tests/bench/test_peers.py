@@ -7,7 +7,7 @@ import pytest
 import torch
 from tiny_models import bert_config
 
-from tilecast.bench.case import Case, ModuleFile
+from tilecast.bench.case import BenchCase, ModuleFile
 from tilecast.bench.engines import PEERS, xla
 from tilecast.bench.engines.job import Job
 from tilecast.bench.engines.stablehlo import read_entry
@@ -58,7 +58,7 @@ def test_peers_also_run_sorted_sub_batches_of_a_padded_batch(
 
 
 def test_a_gpu_has_peers_of_its_own():
-    case = Case.of(Workload("any", 1, 8))
+    case = BenchCase.of(Workload("any", 1, 8))
     chosen = {*map(str, Settings(1, "cuda", ["16bit"]).contestants(case))}
     modes = "torch", "torch.compile:reduce-overhead", "torch.compile:max-autotune"
     assert chosen == {
@@ -71,7 +71,7 @@ def test_a_gpu_has_peers_of_its_own():
 
 def test_peers_can_be_held_to_one_precision():
     settings = Settings(1, "cuda", ["16bit"], peers=["torch", "xla"], peer_precisions=["bfloat16"])
-    chosen = settings.contestants(Case.of(Workload("any", 1, 8)))
+    chosen = settings.contestants(BenchCase.of(Workload("any", 1, 8)))
     assert [*map(str, chosen)] == ["tilecast 16bit", "torch bfloat16"]
 
 

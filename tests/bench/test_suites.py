@@ -7,7 +7,7 @@ import pytest
 import tilecast as tc
 from tilecast.bench.case import Download, ModuleFile, Script, select
 from tilecast.bench.engines import PEERS
-from tilecast.bench.inputs import Input, draw_all
+from tilecast.bench.inputs import InputSpec, draw_all
 from tilecast.bench.suite import BUILT_IN, read_suite
 from tilecast.bench.workload import HubModel
 from tilecast.ir.dtypes import BF16, F32, I32, U8
@@ -37,13 +37,13 @@ def test_format_1_is_read():
     assert large.source == ModuleFile(
         folder / "dense20.mlir", "forward", folder / "dense.safetensors"
     )
-    assert large.inputs == (Input((20, 8), F32, (-1, 1.5)),)
+    assert large.inputs == (InputSpec((20, 8), F32, (-1, 1.5)),)
     assert url.source == Download("http://127.0.0.1:1/1/model.mlirbc", "main")
-    assert url.inputs == (Input((1, 8), BF16), Input((), U8, (3, 3)))
+    assert url.inputs == (InputSpec((1, 8), BF16), InputSpec((), U8, (3, 3)))
     assert script.source == Script(folder / "models.py", "build", {"width": 8})
     assert (published.source, published.is_stablehlo) == (HubModel("someone/something"), False)
     assert configured.is_stablehlo and configured.source.model["model_type"] == "bert"
-    assert configured.inputs[1] == Input((5, 12), I32, (3, 12), is_mask=True)
+    assert configured.inputs[1] == InputSpec((5, 12), I32, (3, 12), is_mask=True)
 
 
 def test_a_file_saved_on_windows_is_the_same_suite(tmp_path):
@@ -159,11 +159,11 @@ def test_a_fault_in_irees_definitions_names_its_line(tmp_path):
 
 def test_inputs_are_seeded_and_keep_to_their_spans():
     spelt = "300x9xi64=mask:2..9", "300xi8=-3..-1", "300xf16=0.5..1", "300xf32"
-    mask, small, halves, normal = draw_all([*map(Input.parse, spelt)])
+    mask, small, halves, normal = draw_all([*map(InputSpec.parse, spelt)])
     assert set(mask.sum(axis=1)) == set(range(2, 10)) and (np.diff(mask) <= 0).all()
     assert set(small) == {-3, -2, -1} and 0.5 <= halves.min() < halves.max() <= 1
     assert 0.8 < normal.std() < 1.2
-    assert (draw_all([Input.parse(spelt[0])])[0] == mask).all()
+    assert (draw_all([InputSpec.parse(spelt[0])])[0] == mask).all()
 
 
 def test_the_manuals_suites_are_read_and_its_peers_are_all_there(tmp_path):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import build, native
+from graph_support import build, native
 
 from tilecast.backends.cpu import pool
 

@@ -5,8 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
+from graph_support import build, native
 from jax_support import assert_matches_xla
-from support import as_module, build, native
+from support import as_module
 from torch import nn
 from torch.nn import functional as F
 

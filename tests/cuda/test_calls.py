@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 from cuda_support import ids, network
-from support import assert_close, assert_same_results, native
+from graph_support import assert_close, native
+from support import assert_same_results
 from torch import nn
 
 import tilecast as tc

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import COLUMNS, ROWS, assert_matches_interpreter, build
+from graph_support import COLUMNS, ROWS, assert_matches_interpreter, build
 
 from tilecast.backends.cuda.lowering import lower
 from tilecast.ir import dtypes, ops

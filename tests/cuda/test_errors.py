@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 from cuda_support import ids
-from support import ROWS, assert_same_results, build, native, sizes_of
+from graph_support import ROWS, build, native, sizes_of
+from support import assert_same_results
 
 import tilecast as tc
 from tilecast.backends.cuda.opening import INTERPRET

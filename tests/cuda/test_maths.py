@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from cpu.test_ops import TYPES, assert_each_close, edge_values
-from support import build, native
+from graph_support import build, native
 
 from tilecast.ir import dtypes, ops
 from tilecast.ir.dtypes import I64

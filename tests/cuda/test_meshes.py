@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from graph_support import assert_close
 from mesh.launching import run_on_two_ranks
-from support import assert_close, assert_same_results
+from support import assert_same_results
 from torch import nn
 
 import tilecast as tc

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 from cpu.test_random_graphs import Grower
-from op_cases import CASES
-from support import (
+from graph_support import (
     COLUMNS,
     ROWS,
     assert_close,
@@ -14,6 +13,7 @@ from support import (
     random_arguments,
     sizes_of,
 )
+from op_cases import CASES
 
 from tilecast.backends.cuda.kernels import attention, library
 from tilecast.backends.cuda.lowering import lower

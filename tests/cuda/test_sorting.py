@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import build, native
+from graph_support import build, native
 
 from tilecast.ir import ops
 from tilecast.ir.ops.scalars import scalar_function

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import assert_close
+from graph_support import assert_close
 
 import tilecast as tc
 

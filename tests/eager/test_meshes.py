@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tilecast as tc
 from tilecast import ops
-from tilecast.runtime.cache import Entry
+from tilecast.runtime.cache import CacheEntry
 
 GRID, PAIR = tc.Mesh((2, 3)), tc.Mesh(2)
 X = np.arange(35, dtype=np.float32).reshape(5, 7)
@@ -142,5 +142,5 @@ def test_the_cache_tells_tables_meshes_and_formats_apart(monkeypatch, tmp_path):
     check()
     next((tmp_path / "weights").iterdir()).write_bytes(b"damaged")
     check()
-    monkeypatch.setattr(Entry, "write", None)
+    monkeypatch.setattr(CacheEntry, "write", None)
     check()

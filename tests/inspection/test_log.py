@@ -9,7 +9,7 @@ import torch
 import tilecast as tc
 from tilecast.backends.cpu import kernel_cache
 from tilecast.inspection.compilation import compilation
-from tilecast.runtime.cache import Entry
+from tilecast.runtime.cache import CacheEntry
 
 X = torch.ones(3, 8)
 
@@ -54,10 +54,10 @@ def test_a_load_reports_its_weights(model, messages, tmp_path):
 
 
 def test_captured_graphs_are_counted(messages):
-    Entry.of("graphs", "kept").write(b"a graph")
+    CacheEntry.of("graphs", "kept").write(b"a graph")
     with compilation():
         for key in "kept", "new", "kept":
-            Entry.of("graphs", key).read()
+            CacheEntry.of("graphs", key).read()
     assert messages()[1:] == ["cache of graphs: 1 hit, 1 missed"]
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+from graph_support import COLUMNS, ROWS, assert_close, build, random_arguments, sizes_of
 from op_cases import CASES
-from support import COLUMNS, ROWS, assert_close, build, random_arguments, sizes_of
 
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph

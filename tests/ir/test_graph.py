@@ -1,5 +1,5 @@
 import pytest
-from support import ROWS, build
+from graph_support import ROWS, build
 
 import tilecast as tc
 from tilecast.ir import ops

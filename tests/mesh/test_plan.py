@@ -9,16 +9,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from graph_support import has_block_float
-from support import (
+from graph_support import (
     ROWS,
     assert_close,
-    assert_matches_torch,
     build,
+    has_block_float,
     native,
     random_arguments,
     sizes_of,
 )
+from support import assert_matches_torch
 
 import tilecast as tc
 from tilecast.backends.mesh.exchanges import rank_graph

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from graph_support import assert_close
 from mesh.launching import run_on_two_ranks
 from safetensors.torch import save_model
-from support import assert_close
 from tiny_models import from_config, tokens
 
 import tilecast as tc

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import ROWS, assert_close, build, random_arguments, sizes_of
+from graph_support import ROWS, assert_close, build, random_arguments, sizes_of
 
 from tilecast import compiler
 from tilecast.ir import dtypes, ops

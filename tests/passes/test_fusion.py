@@ -1,5 +1,5 @@
 import numpy as np
-from support import COLUMNS, ROWS, assert_matches_interpreter, build
+from graph_support import COLUMNS, ROWS, assert_matches_interpreter, build
 
 from tilecast.backends.cpu.lowering.pipeline import lower
 from tilecast.backends.cpu.targets import PORTABLE

@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from support import assert_close, build, random_arguments
+from graph_support import assert_close, build, random_arguments
 
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, BY_NAME, I8, I32

@@ -3,7 +3,7 @@
 import math
 
 import pytest
-from support import COLUMNS, ROWS, assert_close, build, random_arguments, sizes_of
+from graph_support import COLUMNS, ROWS, assert_close, build, random_arguments, sizes_of
 
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import assert_close, build, native, random_arguments
+from graph_support import assert_close, build, native, random_arguments
 
 import tilecast as tc
 from tilecast.backends.cuda.opening import INTERPRET

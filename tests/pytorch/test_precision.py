@@ -6,16 +6,8 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from graph_support import has_block_float
-from support import (
-    COLUMNS,
-    ROWS,
-    assert_close,
-    assert_same_results,
-    build,
-    native,
-    sizes_of,
-)
+from graph_support import COLUMNS, ROWS, assert_close, build, has_block_float, native, sizes_of
+from support import assert_same_results
 from tiny_models import VOCABULARY, bert, tokens
 from torch import nn
 from torch.nn import functional as F

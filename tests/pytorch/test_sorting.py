@@ -5,7 +5,8 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-from support import COLUMNS, as_module, assert_matches_torch, build, native, sizes_of
+from graph_support import COLUMNS, build, native, sizes_of
+from support import as_module, assert_matches_torch
 
 import tilecast as tc
 from tilecast.ir.interpreter import interpret

@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from support import build
+from graph_support import build
 
 import tilecast as tc
 from tilecast.backends.cpu import jit, kernel_cache
@@ -17,7 +17,7 @@ from tilecast.backends.cpu.kernels.microkernel_check import checked_routine
 from tilecast.backends.cpu.targets import chosen_target
 from tilecast.ir.sizes import symbol
 from tilecast.runtime import cache as caching
-from tilecast.runtime.cache import Entry
+from tilecast.runtime.cache import CacheEntry
 from tilecast.runtime.weights import recipes
 
 X = torch.linspace(-1, 1, 192).reshape(3, 64)  # wide enough for 16 bits to have a format of its own
@@ -68,9 +68,9 @@ def test_models_and_formats_of_one_shape_get_their_own_weights(
 
 
 def test_edited_source_is_not_served_old_entries(cache, monkeypatch):
-    Entry.of("kernels", "key").write(b"old")
+    CacheEntry.of("kernels", "key").write(b"old")
     monkeypatch.setattr(caching, "_fingerprint", lambda: ("edited",))
-    assert Entry.of("kernels", "key").read() is None
+    assert CacheEntry.of("kernels", "key").read() is None
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_damage_heals(cache, tmp_path, forget_kernels, damage):
         path.write_bytes(damage(data))
     forget_kernels()
     assert tc.compare(expected, tc.load(tmp_path / "m.tcast")(X))
-    healed = {path.parent.name for path in whole if Entry(path).read() is not None}
+    healed = {path.parent.name for path in whole if CacheEntry(path).read() is not None}
     assert healed == {"checks", "kernels", "weights"}
 
 
@@ -116,7 +116,7 @@ def test_compiling_again_runs_no_llvm(cache, tmp_path, forget_kernels, monkeypat
 
 
 def test_an_entry_under_another_name_is_not_believed(cache):
-    first, second = Entry.of("weights", 1), Entry.of("weights", 2)
+    first, second = CacheEntry.of("weights", 1), CacheEntry.of("weights", 2)
     first.write(b"one")
     first.path.rename(second.path)
     assert second.read() is None
@@ -124,7 +124,7 @@ def test_an_entry_under_another_name_is_not_believed(cache):
 
 def test_the_least_recently_used_go_first(cache, monkeypatch):
     monkeypatch.setenv("TILECAST_CACHE_GB", "35e-6")
-    entries = [Entry.of("weights", number) for number in range(5)]
+    entries = [CacheEntry.of("weights", number) for number in range(5)]
     for age, entry in enumerate(entries[:3]):
         entry.write(bytes(10_000))
         os.utime(entry.path, (age, age))
@@ -138,7 +138,7 @@ def test_the_least_recently_used_go_first(cache, monkeypatch):
 def test_a_bad_limit_is_named(cache, monkeypatch, size):
     monkeypatch.setenv("TILECAST_CACHE_GB", size)
     with pytest.raises(tc.OptionError, match="TILECAST_CACHE_GB"):
-        Entry.of("kernels").write(b"")
+        CacheEntry.of("kernels").write(b"")
 
 
 def test_a_cache_that_cannot_be_written_is_harmless(cache, tmp_path, forget_kernels):

@@ -18,10 +18,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from graph_support import COLUMNS, ROWS
 from op_cases import CASES
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
-from support import COLUMNS, ROWS, as_module, assert_same_results
+from support import as_module, assert_same_results
 from tiny_models import POSITIONS, VOCABULARY, bert, tokens
 
 import tilecast as tc

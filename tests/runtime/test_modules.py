@@ -13,7 +13,7 @@ from torch import nn
 
 import tilecast as tc
 from tilecast.compiler import compile_into
-from tilecast.frontends.registry import Request
+from tilecast.frontends.registry import CompileRequest
 from tilecast.runtime.module import Module
 from tilecast.runtime.options import Options
 from tilecast.runtime.specialisation import Specialisations
@@ -38,7 +38,7 @@ def model():
 @pytest.fixture
 def programs(model):
     module = Module(Options())
-    return [compile_into(module, Request(model, (X, shift))) for shift in (5.0, 7.0)]
+    return [compile_into(module, CompileRequest(model, (X, shift))) for shift in (5.0, 7.0)]
 
 
 def prepared_by(program):
@@ -61,7 +61,7 @@ def test_functions_share_weights_and_updates_but_not_their_constants(model, prog
 
 def test_a_function_added_after_an_update_has_the_new_weights(model, programs):
     programs[0].update_weights((new := Shifted()).state_dict())
-    later = compile_into(programs[0]._module, Request(model, (X, 7.0)))
+    later = compile_into(programs[0]._module, CompileRequest(model, (X, 7.0)))
     assert_follow(new, programs[0], later)
 
 

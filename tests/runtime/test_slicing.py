@@ -4,7 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from support import ROWS, assert_close, assert_matches_torch, build, random_arguments, sizes_of
+from graph_support import ROWS, assert_close, build, random_arguments, sizes_of
+from support import assert_matches_torch
 from tiny_models import bert, from_config, tokens
 
 import tilecast as tc

@@ -16,7 +16,7 @@ def require_comparable(baseline: Results, results: Results) -> None:
 
 
 @dataclass(frozen=True)
-class Change:
+class SpeedChange:
     """Of one of tilecast's runs."""
 
     run: Run
@@ -24,7 +24,7 @@ class Change:
     is_regression: bool
 
 
-def changes(baseline: Results, entry: Entry) -> list[Change]:
+def changes(baseline: Results, entry: Entry) -> list[SpeedChange]:
     """Where peers slowed down too, the machine did, and that much is discounted."""
     earlier = {
         run.contestant: run
@@ -40,7 +40,7 @@ def changes(baseline: Results, entry: Entry) -> list[Change]:
         if new.contestant.is_own:
             ratio = new.median / old.median
             are_apart = new.quartiles[0] / drift > old.quartiles[1]
-            found.append(Change(new, ratio, are_apart and ratio / drift > _LEAST_CHANGE))
+            found.append(SpeedChange(new, ratio, are_apart and ratio / drift > _LEAST_CHANGE))
     return found
 
 

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from tilecast.bench.inputs import Input
+from tilecast.bench.inputs import InputSpec
 from tilecast.bench.workload import HubModel, Workload
 from tilecast.errors import OptionError
 
@@ -36,20 +36,20 @@ class Script:
 
 
 @dataclass(frozen=True)
-class Case:
+class BenchCase:
     name: str
     family: str
     batch: int
     source: HubModel | ModuleFile | Download | Script
-    inputs: tuple[Input, ...] | Workload
+    inputs: tuple[InputSpec, ...] | Workload
     is_stablehlo: bool = True  # whether tilecast compiles a file, and not a PyTorch module
     tags: tuple[str, ...] = ()
     gflop: float | None = None  # for one sample
 
     @staticmethod
-    def of(workload: Workload) -> "Case":
+    def of(workload: Workload) -> "BenchCase":
         model, batch = workload.model, workload.batch
-        return Case(str(workload), model, batch, HubModel(model), workload, is_stablehlo=False)
+        return BenchCase(str(workload), model, batch, HubModel(model), workload, is_stablehlo=False)
 
     @property
     def has_pytorch_model(self) -> bool:
@@ -66,8 +66,8 @@ class Case:
 
 
 def select(
-    cases: Sequence[Case], names: Sequence[str], tags: Sequence[str], batches: Sequence[int]
-) -> list[Case]:
+    cases: Sequence[BenchCase], names: Sequence[str], tags: Sequence[str], batches: Sequence[int]
+) -> list[BenchCase]:
     """Those with any of the names, all of the tags and any of the batch sizes."""
     named = {case.name for pattern in names for case in _named(cases, pattern)}
     chosen = [
@@ -82,7 +82,7 @@ def select(
     return chosen
 
 
-def _named(cases: Sequence[Case], pattern: str) -> list[Case]:
+def _named(cases: Sequence[BenchCase], pattern: str) -> list[BenchCase]:
     """A whole name is only itself, and a part starts a word: so T5 does not bring RESNET50."""
     part = f"*[!a-z0-9]{pattern.lower()}*"
     whole = [case for case in cases if case.name.lower() == pattern.lower()]

@@ -14,9 +14,9 @@ import numpy as np
 import psutil
 
 import tilecast
-from tilecast.bench.case import Case, ModuleFile
+from tilecast.bench.case import BenchCase, ModuleFile
 from tilecast.bench.engines import engine_named
-from tilecast.bench.engines.job import Call, Job, Loaded
+from tilecast.bench.engines.job import Job, Loaded, TimedCall
 from tilecast.bench.referee import checked_part, on_host
 from tilecast.bench.results import Contestant
 from tilecast.bench.settings import Settings
@@ -50,10 +50,10 @@ class _Part:
 @dataclass
 class Player:
     contestant: Contestant
-    case: Case
+    case: BenchCase
     settings: Settings
     folder: Path
-    _calls: list[Call] = field(default_factory=list)
+    _calls: list[TimedCall] = field(default_factory=list)
 
     def start(self, materials: Materials) -> tuple[float, float | None]:
         """Seconds from the loaded model to the first result, and that result's error."""

@@ -19,14 +19,14 @@ _SPELLING = re.compile(
 
 
 @dataclass(frozen=True)
-class Input:
+class InputSpec:
     shape: tuple[int, ...]
     dtype: DType
     span: tuple[float, float] | None = None  # both included; by default, normal floats or ones
     is_mask: bool = False  # each row is ones and then zeros, and `span` counts the ones
 
     @staticmethod
-    def parse(text: str) -> "Input":
+    def parse(text: str) -> "InputSpec":
         found = _SPELLING.fullmatch(text.strip())
         if not found or found[2] not in dtypes.BY_MLIR_NAME:
             fix = "write it like 8x3x224x224xf32, 8x384xi32=1, 8x384xi32=5..99 or 8x9xi32=mask:1..9"
@@ -34,7 +34,7 @@ class Input:
         sizes, name, mask, low, high = found.groups()
         shape, dtype = tuple(map(int, sizes.split("x")[:-1])), dtypes.BY_MLIR_NAME[name]
         if low is None:
-            return Input(shape, dtype)
+            return InputSpec(shape, dtype)
         if mask and len(shape) != 2:
             raise OptionError(f"the mask {text!r} does not have two axes")
         span = float(low), float(high or low)
@@ -43,7 +43,7 @@ class Input:
         if not (is_whole and least <= span[0] <= span[1] <= most):
             fix = f"give values of its type, rising from {least} to {most} at most"
             raise OptionError(f"the values do not suit {text!r}", fix=fix)
-        return Input(shape, dtype, span, bool(mask))
+        return InputSpec(shape, dtype, span, bool(mask))
 
     def draw(self, random: np.random.Generator) -> Array:
         require_memory(math.prod(self.shape) * max(self.dtype.itemsize, 4))
@@ -59,6 +59,6 @@ class Input:
         return random.standard_normal(self.shape, np.float32).astype(self.dtype, copy=False)
 
 
-def draw_all(inputs: Sequence[Input]) -> list[Array]:
+def draw_all(inputs: Sequence[InputSpec]) -> list[Array]:
     random = np.random.default_rng(0)
     return [it.draw(random) for it in inputs]

@@ -10,9 +10,9 @@ from string import Template
 from types import ModuleType
 from typing import Any
 
-from tilecast.bench.case import Case, Download
+from tilecast.bench.case import BenchCase, Download
 from tilecast.bench.documents import read_text
-from tilecast.bench.inputs import Input
+from tilecast.bench.inputs import InputSpec
 from tilecast.errors import Error, FileError, first_line
 from tilecast.ir.dtypes import I32, I64
 
@@ -71,7 +71,7 @@ def generate_batch_models(
     }
 
 
-def read_definitions(path: Path) -> list[Case]:
+def read_definitions(path: Path) -> list[BenchCase]:
     """Each StableHLO model that the file's variables hold."""
     text, variables = read_text(path), {"__name__": path.stem, "__file__": str(path)}
     stand_in = _stand_in()
@@ -126,12 +126,12 @@ def _models_in(values: Iterable[object]) -> Iterator[Model]:
         yield from (it for it in members if isinstance(it, Model))
 
 
-def _case(model: Model) -> Case:
-    inputs = [Input.parse(it) for it in model.input_types]
+def _case(model: Model) -> BenchCase:
+    inputs = [InputSpec.parse(it) for it in model.input_types]
     if len(inputs) % 2 == 0 and all(it.dtype in (I32, I64) for it in inputs):
         inputs[::2] = [replace(it, span=_TOKENS) for it in inputs[::2]]  # ids, each before its mask
     batches = [int(tag.removeprefix("batch-")) for tag in model.tags if tag.startswith("batch-")]
     batch = batches[-1] if batches else 1
     source = Download(model.source_url, model.entry_function)
     family = model.id.removesuffix(f"-batch{batch}")
-    return Case(model.name, family, batch, source, tuple(inputs), tags=tuple(model.tags))
+    return BenchCase(model.name, family, batch, source, tuple(inputs), tags=tuple(model.tags))

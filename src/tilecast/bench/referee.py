@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tilecast.bench import store
-from tilecast.bench.case import Case, ModuleFile, Script
+from tilecast.bench.case import BenchCase, ModuleFile, Script
 from tilecast.bench.engines import pytorch, xla
 from tilecast.bench.engines.job import Job, Loaded
 from tilecast.bench.inputs import draw_all
@@ -30,7 +30,7 @@ _MOST_CHECKED = 32  # samples; the source model may not have the memory or the t
 
 @dataclass(frozen=True)
 class Referee:
-    case: Case
+    case: BenchCase
     folder: Path
     threads: int
 

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import llvmlite.binding as llvm
 
 from tilecast.bench import store
-from tilecast.bench.case import Case, Download, ModuleFile
+from tilecast.bench.case import BenchCase, Download, ModuleFile
 from tilecast.bench.contestant import Materials, Player
 from tilecast.bench.engines import Engine, engine_named
 from tilecast.bench.isolation import Held, Isolated
@@ -45,7 +45,7 @@ def new_results(settings: Settings) -> Results:
     )
 
 
-def reason_to_skip(case: Case, settings: Settings, done: Sequence[Entry] = ()) -> str:
+def reason_to_skip(case: BenchCase, settings: Settings, done: Sequence[Entry] = ()) -> str:
     gflop = case.gflop if case.gflop and settings.device == "cpu" else 0
     each = gflop / (_GFLOPS_A_THREAD * settings.threads)  # seconds for a sample
     for entry in done:
@@ -57,7 +57,7 @@ def reason_to_skip(case: Case, settings: Settings, done: Sequence[Entry] = ()) -
 
 
 def run_cases(
-    cases: Sequence[Case], settings: Settings, done: Sequence[Entry], show: Show
+    cases: Sequence[BenchCase], settings: Settings, done: Sequence[Entry], show: Show
 ) -> Generator[Entry, None, None]:
     """Set all the entries up, then time each alone. A failure is noted, and the rest goes on."""
     with ExitStack() as stack:
@@ -86,7 +86,9 @@ def _do_all(tasks: Sequence[Callable[[], None]], jobs: int, contests: Sequence["
 class _Contest(ExitStack):
     """One entry's files and processes, which last until it is closed."""
 
-    def __init__(self, case: Case, settings: Settings, done: Sequence[Entry], show: Show) -> None:
+    def __init__(
+        self, case: BenchCase, settings: Settings, done: Sequence[Entry], show: Show
+    ) -> None:
         super().__init__()
         self.case, self.settings = case, settings
         self.show: Show = lambda doing: show(f"{case.name}: {doing}")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tilecast.bench.case import Case
+from tilecast.bench.case import BenchCase
 from tilecast.bench.engines import PEERS, TWIN
 from tilecast.bench.results import Contestant
 from tilecast.errors import OptionError, ResourceError
@@ -50,7 +50,7 @@ class Settings:
         default = precision_tolerance(precision, self.device).benchmarked
         return default if self.tolerance is None or precision == "float32" else self.tolerance
 
-    def contestants(self, case: Case) -> list[Contestant]:
+    def contestants(self, case: BenchCase) -> list[Contestant]:
         by_hand = case.padding_removed_by_hand if self.skip_padding else None
         own = ["tilecast", TWIN] if self.from_pytorch and case.is_stablehlo else ["tilecast"]
         chosen = [
@@ -72,7 +72,7 @@ class Settings:
         modes = "float32", *(PEERS[peer].devices[self.device] if is_coarse else ())
         return tuple(it for it in modes if it in (self.peer_precisions or modes))
 
-    def _default_peers(self, case: Case) -> list[str]:
+    def _default_peers(self, case: BenchCase) -> list[str]:
         """Those that read what tilecast reads; on a GPU, all that can run the model."""
         return [
             name

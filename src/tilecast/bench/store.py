@@ -14,7 +14,7 @@ from tilecast.bench.case import ModuleFile
 from tilecast.errors import FileError, ModelError, first_line
 from tilecast.extras import require_extra
 from tilecast.ir.dtypes import U8, Array
-from tilecast.runtime.cache import Entry
+from tilecast.runtime.cache import CacheEntry
 from tilecast.runtime.files import replacing
 from tilecast.runtime.memory import format_bytes
 
@@ -85,7 +85,7 @@ def _key(*parts: object) -> str:
 
 
 def _stored(key: str, suffix: str, write: Callable[[Path], object]) -> Path:
-    path = Entry.named("models", key + suffix).path
+    path = CacheEntry.named("models", key + suffix).path
     try:
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -7,9 +7,9 @@ from pathlib import Path
 from string import Template
 from typing import Any, ClassVar, Literal
 
-from tilecast.bench.case import Case, Download, ModuleFile, Script
+from tilecast.bench.case import BenchCase, Download, ModuleFile, Script
 from tilecast.bench.documents import checked, read_toml
-from tilecast.bench.inputs import Input
+from tilecast.bench.inputs import InputSpec
 from tilecast.bench.iree_definitions import read_definitions
 from tilecast.bench.workload import HubModel
 from tilecast.errors import Error, FileError, OptionError
@@ -53,7 +53,7 @@ class _Suite(_Table):
     family: list[_Family]
 
 
-def read_suite(path: Path) -> list[Case]:
+def read_suite(path: Path) -> list[BenchCase]:
     """A TOML file, or a Python file of IREE's model definitions. Nothing is fetched or built."""
     cases = read_definitions(path) if path.suffix == ".py" else _read_families(path)
     if not cases:
@@ -65,11 +65,11 @@ def read_suite(path: Path) -> list[Case]:
     return cases
 
 
-def _read_families(path: Path) -> list[Case]:
+def _read_families(path: Path) -> list[BenchCase]:
     families = checked(_Suite, read_toml(path), _FORMAT, path).family
     if sum(len(family.batch_sizes) for family in families) > _MOST_ENTRIES:
         raise FileError(f"the suite has more than {_MOST_ENTRIES:,} entries", at=path)
-    cases: dict[str, list[Case]] = {}
+    cases: dict[str, list[BenchCase]] = {}
     for family in families:
         try:
             if family.id in cases:
@@ -83,13 +83,13 @@ def _read_families(path: Path) -> list[Case]:
     return [case for family in cases.values() for case in family]
 
 
-def _case(family: _Family, batch: int, folder: Path) -> Case:
-    return Case(
+def _case(family: _Family, batch: int, folder: Path) -> BenchCase:
+    return BenchCase(
         name=_fill(family.name, batch),
         family=family.id,
         batch=batch,
         source=_source(family.source, family.function, batch, folder),
-        inputs=tuple(Input.parse(_fill(it, batch)) for it in family.inputs),
+        inputs=tuple(InputSpec.parse(_fill(it, batch)) for it in family.inputs),
         is_stablehlo=family.source.generator != "torch",
         tags=(*family.tags, f"batch-{batch}"),
         gflop=family.gflop,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tilecast.bench.documents import read_json
-from tilecast.bench.inputs import Input, draw_all
+from tilecast.bench.inputs import InputSpec, draw_all
 from tilecast.errors import ModelError, OptionError, first_line
 from tilecast.hub.heads import Head, choose_class
 from tilecast.hub.loading import (
@@ -128,12 +128,12 @@ class Workload:
         names = sorted(encoded.inputs, key=lambda it: it == "token_type_ids")  # JAX takes it last
         return {name: encoded.inputs[name][:1].repeat(self.batch, 1).numpy() for name in names}
 
-    def _random(self, name: str, config: PreTrainedConfig) -> Input:
+    def _random(self, name: str, config: PreTrainedConfig) -> InputSpec:
         if name == "pixel_values":
-            return Input((self.batch, *image_shape(config)), F32)
+            return InputSpec((self.batch, *image_shape(config)), F32)
         shape = self.batch, self.length
         if name.endswith("input_ids"):
-            return Input(shape, I64, (0, config.get_text_config().vocab_size - 1))
+            return InputSpec(shape, I64, (0, config.get_text_config().vocab_size - 1))
         if name == "attention_mask" and self.shortest:
-            return Input(shape, I64, (self.shortest, self.length), is_mask=True)
-        return Input(shape, I64)
+            return InputSpec(shape, I64, (self.shortest, self.length), is_mask=True)
+        return InputSpec(shape, I64)

@@ -15,7 +15,7 @@ from tilecast.ir.graph import Graph, Value
 from tilecast.ir.ops.views import viewed
 from tilecast.ir.storage import storage_of
 from tilecast.runtime.program import Program
-from tilecast.runtime.signature import Call
+from tilecast.runtime.signature import BoundCall
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def choose_taps(source: Graph, steps: Graph, called: Container[str]) -> list[Tap
     return taps
 
 
-def run_with_taps(program: Program, taps: Sequence[Tap], call: Call) -> list[Array]:
+def run_with_taps(program: Program, taps: Sequence[Tap], call: BoundCall) -> list[Array]:
     """Kernels are shared by structure and weights by the store, so little is new in this build."""
     if not taps:
         return []

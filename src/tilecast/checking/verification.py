@@ -25,7 +25,7 @@ from tilecast.frontends.examples import split_example
 from tilecast.frontends.stablehlo.sources import is_stablehlo
 from tilecast.ir.dtypes import FLOATS, Array
 from tilecast.runtime.program import Program
-from tilecast.runtime.signature import Call
+from tilecast.runtime.signature import BoundCall
 from tilecast.runtime.tolerances import dtype_tolerance, precision_tolerance
 
 _MODULES_SHOWN = 5
@@ -110,7 +110,7 @@ def verify(
 class _Judge:
     """Compares what one call gives, at the real positions and within the program's tolerance."""
 
-    def __init__(self, program: Program, call: Call, tolerance: float | None) -> None:
+    def __init__(self, program: Program, call: BoundCall, tolerance: float | None) -> None:
         arrays = dict(zip(program._function.signature.tensors, call.arrays, strict=True))
         options = program._module.options
         self._mask = arrays.get(options.mask) if options.skip_padding else None

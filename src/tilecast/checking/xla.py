@@ -7,12 +7,17 @@ from typing import Any
 from tilecast.errors import InputError
 from tilecast.extras import require_extra
 from tilecast.ir.dtypes import Array
-from tilecast.runtime.signature import Call
+from tilecast.runtime.signature import BoundCall
 from tilecast.runtime.weights.sources import SourceWeights
 
 
 def result_of_xla(
-    model: Any, inputs: Any, function: str | None, weights: Any, sources: SourceWeights, call: Call
+    model: Any,
+    inputs: Any,
+    function: str | None,
+    weights: Any,
+    sources: SourceWeights,
+    call: BoundCall,
 ) -> Any:
     """For a file, bound arguments that `weights` leaves out come from the program."""
     require_extra("jax", "jax", "jaxlib")

@@ -9,7 +9,7 @@ from tilecast.checking.comparison import leaves_of
 from tilecast.cli import expectations
 from tilecast.cli.arrays import names_for, write_array
 from tilecast.cli.flags import count
-from tilecast.cli.models import Kind, given_inputs, kind_of, open_file
+from tilecast.cli.models import ModelKind, given_inputs, kind_of, open_file
 from tilecast.cli.output import note, require_writable, show
 from tilecast.cli.spelling import format_tensor, path_in
 from tilecast.errors import InputError, OptionError
@@ -42,7 +42,7 @@ def run_file(options: argparse.Namespace) -> None:
     outputs = [*map(_name_and_place, options.output)]
     expected, program = expectations.Expectations(options), open_file(options)
     results = _by_name(program(**given_inputs(program, options)))
-    if kind_of(options) is Kind.STABLEHLO:
+    if kind_of(options) is ModelKind.STABLEHLO:
         if len(outputs) not in (0, len(results)):
             problem = f"--output is given {len(outputs)} times for {len(results)} results"
             raise InputError(problem, fix="write --output= for one to discard")

@@ -31,7 +31,7 @@ _TEXTS = ["A compiler turns a model into native code.", "It is short."]
 _EXAMPLE_SIZE = 2  # of a batch, and of any size that a file leaves free
 
 
-class Kind(Enum):
+class ModelKind(Enum):
     PRETRAINED = auto()  # from Hugging Face
     STABLEHLO = auto()
     TCAST = auto()
@@ -52,24 +52,24 @@ def add_model(parser: argparse.ArgumentParser, kinds: str, inputs: str) -> None:
     add("--mask", metavar="NAME", help="the input that --skip-padding reads")
 
 
-def kind_of(options: argparse.Namespace) -> Kind:
+def kind_of(options: argparse.Namespace) -> ModelKind:
     suffix, is_file = Path(options.model).suffix.lower(), os.path.isfile(options.model)
     if suffix in STABLEHLO_SUFFIXES or (is_file and _is_bytecode(options.model)):
-        return Kind.STABLEHLO
+        return ModelKind.STABLEHLO
     if is_file and options.function and suffix != ".tcast":  # text, under any name
-        return Kind.STABLEHLO
+        return ModelKind.STABLEHLO
     refuse_flags(options, ["--function", "--weights", "--mask"], "a StableHLO file")
     if suffix == ".tcast" or (is_file and suffix != ".json"):
         refuse_other_types(options.model, "a .tcast file")  # before advice about flags for one
-        return Kind.TCAST
-    return Kind.PRETRAINED
+        return ModelKind.TCAST
+    return ModelKind.PRETRAINED
 
 
 def open_file(options: argparse.Namespace) -> tilecast.Program:
     """MODEL is a .tcast or a StableHLO file."""
     for text in options.input:  # a mistake is found before the slow work
         tensors_in(text, "--input")
-    if kind_of(options) is Kind.TCAST:
+    if kind_of(options) is ModelKind.TCAST:
         return tilecast.load(options.model, **options_of(options))
     mask = {"mask": options.mask} if options.mask else {}
     with stage("Compiling", "Compiled"):

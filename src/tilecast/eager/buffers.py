@@ -17,7 +17,7 @@ from tilecast.eager.generalisation import Bound, executable_for
 from tilecast.errors import InputError, ShapeError
 from tilecast.frontends.builder.cells import Cell, graph_of
 from tilecast.frontends.builder.formats import Kind
-from tilecast.frontends.builder.operands import Call, Operand
+from tilecast.frontends.builder.operands import OpCall, Operand
 from tilecast.frontends.builder.templates import HOLE, filled, taken_apart
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph
@@ -35,7 +35,7 @@ _PLANS_KEPT = 4096
 class Recorder(Protocol):
     """A trace while it records: nothing runs."""
 
-    def record(self, call: Call, operands: Sequence[Buffer]) -> Any: ...
+    def record(self, call: OpCall, operands: Sequence[Buffer]) -> Any: ...
 
     def on_host(
         self, step: Callable[[Array], Sequence[Array]], operand: Buffer, kinds: Sequence[Kind]
@@ -87,7 +87,7 @@ class Buffer(Operand):
         self.array, self.fault = NO_ARRAY, FREED
 
     @classmethod
-    def _apply(cls, call: Call, operands: Sequence[Buffer]) -> Any:
+    def _apply(cls, call: OpCall, operands: Sequence[Buffer]) -> Any:
         device = operands[0].device
         for operand in operands:
             if operand.device != device:
@@ -117,7 +117,7 @@ class Sketch:
     If a buffer comes twice, `sharing` has for each operand the place where it came first.
     """
 
-    def __init__(self, call: Call, kinds: Sequence[Kind], sharing: Sequence[int] = ()) -> None:
+    def __init__(self, call: OpCall, kinds: Sequence[Kind], sharing: Sequence[int] = ()) -> None:
         self.inputs = [Cell.input(f"operand {at + 1}", kind) for at, kind in enumerate(kinds)]
         operands = [self.inputs[at] for at in sharing] or self.inputs
         self.template, self.results = taken_apart(call.on(operands))
@@ -155,7 +155,9 @@ def _aliases(steps: Graph, count: int) -> list[int]:
 
 
 @lru_cache(_PLANS_KEPT)
-def _plan(call: Call, device: str, kinds: tuple[Kind, ...], sharing: tuple[int, ...] = ()) -> _Plan:
+def _plan(
+    call: OpCall, device: str, kinds: tuple[Kind, ...], sharing: tuple[int, ...] = ()
+) -> _Plan:
     sketch = Sketch(call, kinds, sharing)
     places = {it: at for at, it in enumerate(dict.fromkeys([*sketch.inputs, *sketch.results]))}
     new = [*places][len(kinds) :]

@@ -10,7 +10,7 @@ from typing import Any
 
 from tilecast.eager import memory
 from tilecast.eager.buffers import Buffer, recorder
-from tilecast.eager.placement import PARTIAL, Placement, State, piece
+from tilecast.eager.placement import PARTIAL, MeshState, Placement, piece
 from tilecast.eager.tensor import Tensor, tensor_of
 from tilecast.errors import InputError, ShapeError
 from tilecast.frontends.builder.formats import Kind
@@ -97,14 +97,14 @@ class _Along:
             raise ShapeError(f"{self.x!r} has no axis {axis!r}", at=self.name)
         return int(axis) % rank
 
-    def holds(self, *states: State) -> bool:
+    def holds(self, *states: MeshState) -> bool:
         """Whether the tensor is in one of these states along each axis. Per-device ones are."""
         return self.x.shard is None or all(self.x.shard[axis] in states for axis in self.axes)
 
     def moved(
         self,
-        before: Sequence[State],
-        after: State,
+        before: Sequence[MeshState],
+        after: MeshState,
         axis: int | None = None,
         size: int | None = None,
     ) -> Placement | None:

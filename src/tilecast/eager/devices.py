@@ -10,14 +10,14 @@ from tilecast.eager.placement import Placement
 from tilecast.eager.propagation import placements_after, require_shapes
 from tilecast.errors import InputError
 from tilecast.frontends.builder.formats import Kind
-from tilecast.frontends.builder.operands import VOCABULARY, Call
+from tilecast.frontends.builder.operands import VOCABULARY, OpCall
 from tilecast.frontends.builder.templates import taken_apart
 
 # A buffer for each local device, and the whole that they make up, if any.
 Spread: TypeAlias = tuple[list[Buffer], Placement | None]
 
 
-def on_mesh(call: Call, operands: Sequence[Spread]) -> tuple[Hashable, list[Spread]]:
+def on_mesh(call: OpCall, operands: Sequence[Spread]) -> tuple[Hashable, list[Spread]]:
     """The template of the op's result, and the tensors that fill it."""
     shards = [buffers for buffers, _ in operands]
     wholes: Any = tuple(placement for _, placement in operands)
@@ -40,7 +40,7 @@ def on_mesh(call: Call, operands: Sequence[Spread]) -> tuple[Hashable, list[Spre
 
 
 def _on_each_device(
-    call: Call, by_device: Sequence[tuple[Buffer, ...]]
+    call: OpCall, by_device: Sequence[tuple[Buffer, ...]]
 ) -> tuple[Hashable, list[list[Buffer]]]:
     """Takes each device's operands, and gives each result's shards."""
     once = {it: taken_apart(Buffer._apply(call, it)) for it in dict.fromkeys(by_device)}
@@ -49,7 +49,7 @@ def _on_each_device(
 
 
 @lru_cache(4096)
-def _written_by(call: Call, kinds: tuple[Kind, ...]) -> list[int]:
+def _written_by(call: OpCall, kinds: tuple[Kind, ...]) -> list[int]:
     return Sketch(call, kinds).written
 
 

@@ -26,7 +26,7 @@ from tilecast.runtime.signature import Sizes
 from tilecast.runtime.specialisation import Specialisations
 from tilecast.runtime.weights.store import WeightStore
 
-Number: TypeAlias = int | ops.Constant
+Immediate: TypeAlias = int | ops.Constant
 
 _FEW = 4  # from this many variants on, a new one covers them all, so that compiling comes to an end
 _SHORT = 8192  # kernels sum rows up to this long in float32, if they know that they are
@@ -43,11 +43,11 @@ class Bound:
 
 @dataclass(frozen=True)
 class _Variant:
-    example: Sequence[Number]  # those that it was compiled for
-    pattern: Sequence[Number | Symbol]  # the same, with a symbol for each that may vary
+    example: Sequence[Immediate]  # those that it was compiled for
+    pattern: Sequence[Immediate | Symbol]  # the same, with a symbol for each that may vary
     executable: Executable
 
-    def bound_to(self, numbers: Sequence[Number]) -> Bound:
+    def bound_to(self, numbers: Sequence[Immediate]) -> Bound:
         values: dict[Symbol, Any] = {}
         for wanted, number in zip(self.pattern, numbers, strict=True):
             value = values.setdefault(wanted, number) if isinstance(wanted, Symbol) else wanted
@@ -72,9 +72,9 @@ def executable_for(graph: Graph, device: str) -> Bound:
 
 
 def _new_variant(
-    older: Sequence[_Variant], graph: Graph, numbers: Sequence[Number], device: str
+    older: Sequence[_Variant], graph: Graph, numbers: Sequence[Immediate], device: str
 ) -> _Variant:
-    def variant(pattern: Sequence[Number | Symbol], source: Graph) -> _Variant:
+    def variant(pattern: Sequence[Immediate | Symbol], source: Graph) -> _Variant:
         return _Variant(numbers, pattern, build(source, WeightStore(), Options(device)))
 
     nearest = sorted((_pattern([it.example], numbers) for it in older), key=_count_symbols)[:1]
@@ -85,9 +85,9 @@ def _new_variant(
     return variant(numbers, graph)
 
 
-def _outline(graph: Graph) -> tuple[Hashable, list[Number]]:
+def _outline(graph: Graph) -> tuple[Hashable, list[Immediate]]:
     """The graph without its numbers, and those."""
-    numbers: list[Number] = []
+    numbers: list[Immediate] = []
 
     def blank(size: int) -> Size:
         numbers.append(size)
@@ -104,7 +104,9 @@ def _outline(graph: Graph) -> tuple[Hashable, list[Number]]:
     return (*rows, *ends), numbers
 
 
-def _pattern(older: Sequence[Sequence[Number]], numbers: Sequence[Number]) -> list[Number | Symbol]:
+def _pattern(
+    older: Sequence[Sequence[Immediate]], numbers: Sequence[Immediate]
+) -> list[Immediate | Symbol]:
     """Numbers that always changed alike get one symbol."""
     histories = [*zip(numbers, *older, strict=True)]
     changing = dict.fromkeys(it for it in histories if len(set(it)) > 1)
@@ -115,11 +117,11 @@ def _pattern(older: Sequence[Sequence[Number]], numbers: Sequence[Number]) -> li
     return [symbols.get(history, history[0]) for history in histories]
 
 
-def _count_symbols(pattern: Sequence[Number | Symbol]) -> int:
+def _count_symbols(pattern: Sequence[Immediate | Symbol]) -> int:
     return len({it for it in pattern if isinstance(it, Symbol)})
 
 
-def _generalised(graph: Graph, pattern: Sequence[Number | Symbol]) -> Graph:
+def _generalised(graph: Graph, pattern: Sequence[Immediate | Symbol]) -> Graph:
     remaining = iter(pattern)
     scalars: dict[Symbol, Value] = {}
 

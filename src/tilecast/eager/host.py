@@ -15,7 +15,7 @@ from tilecast.extras import require_extra
 from tilecast.frontends.builder.formats import BLOCK_BITS, Kind, checked_dtype, require_storable
 from tilecast.frontends.builder.operands import VOCABULARY
 from tilecast.ir.dtypes import ALL, BF16, F32, F64, Array
-from tilecast.runtime.cache import Entry
+from tilecast.runtime.cache import CacheEntry
 from tilecast.runtime.files import bytes_of
 from tilecast.runtime.mesh import Mesh, exchange
 from tilecast.runtime.tensors import is_tensor, to_numpy, to_torch
@@ -74,7 +74,7 @@ def upload(
             return buffer if buffer.kind.dtype == dtype else VOCABULARY["copy"](buffer, dtype=dtype)
 
     def cached(part: Array, where: str) -> Buffer:
-        entry = Entry.of("weights", digest(), array.dtype, array.shape, where, dtype)
+        entry = CacheEntry.of("weights", digest(), array.dtype, array.shape, where, dtype)
         if (block := entry.read()) is None:
             entry.write(bytes_of((buffer := converted(part)).array))
             if (block := entry.read()) is None:

@@ -10,8 +10,8 @@ from tilecast.runtime.mesh import Mesh, piece_of
 PARTIAL = "partial"  # each device holds a term of a sum
 
 # Along one axis of the mesh: the axis of the tensor that it splits, PARTIAL, or None for replicas.
-State: TypeAlias = int | str | None
-Shard: TypeAlias = tuple[State, ...]
+MeshState: TypeAlias = int | str | None
+Shard: TypeAlias = tuple[MeshState, ...]
 
 
 class Placement(NamedTuple):

@@ -10,11 +10,11 @@ from functools import lru_cache
 from typing import Any
 
 from tilecast.eager.buffers import Sketch
-from tilecast.eager.placement import PARTIAL, Placement, State
+from tilecast.eager.placement import PARTIAL, MeshState, Placement
 from tilecast.errors import ShapeError
 from tilecast.frontends.builder.cells import Cell
 from tilecast.frontends.builder.formats import BLOCK_BITS, Kind
-from tilecast.frontends.builder.operands import Call
+from tilecast.frontends.builder.operands import OpCall
 from tilecast.ir import ops
 from tilecast.ir.dtypes import FLOATS, INTEGERS
 from tilecast.ir.graph import Node, Op, Value, ancestors, require
@@ -27,7 +27,7 @@ _OTHER_WAYS = "use a collective first, or `per_device()` to work on the shards a
 
 @lru_cache(4096)
 def placements_after(
-    call: Call, dtypes: tuple[str, ...], placements: tuple[Placement, ...]
+    call: OpCall, dtypes: tuple[str, ...], placements: tuple[Placement, ...]
 ) -> list[Placement]:
     """Those of the op's results."""
     mesh = placements[0].mesh
@@ -48,7 +48,7 @@ def placements_after(
     ]
 
 
-def require_shapes(call: Call, placement: Placement, shapes: Sequence[Any]) -> None:
+def require_shapes(call: OpCall, placement: Placement, shapes: Sequence[Any]) -> None:
     """Sizes among an op's arguments reach each device as they are."""
     if shapes != _shard_shapes(placement):
         problem = f"{call.operation.name} does not give the shards of a tensor of {placement.shape}"
@@ -60,7 +60,7 @@ def _shard_shapes(placement: Placement) -> list[tuple[int, ...]]:
     return [*map(placement.shape_on, placement.mesh.local_devices)]
 
 
-def _sketch(call: Call, dtypes: Iterable[str], shapes: Iterable[tuple[int, ...]]) -> Sketch:
+def _sketch(call: OpCall, dtypes: Iterable[str], shapes: Iterable[tuple[int, ...]]) -> Sketch:
     """With no block formats: each shard has blocks of its own, so those tie no devices together."""
     plain = ("bfloat16" if dtype in BLOCK_BITS else dtype for dtype in dtypes)
     return Sketch(call, [*map(Kind, plain, shapes)])
@@ -79,7 +79,9 @@ def _constants_of(sketch: Sketch) -> set[Op]:
     return {node.op for node in _nodes_of(sketch) if isinstance(node.op, ops.Constant)}
 
 
-def _states_along(mesh_axis: int, sketch: Sketch, placements: Sequence[Placement]) -> list[State]:
+def _states_along(
+    mesh_axis: int, sketch: Sketch, placements: Sequence[Placement]
+) -> list[MeshState]:
     """The state of each result."""
     mesh = placements[0].mesh
     parts = (
@@ -97,7 +99,7 @@ def _states_along(mesh_axis: int, sketch: Sketch, placements: Sequence[Placement
     return [None if it == _UNIFORM else it for it in states]
 
 
-def _state_of(node: Node, states: Sequence[State], parts: int) -> State:
+def _state_of(node: Node, states: Sequence[MeshState], parts: int) -> MeshState:
     name = node.op.name
     if set(states) <= {None, _UNIFORM}:
         return None if None in states or isinstance(node.op, ops.Iota) else _UNIFORM
@@ -121,7 +123,7 @@ def _state_of(node: Node, states: Sequence[State], parts: int) -> State:
     return next((axis for axis, it in enumerate(axes.result) if factor in it), PARTIAL)
 
 
-def _is_linear(node: Node, states: Sequence[State]) -> bool:
+def _is_linear(node: Node, states: Sequence[MeshState]) -> bool:
     """Whether the op of a sum is the sum of the op of each term, but for rounding."""
     op = node.op
     if op.name in _LINEAR_IN_EACH:

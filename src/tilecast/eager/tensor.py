@@ -15,16 +15,16 @@ from tilecast.eager.host import as_array, compose, download, exporter, torch_vie
 from tilecast.eager.layouts import ROW_MAJOR, TILE, checked_layout, in_whole_tiles
 from tilecast.eager.placement import (
     PARTIAL,
+    MeshState,
     Placement,
     Shard,
-    State,
     checked_mesh,
     checked_shard,
     require_no_shard,
 )
 from tilecast.errors import InputError, ShapeError
 from tilecast.frontends.builder.formats import BLOCK_BITS, Kind, checked_dtype
-from tilecast.frontends.builder.operands import VOCABULARY, Call, Operand, Weight
+from tilecast.frontends.builder.operands import VOCABULARY, GraphWeight, OpCall, Operand
 from tilecast.frontends.builder.templates import filled, taken_apart
 from tilecast.ir.dtypes import Array
 from tilecast.runtime.mesh import Mesh
@@ -195,13 +195,13 @@ class Tensor(Operand):
         where = f" on {self._mesh}{place}" if self._mesh else ""
         return f"<Tensor {Kind(self.dtype, self.shape)}{where}>"
 
-    def _sibling(self, weight: Weight) -> Tensor:
+    def _sibling(self, weight: GraphWeight) -> Tensor:
         if (place := (self.device, self._mesh)) not in weight.copies:
             weight.copies[place] = tensor(weight.array, device=self.device, mesh=self._mesh)
         return weight.copies[place]
 
     @classmethod
-    def _apply(cls, call: Call, operands: Sequence[Tensor]) -> Any:
+    def _apply(cls, call: OpCall, operands: Sequence[Tensor]) -> Any:
         first = operands[0]
         for operand in operands:
             if operand._mesh is not first._mesh and operand._mesh != first._mesh:
@@ -224,7 +224,7 @@ def tensor(
     device: str = "cpu",
     layout: str | None = None,
     mesh: Mesh | None = None,
-    shard: int | Sequence[State] | None = None,
+    shard: int | Sequence[MeshState] | None = None,
     cache: bool = False,
 ) -> Tensor:
     """An eager tensor with a copy of `data`: an array of NumPy, torch or DLPack, or nested lists.

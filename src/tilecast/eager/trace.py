@@ -16,7 +16,7 @@ from tilecast.eager.tensor import Tensor
 from tilecast.errors import InputError, ModelError
 from tilecast.frontends.builder.cells import Cell
 from tilecast.frontends.builder.formats import Kind
-from tilecast.frontends.builder.operands import Call
+from tilecast.frontends.builder.operands import OpCall
 from tilecast.frontends.builder.templates import filled, taken_apart
 from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
@@ -150,7 +150,7 @@ class _Recording:
         self._read: dict[Buffer, Cell] = {}
         self._made: WeakKeyDictionary[Buffer, Cell] = WeakKeyDictionary()
 
-    def record(self, call: Call, operands: Sequence[Buffer]) -> Any:
+    def record(self, call: OpCall, operands: Sequence[Buffer]) -> Any:
         buffers = {self._cell(buffer): buffer for buffer in operands}
         template, results = taken_apart(call.on([*map(self._cell, operands)]))
         for cell in results:

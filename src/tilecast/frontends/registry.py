@@ -14,7 +14,7 @@ from tilecast.runtime.program import Compiler, Program
 
 
 @dataclass(frozen=True)
-class Request:
+class CompileRequest:
     """The arguments of `compile` that say what to compile."""
 
     model: Any
@@ -27,7 +27,7 @@ class Request:
 class FrontEnd:
     takes: str  # in words
     accepts: Callable[[Any], bool]
-    compile: Callable[[Request, Module, Compiler], Program]
+    compile: Callable[[CompileRequest, Module, Compiler], Program]
     binds_weights: bool = False  # whether it takes `function` and `weights`
 
 
@@ -35,7 +35,7 @@ def _is_torch_module(model: object) -> bool:
     return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 
-def _compile_torch(request: Request, module: Module, compiler: Compiler) -> Program:
+def _compile_torch(request: CompileRequest, module: Module, compiler: Compiler) -> Program:
     from tilecast.frontends.pytorch.capture import import_module, state_of  # torch is an extra
     from tilecast.frontends.pytorch.hosting import on_host
 
@@ -43,11 +43,11 @@ def _compile_torch(request: Request, module: Module, compiler: Compiler) -> Prog
     return compiler(module, lambda: import_module(model, request.inputs, check), state_of(model))
 
 
-def _compile_graph(request: Request, module: Module, compiler: Compiler) -> Program:
+def _compile_graph(request: CompileRequest, module: Module, compiler: Compiler) -> Program:
     return compile_graph(request.model, request.inputs, module, compiler)
 
 
-def _compile_stablehlo(request: Request, module: Module, compiler: Compiler) -> Program:
+def _compile_stablehlo(request: CompileRequest, module: Module, compiler: Compiler) -> Program:
     arguments = request.model, request.inputs, request.function, request.weights
     return compiler(module, lambda: import_stablehlo(*arguments, module.options.check), {})
 
@@ -64,7 +64,7 @@ FRONT_ENDS = [
 ]
 
 
-def front_end_for(request: Request) -> FrontEnd:
+def front_end_for(request: CompileRequest) -> FrontEnd:
     found = next((it for it in FRONT_ENDS if it.accepts(request.model)), None)
     is_binding = request.function is not None or request.weights is not None
     if is_binding and not (found and found.binds_weights):

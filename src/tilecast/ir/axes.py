@@ -18,16 +18,16 @@ class Factor:
     size: Size
 
 
-Layout: TypeAlias = tuple[tuple[Factor, ...], ...]
+AxisLayout: TypeAlias = tuple[tuple[Factor, ...], ...]
 
 
 @dataclass(frozen=True)
 class AxisMap:
-    operands: tuple[Layout, ...]
-    result: Layout
+    operands: tuple[AxisLayout, ...]
+    result: AxisLayout
 
 
-def layout(shape: Shape, labels: Sequence[Hashable | None]) -> Layout:
+def layout(shape: Shape, labels: Sequence[Hashable | None]) -> AxisLayout:
     """One factor for each axis. Labels align to the right, as in broadcasting; None is whole."""
     aligned = labels[len(labels) - len(shape) :]
     return tuple(

@@ -32,7 +32,7 @@ class Symbol:
 
 
 @dataclass(frozen=True)
-class Call:
+class Nonlinear:
     """An operation that a polynomial cannot express."""
 
     function: Literal["floordiv", "min", "max"]
@@ -43,16 +43,16 @@ class Call:
         return f"{self.function}({self.left}, {self.right})"
 
 
-Atom: TypeAlias = Symbol | Call
+Atom: TypeAlias = Symbol | Nonlinear
 Monomial: TypeAlias = tuple[Atom, ...]
-Term: TypeAlias = tuple[Monomial, int]
+SizeTerm: TypeAlias = tuple[Monomial, int]
 
 
 @dataclass(frozen=True, repr=False)
 class Expr:
     """A polynomial that is not a constant. Build one with `symbol` and the operators."""
 
-    terms: tuple[Term, ...]
+    terms: tuple[SizeTerm, ...]
 
     def __add__(self, other: Size) -> Size:
         if not isinstance(other, int | Expr):
@@ -155,7 +155,7 @@ def as_symbol(size: Size) -> Symbol | None:
     return None
 
 
-def terms_of(size: Size) -> tuple[Term, ...]:
+def terms_of(size: Size) -> tuple[SizeTerm, ...]:
     return size.terms if isinstance(size, Expr) else (((), size),)
 
 
@@ -174,13 +174,13 @@ def ceildiv(size: Size, divisor: Size) -> Size:
 def minimum(a: Size, b: Size) -> Size:
     if at_most(a, b):
         return a
-    return b if at_most(b, a) else from_atom(Call("min", *sorted((a, b), key=str)))
+    return b if at_most(b, a) else from_atom(Nonlinear("min", *sorted((a, b), key=str)))
 
 
 def maximum(a: Size, b: Size) -> Size:
     if at_most(b, a):
         return a
-    return b if at_most(a, b) else from_atom(Call("max", *sorted((a, b), key=str)))
+    return b if at_most(a, b) else from_atom(Nonlinear("max", *sorted((a, b), key=str)))
 
 
 def at_most(a: Size, b: Size) -> bool:
@@ -247,7 +247,7 @@ def evaluate(size: Size, values: Mapping[Symbol, int]) -> int:
     return total
 
 
-def _collect(terms: Iterable[Term]) -> Size:
+def _collect(terms: Iterable[SizeTerm]) -> Size:
     total: dict[Monomial, int] = {}
     for atoms, factor in terms:
         total[atoms] = total.get(atoms, 0) + factor
@@ -284,15 +284,15 @@ def _floordiv(size: Size, divisor: Size) -> Size:
     if rest == 0 or (at_most(0, rest) and at_most(rest, divisor - 1)):
         return quotient
     if len(terms_of(divisor)) > 1:
-        return from_atom(Call("floordiv", size, divisor))
+        return from_atom(Nonlinear("floordiv", size, divisor))
     if isinstance(rest, int) and isinstance(divisor, int):
         return quotient + rest // divisor
     if isinstance(divisor, int) and divisor > 0 and isinstance(rest, Expr):
         match rest.terms:  # strided layers divide again and again, which is one division
-            case [((Call("floordiv", dividend, int(inner)),), 1), *constant] if inner > 0:
+            case [((Nonlinear("floordiv", dividend, int(inner)),), 1), *constant] if inner > 0:
                 if not any(atoms for atoms, _ in constant):
                     return quotient + (dividend + _collect(constant) * inner) // (inner * divisor)
-    return quotient + from_atom(Call("floordiv", rest, divisor))
+    return quotient + from_atom(Nonlinear("floordiv", rest, divisor))
 
 
 @lru_cache(maxsize=16384)
@@ -310,7 +310,7 @@ def _is_nonnegative(size: Size, patience: int = 12) -> bool:
     multiple = _least_multiple(factor, atom, rising)
     if multiple is not None and _is_nonnegative(multiple + rest, patience - 1):
         return True
-    if isinstance(atom, Call) and atom.function != "floordiv":
+    if isinstance(atom, Nonlinear) and atom.function != "floordiv":
         bounds = [atom.left, atom.right]
         enough = all if rising == (atom.function == "min") else any
     else:
@@ -321,7 +321,7 @@ def _is_nonnegative(size: Size, patience: int = 12) -> bool:
 
 def _least_multiple(factor: Size, atom: Atom, rising: bool) -> Size | None:
     """A lower bound of factor * atom, from x - n < n * (x // n) <= x."""
-    if not isinstance(atom, Call) or atom.function != "floordiv" or not at_most(1, atom.right):
+    if not isinstance(atom, Nonlinear) or atom.function != "floordiv" or not at_most(1, atom.right):
         return None
     n = atom.right
     if isinstance(factor, int) and isinstance(n, int):
@@ -354,7 +354,7 @@ def _bound(atom: Atom, upper: bool) -> Size | None:
 def _precedence(atom: Atom) -> tuple[int, int]:
     """x // 4 goes before x // 2, in terms of which it can be bounded."""
     match atom:
-        case Call("floordiv", _, int(divisor)):
+        case Nonlinear("floordiv", _, int(divisor)):
             return _nesting(atom), divisor
     return _nesting(atom), 0
 

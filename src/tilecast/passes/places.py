@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tilecast.ir.axes import Layout
+from tilecast.ir.axes import AxisLayout
 from tilecast.ir.sizes import Size, exact_quotient, product
 
 
@@ -21,13 +21,13 @@ class Place:
 Places: TypeAlias = tuple[Place | None, Place]
 
 
-def follow(places: Places, source: Layout, target: Layout) -> Places | None:
+def follow(places: Places, source: AxisLayout, target: AxisLayout) -> Places | None:
     """The places on the other side of an op, if it treats every token for itself."""
     batch, length = (place and follow_one(place, source, target) for place in places)
     return None if length is None or (places[0] and not batch) else (batch, length)
 
 
-def follow_one(place: Place, source: Layout, target: Layout) -> Place | None:
+def follow_one(place: Place, source: AxisLayout, target: AxisLayout) -> Place | None:
     """The place on the other side of an op, if it treats each unit for itself."""
     factors = source[place.axis]
     for at, factor in enumerate(factors):

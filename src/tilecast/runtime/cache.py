@@ -26,11 +26,11 @@ from tilecast.inspection.compilation import count_lookup
 from tilecast.runtime.files import replacing
 from tilecast.runtime.machine import cache_folder
 
-Kind: TypeAlias = Literal["kernels", "weights", "graphs", "checks", "models"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
+EntryKind: TypeAlias = Literal["kernels", "weights", "graphs", "checks", "models"]
+KINDS: tuple[EntryKind, ...] = get_args(EntryKind)
 
 # In the log. A kernel has several entries, so its back end counts it.
-_COUNTED: tuple[Kind, ...] = "weights", "graphs"
+_COUNTED: tuple[EntryKind, ...] = "weights", "graphs"
 _DEFAULT_GIGABYTES = 20
 _CHECKSUM_BYTES = 16
 _BLOCK = 4096  # what the least of files takes on disk
@@ -42,18 +42,18 @@ _allowance: dict[Path, float] = {}
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     path: Path
 
     @staticmethod
-    def of(kind: Kind, *parts: object) -> "Entry":
+    def of(kind: EntryKind, *parts: object) -> "CacheEntry":
         """The entry for what follows from `parts`, by their `repr`, in this very tilecast."""
         key = hashlib.sha256(repr((_fingerprint(), parts)).encode()).hexdigest()
-        return Entry.named(kind, key)
+        return CacheEntry.named(kind, key)
 
     @staticmethod
-    def named(kind: Kind, key: str) -> "Entry":
-        return Entry(cache_folder() / kind / key)
+    def named(kind: EntryKind, key: str) -> "CacheEntry":
+        return CacheEntry(cache_folder() / kind / key)
 
     @property
     def key(self) -> str:
@@ -110,7 +110,7 @@ def size_limit() -> float:
     raise OptionError(f"{text!r} is not a size", at="TILECAST_CACHE_GB", fix=fix)
 
 
-def usage() -> dict[Kind, list[int]]:
+def usage() -> dict[EntryKind, list[int]]:
     """The size of each entry."""
     return {kind: [size for _, size, _ in _files(kind)] for kind in KINDS}
 
@@ -128,7 +128,7 @@ def trim(most_bytes: float) -> float:
     return room
 
 
-def _files(kind: Kind) -> Iterator[tuple[int, int, Path]]:
+def _files(kind: EntryKind) -> Iterator[tuple[int, int, Path]]:
     """Last use, size and path. Drafts that a killed process left age out like the rest."""
     with suppress(OSError):
         for path in (cache_folder() / kind).iterdir():

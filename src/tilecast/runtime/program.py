@@ -16,7 +16,7 @@ from tilecast.runtime.module import Function, Importer, Module
 from tilecast.runtime.pickling import PackedModule
 from tilecast.runtime.profile import Ceilings, Profile, StepTimes
 from tilecast.runtime.profiling import measure
-from tilecast.runtime.signature import Call, Sizes
+from tilecast.runtime.signature import BoundCall, Sizes
 from tilecast.runtime.submission import CallQueue
 from tilecast.runtime.tcast.file import write_module
 from tilecast.runtime.tensors import adopter_for, to_torch
@@ -116,10 +116,10 @@ class Program:
         packed = module.weights.exclusively("pickle", lambda: PackedModule.of(module, name))
         return _unpickled, (self._builder, packed, name)
 
-    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundCall:
         return self._signature.bind(args, kwargs, self._adopt)
 
-    def _run(self, call: Call) -> Any:
+    def _run(self, call: BoundCall) -> Any:
         try:
             outputs = self._while_steady(self._executable.run, call.arrays, call.sizes)
         except (ResourceError, MemoryError) as error:

@@ -24,7 +24,7 @@ from tilecast.runtime.arguments import (
 from tilecast.runtime.tensors import Adopter, is_torch, to_numpy
 
 Sizes: TypeAlias = tuple[tuple[Symbol, int], ...]
-Shapes: TypeAlias = tuple[tuple[int, ...], ...]
+InputShapes: TypeAlias = tuple[tuple[int, ...], ...]
 
 _NAMES_SHOWN = 5
 
@@ -56,7 +56,7 @@ def all_guards_of(graph: Graph) -> list[Guard]:
 
 
 @dataclass(slots=True)
-class Call:
+class BoundCall:
     arrays: list[Array]
     sizes: Sizes
     from_torch: bool
@@ -87,7 +87,7 @@ class Signature:
 
     def bind(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], adopt: Adopter = to_numpy
-    ) -> Call:
+    ) -> BoundCall:
         leaves = self.parameters.leaves(args, kwargs)
         if leaves.keys() != self._names:
             raise self._misnamed(leaves)
@@ -101,7 +101,7 @@ class Signature:
         sizes = self.sizes_for(tuple([array.shape for array in arrays]))
         if self.written:
             self._refuse_aliases(dict(zip(self.tensors, arrays, strict=True)))
-        return Call(arrays, sizes, any(map(is_torch, leaves.values())))
+        return BoundCall(arrays, sizes, any(map(is_torch, leaves.values())))
 
     def _refuse_aliases(self, arrays: Mapping[str, Array]) -> None:
         for name, other in product(self.written, arrays):
@@ -125,7 +125,7 @@ class Signature:
         takes = ", ".join([*self.tensors, *self.fixed]) or "no inputs"
         return InputError(", ".join(problems), fix=f"the program was compiled for {takes}")
 
-    def _solve(self, shapes: Shapes) -> Sizes:
+    def _solve(self, shapes: InputShapes) -> Sizes:
         axes = []
         for (name, type_), shape in zip(self.tensors.items(), shapes, strict=True):
             if len(shape) != type_.rank:

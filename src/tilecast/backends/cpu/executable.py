@@ -18,7 +18,7 @@ from tilecast.backends.cpu.kernels.host import host_failure, host_kernel
 from tilecast.backends.cpu.kernels.library import CompiledKernel, compile_kernel
 from tilecast.backends.cpu.lowering.pipeline import lower
 from tilecast.backends.cpu.pool import shared_pool
-from tilecast.backends.cpu.table import Layout, TablePlan
+from tilecast.backends.cpu.table import CallLayout, TablePlan
 from tilecast.backends.cpu.targets import Target
 from tilecast.errors import InputError
 from tilecast.inspection.compilation import in_this_compile
@@ -104,7 +104,7 @@ class CpuExecutable:
         """Run the call one command at a time."""
         seconds, known = [0.0] * len(self.steps), dict(sizes)
 
-        def run_each(table: abi.Table, _: Layout) -> None:
+        def run_each(table: abi.Table, _: CallLayout) -> None:
             number = 0
             while number < len(self.steps):
                 began = time.perf_counter()
@@ -117,7 +117,10 @@ class CpuExecutable:
         return StepTimes(self.steps, seconds, known)
 
     def _call(
-        self, arguments: Sequence[Array], sizes: Sizes, work: Callable[[abi.Table, Layout], None]
+        self,
+        arguments: Sequence[Array],
+        sizes: Sizes,
+        work: Callable[[abi.Table, CallLayout], None],
     ) -> list[Array]:
         """Have `work` run on the table of one call, and give the outputs that it points to."""
         layout = self._layout(sizes)
@@ -132,7 +135,7 @@ class CpuExecutable:
         shaped = zip(self._plan.returned, layout.output_shapes, strict=True)
         return [buffers[at].reshape(shape) for at, shape in shaped]
 
-    def _run_all(self, table: abi.Table, layout: Layout) -> None:
+    def _run_all(self, table: abi.Table, layout: CallLayout) -> None:
         if layout.work > _LONG_CALL and threading.current_thread() is threading.main_thread():
             # Only the main thread runs signal handlers, and not while it is in native code.
             run_to_the_end(

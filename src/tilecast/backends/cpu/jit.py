@@ -12,7 +12,7 @@ import llvmlite.binding as llvm
 from tilecast.backends.cpu.lang.code import Code
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir.ops.pointwise import FUNCTIONS
-from tilecast.runtime.cache import Entry
+from tilecast.runtime.cache import CacheEntry
 from tilecast.runtime.system import at_fork, c_functions
 
 _HAS_JIT_LINK = sys.platform != "win32"
@@ -49,7 +49,7 @@ def emit_object(code: Code) -> bytes:
 
 def load(code: Code, imports: Mapping[str, int] | None = None) -> int:
     """The address of the compiled function. `imports` are the routines that it calls, by name."""
-    entry = Entry.of("kernels", code.target.triple, code.target.cpu, str(code.module))
+    entry = CacheEntry.of("kernels", code.target.triple, code.target.cpu, str(code.module))
     if (kept := entry.read()) is not None:
         return _link(code.name, entry, bytes(kept), imports or {})
     made = emit_object(code)
@@ -72,11 +72,11 @@ def load_again(linkage: Linkage) -> int | None:
         if (address := load_again(its_linkage)) is None:
             return None
         imports[routine] = address
-    entry = Entry.named("kernels", key)
+    entry = CacheEntry.named("kernels", key)
     return None if (kept := entry.read()) is None else _link(name, entry, bytes(kept), imports)
 
 
-def _link(name: str, entry: Entry, image: bytes, imports: Mapping[str, int]) -> int:
+def _link(name: str, entry: CacheEntry, image: bytes, imports: Mapping[str, int]) -> int:
     with lock:
         # ORC, unlike MCJIT, raises on a bad object or a missing symbol instead of crashing.
         library = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()

@@ -12,16 +12,16 @@ from tilecast.inspection.compilation import count_lookup, current_dump, stage
 from tilecast.inspection.dump import Dump
 from tilecast.ir.graph import Graph
 from tilecast.ir.structure import structure_of
-from tilecast.runtime.cache import Entry
+from tilecast.runtime.cache import CacheEntry
 from tilecast.runtime.tcast.values import read_size, write_value
 
-_loaded: dict[Entry, CompiledKernel] = {}
+_loaded: dict[CacheEntry, CompiledKernel] = {}
 
 
 @stage("generate")
 def cached_kernel(body: Graph, target: Target) -> CompiledKernel:
     """As `compile_kernel`. Microkernels are checked when compiled, so the key names the CPU too."""
-    entry = Entry.of("kernels", llvm.get_host_cpu_name(), target, structure_of(body))
+    entry = CacheEntry.of("kernels", llvm.get_host_cpu_name(), target, structure_of(body))
     with jit.lock:
         if (dump := current_dump()) and not dump.has_kernel(body):
             _dump(dump, body, target)  # first, so that code which LLVM refuses can be read
@@ -39,7 +39,7 @@ def _dump(dump: Dump, body: Graph, target: Target) -> None:
         dump.write_routine(routine.name, str(routine.code().module))
 
 
-def _read(entry: Entry, body: Graph) -> CompiledKernel | None:
+def _read(entry: CacheEntry, body: Graph) -> CompiledKernel | None:
     if (data := entry.read()) is None:
         return None
     linkage, sizes, scratch_bytes = json.loads(bytes(data))
@@ -50,7 +50,7 @@ def _read(entry: Entry, body: Graph) -> CompiledKernel | None:
     return CompiledKernel(address, parameters, read_size(scratch_bytes, symbols))
 
 
-def _write(entry: Entry, kernel: CompiledKernel) -> CompiledKernel:
+def _write(entry: CacheEntry, kernel: CompiledKernel) -> CompiledKernel:
     sizes = [it.name for it in kernel.sizes]
     facts = jit.linkage_of(kernel.address), sizes, write_value(kernel.scratch_bytes)
     entry.write(json.dumps(facts).encode())

@@ -24,7 +24,7 @@ from tilecast.runtime.weights.store import PreparedWeights
 
 
 @dataclass(frozen=True)
-class Layout:
+class CallLayout:
     """All that follows from one call's sizes."""
 
     table: Array  # with arena offsets, and no addresses of inputs or outputs yet
@@ -74,7 +74,7 @@ class TablePlan:
     def sizes_in(self, table: abi.Table) -> dict[Symbol, int]:
         return {size: int(table[self._slots[size]]) for size in self._symbols}
 
-    def lay_out(self, work: Size, sizes: Sizes) -> Layout:
+    def lay_out(self, work: Size, sizes: Sizes) -> CallLayout:
         known = dict(sizes)
         for size in self._symbols:
             if size not in known:  # a kernel will find it in the data, so plan for its bound
@@ -95,9 +95,9 @@ class TablePlan:
             [tuple(evaluate(size, known) for size in it.shape) for it in values]
             for values in (self.stored_outputs, self._graph.outputs)
         )
-        return Layout(table, arena_bytes, output_bytes, evaluate(work, known), stored, shaped)
+        return CallLayout(table, arena_bytes, output_bytes, evaluate(work, known), stored, shaped)
 
-    def filled(self, layout: Layout, arena: Arena, buffers: Sequence[Array]) -> abi.Table:
+    def filled(self, layout: CallLayout, arena: Arena, buffers: Sequence[Array]) -> abi.Table:
         """A call's own table. `buffers` are its inputs, and then its stored outputs."""
         if arena.prepared_for is not layout:
             placed = layout.table.copy()

@@ -18,7 +18,7 @@ from tilecast.runtime.tensors import TorchArray, as_torch, to_numpy, to_torch
 from tilecast.runtime.weights.store import PreparedWeights
 
 
-class Call:
+class CallTensors:
     """A recording has fixed addresses, so most arguments and results pass through the arena.
 
     `held` has those that do not: state, tensors that never move, and all of a call that is never

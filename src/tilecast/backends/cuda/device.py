@@ -25,7 +25,7 @@ Launcher: TypeAlias = Callable[[int, Sequence[Any]], None]  # takes a count of p
 _FROM_CUDA = re.compile("CUDA|cuDNN|CUDNN|CUBLAS")
 
 
-class Arena:
+class DeviceArena:
     """The memory of every call on one device. Calls take turns, so they can share it."""
 
     def __init__(self, device: "Device") -> None:
@@ -50,7 +50,7 @@ class Device(ABC):
 
     def __init__(self) -> None:
         self._mutex, self._launchers = Mutex(), dict[Variant, Launcher]()
-        self._arena: Callable[[], Arena | None] = lambda: None
+        self._arena: Callable[[], DeviceArena | None] = lambda: None
 
     def zeros(self, shape: Sequence[int], dtype: DType) -> Array:
         """For state and eager tensors, which their callers keep."""
@@ -70,9 +70,9 @@ class Device(ABC):
         ):
             yield
 
-    def arena(self) -> Arena:
+    def arena(self) -> DeviceArena:
         """It is freed with the last program that holds it."""
-        arena = self._arena() or Arena(self)
+        arena = self._arena() or DeviceArena(self)
         self._arena = weakref.ref(arena)
         return arena
 

@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 
 import torch
 
-from tilecast.backends.cuda.call import Call
+from tilecast.backends.cuda.call import CallTensors
 from tilecast.backends.cuda.ceilings import measure_ceilings
 from tilecast.backends.cuda.device import Device, Fetch, Work, device_errors
 from tilecast.backends.cuda.device_memory import OnDevice
@@ -18,7 +18,7 @@ from tilecast.backends.cuda.libraries import float32_sums, library_call
 from tilecast.backends.cuda.lowering import lower
 from tilecast.backends.cuda.report import Report
 from tilecast.backends.cuda.schedule import (
-    Segment,
+    LaunchGroup,
     bucket_of_count,
     bucket_of_growing,
     count_of,
@@ -104,7 +104,7 @@ class CudaExecutable:
         """Run the call one step at a time."""
         seconds, known = [0.0] * len(self.steps), dict(sizes)
 
-        def time_each(segment: Segment, call: Call) -> None:
+        def time_each(segment: LaunchGroup, call: CallTensors) -> None:
             with float32_sums():
                 for at, work in zip(segment.steps, self._bind(segment, call), strict=True):
                     seconds[at] += self.device.seconds(work)
@@ -114,11 +114,16 @@ class CudaExecutable:
         return StepTimes(self.steps, seconds, known)
 
     def _call(
-        self, arguments: Sequence[Array], sizes: Sizes, queue: Callable[[Segment, Call], object]
+        self,
+        arguments: Sequence[Array],
+        sizes: Sizes,
+        queue: Callable[[LaunchGroup, CallTensors], object],
     ) -> list[Array]:
         known, pending = self._bounded(sizes), None
         with self.device.turn():
-            call = Call(self.graph, self.weights, arguments, known, self.device, self._is_recorded)
+            call = CallTensors(
+                self.graph, self.weights, arguments, known, self.device, self._is_recorded
+            )
             layout = self._layout(self._planned(known), tuple(call.held))
             self._arena.reserve(layout.nbytes)
             call.move_in(self._arena.block, layout.offsets)
@@ -143,13 +148,13 @@ class CudaExecutable:
                 pending()
         return results
 
-    def _launch(self, segment: Segment, call: Call) -> Work:
+    def _launch(self, segment: LaunchGroup, call: CallTensors) -> Work:
         """Queue the steps one by one. The result does so again."""
         work = partial(_do_all, self._bind(segment, call))
         work()
         return work
 
-    def _replay(self, segment: Segment, call: Call) -> None:
+    def _replay(self, segment: LaunchGroup, call: CallTensors) -> None:
         """Steps are recorded when they come a second time: many shapes come only once.
 
         A recording that fails is tried again at the fourth time, the eighth, and so on.
@@ -168,7 +173,7 @@ class CudaExecutable:
         if len(recordings) > _REMEMBERED:
             del recordings[next(iter(recordings))]
 
-    def _bind(self, segment: Segment, call: Call) -> list[Work]:
+    def _bind(self, segment: LaunchGroup, call: CallTensors) -> list[Work]:
         """Each step with its tensors and sizes. Kernels that are new are compiled."""
         planned = dict(self._planned(call.sizes))
         used = {self._templates[at] for at in segment.steps if at in self._templates}
@@ -191,7 +196,7 @@ class CudaExecutable:
 
         return [*map(bind, segment.steps)]
 
-    def _read_report(self, fetched: Fetch, segment: Segment, call: Call) -> None:
+    def _read_report(self, fetched: Fetch, segment: LaunchGroup, call: CallTensors) -> None:
         """Raise for the first check that failed, and take in the count that the segment found."""
         counts = self._report.read(fetched(), call.sizes)
         if count := count_of(self._bodies[segment.steps[-1]]):

@@ -10,7 +10,7 @@ import triton
 from tilecast.backends.cuda.device import Device, Fetch, Launcher, Work, out_of_memory
 from tilecast.backends.cuda.jit import compile_variant, constants_of
 from tilecast.backends.cuda.kernels.library import Variant
-from tilecast.backends.cuda.recording import Recorder
+from tilecast.backends.cuda.recording import GraphRecorder
 from tilecast.errors import ResourceError, first_line
 from tilecast.ir import ops
 from tilecast.ir.dtypes import U8
@@ -39,7 +39,7 @@ class Gpu(Device):
             triton.runtime.driver.active.get_current_device()  # builds its own helpers, once
         self._stream = torch.cuda.default_stream(self.place)  # of the latest turn
         with torch.cuda.device(self.place):
-            self._recorder = Recorder()
+            self._recorder = GraphRecorder()
 
     def allocate(self, size: int) -> torch.Tensor:
         with torch.cuda.stream(torch.cuda.default_stream()):

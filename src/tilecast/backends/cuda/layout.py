@@ -18,12 +18,12 @@ from tilecast.runtime.signature import Sizes
 ALIGNMENT = 256  # as CUDA's own allocations, which cuBLAS and cuDNN are tuned for
 
 
-class Layout(NamedTuple):
+class ArenaLayout(NamedTuple):
     offsets: Mapping[Value, int]
     nbytes: int
 
 
-def lay_out(graph: Graph, plan: MemoryPlan, given: Sizes, held: Collection[Value]) -> Layout:
+def lay_out(graph: Graph, plan: MemoryPlan, given: Sizes, held: Collection[Value]) -> ArenaLayout:
     """After the plan's regions come the arguments and results that are not `held` elsewhere."""
     sizes, ends = dict(given), dict.fromkeys([*graph.inputs, *map(storage_of, graph.outputs)])
     staged = [it for it in ends if it not in held]
@@ -31,7 +31,7 @@ def lay_out(graph: Graph, plan: MemoryPlan, given: Sizes, held: Collection[Value
     needs += [evaluate(it.type.nbytes, sizes) for it in staged]
     starts = [0, *accumulate(aligned(it, ALIGNMENT) for it in needs)]
     regions = {**plan.region_of, **{it: at for at, it in enumerate(staged, len(plan.regions))}}
-    return Layout({value: starts[region] for value, region in regions.items()}, starts[-1])
+    return ArenaLayout({value: starts[region] for value, region in regions.items()}, starts[-1])
 
 
 def view_of(block: torch.Tensor, start: int, dtype: DType, shape: Sequence[int]) -> torch.Tensor:

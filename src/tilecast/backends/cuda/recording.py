@@ -14,7 +14,7 @@ from cuda.bindings import runtime as cudart
 from tilecast.backends.cuda.device import Work
 
 
-class Recorder:
+class GraphRecorder:
     """For the current GPU. One thread at a time may record."""
 
     def __init__(self) -> None:

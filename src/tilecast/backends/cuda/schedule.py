@@ -18,7 +18,7 @@ _LEAST_COUNT, _LEAST_GROWING = 16, 256
 
 
 @dataclass(frozen=True)
-class Segment:
+class LaunchGroup:
     """Steps that are queued together, with nothing for the host to do between them."""
 
     steps: range
@@ -27,7 +27,7 @@ class Segment:
     is_awaited: bool  # and does so before it queues any more
 
 
-def segments_of(steps: Sequence[Node]) -> Iterator[Segment]:
+def segments_of(steps: Sequence[Node]) -> Iterator[LaunchGroup]:
     """A call that waits only for its last check lets the next one start while it still runs."""
     bodies = [body_of(step) for step in steps]
     jumps = {at: it for at, body in enumerate(bodies) if (it := jump_of(body))}
@@ -42,7 +42,7 @@ def segments_of(steps: Sequence[Node]) -> Iterator[Segment]:
     for at in range(len(steps)):
         if at in reported or at in hosted or at + 1 in starts or at + 1 == len(steps):
             is_awaited = at in counting or at < max(lasting, default=0)
-            yield Segment(range(start, at + 1), at in hosted, at in reported, is_awaited)
+            yield LaunchGroup(range(start, at + 1), at in hosted, at in reported, is_awaited)
             start = at + 1
 
 

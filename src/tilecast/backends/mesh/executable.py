@@ -22,13 +22,13 @@ from tilecast.runtime.program import Executable
 from tilecast.runtime.signature import Sizes
 from tilecast.runtime.tensors import TorchArray, to_torch
 
-BackEnd: TypeAlias = Callable[[Graph, Options], Executable]  # takes an optimised graph
+Lowering: TypeAlias = Callable[[Graph, Options], Executable]  # takes an optimised graph
 
 
 class MeshExecutable(SlicedExecutable):
     """Every device is in this process: all columns are one command list, which rows run in turn."""
 
-    def __init__(self, graph: Graph, mesh: Mesh, options: Options, back_end: BackEnd) -> None:
+    def __init__(self, graph: Graph, mesh: Mesh, options: Options, back_end: Lowering) -> None:
         self.mesh = mesh
         self.rows, self.columns = (1, *mesh.shape)[-2:]
         has_state = any(isinstance(it.op, ops.State) for it in graph.inputs)

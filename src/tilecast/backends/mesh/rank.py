@@ -7,7 +7,7 @@ import numpy as np
 import xxhash
 
 from tilecast.backends.mesh.exchanges import rank_graph
-from tilecast.backends.mesh.executable import BackEnd, MeshExecutable
+from tilecast.backends.mesh.executable import Lowering, MeshExecutable
 from tilecast.backends.slicing import Slices
 from tilecast.errors import InputError, ModelError, UnsupportedError
 from tilecast.ir import ops
@@ -28,7 +28,7 @@ from tilecast.runtime.weights.recipes import Reader
 
 class RankExecutable(MeshExecutable):
     def __init__(
-        self, graph: Graph, source: Reader, mesh: Mesh, options: Options, back_end: BackEnd
+        self, graph: Graph, source: Reader, mesh: Mesh, options: Options, back_end: Lowering
     ) -> None:
         assert mesh._ranks is not None
         self._ranks, own = mesh._ranks, mesh._ranks.own

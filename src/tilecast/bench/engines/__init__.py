@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from tilecast.bench.engines import iree, onnx, own, pytorch, xla
-from tilecast.bench.engines.job import Call, Job
+from tilecast.bench.engines.job import Job, TimedCall
 
 
 @dataclass(frozen=True)
 class Engine:
-    set_up: Callable[[Job], Call]
+    set_up: Callable[[Job], TimedCall]
     packages: tuple[str, ...]
     # For each device that it runs on, its modes below float32. They count if accurate enough.
     devices: Mapping[str, tuple[str, ...]] = field(default_factory=lambda: {"cpu": ()})

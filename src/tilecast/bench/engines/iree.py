@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import llvmlite.binding as llvm
 import numpy as np
 
-from tilecast.bench.engines.job import Call, Job
+from tilecast.bench.engines.job import Job, TimedCall
 from tilecast.bench.engines.stablehlo import EntryFunction, read_entry
 from tilecast.bench.store import digest
 from tilecast.errors import ModelError, first_line
@@ -40,7 +40,7 @@ _FLAGS = (
 )
 
 
-def set_up(job: Job) -> Call:
+def set_up(job: Job) -> TimedCall:
     import iree.runtime as runtime
 
     entry = read_entry(job)

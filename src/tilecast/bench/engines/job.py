@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import torch
     from transformers import PreTrainedModel
 
-Call: TypeAlias = Callable[[], Sequence[Any]]
+TimedCall: TypeAlias = Callable[[], Sequence[Any]]
 
 
 @dataclass(frozen=True)

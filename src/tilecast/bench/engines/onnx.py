@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tilecast.bench.engines.job import Call, Job
+from tilecast.bench.engines.job import Job, TimedCall
 from tilecast.bench.store import digest
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _OPSET = 23  # the first with attention as one op, which both runtimes have a kernel for
 
 
-def onnx_runtime(job: Job) -> Call:
+def onnx_runtime(job: Job) -> TimedCall:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -29,7 +29,7 @@ def onnx_runtime(job: Job) -> Call:
     return lambda: session.run(None, arrays)
 
 
-def openvino(job: Job) -> Call:
+def openvino(job: Job) -> TimedCall:
     import openvino
 
     precision = {"float32": "f32", "bfloat16": "bf16"}[job.precision]

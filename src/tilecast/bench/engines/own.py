@@ -3,16 +3,16 @@
 from typing import Any
 
 import tilecast
-from tilecast.bench.engines.job import Call, Job
+from tilecast.bench.engines.job import Job, TimedCall
 
 
-def from_pytorch(job: Job) -> Call:
+def from_pytorch(job: Job) -> TimedCall:
     inputs = job.tensors()
     program = tilecast.compile(job.model.module.to(job.device), inputs, **_options(job))
     return lambda: program(**inputs).to_tuple()
 
 
-def from_stablehlo(job: Job) -> Call:
+def from_stablehlo(job: Job) -> TimedCall:
     file = job.file
     inputs = [*(job.arrays if job.device == "cpu" else job.tensors()).values()]
     program = tilecast.compile(

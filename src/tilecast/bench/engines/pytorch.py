@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tilecast.bench.engines.job import Call, Job
+from tilecast.bench.engines.job import Job, TimedCall
 
 if TYPE_CHECKING:
     import torch
 
 
-def eager(job: Job) -> Call:
+def eager(job: Job) -> TimedCall:
     return _calling(*_at_its_best(job), job)
 
 
-def inductor(job: Job, mode: str | None = None) -> Call:
+def inductor(job: Job, mode: str | None = None) -> TimedCall:
     import torch
 
     from tilecast.frontends.pytorch.internals import configure_inductor
@@ -42,7 +42,7 @@ def _at_its_best(job: Job) -> tuple[torch.nn.Module, dict[str, torch.Tensor]]:
     return module.to(**layout), {"pixel_values": inputs["pixel_values"].to(dtype, **layout)}
 
 
-def _calling(module: torch.nn.Module, inputs: dict[str, torch.Tensor], job: Job) -> Call:
+def _calling(module: torch.nn.Module, inputs: dict[str, torch.Tensor], job: Job) -> TimedCall:
     import torch
 
     is_mixed = (job.device, job.precision) == ("cpu", "bfloat16")

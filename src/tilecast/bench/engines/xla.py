@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from tilecast.bench.engines.job import Call, Job
+from tilecast.bench.engines.job import Job, TimedCall
 from tilecast.bench.engines.stablehlo import read_entry
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _PRODUCTS = "stablehlo.dot_general", "stablehlo.dot", "stablehlo.convolution"
 
 
-def set_up(job: Job) -> Call:
+def set_up(job: Job) -> TimedCall:
     os.environ["PJRT_NPROC"] = str(job.threads)
     import jax
     from jax.extend.backend import get_backend, get_compile_options

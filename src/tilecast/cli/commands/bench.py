@@ -14,7 +14,7 @@ from rich.text import Text
 
 from tilecast.bench import page
 from tilecast.bench.baseline import has_regressed, require_comparable
-from tilecast.bench.case import Case, select
+from tilecast.bench.case import BenchCase, select
 from tilecast.bench.engines import PEERS
 from tilecast.bench.report import print_entry
 from tilecast.bench.results import Entry, Results
@@ -137,7 +137,7 @@ def _settings(options: argparse.Namespace) -> Settings:
     )
 
 
-def _suite(options: argparse.Namespace) -> list[Case]:
+def _suite(options: argparse.Namespace) -> list[BenchCase]:
     if options.model is not None:
         raise OptionError("a suite takes no model", fix="choose its entries with --name")
     refuse_flags(options, workload.FLAGS, "one model; a suite has its own inputs")
@@ -145,17 +145,17 @@ def _suite(options: argparse.Namespace) -> list[Case]:
     return select(cases, options.name, options.tag, options.batch or ())
 
 
-def _models(options: argparse.Namespace) -> list[Case]:
+def _models(options: argparse.Namespace) -> list[BenchCase]:
     refuse_flags(options, ["--from-pytorch"], "a suite")
     model = _DEFAULT_MODEL if options.model is None else options.model
     if model.endswith((".tcast", *STABLEHLO_SUFFIXES)):
         fix = "name a StableHLO file in a --suite, or time one file with `tilecast profile`"
         raise OptionError(f"{model} is not a Hugging Face model", fix=fix)
     batches = dict.fromkeys(options.batch or [1])
-    return [Case.of(workload.workload_of(model, batch, options)) for batch in batches]
+    return [BenchCase.of(workload.workload_of(model, batch, options)) for batch in batches]
 
 
-def _list(cases: Sequence[Case], settings: Settings) -> None:
+def _list(cases: Sequence[BenchCase], settings: Settings) -> None:
     table = Table(box=None, pad_edge=False, show_header=False)
     table.add_column(no_wrap=True)
     for case in cases:
@@ -184,7 +184,7 @@ def _check_outputs(options: argparse.Namespace) -> None:
         raise FileError(f"cannot make the folder: {error.strerror}", at=options.keep) from None
 
 
-def _measured(cases: Sequence[Case], settings: Settings, results: Results) -> Iterator[Entry]:
+def _measured(cases: Sequence[BenchCase], settings: Settings, results: Results) -> Iterator[Entry]:
     """One job takes an entry at a time, so that only its engines are in memory."""
     for group in [cases] if settings.jobs > 1 else ([it] for it in cases):
         status = console(stderr=True).status("")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tilecast.cli.flags import add_options, refuse_flags
 from tilecast.cli.models import (
-    Kind,
+    ModelKind,
     add_model,
     compile_pretrained,
     kind_of,
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     require_writable(options.output)
-    if kind_of(options) is Kind.PRETRAINED:
+    if kind_of(options) is ModelKind.PRETRAINED:
         program = compile_pretrained(*load_pretrained(options), options=options)
     else:
         refuse_flags(options, ["--input"], "a Hugging Face model; a file needs no example")

@@ -9,7 +9,14 @@ from tilecast.bench.workload import HubModel
 from tilecast.cli import workload
 from tilecast.cli.arrays import read_inputs
 from tilecast.cli.flags import add_options, count, refuse_flags
-from tilecast.cli.models import Kind, add_model, compile_pretrained, example_for, kind_of, open_file
+from tilecast.cli.models import (
+    ModelKind,
+    add_model,
+    compile_pretrained,
+    example_for,
+    kind_of,
+    open_file,
+)
 from tilecast.cli.output import require_writable, show, stage
 from tilecast.hub.loading import silence_transformers
 
@@ -24,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    is_pretrained = kind_of(options) is Kind.PRETRAINED
+    is_pretrained = kind_of(options) is ModelKind.PRETRAINED
     if options.input or not is_pretrained:
         purpose = "a Hugging Face model with no --input"
         refuse_flags(options, ["--batch", *workload.FLAGS], purpose)

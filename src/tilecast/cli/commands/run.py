@@ -4,7 +4,7 @@ import argparse
 
 from tilecast.cli import files, tasks
 from tilecast.cli.flags import add_options, refuse_flags
-from tilecast.cli.models import Kind, add_model, kind_of
+from tilecast.cli.models import ModelKind, add_model, kind_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    if kind_of(options) is Kind.PRETRAINED:
+    if kind_of(options) is ModelKind.PRETRAINED:
         purpose = "a .tcast or StableHLO file; `tilecast compile` makes one"
         refuse_flags(options, files.FLAGS, purpose)
         tasks.run_task(options)

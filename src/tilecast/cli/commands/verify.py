@@ -5,7 +5,7 @@ import argparse
 import tilecast
 from tilecast.cli.flags import add_options, amount, options_of, refuse_flags
 from tilecast.cli.models import (
-    Kind,
+    ModelKind,
     add_model,
     compile_pretrained,
     example_for,
@@ -28,13 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     kind, program = kind_of(options), None
-    if kind is Kind.TCAST:
+    if kind is ModelKind.TCAST:
         fix = f"give the source as MODEL, and this file as --program {options.model}"
         raise tilecast.OptionError("a .tcast file is checked against its source", fix=fix)
     if options.program:
         refuse_flags(options, ["--mask"], "a file that is compiled now")
         program = tilecast.load(options.program, **options_of(options))
-    if kind is Kind.STABLEHLO:
+    if kind is ModelKind.STABLEHLO:
         program = program or open_file(options)
         model, inputs = options.model, example_for(program, options)
     else:

@@ -11,9 +11,9 @@ from typing import Any
 import tilecast as tc
 from tilecast.compat.pybuda.tensor import Tensor
 from tilecast.compat.refusals import bound, reported
-from tilecast.frontends.builder.graph import Graph, Node
+from tilecast.frontends.builder.graph import Graph, GraphNode
 
-_weight_of: ContextVar[Callable[[Tensor], Node] | None] = ContextVar("weight_of", default=None)
+_weight_of: ContextVar[Callable[[Tensor], GraphNode] | None] = ContextVar("weight_of", default=None)
 
 
 @contextmanager
@@ -41,7 +41,7 @@ def pybuda_op(definition: Callable[..., Any], op_name: str = "") -> Callable[...
             result = definition(*map(operand, operands), **keywords)
         if isinstance(result, Tensor):
             return result
-        return Tensor(result if isinstance(result, Node) else result.torch())
+        return Tensor(result if isinstance(result, GraphNode) else result.torch())
 
     return op
 
@@ -50,7 +50,7 @@ def operand(argument: Any) -> Any:
     """As `tc.ops` takes it."""
     if not isinstance(argument, Tensor):
         return argument
-    if isinstance(argument._content, Node):
+    if isinstance(argument._content, GraphNode):
         return argument._content
     weight_of = _weight_of.get()
     return weight_of(argument) if weight_of else tc.tensor(argument.value())

@@ -12,9 +12,9 @@ from typing import Any
 from tilecast.errors import InputError, ModelError, OptionError
 from tilecast.frontends.builder.cells import Cell, located
 from tilecast.frontends.builder.formats import Kind, checked_dtype
-from tilecast.frontends.builder.operands import Call, Op, Operand, Operation, Weight
+from tilecast.frontends.builder.operands import GraphWeight, OpCall, Operand, Operation, OpFunction
 from tilecast.frontends.builder.operation import always, op_of
-from tilecast.frontends.builder.steps import Definition, Step
+from tilecast.frontends.builder.steps import Definition, RecordedCall
 from tilecast.frontends.builder.templates import HOLE, filled, taken_apart
 from tilecast.ir.sizes import Shape, Size, symbol
 from tilecast.runtime.tensors import is_tensor, to_numpy
@@ -24,7 +24,7 @@ _PACKAGE = Path(__file__).parents[2]
 _SIZE_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
-class Node(Operand):
+class GraphNode(Operand):
     """A tensor in a graph. Its `shape` and `dtype` are None if it comes from an untyped input."""
 
     __slots__ = ("_cell", "_graph")
@@ -41,10 +41,10 @@ class Node(Operand):
         return None if self._cell is None else self._cell.dtype
 
     @classmethod
-    def _apply(cls, call: Call, operands: Sequence[Any]) -> Any:
+    def _apply(cls, call: OpCall, operands: Sequence[Any]) -> Any:
         return operands[0]._graph._add(call, operands)
 
-    def _sibling(self, weight: Weight) -> Node:
+    def _sibling(self, weight: GraphWeight) -> GraphNode:
         return self._graph._weight_node(weight)
 
     def __repr__(self) -> str:
@@ -61,20 +61,22 @@ class Graph:
 
     def __init__(self, name: str = "graph") -> None:
         self._name = _fresh(name, (), "graph")
-        self._inputs: dict[str, Node] = {}
+        self._inputs: dict[str, GraphNode] = {}
         self._dtypes: dict[str, str] = {}
-        self._weights: dict[str, Weight] = {}
-        self._weight_nodes: dict[Weight, Node] = {}
-        self._steps: list[Step] = []
-        self._outputs: dict[str, Node] = {}
+        self._weights: dict[str, GraphWeight] = {}
+        self._weight_nodes: dict[GraphWeight, GraphNode] = {}
+        self._steps: list[RecordedCall] = []
+        self._outputs: dict[str, GraphNode] = {}
         self._depth = 1
-        self._latest: tuple[Definition, Op] | None = None  # dropped at every change
+        self._latest: tuple[Definition, OpFunction] | None = None  # dropped at every change
 
     @property
     def name(self) -> str:
         return self._name
 
-    def input(self, name: str, shape: Sequence[int | str] | None = None, dtype: Any = None) -> Node:
+    def input(
+        self, name: str, shape: Sequence[int | str] | None = None, dtype: Any = None
+    ) -> GraphNode:
         """The next argument. A size is a number, or a name for one that may differ between calls.
 
         With a shape, `dtype` defaults to float32. With none, all that depends on this input is
@@ -85,21 +87,21 @@ class Graph:
         if dtype is not None or sizes is not None:
             self._dtypes[name] = checked_dtype("float32" if dtype is None else dtype)
         cell = None if sizes is None else Cell.input(name, Kind(self._dtypes[name], sizes))
-        self._inputs[name], self._latest = Node(self, cell), None
+        self._inputs[name], self._latest = GraphNode(self, cell), None
         return self._inputs[name]
 
-    def weight(self, name: str, array: Any) -> Node:
+    def weight(self, name: str, array: Any) -> GraphNode:
         """A NumPy array or a torch tensor that the graph keeps. It is copied when first used."""
         _fresh(name, self._weights, "weight")
         if not is_tensor(array):
             problem = f"weight {name!r} is {type(array).__name__}"
             raise InputError(problem, fix="pass a torch tensor or a NumPy array")
-        weight = Weight(to_numpy(array, name))
+        weight = GraphWeight(to_numpy(array, name))
         node = self._weight_node(weight)
         self._weights[name] = weight
         return node
 
-    def output(self, name: str, node: Node) -> None:
+    def output(self, name: str, node: GraphNode) -> None:
         """The next result. One is returned as it is, and several as a named tuple."""
         self._require_own([node], f"output {name!r}")
         self._outputs[_fresh(name, self._outputs, "output")], self._latest = node, None
@@ -110,7 +112,7 @@ class Graph:
         if not arguments or not all(isinstance(it, Operand) for it in arguments):
             problem = f"{self.name!r} can be called only on eager tensors or on a graph's nodes"
             raise InputError(problem, fix="for arrays, compile it with `tc.compile`")
-        if isinstance(arguments[0], Node):
+        if isinstance(arguments[0], GraphNode):
             arguments[0]._graph._adopt(self, definition)
         weights = [arguments[0]._sibling(it) for it in definition.weight_nodes]
         return definition.assemble(op(*arguments, *weights))
@@ -118,7 +120,7 @@ class Graph:
     def __repr__(self) -> str:
         return f"<Graph {self.name}({', '.join(self._inputs)}) -> {', '.join(self._outputs)}>"
 
-    def _finished(self) -> tuple[Definition, Op]:
+    def _finished(self) -> tuple[Definition, OpFunction]:
         """The graph as it stands, and that as an op of its inputs followed by its weights."""
         if not self._outputs:
             raise ModelError(f"the graph {self.name!r} has no outputs", fix="call its `output`")
@@ -138,7 +140,7 @@ class Graph:
             self._latest = definition, op_of(operation)
         return self._latest
 
-    def _add(self, call: Call, operands: Sequence[Node]) -> Any:
+    def _add(self, call: OpCall, operands: Sequence[GraphNode]) -> Any:
         self._require_own(operands, call.operation.name)
         line, cells = _calling_line(), [node._cell for node in operands]
         if all(cell is not None for cell in cells):
@@ -148,14 +150,14 @@ class Graph:
             count = call.count_results(operands)
             found = [None] * (1 if count is None else count)
             template = HOLE if count is None else (tuple, (HOLE,) * count)
-        results = [Node(self, cell) for cell in found]
-        self._steps.append(Step(call, operands, results, line))
+        results = [GraphNode(self, cell) for cell in found]
+        self._steps.append(RecordedCall(call, operands, results, line))
         self._latest = None
         return filled(template, iter(results))
 
-    def _require_own(self, nodes: Iterable[Node], user: str) -> None:
+    def _require_own(self, nodes: Iterable[GraphNode], user: str) -> None:
         for node in nodes:
-            if not isinstance(node, Node) or node._graph is not self:
+            if not isinstance(node, GraphNode) or node._graph is not self:
                 fix = "make it an input of this graph, and call this graph on it"
                 raise InputError(f"{node!r} is no node of {self.name!r}", at=user, fix=fix)
 
@@ -171,10 +173,10 @@ class Graph:
         self._weights |= named
         self._depth, self._latest = max(self._depth, definition.depth + 1), None
 
-    def _weight_node(self, weight: Weight) -> Node:
+    def _weight_node(self, weight: GraphWeight) -> GraphNode:
         if weight not in self._weight_nodes:
             kind = Kind(checked_dtype(weight.array.dtype), weight.array.shape)
-            self._weight_nodes[weight], self._latest = Node(self, Cell.input("", kind)), None
+            self._weight_nodes[weight], self._latest = GraphNode(self, Cell.input("", kind)), None
         return self._weight_nodes[weight]
 
 

@@ -14,9 +14,9 @@ from tilecast.frontends.builder.templates import Leaf, filled
 from tilecast.ir.dtypes import Array
 from tilecast.runtime.tensors import is_tensor
 
-Op: TypeAlias = Callable[..., Any]  # as users call it
+OpFunction: TypeAlias = Callable[..., Any]  # as users call it
 
-VOCABULARY: dict[str, Op] = {}  # importing the `vocabulary` package fills it
+VOCABULARY: dict[str, OpFunction] = {}  # importing the `vocabulary` package fills it
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class Operation:
         return Operation, (self.name, self.on_cells, self.results)
 
 
-class Call(NamedTuple):
+class OpCall(NamedTuple):
     """An op and its arguments, with holes for the operands. Equal calls compute alike."""
 
     operation: Operation
@@ -57,22 +57,22 @@ class Call(NamedTuple):
 
 
 @dataclass(eq=False)
-class Weight:
+class GraphWeight:
     """A graph's weight. Nesting the graph gives it a longer name, but it stays this object."""
 
     array: Array
     copies: dict[Hashable, Any] = field(default_factory=dict)  # eager tensors, by device and mesh
 
 
-def _operator(name: str) -> Op:
+def _operator(name: str) -> OpFunction:
     return lambda *operands: VOCABULARY[name](*operands)
 
 
-def _both_ways(name: str) -> tuple[Op, Op]:
+def _both_ways(name: str) -> tuple[OpFunction, OpFunction]:
     return _operator(name), lambda right, left: VOCABULARY[name](left, right)
 
 
-def _equality(name: str) -> Op:
+def _equality(name: str) -> OpFunction:
     def compare(left: Operand, right: object) -> Any:
         # An array goes on to be refused. Left to Python, it would just be unequal.
         is_numeric = isinstance(right, Operand | Real | np.generic) or is_tensor(right)
@@ -88,11 +88,11 @@ class Operand(Leaf):
     __array_ufunc__ = None  # so that NumPy's scalars leave their operators to us
 
     @classmethod
-    def _apply(cls, call: Call, operands: Sequence[Any]) -> Any:
+    def _apply(cls, call: OpCall, operands: Sequence[Any]) -> Any:
         """Run the op, or record it. All the operands are of this class."""
         raise NotImplementedError
 
-    def _sibling(self, weight: Weight) -> Self:
+    def _sibling(self, weight: GraphWeight) -> Self:
         """A graph's weight as an operand that can be used together with this one."""
         raise NotImplementedError
 

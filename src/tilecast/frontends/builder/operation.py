@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from tilecast.errors import InputError, OptionError, UnsupportedError
 from tilecast.frontends.builder.cells import Cell
-from tilecast.frontends.builder.operands import Call, Op, Operand, Operation, Weight
+from tilecast.frontends.builder.operands import GraphWeight, OpCall, Operand, Operation, OpFunction
 from tilecast.frontends.builder.templates import MAKE_AN_OPERAND, filled, taken_apart, template_of
 from tilecast.ir.sizes import Shape
 
@@ -25,13 +25,13 @@ def _first(results: int | None, /, *_: Any, **__: Any) -> int | None:
     return results
 
 
-def op_of(operation: Operation) -> Op:
+def op_of(operation: Operation) -> OpFunction:
     """The function that users call. Its operands decide whether that runs the op or records it."""
 
     def op(*args: Any, **kwargs: Any) -> Any:
         operands: list[Operand] = []
         positional = tuple([template_of(it, operands) for it in args])
-        call = Call(operation, positional, template_of(kwargs, operands) if kwargs else None)
+        call = OpCall(operation, positional, template_of(kwargs, operands) if kwargs else None)
         if not operands:
             raise InputError("no operand is a tensor", at=operation.name, fix=MAKE_AN_OPERAND)
         family = type(operands[0])
@@ -45,7 +45,7 @@ def op_of(operation: Operation) -> Op:
     return op
 
 
-def fuse(function: Callable[..., Any], *, results: int | None = None) -> Op:
+def fuse(function: Callable[..., Any], *, results: int | None = None) -> OpFunction:
     """A function of several ops as one op: on eager tensors it runs as one program.
 
     The function runs when the types of its operands are known, and sees their `shape` and `dtype`.
@@ -106,12 +106,12 @@ class Placeholder(Operand):
         return self._cell.dtype
 
     @classmethod
-    def _apply(cls, call: Call, operands: Sequence[Placeholder]) -> Any:
+    def _apply(cls, call: OpCall, operands: Sequence[Placeholder]) -> Any:
         template, cells = taken_apart(call.on([it._cell for it in operands]))
         given = {it._cell: it for it in operands}  # an op that works in place returns its operand
         return filled(template, (given[it] if it in given else cls(it) for it in cells))
 
-    def _sibling(self, weight: Weight) -> NoReturn:
+    def _sibling(self, weight: GraphWeight) -> NoReturn:
         fix = "call it outside, or give it inputs in place of its weights"
         raise UnsupportedError("a fused function cannot call a graph that has weights", fix=fix)
 

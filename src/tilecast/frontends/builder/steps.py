@@ -10,7 +10,7 @@ import numpy as np
 from tilecast.errors import InputError, ShapeError
 from tilecast.frontends.builder.cells import Cell, located, place
 from tilecast.frontends.builder.formats import Kind
-from tilecast.frontends.builder.operands import Call, Operand, Weight
+from tilecast.frontends.builder.operands import GraphWeight, OpCall, Operand
 from tilecast.frontends.builder.templates import taken_apart
 from tilecast.ir.sizes import Shape, Size, as_symbol, at_most
 from tilecast.runtime.arguments import Parameters
@@ -18,8 +18,8 @@ from tilecast.runtime.tcast.results import NamedTuple
 
 
 @dataclass(frozen=True)
-class Step:
-    call: Call
+class RecordedCall:
+    call: OpCall
     operands: Sequence[Operand]
     results: Sequence[Operand]
     line: str
@@ -33,14 +33,14 @@ class Definition:
     inputs: Mapping[str, Operand]
     shapes: Mapping[str, Shape]  # of the inputs that have one
     dtypes: Mapping[str, str]
-    weights: Mapping[str, Weight]
-    weight_nodes: Mapping[Weight, Operand]
-    steps: Sequence[Step]
+    weights: Mapping[str, GraphWeight]
+    weight_nodes: Mapping[GraphWeight, Operand]
+    steps: Sequence[RecordedCall]
     outputs: Mapping[str, Operand]
     depth: int
 
     @property
-    def labels(self) -> dict[Weight, str]:
+    def labels(self) -> dict[GraphWeight, str]:
         """A weight that two nested graphs share has several names, and goes by the first."""
         return {weight: name for name, weight in reversed([*self.weights.items()])}
 
@@ -83,9 +83,11 @@ class Definition:
     def __getstate__(self) -> dict[str, Any]:
         """For `pickle`. Nodes and weights count only by identity, and lead to whole graphs."""
         nodes: dict[Operand, Operand] = defaultdict(Operand)
-        weights = {it: Weight(np.empty(0)) for it in self.weight_nodes}
+        weights = {it: GraphWeight(np.empty(0)) for it in self.weight_nodes}
         steps = [
-            Step(it.call, [nodes[x] for x in it.operands], [nodes[x] for x in it.results], it.line)
+            RecordedCall(
+                it.call, [nodes[x] for x in it.operands], [nodes[x] for x in it.results], it.line
+            )
             for it in self.steps
         ]
         return vars(self) | {

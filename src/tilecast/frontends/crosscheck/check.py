@@ -9,7 +9,7 @@ from pathlib import Path
 from tilecast.errors import InputError, MismatchWarning, ModelError
 from tilecast.frontends.crosscheck.modules import first_divergence
 from tilecast.frontends.crosscheck.probes import Probe, Probes
-from tilecast.frontends.crosscheck.trial import Source, TooManyTurns, Trial
+from tilecast.frontends.crosscheck.trial import Reference, TooManyTurns, Trial
 from tilecast.ir.dtypes import Array
 from tilecast.runtime.module import ImportedModel
 
@@ -21,7 +21,9 @@ _PER_NODE = 1e-4
 _PACKAGE = str(Path(__file__).parents[2])
 
 
-def cross_check(model: ImportedModel, source: Source, example: Sequence[Array], mode: str) -> None:
+def cross_check(
+    model: ImportedModel, source: Reference, example: Sequence[Array], mode: str
+) -> None:
     """`mode` is "warn" or "error". `example` has an array for each of the graph's inputs."""
     for probe in _affordable(model, Probes(model, example), mode):
         if difference := _difference(model, source, probe):
@@ -50,7 +52,7 @@ def _affordable(model: ImportedModel, probes: Probes, mode: str) -> Iterator[Pro
             yield probe
 
 
-def _difference(model: ImportedModel, source: Source, probe: Probe) -> str:
+def _difference(model: ImportedModel, source: Reference, probe: Probe) -> str:
     """Empty too if either refuses the probe, whose values may make no sense to the model."""
     with suppress(InputError, TooManyTurns, MemoryError):
         trial = Trial(model, probe)  # first, since the source could not be stopped in a loop
@@ -62,7 +64,9 @@ def _difference(model: ImportedModel, source: Source, probe: Probe) -> str:
     return ""
 
 
-def _report(model: ImportedModel, source: Source, probe: Probe, difference: str, mode: str) -> None:
+def _report(
+    model: ImportedModel, source: Reference, probe: Probe, difference: str, mode: str
+) -> None:
     place = ""
     with suppress(Exception):  # the mismatch must be told even if it cannot be placed
         module = first_divergence(model, probe, source.module_results(probe.arrays))

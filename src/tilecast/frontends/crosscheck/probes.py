@@ -16,7 +16,7 @@ from tilecast.ir.sizes import Symbol, as_symbol, evaluate
 from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.signature import guards_of
 
-Sizes: TypeAlias = dict[Symbol, int]
+ProbeSizes: TypeAlias = dict[Symbol, int]
 
 _QUICK = 0.05  # seconds
 _LEAST_SHRUNK = 4  # below this, axes hide too many mistakes
@@ -25,7 +25,7 @@ _LEAST_SHRUNK = 4  # below this, axes hide too many mistakes
 @dataclass(frozen=True)
 class Probe:
     arrays: Sequence[Array]  # for the graph's inputs
-    sizes: Sizes
+    sizes: ProbeSizes
     is_random: bool = False
 
 
@@ -43,13 +43,13 @@ class Probes:
     def cost(self) -> Cost:
         return Cost(self._graph)
 
-    def takes(self, sizes: Sizes) -> bool:
+    def takes(self, sizes: ProbeSizes) -> bool:
         try:
             return dict(self._signature.sizes_for(self._shapes(sizes))) == sizes
         except InputError:
             return False
 
-    def shrunk(self, sizes: Sizes, kept: frozenset[Symbol] = frozenset()) -> Sizes:
+    def shrunk(self, sizes: ProbeSizes, kept: frozenset[Symbol] = frozenset()) -> ProbeSizes:
         """Cut down until a run is quick, with odd sizes left odd where the model allows."""
         while self.cost.seconds(sizes) > _QUICK:
             smaller = (
@@ -62,7 +62,7 @@ class Probes:
             sizes = taken
         return sizes
 
-    def changed(self, sizes: Sizes) -> Sizes:
+    def changed(self, sizes: ProbeSizes) -> ProbeSizes:
         """With each size different that may be, and if possible odd in the place of even."""
         left = set(sizes)
         for group in self._groups(sizes):
@@ -73,11 +73,11 @@ class Probes:
                 sizes, left = taken, left.difference(group)
         return sizes
 
-    def from_example(self, sizes: Sizes) -> Probe:
+    def from_example(self, sizes: ProbeSizes) -> Probe:
         """Its values, cut short or repeated."""
         return Probe([*map(_resized, self._example, self._shapes(sizes))], sizes)
 
-    def random(self, sizes: Sizes) -> Probe | None:
+    def random(self, sizes: ProbeSizes) -> Probe | None:
         """None if that would change no value."""
         plain, noise = self.from_example(sizes).arrays, np.random.default_rng(0)
         arrays = [
@@ -91,7 +91,7 @@ class Probes:
         return tuple(tuple(evaluate(it, sizes) for it in x.shape) for x in self._graph.inputs)
 
     def _groups(
-        self, sizes: Sizes, kept: frozenset[Symbol] = frozenset()
+        self, sizes: ProbeSizes, kept: frozenset[Symbol] = frozenset()
     ) -> Iterator[list[Symbol]]:
         """Batches, then the largest: each symbol alone, then with those that are equal to it."""
         free = [it for it in sizes if it not in kept]

@@ -14,7 +14,7 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import F64, FLOATS, Array
 from tilecast.ir.graph import Graph, Node, Value, rebuild
 from tilecast.ir.interpreter import interpret
-from tilecast.ir.ops.control import Runner
+from tilecast.ir.ops.control import RegionRunner
 from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.tensors import is_tensor, to_numpy
 from tilecast.runtime.tolerances import dtype_tolerance
@@ -24,7 +24,7 @@ _HUGE = 1e30  # beyond this are masked scores and overflows, which need only kee
 _LOOP_NODES = 30_000  # that one run may take in loops; on new values, a loop may never end
 
 
-class Source(Protocol):
+class Reference(Protocol):
     """The model in its own framework. It takes an array for each of the graph's inputs."""
 
     def result(self, arrays: Sequence[Array]) -> Any: ...
@@ -51,7 +51,7 @@ class Trial:
         self._with_noise: dict[tuple[int, int], list[Array]] = {}
         self.arrays = self._run(self._graph)
 
-    def difference(self, source: Source, expected: object) -> str:
+    def difference(self, source: Reference, expected: object) -> str:
         """How the outputs differ from the source's result, in words; empty if they do not."""
         ours, our_structure = source.flatten(self._model.assemble(self.arrays))
         theirs, their_structure = source.flatten(expected)
@@ -137,7 +137,7 @@ def _is_same_plain(ours: object, theirs: object) -> bool:
 class _BoundedWhile(ops.While):
     nodes_left: list[int]  # shared by all the loops of a run
 
-    def run(self, run_region: Runner, *operands: Array) -> list[Array]:
+    def run(self, run_region: RegionRunner, *operands: Array) -> list[Array]:
         def counted(region: Graph, arguments: Sequence[Array]) -> list[Array]:
             self.nodes_left[0] -= len(region.nodes)
             if self.nodes_left[0] < 0:

@@ -11,7 +11,7 @@ import torch
 
 from tilecast.errors import InputError, ModelError, ShapeError, UnsupportedError
 from tilecast.frontends.crosscheck.check import cross_check
-from tilecast.frontends.crosscheck.probes import Probe, Probes, Sizes
+from tilecast.frontends.crosscheck.probes import Probe, Probes, ProbeSizes
 from tilecast.frontends.pytorch.advice import described
 from tilecast.frontends.pytorch.eager import EagerSource, eager
 from tilecast.frontends.pytorch.example import Example
@@ -62,7 +62,7 @@ def import_module(
 
 def capture(
     module: torch.nn.Module, example: Example, *, hooks_may_record: bool = True
-) -> tuple[ImportedModel, Sizes]:
+) -> tuple[ImportedModel, ProbeSizes]:
     """The model as export sees it, and the value that each size symbol has in the example.
 
     A program runs no hooks, so one that keeps tensors is refused unless `hooks_may_record`.

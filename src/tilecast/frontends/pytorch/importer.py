@@ -20,7 +20,7 @@ from tilecast.frontends.pytorch.aten import translation_of
 from tilecast.frontends.pytorch.aten.registry import arguments_of
 from tilecast.frontends.pytorch.example import Example
 from tilecast.frontends.pytorch.internals import is_alias_of, pytree
-from tilecast.frontends.pytorch.shapes import MustBeFixed, Shapes
+from tilecast.frontends.pytorch.shapes import MustBeFixed, TracedShapes
 from tilecast.frontends.pytorch.state import PASS_THE_STATE, keeps_state
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, I32, I64, Array
@@ -68,7 +68,7 @@ class _Importer:
         self.arguments = dict(zip(given, leaves, strict=True))
         by_identity = {id(leaf): node for node, leaf in self.arguments.items()}
         self.tensors = {name: by_identity[id(it)] for name, it in example.tensors.items()}
-        self.shapes = Shapes(program, self.tensors, fixed)
+        self.shapes = TracedShapes(program, self.tensors, fixed)
         self.weights: dict[str, Array] = {}
         self.state: set[str] = set()  # the weights that a call both reads and writes
         self._by_storage: dict[object, Value] = {}

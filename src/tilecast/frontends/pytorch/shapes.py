@@ -62,7 +62,7 @@ def dtype_of(dtype: torch.dtype) -> DType:
     return dtypes.BY_NAME[name]
 
 
-class Shapes:
+class TracedShapes:
     def __init__(
         self, program: ExportedProgram, inputs: Mapping[str, Node], fixed: set[Any]
     ) -> None:

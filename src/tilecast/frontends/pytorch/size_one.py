@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from tilecast.frontends.crosscheck.probes import Probe, Probes, Sizes
-from tilecast.frontends.crosscheck.trial import Source, Trial
+from tilecast.frontends.crosscheck.probes import Probe, Probes, ProbeSizes
+from tilecast.frontends.crosscheck.trial import Reference, Trial
 from tilecast.ir.dtypes import Array
 from tilecast.ir.sizes import (
     Symbol,
@@ -29,11 +29,11 @@ _TRIAL_SIZE = 16  # other sizes are cut to this while one is tried at 1, to keep
 
 
 def admit_ones(
-    model: ImportedModel, source: Source, traced: Sizes, example: Sequence[Array]
+    model: ImportedModel, source: Reference, traced: ProbeSizes, example: Sequence[Array]
 ) -> ImportedModel:
     """`traced` are the sizes that export saw. `example` may have 1 where those have 2."""
     own = dict(model.signature.with_guards([]).sizes_for(tuple(it.shape for it in example)))
-    ones: Sizes = {}
+    ones: ProbeSizes = {}
     for unknown in (it for it in traced if it.low <= 1):
         guards = model.signature.guards
         trial = own if own[unknown] == 1 else _trial_sizes(guards, traced, unknown)
@@ -52,14 +52,16 @@ def admit_ones(
     return model
 
 
-def gives(model: ImportedModel, source: Source, probe: Probe, expected: object) -> bool:
+def gives(model: ImportedModel, source: Reference, probe: Probe, expected: object) -> bool:
     try:
         return not Trial(model, probe).difference(source, expected)
     except Exception:  # the traced path does not cover this size
         return False
 
 
-def _is_right_at(sizes: Sizes, model: ImportedModel, source: Source, probes: Probes) -> bool:
+def _is_right_at(
+    sizes: ProbeSizes, model: ImportedModel, source: Reference, probes: Probes
+) -> bool:
     """On random values if they suit the model: zeros give the same result down any path."""
     for probe in filter(None, [probes.random(sizes), probes.from_example(sizes)]):
         try:
@@ -77,7 +79,7 @@ def _has_nan(leaves: Sequence[Any]) -> bool:
     return any(is_torch(it) and it.isnan().any() for it in leaves)
 
 
-def _trial_sizes(guards: Sequence[Guard], traced: Sizes, unknown: Symbol) -> Sizes:
+def _trial_sizes(guards: Sequence[Guard], traced: ProbeSizes, unknown: Symbol) -> ProbeSizes:
     """With `unknown` at 1, and the others small unless a guard cares."""
     small = {it: min(size, max(it.low, _TRIAL_SIZE)) for it, size in traced.items()} | {unknown: 1}
     large = traced | {unknown: 1}
@@ -86,12 +88,12 @@ def _trial_sizes(guards: Sequence[Guard], traced: Sizes, unknown: Symbol) -> Siz
     return small if is_free else large
 
 
-def _excludes_one(guard: Guard, unknown: Symbol, trial: Sizes) -> bool:
+def _excludes_one(guard: Guard, unknown: Symbol, trial: ProbeSizes) -> bool:
     """Whether it would hold if only `unknown` were 2."""
     return evaluate(guard.margin, trial) < 0 <= evaluate(guard.margin, trial | {unknown: 2})
 
 
-def _admitting(guard: Guard, trial: Sizes) -> Guard:
+def _admitting(guard: Guard, trial: ProbeSizes) -> Guard:
     """The guard, with an exception for exactly the sizes that its symbols have in the trial."""
     unknown, *others = symbols = symbols_in(guard.margin)
     if others:

@@ -10,10 +10,10 @@ from tilecast.errors import ShapeError, UnsupportedError
 from tilecast.frontends.stablehlo.attributes import dtype_of, shape_of
 from tilecast.frontends.stablehlo.constants import Constants
 from tilecast.frontends.stablehlo.origins import origin_of
-from tilecast.frontends.stablehlo.shapes import Shapes, Tie
+from tilecast.frontends.stablehlo.shapes import ShapeSolver, Tie
 from tilecast.frontends.stablehlo.survey import survey
 from tilecast.frontends.stablehlo.translations.registry import (
-    Operation,
+    MlirOp,
     callee_of,
     translation_of,
 )
@@ -45,7 +45,7 @@ def translate(module: ir.Module, function: str, arguments: Graph) -> Translated:
     survey(functions, functions[function])
     block = body_of(functions[function])
     while True:
-        importer, flat = Importer(functions), iter(arguments.outputs)
+        importer, flat = MlirImporter(functions), iter(arguments.outputs)
         try:
             results = importer.run(block, [_nested(it.type, flat) for it in block.arguments])
         except Tie as tie:
@@ -55,10 +55,10 @@ def translate(module: ir.Module, function: str, arguments: Graph) -> Translated:
             return Translated(graph, importer.constants.weights, importer.shapes.guards)
 
 
-class Importer:
+class MlirImporter:
     def __init__(self, functions: dict[str, ir.OpView]) -> None:
         self.functions, self.constants = functions, Constants()
-        self.shapes = Shapes(self.constants.weights)
+        self.shapes = ShapeSolver(self.constants.weights)
         self._values: dict[ir.Value, Any] = {}  # no call is recursive, so none disturbs another's
         self._caller = Origin()
 
@@ -85,7 +85,7 @@ class Importer:
         types = [result.type for result in operation.results]
         if types and all(map(_is_empty, types)):
             return [ops.broadcast(ops.constant(0, dtype_of(it)), it.shape) for it in types]
-        wrapped = Operation(operation, self)
+        wrapped = MlirOp(operation, self)
         translation = translation_of(wrapped.name)
         assert translation is not None
         given = translation(wrapped, *operands)

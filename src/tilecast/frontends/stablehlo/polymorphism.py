@@ -13,8 +13,8 @@ from tilecast.frontends.stablehlo.shapes import LARGEST_SIZE
 from tilecast.ir.sizes import Size, symbol
 from tilecast.runtime.module import ImportedModel
 
-Shapes: TypeAlias = Mapping[str, tuple[Any, ...]]
-Trace: TypeAlias = Callable[[Shapes], ImportedModel]
+ArgumentShapes: TypeAlias = Mapping[str, tuple[Any, ...]]
+JaxTrace: TypeAlias = Callable[[ArgumentShapes], ImportedModel]
 
 _MOST_GUESSES = 6
 _LINEAR = re.compile(r"(?:(\d+)\*)?([A-Za-z_]\w*)(?: ([+-] \d+))?")  # as JAX prints 2*n + 1
@@ -30,7 +30,7 @@ class _Guess:
     size: int
 
 
-def with_free_sizes(trace: Trace, shapes: Shapes, data: Sequence[str]) -> ImportedModel:
+def with_free_sizes(trace: JaxTrace, shapes: ArgumentShapes, data: Sequence[str]) -> ImportedModel:
     """Frees the batch and the length of the inputs in `data`, as far as the function allows."""
     declared = [size for it in shapes.values() for size in it if jax.export.is_symbolic_dim(size)]
     if declared:  # JAX documents what `==` means for these, but not that they are always true
@@ -72,7 +72,7 @@ def _tightest(holds: Callable[[int], bool], proven: int, doubtful: int) -> int:
     return proven
 
 
-def _guesses(shapes: Shapes) -> list[_Guess]:
+def _guesses(shapes: ArgumentShapes) -> list[_Guess]:
     """A batch is a first axis. A length is a second one, unless the input looks like an image."""
     batches = {shape[0] for shape in shapes.values() if shape}
     lengths = {shape[1] for shape in shapes.values() if len(shape) in (2, 3)} - {1}
@@ -90,7 +90,7 @@ def _kind(axis: int) -> str:
 
 
 def _attempt(
-    trace: Trace, shapes: Shapes, guesses: Sequence[_Guess], limits: Mapping[str, str]
+    trace: JaxTrace, shapes: ArgumentShapes, guesses: Sequence[_Guess], limits: Mapping[str, str]
 ) -> ImportedModel | None:
     constraints = [f"{name} <= {limit}" for name, limit in limits.items()]
     symbols = jax.export.symbolic_shape(

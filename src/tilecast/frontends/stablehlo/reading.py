@@ -18,7 +18,7 @@ from jaxlib.mlir.dialects import stablehlo
 from tilecast.errors import FileError
 from tilecast.frontends.stablehlo.nesting import check_nesting
 from tilecast.frontends.stablehlo.sources import BYTECODE
-from tilecast.runtime.cache import Entry
+from tilecast.runtime.cache import CacheEntry
 from tilecast.runtime.files import PathLike, identity_of
 from tilecast.runtime.system import crash_of
 
@@ -89,7 +89,7 @@ def _check_header(header: bytes, path: PathLike) -> None:
 
 def _check_in_child(path: PathLike, status: os.stat_result, problem: str) -> None:
     """MLIR's reader can crash on a damaged file, so a process that we can lose reads it first."""
-    survived = Entry.of("checks", jaxlib.__version__, identity_of(status))
+    survived = CacheEntry.of("checks", jaxlib.__version__, identity_of(status))
     if survived.read() is not None:
         return
     trial = subprocess.run(

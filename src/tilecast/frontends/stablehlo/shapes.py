@@ -24,7 +24,7 @@ class Tie(Exception):
         self.values = {unknown: size}
 
 
-class Shapes:
+class ShapeSolver:
     def __init__(self, constants: Mapping[str, Array]) -> None:
         self.guards: list[Guard] = []
         self._constants = constants

@@ -8,7 +8,7 @@ from typing import Any
 from tilecast.errors import UnsupportedError
 from tilecast.hub.generation.step import import_step
 from tilecast.ir.ops.sources import weight_names
-from tilecast.runtime.cache import Entry
+from tilecast.runtime.cache import CacheEntry
 from tilecast.runtime.module import Function, ImportedModel
 from tilecast.runtime.tcast.functions import read_function, write_function
 from tilecast.runtime.tensors import to_numpy
@@ -20,7 +20,7 @@ def cached_step(model: Any, inputs: Mapping[str, Any], key: str | None) -> Impor
         return import_step(model, inputs)
     tensors = dict(model.named_parameters(remove_duplicate=False))
     tensors |= model.named_buffers(remove_duplicate=False)
-    entry = Entry.of("graphs", key)
+    entry = CacheEntry.of("graphs", key)
 
     if (data := entry.read()) is not None:
         function = read_function(json.loads(bytes(data)))

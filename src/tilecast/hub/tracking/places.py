@@ -14,7 +14,7 @@ from tilecast.runtime.weights.watch import checksum
 T = TypeVar("T")
 
 
-class Places:
+class WatchedPlaces:
     def __init__(self) -> None:
         self.dicts: list[dict[Any, Any]] = []  # Python counts the writes to these
         self.collections: list[Collection[object]] = []  # lists and sets

@@ -38,7 +38,7 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from tilecast.errors import InputError, UnsupportedError
 from tilecast.hub.tracking.libraries import home_of, is_installed, version_of
-from tilecast.hub.tracking.places import Places
+from tilecast.hub.tracking.places import WatchedPlaces
 from tilecast.runtime.tensors import to_numpy
 from tilecast.runtime.weights.watch import checksum
 
@@ -58,7 +58,7 @@ class Walk:
     def __init__(
         self, parts: dict[str, torch.nn.Module], weights: Mapping[str, torch.Tensor]
     ) -> None:
-        self.places, self.is_portable = Places(), True
+        self.places, self.is_portable = WatchedPlaces(), True
         self.other_tensors: list[torch.Tensor] = []  # than the weights
         self._seen: dict[int, Any] = {}
         self._alive: list[object] = []  # or an id in `_seen` could be used again

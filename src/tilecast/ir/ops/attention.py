@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from tilecast.ir.axes import AxisMap, Factor, Layout, layout
+from tilecast.ir.axes import AxisLayout, AxisMap, Factor, layout
 from tilecast.ir.dtypes import BOOL, FLOATS
 from tilecast.ir.graph import Composite, TensorType, Value, require
 from tilecast.ir.ops.norms import Softmax
@@ -62,7 +62,7 @@ class Attention(Composite):
         query, key, value, bias, keep = operands
         groups = Factor("head", key.shape[2]), Factor("sharer", query.shape[2] // key.shape[2])
 
-        def grouped(tensor: TensorType, *labels: str | None) -> Layout:
+        def grouped(tensor: TensorType, *labels: str | None) -> AxisLayout:
             return tuple(
                 tuple(it for it in groups if it.size != 1)
                 if factors and factors[0].label == "heads"

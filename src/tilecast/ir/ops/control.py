@@ -8,7 +8,7 @@ from tilecast.ir.dtypes import BOOL, I32, Array
 from tilecast.ir.graph import Graph, TensorType, require
 from tilecast.ir.ops.host import Unfused
 
-Runner: TypeAlias = Callable[[Graph, Sequence[Array]], list[Array]]
+RegionRunner: TypeAlias = Callable[[Graph, Sequence[Array]], list[Array]]
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Control(Unfused):
         """How many operands come before those that its regions only read."""
         raise NotImplementedError
 
-    def run(self, run_region: Runner, *operands: Array) -> list[Array]:
+    def run(self, run_region: RegionRunner, *operands: Array) -> list[Array]:
         """The op's meaning, given that of a region."""
         raise NotImplementedError
 
@@ -43,7 +43,7 @@ class While(Control):
         _require_region(self.body, operands, carried)
         return carried
 
-    def run(self, run_region: Runner, *operands: Array) -> list[Array]:
+    def run(self, run_region: RegionRunner, *operands: Array) -> list[Array]:
         carried, shared = list(operands[: self.own_operands]), operands[self.own_operands :]
         while run_region(self.condition, [*carried, *shared])[0]:
             carried = run_region(self.body, [*carried, *shared])
@@ -67,7 +67,7 @@ class Case(Control):
             _require_region(branch, operands[1:], results)
         return results
 
-    def run(self, run_region: Runner, *operands: Array) -> list[Array]:
+    def run(self, run_region: RegionRunner, *operands: Array) -> list[Array]:
         number = int(operands[0])
         return run_region(
             self.branches[number if 0 <= number < len(self.branches) else -1], operands[1:]

@@ -16,11 +16,11 @@ from tilecast.ir.graph import Pointwise, TensorType, Value, require
 from tilecast.ir.ops.sources import Iota, constant
 from tilecast.ir.sizes import Expr, Shape, Size
 
-Operand: TypeAlias = Value | Number | Expr
+ValueLike: TypeAlias = Value | Number | Expr
 
 
 @dataclass(frozen=True)
-class Function:
+class ScalarFunction:
     reference: Callable[..., Any]
     arity: int
     takes: frozenset[DType]
@@ -29,14 +29,14 @@ class Function:
     is_in_c: bool = False
 
 
-def from_c(reference: Callable[..., Any], arity: int = 1) -> Function:
+def from_c(reference: Callable[..., Any], arity: int = 1) -> ScalarFunction:
     """A function of floats that back ends call by its name, in the C library or in libdevice."""
 
     def rounded_once(*operands: Array) -> Array:
         """As C nearly always is. NumPy's own float32 forms are often a bit off."""
         return reference(*(it.astype(F64) for it in operands)).astype(operands[0].dtype)
 
-    return Function(rounded_once, arity, FLOATS, is_in_c=True)
+    return ScalarFunction(rounded_once, arity, FLOATS, is_in_c=True)
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -57,16 +57,16 @@ def _each(function: Callable[[float], float], x: Array) -> Array:
 
 
 FUNCTIONS = {
-    "copy": Function(np.copy, 1, ALL),
-    "negate": Function(np.negative, 1, NUMBERS),
-    "abs": Function(np.abs, 1, NUMBERS),
-    "not": Function(np.invert, 1, BITS),
-    "floor": Function(np.floor, 1, FLOATS),
-    "ceil": Function(np.ceil, 1, FLOATS),
-    "trunc": Function(np.trunc, 1, FLOATS),
-    "round": Function(np.rint, 1, FLOATS),
-    "sqrt": Function(np.sqrt, 1, FLOATS),
-    "rsqrt": Function(lambda x: 1 / np.sqrt(x), 1, FLOATS),
+    "copy": ScalarFunction(np.copy, 1, ALL),
+    "negate": ScalarFunction(np.negative, 1, NUMBERS),
+    "abs": ScalarFunction(np.abs, 1, NUMBERS),
+    "not": ScalarFunction(np.invert, 1, BITS),
+    "floor": ScalarFunction(np.floor, 1, FLOATS),
+    "ceil": ScalarFunction(np.ceil, 1, FLOATS),
+    "trunc": ScalarFunction(np.trunc, 1, FLOATS),
+    "round": ScalarFunction(np.rint, 1, FLOATS),
+    "sqrt": ScalarFunction(np.sqrt, 1, FLOATS),
+    "rsqrt": ScalarFunction(lambda x: 1 / np.sqrt(x), 1, FLOATS),
     "exp": from_c(np.exp),
     "expm1": from_c(np.expm1),
     "log": from_c(np.log),
@@ -87,24 +87,24 @@ FUNCTIONS = {
     "asinh": from_c(np.arcsinh),
     "acosh": from_c(np.arccosh),
     "atanh": from_c(np.arctanh),
-    "add": Function(np.add, 2, NUMBERS, commutes=True),
-    "subtract": Function(np.subtract, 2, NUMBERS),
-    "multiply": Function(np.multiply, 2, NUMBERS, commutes=True),
-    "divide": Function(_divide, 2, NUMBERS),
-    "remainder": Function(_remainder, 2, NUMBERS),
-    "power": Function(np.power, 2, FLOATS),
+    "add": ScalarFunction(np.add, 2, NUMBERS, commutes=True),
+    "subtract": ScalarFunction(np.subtract, 2, NUMBERS),
+    "multiply": ScalarFunction(np.multiply, 2, NUMBERS, commutes=True),
+    "divide": ScalarFunction(_divide, 2, NUMBERS),
+    "remainder": ScalarFunction(_remainder, 2, NUMBERS),
+    "power": ScalarFunction(np.power, 2, FLOATS),
     "atan2": from_c(np.arctan2, 2),
-    "minimum": Function(np.minimum, 2, ALL, commutes=True),
-    "maximum": Function(np.maximum, 2, ALL, commutes=True),
-    "and": Function(np.bitwise_and, 2, BITS, commutes=True),
-    "or": Function(np.bitwise_or, 2, BITS, commutes=True),
-    "xor": Function(np.bitwise_xor, 2, BITS, commutes=True),
-    "shift_left": Function(np.left_shift, 2, INTEGERS),
-    "shift_right": Function(np.right_shift, 2, INTEGERS),
-    "equal": Function(np.equal, 2, ALL, compares=True, commutes=True),
-    "not_equal": Function(np.not_equal, 2, ALL, compares=True, commutes=True),
-    "less": Function(np.less, 2, ALL, compares=True),
-    "less_equal": Function(np.less_equal, 2, ALL, compares=True),
+    "minimum": ScalarFunction(np.minimum, 2, ALL, commutes=True),
+    "maximum": ScalarFunction(np.maximum, 2, ALL, commutes=True),
+    "and": ScalarFunction(np.bitwise_and, 2, BITS, commutes=True),
+    "or": ScalarFunction(np.bitwise_or, 2, BITS, commutes=True),
+    "xor": ScalarFunction(np.bitwise_xor, 2, BITS, commutes=True),
+    "shift_left": ScalarFunction(np.left_shift, 2, INTEGERS),
+    "shift_right": ScalarFunction(np.right_shift, 2, INTEGERS),
+    "equal": ScalarFunction(np.equal, 2, ALL, compares=True, commutes=True),
+    "not_equal": ScalarFunction(np.not_equal, 2, ALL, compares=True, commutes=True),
+    "less": ScalarFunction(np.less, 2, ALL, compares=True),
+    "less_equal": ScalarFunction(np.less_equal, 2, ALL, compares=True),
 }
 
 
@@ -190,7 +190,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return tuple(result)
 
 
-def as_value(operand: Operand, dtype: DType) -> Value:
+def as_value(operand: ValueLike, dtype: DType) -> Value:
     """A number or a size as a scalar of `dtype`. A value is left as it is."""
     if isinstance(operand, Value):
         return operand
@@ -199,11 +199,11 @@ def as_value(operand: Operand, dtype: DType) -> Value:
     return constant(operand, dtype)
 
 
-def elementwise(function: str, *operands: Operand) -> Value:
+def elementwise(function: str, *operands: ValueLike) -> Value:
     return Elementwise(function)(*_as_values(*operands))
 
 
-def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
+def select(condition: Value, if_true: ValueLike, if_false: ValueLike) -> Value:
     return Select()(condition, *_as_values(if_true, if_false))
 
 
@@ -216,7 +216,7 @@ def widen(x: Value) -> Value:
     return cast(x, dtypes.working_type(x.dtype))
 
 
-def _as_values(*operands: Operand) -> list[Value]:
+def _as_values(*operands: ValueLike) -> list[Value]:
     dtype = next(operand.dtype for operand in operands if isinstance(operand, Value))
     return [as_value(operand, dtype) for operand in operands]
 

@@ -12,13 +12,13 @@ from tilecast.ir.ops.sources import label_of
 from tilecast.ir.sizes import as_symbol, evaluate
 from tilecast.runtime.kv_cache.pool import Page, PagePool
 from tilecast.runtime.kv_cache.sequences import CachedSequence, KVCache
-from tilecast.runtime.kv_cache.tables import Table
+from tilecast.runtime.kv_cache.tables import DeclaredTable
 from tilecast.runtime.program import Program
-from tilecast.runtime.signature import Call
+from tilecast.runtime.signature import BoundCall
 
 
 @dataclass(slots=True)
-class _Step(Call):
+class _Step(BoundCall):
     sequences: Sequence[CachedSequence]
     lengths: Mapping[str, Sequence[int]]  # by block table, once the call has succeeded
 
@@ -31,7 +31,7 @@ class StatefulProgram(Program):
     """
 
     @cached_property
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[DeclaredTable]:
         return [*_tables_in([value.op for value in self._executable.graph.inputs])]
 
     @cached_property
@@ -42,7 +42,7 @@ class StatefulProgram(Program):
     def _state_labels(self) -> list[str]:
         return [*map(label_of, self._executable.graph.inputs[len(self._signature.tensors) :])]
 
-    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundCall:
         inputs = dict(kwargs)
         sequences, counts = inputs.pop("sequences", None), inputs.pop("counts", None)
         counts = None if counts is None else [*map(int, counts)]
@@ -64,7 +64,7 @@ class StatefulProgram(Program):
         arrays = [*call.arrays, *(state[label] for label in self._state_labels)]
         return _Step(arrays, tuple(sizes.items()), call.from_torch, sequences, lengths)
 
-    def _run(self, call: Call) -> Any:
+    def _run(self, call: BoundCall) -> Any:
         assert isinstance(call, _Step)
         result = super()._run(call)
         for table, lengths in call.lengths.items():
@@ -88,7 +88,7 @@ class StatefulProgram(Program):
         return cache
 
 
-def _tables_in(inputs: Sequence[object]) -> Iterator[Table]:
+def _tables_in(inputs: Sequence[object]) -> Iterator[DeclaredTable]:
     spans = {op.table: op for op in inputs if isinstance(op, ops.Spans)}
     for table in (op for op in inputs if isinstance(op, ops.BlockTable)):
         pools = [op for op in inputs if isinstance(op, ops.Pages) and op.table == table.label]
@@ -97,4 +97,4 @@ def _tables_in(inputs: Sequence[object]) -> Iterator[Table]:
             for op in pools
         }
         capacity = as_symbol(pools[0].shape[0]) if pools else None
-        yield Table(table, spans.get(table.label), layout, capacity)
+        yield DeclaredTable(table, spans.get(table.label), layout, capacity)

@@ -17,7 +17,7 @@ from tilecast.runtime.kv_cache.sequences import CachedSequence
 
 
 @dataclass(frozen=True)
-class Table:
+class DeclaredTable:
     """One block table of a function, with all that goes with it."""
 
     op: ops.BlockTable

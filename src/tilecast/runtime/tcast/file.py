@@ -21,14 +21,14 @@ from tilecast.errors import (
 )
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph
-from tilecast.runtime.cache import Entry
+from tilecast.runtime.cache import CacheEntry
 from tilecast.runtime.files import PathLike, Safetensors, identity_of, open_safetensors, replacing
 from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.module import FORWARD, Module
 from tilecast.runtime.options import Options
 from tilecast.runtime.tcast.functions import read_function, write_function
 from tilecast.runtime.tcast.values import expect, list_of, typed
-from tilecast.runtime.weights.overlaps import View
+from tilecast.runtime.weights.overlaps import SharedView
 from tilecast.runtime.weights.sources import Source, SourceWeights, digest_of
 from tilecast.runtime.weights.store import WeightStore
 
@@ -146,9 +146,12 @@ def _read_weights(description: Any, stored: Safetensors, graphs: Iterable[Graph]
     )
 
 
-def _read_view(data: Any, sources: Mapping[str, Source]) -> View:
+def _read_view(data: Any, sources: Mapping[str, Source]) -> SharedView:
     name, offset, strides = data
-    view, place = View(name, typed(offset, int), tuple(list_of(strides, int))), sources[name].place
+    view, place = (
+        SharedView(name, typed(offset, int), tuple(list_of(strides, int))),
+        sources[name].place,
+    )
     low, high = view.bounds(place.shape, place.dtype.itemsize)
     fits = 0 <= low < high and all(abs(it) < 2**62 for it in (high, *view.strides))
     expect(fits and 0 not in place.shape, f"weight {name!r} lies outside the memory that it shares")
@@ -157,7 +160,7 @@ def _read_view(data: Any, sources: Mapping[str, Source]) -> View:
 
 def _check_data(weights: SourceWeights, stored: Safetensors) -> None:
     """Hashing takes longer than the rest of a load, so the cache remembers a file that passed."""
-    passed = Entry.of("checks", stored.metadata["sha256"], identity_of(stored.file.opened))
+    passed = CacheEntry.of("checks", stored.metadata["sha256"], identity_of(stored.file.opened))
     if passed.read() is not None:
         return
     names = weights.names()

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilecast.errors import UnsupportedError
 from tilecast.ir.dtypes import BY_NAME
-from tilecast.ir.sizes import Atom, Call, Expr, Size, Symbol, from_atom, product
+from tilecast.ir.sizes import Atom, Expr, Nonlinear, Size, Symbol, from_atom, product
 from tilecast.runtime.trees import DEEPEST_NESTING
 
 T = TypeVar("T")
@@ -92,5 +92,7 @@ def _read_atom(data: Any, symbols: Mapping[str, Symbol], depth: int) -> Atom:
         case str() if data in symbols:
             return symbols[data]
         case ["floordiv" | "min" | "max" as function, left, right]:
-            return Call(function, read_size(left, symbols, depth), read_size(right, symbols, depth))
+            return Nonlinear(
+                function, read_size(left, symbols, depth), read_size(right, symbols, depth)
+            )
     raise Malformed(f"{str(data)[:40]} is not a size of an input")

@@ -13,7 +13,7 @@ from tilecast.ir.dtypes import Array
 from tilecast.runtime.memory import address_of, allocate, require_memory
 
 
-class View(NamedTuple):
+class SharedView(NamedTuple):
     """Where a weight lies in the memory that it shares, in bytes."""
 
     name: str
@@ -26,20 +26,20 @@ class View(NamedTuple):
         return self.offset + before, self.offset + after + itemsize
 
 
-Overlap: TypeAlias = tuple[View, ...]
+Overlap: TypeAlias = tuple[SharedView, ...]
 
 
 def overlaps_in(tensors: Mapping[str, Array]) -> list[Overlap]:
     """Each run of two or more tensors whose spans of memory meet."""
     spans = sorted((*byte_bounds(it), name) for name, it in tensors.items() if it.size)
-    runs: list[list[View]] = []
+    runs: list[list[SharedView]] = []
     start = end = 0
     for low, high, name in spans:
         if low >= end:
             start = low
             runs.append([])
         end = max(end, high)
-        runs[-1].append(View(name, address_of(tensors[name]) - start, tensors[name].strides))
+        runs[-1].append(SharedView(name, address_of(tensors[name]) - start, tensors[name].strides))
     return [tuple(run) for run in runs if len(run) > 1]
 
 

@@ -14,7 +14,7 @@ from tilecast.ir.interpreter import interpret
 from tilecast.ir.ops.sources import weight_names
 from tilecast.ir.sizes import evaluate
 from tilecast.ir.structure import structure_of
-from tilecast.runtime.cache import Entry
+from tilecast.runtime.cache import CacheEntry
 from tilecast.runtime.memory import aligned, allocate, require_memory
 
 Reader: TypeAlias = Callable[[str], Array]  # gives a source weight by name
@@ -29,7 +29,7 @@ def mapped(
     recipes: Sequence[Graph], source: Reader, threads: int, digest: Callable[[str], str]
 ) -> list[Array]:
     """The same, mapped from the cache so that processes share it. `digest` is of a source."""
-    entry = Entry.of("weights", [structure_of(recipe, digest) for recipe in recipes])
+    entry = CacheEntry.of("weights", [structure_of(recipe, digest) for recipe in recipes])
     if (block := entry.read()) is None:
         private = _compute(recipes, source, threads)
         entry.write(private)

@@ -12,7 +12,7 @@ from typing import Any
 from llvmlite import ir
 
 from tilecast.backends.cpu.lang.memory import Ptr
-from tilecast.backends.cpu.lang.vec import Like, Module, Vec, call, literal, llvm_type
+from tilecast.backends.cpu.lang.vec import Like, LlvmModule, Vec, call, literal, llvm_type
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir.dtypes import BOOL, I32, I64, DType, Number
 
@@ -42,7 +42,7 @@ class Code:
 
     def __init__(self, target: Target, name: str, parameter_count: int) -> None:
         self.target, self.name = target, name
-        self.module = Module(name, target)
+        self.module = LlvmModule(name, target)
         function = ir.Function(self.module, ir.FunctionType(_WORD, [_WORD] * parameter_count), name)
         function.attributes.add("nounwind")
         if target.features:  # llvmlite's own `add` takes no attribute with a value

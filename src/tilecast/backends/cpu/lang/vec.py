@@ -32,7 +32,7 @@ _INSTRUCTIONS = {  # for floats, signed and unsigned integers
 _COMPARISONS = {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="}
 
 
-class Module(ir.Module):  # type: ignore[misc]
+class LlvmModule(ir.Module):  # type: ignore[misc]
     """Knows its target, so that a value can choose its instructions."""
 
     def __init__(self, name: str, target: Target) -> None:

@@ -19,7 +19,7 @@ from tilecast.frontends.builder.formats import (
     computed_as,
     require_storable,
 )
-from tilecast.frontends.builder.operands import VOCABULARY, Op, Operation
+from tilecast.frontends.builder.operands import VOCABULARY, Operation, OpFunction
 from tilecast.frontends.builder.operation import always, op_of
 from tilecast.frontends.builder.templates import taken_apart
 from tilecast.ir import ops
@@ -47,7 +47,7 @@ def operation(
 
 def lifted(
     definition: Callable[..., Any], name: str, results: Callable[..., int | None] = _ONE_RESULT
-) -> Op:
+) -> OpFunction:
     """The op of a function of IR values, whose annotations say what arguments it takes.
 
     Floats reach it in one working type. A parameter annotated `Cell` gets the tensor as it is

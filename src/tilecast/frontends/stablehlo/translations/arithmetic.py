@@ -8,7 +8,7 @@ from jaxlib.mlir.dialects import chlo, stablehlo
 
 from tilecast.frontends.stablehlo.translations.bits import in_total_order, shift_right
 from tilecast.frontends.stablehlo.translations.movement import spread
-from tilecast.frontends.stablehlo.translations.registry import Operation, scalar_in, translates
+from tilecast.frontends.stablehlo.translations.registry import MlirOp, scalar_in, translates
 from tilecast.frontends.stablehlo.translations.special import folded_back
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F64
@@ -81,14 +81,14 @@ def formula(name: str, function: Callable[..., Value]) -> None:
     translates(name)(lambda op, *operands: function(*op.alike(*operands)))
 
 
-def _broadcast(op: Operation, *operands: Value) -> list[Value]:
+def _broadcast(op: MlirOp, *operands: Value) -> list[Value]:
     """As in NumPy, unless the op says where the axes of its smaller operand go."""
     rank = max(it.rank for it in operands)
     axes = op.get("broadcast_dimensions", None)
     return [spread(it, axes, rank) if axes and it.rank < rank else it for it in operands]
 
 
-def _apply_broadcasting(function: Callable[..., Value], op: Operation, *operands: Value) -> Value:
+def _apply_broadcasting(function: Callable[..., Value], op: MlirOp, *operands: Value) -> Value:
     broadcast = _broadcast(op, *operands)
     return ops.broadcast(
         function(*broadcast), ops.broadcast_shapes(*(it.shape for it in broadcast))
@@ -102,7 +102,7 @@ for _name, _formula in (_OF_TWO | {"select": ops.select}).items():
 
 
 @translates("compare", "chlo.broadcast_compare")
-def compare(op: Operation, *operands: Value) -> Value:
+def compare(op: MlirOp, *operands: Value) -> Value:
     dialect = chlo if op.name.startswith("chlo.") else stablehlo
     a, b = _broadcast(op, *operands) if dialect is chlo else op.alike(*operands)
     kind = op.get("compare_type", None)
@@ -112,6 +112,6 @@ def compare(op: Operation, *operands: Value) -> Value:
 
 
 @translates("map")
-def each(op: Operation, *operands: Value) -> Value:
+def each(op: MlirOp, *operands: Value) -> Value:
     (result,) = lifted(op.scalar_function(), *op.alike(*operands))
     return ops.broadcast(result, operands[0].shape)

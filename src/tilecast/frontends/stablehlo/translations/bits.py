@@ -6,7 +6,7 @@ from functools import reduce
 import ml_dtypes
 import numpy as np
 
-from tilecast.frontends.stablehlo.translations.registry import Operation, translates
+from tilecast.frontends.stablehlo.translations.registry import MlirOp, translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, FLOATS, DType
 from tilecast.ir.graph import Value
@@ -40,7 +40,7 @@ def in_total_order(x: Value) -> Value:
 
 
 @translates("bitcast_convert")
-def bitcast(op: Operation, x: Value) -> Value:
+def bitcast(op: MlirOp, x: Value) -> Value:
     """A wider element is a last axis of narrower ones, the least significant first."""
     bits, unsigned = as_integers(x, "u"), np.dtype(f"u{op.dtype.itemsize}")
     given, wanted = (1 if it == BOOL else 8 * it.itemsize for it in (x.dtype, op.dtype))  # bits
@@ -56,7 +56,7 @@ def bitcast(op: Operation, x: Value) -> Value:
 
 
 @translates("popcnt")
-def count_ones(op: Operation, x: Value) -> Value:
+def count_ones(op: MlirOp, x: Value) -> Value:
     """Adds neighbouring fields, of 1 bit, then of 2, and so on."""
     bits, field = as_integers(x, "u"), 1
     while field < _width(x):
@@ -66,13 +66,13 @@ def count_ones(op: Operation, x: Value) -> Value:
 
 
 @translates("count_leading_zeros")
-def count_leading_zeros(op: Operation, x: Value) -> Value:
+def count_leading_zeros(op: MlirOp, x: Value) -> Value:
     shifts = (2**step for step in range(int(math.log2(_width(x)))))
     return count_ones(op, ~reduce(lambda it, by: it | (it >> by), shifts, as_integers(x, "u")))
 
 
 @translates("reduce_precision")
-def reduce_precision(op: Operation, x: Value) -> Value:
+def reduce_precision(op: MlirOp, x: Value) -> Value:
     """Rounds to nearest, ties to even. What overflows is infinite, and what is subnormal zero."""
     own, bits = ml_dtypes.finfo(x.dtype), as_integers(x, "u")
     if (dropped := own.nmant - op["mantissa_bits"]) > 0:

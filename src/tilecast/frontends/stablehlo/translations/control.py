@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tilecast.frontends.stablehlo.translations.registry import Operation, translates
+from tilecast.frontends.stablehlo.translations.registry import MlirOp, translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I32
 from tilecast.ir.graph import Graph, Value, ancestors, inlined
@@ -11,7 +11,7 @@ from tilecast.ir.ops.sources import parameters
 
 
 @translates("while")
-def loop(op: Operation, *operands: Value) -> list[Value]:
+def loop(op: MlirOp, *operands: Value) -> list[Value]:
     """JAX also carries what never changes, such as weights, which would hide them."""
     condition, body = _blocks(op)
     returned = list(body.operations)[-1].operands
@@ -27,7 +27,7 @@ def loop(op: Operation, *operands: Value) -> list[Value]:
 
 
 @translates("case", "if")
-def branch(op: Operation, selector: Value) -> list[Value]:
+def branch(op: MlirOp, selector: Value) -> list[Value]:
     boundary = _boundary()
     branches = [op.importer.run(block, ()) for block in _blocks(op)]
     if not branches[0]:
@@ -39,7 +39,7 @@ def branch(op: Operation, selector: Value) -> list[Value]:
     return list(ops.Case(tuple(regions)).apply(number, *shared))
 
 
-def _blocks(op: Operation) -> list[Any]:
+def _blocks(op: MlirOp) -> list[Any]:
     return [region.blocks[0] for region in op.mlir.regions]
 
 

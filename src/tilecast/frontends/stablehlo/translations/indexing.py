@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from jaxlib.mlir.dialects import stablehlo
 
 from tilecast.frontends.stablehlo.translations.movement import placed, sliced
-from tilecast.frontends.stablehlo.translations.registry import Operation, translates
+from tilecast.frontends.stablehlo.translations.registry import MlirOp, translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I64, U64
 from tilecast.ir.graph import Value
@@ -15,12 +15,12 @@ _FAR_OUTSIDE = 2**62
 
 
 @translates("dynamic_slice")
-def dynamic_slice(op: Operation, x: Value, *starts: Value) -> Value:
+def dynamic_slice(op: MlirOp, x: Value, *starts: Value) -> Value:
     return _window(x, dict(enumerate(map(as_index, starts))), op["slice_sizes"])
 
 
 @translates("real_dynamic_slice")
-def real_dynamic_slice(op: Operation, x: Value, starts: Value, stops: Value, steps: Value) -> Value:
+def real_dynamic_slice(op: MlirOp, x: Value, starts: Value, stops: Value, steps: Value) -> Value:
     """Starts may come from data if the stops are those plus sizes, which is how JAX writes it."""
     is_window = stops.op.name == "add" and stops.operands[0] is starts
     if not is_window or {*op.shapes.sizes(steps)} != {1}:
@@ -30,7 +30,7 @@ def real_dynamic_slice(op: Operation, x: Value, starts: Value, stops: Value, ste
 
 
 @translates("gather", "dynamic_gather")
-def gather(op: Operation, x: Value, indices: Value, dynamic: Value | None = None) -> Value:
+def gather(op: MlirOp, x: Value, indices: Value, dynamic: Value | None = None) -> Value:
     numbers = stablehlo.GatherDimensionNumbers(op["dimension_numbers"])
     sizes = op["slice_sizes"] if dynamic is None else op.shapes.sizes(dynamic)
     paired = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
@@ -57,7 +57,7 @@ def gather(op: Operation, x: Value, indices: Value, dynamic: Value | None = None
 
 
 @translates("torch_index_select")
-def index_select(op: Operation, x: Value, index: Value) -> Value:
+def index_select(op: MlirOp, x: Value, index: Value) -> Value:
     axis, shared = op["dim"], op["batch_dims"]
     rank = axis + index.rank - shared
     spread = (*index.shape[:shared], *(1,) * (axis - shared), *index.shape[shared:])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilecast.errors import UnsupportedError
-from tilecast.frontends.stablehlo.translations.registry import Operation, translates
+from tilecast.frontends.stablehlo.translations.registry import MlirOp, translates
 from tilecast.ir import ops
 from tilecast.ir.graph import Value
 from tilecast.ir.sizes import Size, at_most, ceildiv, maximum
@@ -12,28 +12,28 @@ from tilecast.library.movement import flip
 
 
 @translates("constant", "chlo.constant", "arith.constant")
-def constant(op: Operation) -> Value:
+def constant(op: MlirOp) -> Value:
     return op.importer.constants.value_of(op.mlir)
 
 
 @translates("chlo.constant_like")
-def constant_like(op: Operation, x: Value) -> Value:
+def constant_like(op: MlirOp, x: Value) -> Value:
     return ops.broadcast(ops.constant(op["value"], op.dtype), x.shape)
 
 
 @translates("iota", "dynamic_iota")
-def iota(op: Operation, sizes: Value | None = None) -> Value:
+def iota(op: MlirOp, sizes: Value | None = None) -> Value:
     shape, axis = _shape(op, sizes), op["iota_dimension"]
     return ops.broadcast(ops.cast(ops.arange(shape[axis], axis, len(shape)), op.dtype), shape)
 
 
 @translates("get_dimension_size")
-def size_along(op: Operation, x: Value) -> Value:
+def size_along(op: MlirOp, x: Value) -> Value:
     return ops.as_value(x.shape[op["dimension"]], op.dtype)
 
 
 @translates("@shape_assertion")
-def assert_shape(op: Operation, condition: Value, *_: Value) -> list[Value]:
+def assert_shape(op: MlirOp, condition: Value, *_: Value) -> list[Value]:
     """JAX's message has a preamble, then the condition, then the whole specification."""
     sentences = op["error_message"].split(". ")
     op.shapes.demand(condition, f"other sizes ({sentences[min(1, len(sentences) - 1)]})")
@@ -41,46 +41,46 @@ def assert_shape(op: Operation, condition: Value, *_: Value) -> list[Value]:
 
 
 @translates("reshape", "dynamic_reshape")
-def reshape(op: Operation, x: Value, sizes: Value | None = None) -> Value:
+def reshape(op: MlirOp, x: Value, sizes: Value | None = None) -> Value:
     return ops.reshape(x, _shape(op, sizes))
 
 
 @translates("transpose")
-def transpose(op: Operation, x: Value) -> Value:
+def transpose(op: MlirOp, x: Value) -> Value:
     return ops.transpose(x, op["permutation"])
 
 
 @translates("broadcast_in_dim", "dynamic_broadcast_in_dim")
-def broadcast_in_dim(op: Operation, x: Value, sizes: Value | None = None) -> Value:
+def broadcast_in_dim(op: MlirOp, x: Value, sizes: Value | None = None) -> Value:
     shape, axes = _shape(op, sizes), op["broadcast_dimensions"]
     kept = [None if size == 1 else shape[axis] for size, axis in zip(x.shape, axes, strict=True)]
     return ops.broadcast(spread(op.shapes.conformed(x, kept), axes, len(shape)), shape)
 
 
 @translates("broadcast")
-def broadcast(op: Operation, x: Value) -> Value:
+def broadcast(op: MlirOp, x: Value) -> Value:
     return ops.broadcast(x, (*op["broadcast_sizes"], *x.shape))
 
 
 @translates("concatenate")
-def concatenate(op: Operation, *parts: Value) -> Value:
+def concatenate(op: MlirOp, *parts: Value) -> Value:
     axis = op["dimension"]
     shape = [None if at == axis else size for at, size in enumerate(parts[0].shape)]
     return ops.concat([op.shapes.conformed(part, shape) for part in parts], axis)
 
 
 @translates("slice")
-def cut(op: Operation, x: Value) -> Value:
+def cut(op: MlirOp, x: Value) -> Value:
     return sliced(x, op["start_indices"], op["limit_indices"], op["strides"])
 
 
 @translates("reverse")
-def reverse(op: Operation, x: Value) -> Value:
+def reverse(op: MlirOp, x: Value) -> Value:
     return flip(x, op["dimensions"])
 
 
 @translates("pad", "dynamic_pad")
-def pad(op: Operation, x: Value, fill: Value, *dynamic: Value) -> Value:
+def pad(op: MlirOp, x: Value, fill: Value, *dynamic: Value) -> Value:
     static = (op[name] for name in ("edge_padding_low", "edge_padding_high", "interior_padding"))
     settings = map(op.shapes.sizes, dynamic) if dynamic else static
     for axis, (before, after, between) in enumerate(zip(*settings, strict=True)):
@@ -90,17 +90,17 @@ def pad(op: Operation, x: Value, fill: Value, *dynamic: Value) -> Value:
 
 @translates("optimization_barrier", "sdy.sharding_constraint", "tensor.cast")
 @translates("@Sharding", "@LayoutConstraint", "@annotate_device_placement")
-def pass_on(op: Operation, *operands: Any) -> list[Any]:
+def pass_on(op: MlirOp, *operands: Any) -> list[Any]:
     return list(operands)
 
 
 @translates("tuple")
-def pack(op: Operation, *operands: Any) -> tuple[Any, ...]:
+def pack(op: MlirOp, *operands: Any) -> tuple[Any, ...]:
     return operands
 
 
 @translates("get_tuple_element")
-def unpack(op: Operation, operands: tuple[Any, ...]) -> Any:
+def unpack(op: MlirOp, operands: tuple[Any, ...]) -> Any:
     return operands[op["index"]]
 
 
@@ -153,5 +153,5 @@ def padded(x: Value, axis: int, fill: Value, before: Size, after: Size, between:
     return ops.narrow(x, axis, maximum(-before, 0), length)
 
 
-def _shape(op: Operation, sizes: Value | None) -> tuple[Size, ...]:
+def _shape(op: MlirOp, sizes: Value | None) -> tuple[Size, ...]:
     return op.shape if sizes is None else tuple(op.shapes.sizes(sizes))

@@ -11,7 +11,7 @@ from tilecast.frontends.stablehlo.translations.movement import (
     spread,
     strided,
 )
-from tilecast.frontends.stablehlo.translations.registry import Operation, translates
+from tilecast.frontends.stablehlo.translations.registry import MlirOp, translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, FLOATS, I64, working_type
 from tilecast.ir.graph import Value
@@ -22,7 +22,7 @@ from tilecast.library.movement import flip
 
 
 @translates("dot_general")
-def dot_general(op: Operation, a: Value, b: Value) -> Value:
+def dot_general(op: MlirOp, a: Value, b: Value) -> Value:
     numbers = stablehlo.DotDimensionNumbers(op["dot_dimension_numbers"])
     left = numbers.lhs_batching_dimensions, numbers.lhs_contracting_dimensions
     right = numbers.rhs_batching_dimensions, numbers.rhs_contracting_dimensions
@@ -37,12 +37,12 @@ def dot_general(op: Operation, a: Value, b: Value) -> Value:
 
 
 @translates("dot")
-def dot(op: Operation, a: Value, b: Value) -> Value:
+def dot(op: MlirOp, a: Value, b: Value) -> Value:
     return _product(op, a, [], [a.rank - 1], b, [], [0])
 
 
 def _product(
-    op: Operation,
+    op: MlirOp,
     a: Value,
     a_batch: Sequence[int],
     a_summed: Sequence[int],
@@ -66,7 +66,7 @@ def _product(
     return ops.reshape(ops.matmul(left, right), (*batch, *rows, *columns))
 
 
-def _factor(op: Operation, x: Value) -> Value:
+def _factor(op: MlirOp, x: Value) -> Value:
     """In the type in which products are summed. A sum of bools is true unless it is zero."""
     if x.dtype in FLOATS and x.dtype.itemsize > op.dtype.itemsize:
         return ops.widen(x)
@@ -74,7 +74,7 @@ def _factor(op: Operation, x: Value) -> Value:
 
 
 @translates("convolution", "dynamic_conv")
-def convolution(op: Operation, x: Value, filters: Value, dynamic: Value | None = None) -> Value:
+def convolution(op: MlirOp, x: Value, filters: Value, dynamic: Value | None = None) -> Value:
     axes = stablehlo.ConvDimensionNumbers(op["dimension_numbers"])
     x = ops.transpose(
         _factor(op, x),
@@ -114,7 +114,7 @@ def convolution(op: Operation, x: Value, filters: Value, dynamic: Value | None =
 
 
 @translates("batch_norm_inference")
-def batch_norm(op: Operation, x: Value, *vectors: Value) -> Value:
+def batch_norm(op: MlirOp, x: Value, *vectors: Value) -> Value:
     gain, bias, mean, variance = (
         spread(ops.widen(it), [op["feature_index"]], x.rank) for it in vectors
     )
@@ -122,7 +122,7 @@ def batch_norm(op: Operation, x: Value, *vectors: Value) -> Value:
 
 
 @translates("batch_norm_training")
-def batch_norm_and_statistics(op: Operation, x: Value, gain: Value, bias: Value) -> list[Value]:
+def batch_norm_and_statistics(op: MlirOp, x: Value, gain: Value, bias: Value) -> list[Value]:
     """Exporters write layer norm and instance norm with this."""
     x, others = ops.widen(x), [axis for axis in range(x.rank) if axis != op["feature_index"]]
     mean, variance = ops.mean(x, others), reductions.variance(x, others)

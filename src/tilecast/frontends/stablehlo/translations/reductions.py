@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilecast.frontends.stablehlo.translations.movement import fixed, padded
-from tilecast.frontends.stablehlo.translations.registry import Operation, scalar_in, translates
+from tilecast.frontends.stablehlo.translations.registry import MlirOp, scalar_in, translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL
 from tilecast.ir.graph import Graph, Value
@@ -16,14 +16,14 @@ _WINDOW_SETTINGS = "window_strides", "base_dilations", "window_dilations"
 
 
 @translates("reduce")
-def reduce(op: Operation, *operands: Value) -> list[Value]:
+def reduce(op: MlirOp, *operands: Value) -> list[Value]:
     body = op.scalar_function()
     tensors, starts = _split(op, body, operands)
     return _reduced(body, tensors, starts, op["dimensions"])
 
 
 @translates("reduce_window")
-def reduce_window(op: Operation, *operands: Value) -> list[Value]:
+def reduce_window(op: MlirOp, *operands: Value) -> list[Value]:
     rank = operands[0].rank
     settings = (op.get(name, (1,) * rank) for name in _WINDOW_SETTINGS)
     padding = op.get("padding", [(0, 0)] * rank)
@@ -31,11 +31,11 @@ def reduce_window(op: Operation, *operands: Value) -> list[Value]:
 
 
 @translates("@stablehlo.dynamic_reduce_window")
-def dynamic_reduce_window(op: Operation, *operands: Value) -> list[Value]:
+def dynamic_reduce_window(op: MlirOp, *operands: Value) -> list[Value]:
     return _over_windows(op, operands[:-5], *map(op.shapes.sizes, operands[-5:]))
 
 
-def _over_windows(op: Operation, operands: Sequence[Value], *settings: Any) -> list[Value]:
+def _over_windows(op: MlirOp, operands: Sequence[Value], *settings: Any) -> list[Value]:
     body = op.scalar_function()
     tensors, starts = _split(op, body, operands)
     window, strides, spacings, gaps, padding = settings
@@ -80,9 +80,7 @@ def _running(body: Graph, x: Value, start: Value, window: Any, padding: Any) -> 
     return None
 
 
-def _split(
-    op: Operation, body: Graph, operands: Sequence[Value]
-) -> tuple[list[Value], list[Value]]:
+def _split(op: MlirOp, body: Graph, operands: Sequence[Value]) -> tuple[list[Value], list[Value]]:
     """The tensors and their initial values, in the body's types, which may be wider."""
     wide = [ops.cast(it, own.dtype) for it, own in zip(operands, body.inputs, strict=True)]
     return op.alike(*wide[: len(body.outputs)]), wide[len(body.outputs) :]

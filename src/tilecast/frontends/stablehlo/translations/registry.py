@@ -21,7 +21,7 @@ from tilecast.ir.ops.sources import parameters
 from tilecast.ir.ops.views import viewed
 
 if TYPE_CHECKING:
-    from tilecast.frontends.stablehlo.importer import Importer
+    from tilecast.frontends.stablehlo.importer import MlirImporter
 
 Translation: TypeAlias = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Translation)
@@ -72,10 +72,10 @@ def computation_of(operation: Any) -> str | None:
     return next(iter(plain(operation.attributes["called_computations"])), None)
 
 
-class Operation:
+class MlirOp:
     """One op of the module, as its translation sees it."""
 
-    def __init__(self, mlir: Any, importer: Importer) -> None:
+    def __init__(self, mlir: Any, importer: MlirImporter) -> None:
         self.mlir, self.importer, self.name = mlir, importer, name_of(mlir)
         self.shapes = importer.shapes
 

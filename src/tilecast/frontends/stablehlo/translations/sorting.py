@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tilecast.frontends.stablehlo.translations.bits import in_total_order
-from tilecast.frontends.stablehlo.translations.registry import Operation, translates
+from tilecast.frontends.stablehlo.translations.registry import MlirOp, translates
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Value
 from tilecast.ir.ops.scalars import scalar_function
@@ -11,13 +11,13 @@ from tilecast.ir.sizes import Size
 
 
 @translates("sort")
-def sort(op: Operation, *operands: Value) -> list[Value]:
+def sort(op: MlirOp, *operands: Value) -> list[Value]:
     axis = op.get("dimension", -1) % operands[0].rank
     return _leading(op.scalar_function(), op.alike(*operands), axis, operands[0].shape[axis])
 
 
 @translates("chlo.top_k", "@mhlo.topk", "@stablehlo.dynamic_top_k")
-def top_k(op: Operation, x: Value, dynamic: Value | None = None) -> list[Value]:
+def top_k(op: MlirOp, x: Value, dynamic: Value | None = None) -> list[Value]:
     is_greater = scalar_function(lambda a, b: in_total_order(a) > in_total_order(b), x.dtype)
     count = op["k"] if dynamic is None else op.shapes.sizes(dynamic)
     places = ops.Sort(is_greater, x.rank - 1, count)(x)
@@ -25,7 +25,7 @@ def top_k(op: Operation, x: Value, dynamic: Value | None = None) -> list[Value]:
 
 
 @translates("@ApproxTopK", "@stablehlo.dynamic_approx_top_k")
-def approximate_top_k(op: Operation, x: Value, places: Value, *rest: Value) -> list[Value]:
+def approximate_top_k(op: MlirOp, x: Value, places: Value, *rest: Value) -> list[Value]:
     """Computed exactly, as XLA does on a CPU. The operands end with two initial values, and k."""
     axis = op["reduction_dim"]
     count = op.shapes.sizes(rest[2]) if rest[2:] else op.mlir.results[0].type.shape[axis]

@@ -6,7 +6,7 @@ from jax.interpreters.mlir import make_ir_context
 from jaxlib.mlir import ir
 
 from tilecast.frontends.stablehlo.reading import run_passes
-from tilecast.frontends.stablehlo.translations.registry import Operation, translates
+from tilecast.frontends.stablehlo.translations.registry import MlirOp, translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, DType, mlir_name
 from tilecast.ir.graph import Graph, TensorType, Value
@@ -17,7 +17,7 @@ _EXPANDED = "bessel_i1e digamma erf_inv lgamma mulhi next_after polygamma zeta"
 
 
 @translates(*(f"chlo.{name}" for name in _EXPANDED.split()))
-def expand(op: Operation, *operands: Value) -> Value:
+def expand(op: MlirOp, *operands: Value) -> Value:
     formula = _expansion(op.name, operands[0].dtype, len(operands))
     return lifted(formula, *op.alike(*operands))[0]
 

@@ -6,7 +6,7 @@ from typing import Any
 from jaxlib.mlir.dialects import stablehlo
 
 from tilecast.frontends.stablehlo.translations.indexing import as_index, clamped, starts_in
-from tilecast.frontends.stablehlo.translations.registry import Operation, translates
+from tilecast.frontends.stablehlo.translations.registry import MlirOp, translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I64
 from tilecast.ir.graph import Graph, Value
@@ -16,7 +16,7 @@ from tilecast.ir.sizes import product
 
 
 @translates("dynamic_update_slice")
-def dynamic_update_slice(op: Operation, x: Value, update: Value, *starts: Value) -> Value:
+def dynamic_update_slice(op: MlirOp, x: Value, update: Value, *starts: Value) -> Value:
     count = _leading_count([at for at in range(x.rank) if update.shape[at] != x.shape[at]])
     indices = (
         clamped(as_index(start), x.shape[axis] - size) + ops.arange(size, axis, count)
@@ -26,7 +26,7 @@ def dynamic_update_slice(op: Operation, x: Value, update: Value, *starts: Value)
 
 
 @translates("scatter")
-def scatter(op: Operation, *operands: Value) -> list[Value]:
+def scatter(op: MlirOp, *operands: Value) -> list[Value]:
     count = len(operands) // 2
     tables, indices, updates = operands[:count], operands[count], operands[count + 1 :]
     numbers = stablehlo.ScatterDimensionNumbers(op["scatter_dimension_numbers"])
