@@ -34,7 +34,7 @@ def backend(
     """`options` are those of `tilecast.compile`. Results carry no gradients."""
     if mode is not None:
         raise OptionError(f"mode={mode!r} is for torch's own back end", fix="leave it out")
-    if any(isinstance(it, torch.Tensor) and it.is_cuda for it in inputs):
+    if any(isinstance(value, torch.Tensor) and value.is_cuda for value in inputs):
         problem = "the back end of torch.compile takes only tensors on the CPU"
         raise UnsupportedError(problem, fix="use tilecast.compile with device='cuda'")
     chosen = options_from(options or {})

@@ -45,8 +45,8 @@ def in_slices(graph: Graph, build: Callable[[Graph], Executable]) -> Executable:
     def prove() -> Samples | None:
         return find_samples(optimise(graph))
 
-    batch = next((it.shape[0] for it in graph.inputs if it.rank), 1)
-    if batch == 1 or any(isinstance(it.op, ops.State) for it in graph.inputs):
+    batch = next((value.shape[0] for value in graph.inputs if value.rank), 1)
+    if batch == 1 or any(isinstance(value.op, ops.State) for value in graph.inputs):
         return build(graph)
     if (symbol := as_symbol(batch)) and symbol.low <= 1:
         return SlicedExecutable(build(graph), prove, is_whole=True)
@@ -117,7 +117,7 @@ class SlicedExecutable:
         if not batch:
             return None
         whole = dict(sizes_for(len(batch)))
-        require_memory(sum(evaluate(it.type.nbytes, whole) for it in samples.graph.outputs))
+        require_memory(sum(evaluate(output.type.nbytes, whole) for output in samples.graph.outputs))
         return Slices(samples, [(span, sizes_for(len(span))) for span in self._cut(batch, arena)])
 
     def _cut(self, batch: range, arena: Callable[[int], int]) -> list[range]:

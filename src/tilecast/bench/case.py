@@ -59,7 +59,7 @@ class BenchCase:
     def padding_removed_by_hand(self) -> str | None:
         """How a user of a peer would go about that, if there is any padding."""
         if not isinstance(self.inputs, Workload):
-            return "sorted" if any(it.is_mask for it in self.inputs) else None
+            return "sorted" if any(value.is_mask for value in self.inputs) else None
         if self.inputs.question is not None:
             return "trimmed"
         return "sorted" if self.inputs.shortest else None

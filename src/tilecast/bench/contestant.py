@@ -139,7 +139,7 @@ class Player:
             [where_real(checked_part(it, batch)) for it in actual],
             tolerance=sys.float_info.max,
         )
-        if problems := [it.problem for it in report.tensors if it.problem]:
+        if problems := [tensor.problem for tensor in report.tensors if tensor.problem]:
             raise Error(f"its results are wrong: {problems[0]}")
         return 0 if math.isnan(report.relative_error) else report.relative_error
 

@@ -61,4 +61,4 @@ class InputSpec:
 
 def draw_all(inputs: Sequence[InputSpec]) -> list[Array]:
     random = np.random.default_rng(0)
-    return [it.draw(random) for it in inputs]
+    return [value.draw(random) for value in inputs]

@@ -123,12 +123,12 @@ def _models_in(values: Iterable[object]) -> Iterator[Model]:
     for value in values:
         group = list(value.values()) if isinstance(value, Mapping) else value
         members = group if isinstance(group, list | tuple) else [group]
-        yield from (it for it in members if isinstance(it, Model))
+        yield from (member for member in members if isinstance(member, Model))
 
 
 def _case(model: Model) -> BenchCase:
     inputs = [InputSpec.parse(it) for it in model.input_types]
-    if len(inputs) % 2 == 0 and all(it.dtype in (I32, I64) for it in inputs):
+    if len(inputs) % 2 == 0 and all(value.dtype in (I32, I64) for value in inputs):
         inputs[::2] = [replace(it, span=_TOKENS) for it in inputs[::2]]  # ids, each before its mask
     batches = [int(tag.removeprefix("batch-")) for tag in model.tags if tag.startswith("batch-")]
     batch = batches[-1] if batches else 1

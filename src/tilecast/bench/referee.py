@@ -65,7 +65,7 @@ class Referee:
 
     def expected_from_xla(self, file: ModuleFile) -> list[Array]:
         outputs = xla.set_up(Job(file, self._arrays, self.folder, self.threads))()
-        return [checked_part(on_host(it), self.case.batch) for it in outputs]
+        return [checked_part(on_host(output), self.case.batch) for output in outputs]
 
     @cached_property
     def _module(self) -> PreTrainedModel:
@@ -80,7 +80,7 @@ class Referee:
         if not isinstance(self.case.source, HubModel):
             return {f"input{at}": array for at, array in enumerate(draw_all(inputs))}
         names = input_names(self._module)
-        if [it.shape[:1] for it in inputs] != [(self.case.batch,)] * len(names):
+        if [value.shape[:1] for value in inputs] != [(self.case.batch,)] * len(names):
             raise OptionError(f"the model takes {', '.join(names)}, each with the batch first")
         return dict(zip(names, draw_all(inputs), strict=True))
 

@@ -61,7 +61,7 @@ def run_cases(
 ) -> Generator[Entry, None, None]:
     """Set all the entries up, then time each alone. A failure is noted, and the rest goes on."""
     with ExitStack() as stack:
-        contests = [stack.enter_context(_Contest(it, settings, done, show)) for it in cases]
+        contests = [stack.enter_context(_Contest(case, settings, done, show)) for case in cases]
         _do_all([it.prepare for it in contests], settings.jobs, contests)
         _do_all([task for it in contests for task in it.set_ups()], settings.jobs, contests)
         for contest in contests:
@@ -194,7 +194,7 @@ class _Contest(ExitStack):
             return None
 
     def _runs(self, on_stablehlo: bool) -> list[Run]:
-        return [it for it in self.entry.runs if self._engine(it).reads_stablehlo == on_stablehlo]
+        return [run for run in self.entry.runs if self._engine(run).reads_stablehlo == on_stablehlo]
 
     def _engine(self, run: Run) -> Engine:
         return engine_named(run.contestant.engine, self.case.is_stablehlo)

@@ -51,7 +51,7 @@ def export(apply: Callable[..., Any], params: Any, inputs: Iterable[Array]) -> M
     """
     import jax
 
-    types = [jax.ShapeDtypeStruct(it.shape, it.dtype) for it in inputs]
+    types = [jax.ShapeDtypeStruct(value.shape, value.dtype) for value in inputs]
     leaves = jax.tree.leaves(params)
     exported = jax.export.export(jax.jit(apply))(params, *types)
     kept = exported.module_kept_var_idx

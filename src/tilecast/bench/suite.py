@@ -89,7 +89,7 @@ def _case(family: _Family, batch: int, folder: Path) -> BenchCase:
         family=family.id,
         batch=batch,
         source=_source(family.source, family.function, batch, folder),
-        inputs=tuple(InputSpec.parse(_fill(it, batch)) for it in family.inputs),
+        inputs=tuple(InputSpec.parse(_fill(value, batch)) for value in family.inputs),
         is_stablehlo=family.source.generator != "torch",
         tags=(*family.tags, f"batch-{batch}"),
         gflop=family.gflop,

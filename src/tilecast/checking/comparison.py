@@ -46,7 +46,7 @@ class Comparison:
 
     @property
     def passed(self) -> bool:
-        return all(it.passed for it in self.tensors)
+        return all(tensor.passed for tensor in self.tensors)
 
     @property
     def pcc(self) -> float:

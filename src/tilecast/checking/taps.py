@@ -29,7 +29,7 @@ def choose_taps(source: Graph, steps: Graph, called: Container[str]) -> list[Tap
     """In the order in which they are computed. `called` names the modules that were seen to run."""
     whole = _modules_that_end_a_step(steps)
     leaving = {
-        value: [it for it in modules if it in called]
+        value: [module for module in modules if module in called]
         for value, modules in results_of_modules(source).items()
     }
     tapped = {
@@ -40,7 +40,7 @@ def choose_taps(source: Graph, steps: Graph, called: Container[str]) -> list[Tap
     taps = []
     for value, modules in sorted(tapped.items(), key=lambda it: it[0].node.birth):
         ran = _modules_behind(value, tapped).difference(enclosing(modules[0]), [""])
-        around = (it for it in modules if all(it in enclosing(other) for other in ran))
+        around = (module for module in modules if all(module in enclosing(other) for other in ran))
         name = next(around, modules[0])
         taps.append(Tap(value, name, tuple(sorted(it for it in ran if name not in enclosing(it)))))
     return taps

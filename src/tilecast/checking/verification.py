@@ -40,7 +40,7 @@ class Verification:
     @property
     def first_divergence(self) -> str | None:
         """The name of the first module whose result is not the model's."""
-        return next((it.name for it in self.modules if not it.passed), None)
+        return next((module.name for module in self.modules if not module.passed), None)
 
     @property
     def passed(self) -> bool:
@@ -62,7 +62,7 @@ class Verification:
         """The modules shown are those up to the first that diverges, or else the least exact."""
         lines = [*table("output", self.outputs.tensors)]
         if self.first_divergence is not None:
-            end = [it.passed for it in self.modules].index(False) + 1
+            end = [module.passed for module in self.modules].index(False) + 1
             lines += ["", *table("module", self.modules[:end][-_MODULES_SHOWN:])]
         elif self.modules:
             worst = sorted(self.modules, key=lambda it: -it.relative_error)[:_MODULES_SHOWN]
@@ -185,6 +185,6 @@ def _against_pytorch(
 
 def _default_tolerance(program: Program) -> float:
     options = program._module.options
-    dtypes = {it.dtype for node in program._function.graph.nodes for it in node.results}
+    dtypes = {result.dtype for node in program._function.graph.nodes for result in node.results}
     allowed = (precision_tolerance(it, options.device) for it in options.precisions.values())
     return max([dtype_tolerance(dtypes), *(tolerance.verified for tolerance in allowed)])

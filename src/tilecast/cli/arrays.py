@@ -107,7 +107,7 @@ def _read(path: Path) -> Iterator[Array]:
         refuse_other_types(path, "a .npy file", NPY, fix=fix)
         problem = f"this is not a .npy file of numbers ({first_line(error)})"
         raise FileError(problem, at=path, fix=fix) from None
-    return (_in_native_type(it, path) for it in arrays)
+    return (_in_native_type(array, path) for array in arrays)
 
 
 def _in_native_type(array: Array, path: Path) -> Array:

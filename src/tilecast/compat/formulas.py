@@ -31,7 +31,7 @@ def unsqueezed(x: Value, dim: int) -> Value:
 
 
 def stacked(parts: Sequence[Value], dim: int) -> Value:
-    return ops.concat([unsqueezed(it, dim) for it in parts], dim)
+    return ops.concat([unsqueezed(part, dim) for part in parts], dim)
 
 
 def narrowed(x: Value, dim: int, start: int, length: int) -> Value:

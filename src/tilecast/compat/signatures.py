@@ -55,7 +55,7 @@ def fits_a_float(value: object) -> bool:
 def _fits(value: Any, kind: Any) -> bool:
     origin, parts = get_origin(kind), get_args(kind)
     if origin in (Union, UnionType):
-        return any(_fits(value, it) for it in parts)
+        return any(_fits(value, part) for part in parts)
     if origin is Sequence:  # an array or a tensor will do too
         is_listed = isinstance(value, Collection) and not isinstance(value, str | Mapping)
         has_items = is_listed and getattr(value, "ndim", 1) > 0

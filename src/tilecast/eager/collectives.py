@@ -70,7 +70,7 @@ def reduce_scatter(x: Tensor, axis: int, mesh_axis: int | None = None) -> Tensor
 
 
 def _total(shards: Sequence[Value]) -> Value:
-    require(len({it.shape for it in shards}) == 1, "the shards differ in shape")
+    require(len({shard.shape for shard in shards}) == 1, "the shards differ in shape")
     return reduce(add, shards)
 
 

@@ -24,7 +24,7 @@ def on_mesh(call: OpCall, operands: Sequence[Spread]) -> tuple[Hashable, list[Sp
     kinds = tuple(buffers[0].kind for buffers in shards)
     is_per_device = None in wholes
     if not is_per_device:
-        placements = placements_after(call, tuple(it.dtype for it in kinds), wholes)
+        placements = placements_after(call, tuple(kind.dtype for kind in kinds), wholes)
     for at in _written_by(call, kinds):
         if is_per_device and wholes[at] and wholes[at].has_replicas:
             problem = "per-device values cannot be written to a replicated tensor"
@@ -35,7 +35,7 @@ def on_mesh(call: OpCall, operands: Sequence[Spread]) -> tuple[Hashable, list[Sp
     if is_per_device:
         return template, [(buffers, None) for buffers in results]
     for buffers, placement in zip(results, placements, strict=True):
-        require_shapes(call, placement, [it.kind.shape for it in buffers])
+        require_shapes(call, placement, [buffer.kind.shape for buffer in buffers])
     return template, [*zip(results, placements, strict=True)]
 
 

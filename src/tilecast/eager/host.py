@@ -116,7 +116,7 @@ def compose(buffers: Sequence[Buffer], mesh: Mesh, shard: Shard) -> Array:
         try:
             return parts[0] if axis is None else np.concatenate(parts, axis)
         except ValueError:
-            shapes = ", ".join(str(list(it.shape)) for it in parts)
+            shapes = ", ".join(str(list(part.shape)) for part in parts)
             raise ShapeError(f"cannot join shards of shapes {shapes} along axis {axis}") from None
 
     return joined(held, 0)

@@ -89,7 +89,7 @@ def _with_weights(graph: Graph, steady: Collection[Value]) -> Graph:
         if type(op) is ops.Input and value in steady:
             twins[value] = ops.Weight(op.label, op.dtype, op.shape)()
         elif is_light and not isinstance(op, ops.Check) and twins.keys() >= {*node.operands}:
-            twins[value] = op(*(twins[it] for it in node.operands))
+            twins[value] = op(*(twins[operand] for operand in node.operands))
         elif isinstance(op, ops.MatMul) and (matrix := twins.get(node.operands[1])):
             is_one_matrix = all(size == 1 for size in matrix.shape[:-2])
             return op.apply(operands[0], matrix) if is_one_matrix else None

@@ -103,7 +103,7 @@ class Tensor(Operand):
         if not are_plain or len(given) != count or len({(it.dtype, it.device) for it in given}) > 1:
             fix = f"pass {count} tensors of one dtype and device that are on no mesh"
             raise InputError(f"these are not the shards of a tensor on {mesh}", fix=fix)
-        return tensor_of([it._buffers[0] for it in shards], shards[0].layout, mesh)
+        return tensor_of([shard._buffers[0] for shard in shards], shards[0].layout, mesh)
 
     def per_device(self) -> Tensor:
         """The same storage as unrelated tensors, one on each device: any op runs on each alone."""
@@ -260,6 +260,6 @@ def _as_tensors(template: Hashable, results: Sequence[Spread], operands: Sequenc
     """An op's result. An operand that comes back stays the same object."""
     first, tensors = operands[0], []
     for buffers, placement in results:
-        same = (it for it in operands if it._buffers == buffers)
+        same = (operand for operand in operands if operand._buffers == buffers)
         tensors.append(next(same, tensor_of(buffers, first.layout, first._mesh, placement)))
     return filled(template, iter(tensors))

@@ -80,8 +80,8 @@ class Trace:
         """The kernels that one replay runs, in order."""
         steps = self._completed().steps
         return "\n".join(
-            it.executable.explain() if isinstance(it, Stage) else "exchange between ranks"
-            for it in steps
+            step.executable.explain() if isinstance(step, Stage) else "exchange between ranks"
+            for step in steps
         )
 
     def _take(self, arguments: Sequence[Any]) -> None:
@@ -119,7 +119,7 @@ def trace(
     made = Trace(Options(precision=precision, threads=threads))
     if function is None and not arguments:
         return made
-    if not callable(function) or not all(isinstance(it, Tensor) for it in arguments):
+    if not callable(function) or not all(isinstance(argument, Tensor) for argument in arguments):
         raise InputError("cannot trace these", fix="pass a function, and then eager tensors")
     _require_arity(function, len(arguments))
     made._arguments = arguments
@@ -165,7 +165,7 @@ class _Recording:
         self._cell(operand)
         self._close_stage()
         buffers = [self._stored(Buffer(kind, NO_ARRAY, operand.device, PENDING)) for kind in kinds]
-        source, targets = self._arrays[operand], [it.array for it in buffers]
+        source, targets = self._arrays[operand], [buffer.array for buffer in buffers]
 
         def run() -> None:
             for target, array in zip(targets, step(source), strict=True):
@@ -176,7 +176,7 @@ class _Recording:
 
     def finish(self) -> None:
         self._close_stage()
-        stages = [it for it in self.steps if isinstance(it, Stage)]
+        stages = [step for step in self.steps if isinstance(step, Stage)]
         self._options.check_patterns({module for it in stages for module in it.modules})
         self._operands = {it: n for it, n in self._operands.items() if it.fault != FREED}
 

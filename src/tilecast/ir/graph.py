@@ -96,7 +96,7 @@ class Op:
 
     def axes(self, result: TensorType, *operands: TensorType) -> AxisMap:
         """Which axes are independent. By default, none."""
-        return AxisMap(tuple(((),) * it.rank for it in operands), ((),) * result.rank)
+        return AxisMap(tuple(((),) * operand.rank for operand in operands), ((),) * result.rank)
 
     def conditions(self, *operands: TensorType) -> Iterable[Size]:
         """Sizes that must not be negative. Those left unproven are checked at each call."""

@@ -73,7 +73,7 @@ def run_node(node: Node, operands: list[Array], sizes: Mapping[Symbol, int]) -> 
         return interpret(Graph(inputs, (op.with_sizes(sizes).decompose(*inputs),)), operands)
 
     if not isinstance(op, View):
-        operands = [it.astype(working_type(it.dtype), copy=False) for it in operands]
+        operands = [operand.astype(working_type(operand.dtype), copy=False) for operand in operands]
     with np.errstate(all="ignore"):
         try:
             computed = op.with_sizes(sizes).reference(*operands)

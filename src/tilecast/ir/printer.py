@@ -36,7 +36,7 @@ def summarise(body: Graph) -> str:
 def describe(step: Node) -> str:
     """One line for a fused node: its work, its results, and where that is in the model."""
     place = f"  # {step.origin}" if str(step.origin) else ""
-    return f"{work_of(step)} -> {', '.join(str(it.type) for it in step.results)}{place}"
+    return f"{work_of(step)} -> {', '.join(str(result.type) for result in step.results)}{place}"
 
 
 def _lines(graph: Graph, origins: bool) -> Iterator[str]:
@@ -44,7 +44,7 @@ def _lines(graph: Graph, origins: bool) -> Iterator[str]:
     for parameter in graph.inputs:
         assert isinstance(parameter.op, Input)
         names[parameter] = f"%{parameter.op.label}"
-    yield f"graph({', '.join(f'{names[it]}: {it.type}' for it in graph.inputs)}):"
+    yield f"graph({', '.join(f'{names[value]}: {value.type}' for value in graph.inputs)}):"
 
     count = 0
     for node in graph.nodes:

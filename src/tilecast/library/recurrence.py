@@ -59,7 +59,7 @@ def recurrent_layer(
     matrices = [ops.swap_axes(ops.widen(it), 0, 1) for it in (weight, projection) if it]
     operands = *carried, fed, bias, *matrices
 
-    inputs = parameters(it.type for it in operands)
+    inputs = parameters(operand.type for operand in operands)
     turn, history, *state = inputs[: len(carried)]
     fed, bias, weight, *projections = inputs[len(carried) :]
     time = ops.as_value(length - 1, I64) - turn if backwards else turn

@@ -60,7 +60,7 @@ def rewrite(graph: Graph, rules: Iterable[Rule], name: str | None = None) -> Gra
     settled = rewriter.settled
     # A check that is proven needless is an effect no more.
     effects = (settled[it] for it in graph.effects if type(settled[it].op) is type(it.op))
-    return Graph(graph.inputs, tuple(settled[it] for it in graph.outputs), tuple(effects))
+    return Graph(graph.inputs, tuple(settled[output] for output in graph.outputs), tuple(effects))
 
 
 class _Rewriter:

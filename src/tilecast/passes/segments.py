@@ -60,7 +60,7 @@ def _parts_of(
         ready = {size: it for size, it in pending.items() if _avoids(it, pending.keys(), done)}
         nodes = ancestors(ready.values(), until=done.__contains__)
         yield nodes, [*ready.values()], ready
-        done.update(it for node in nodes for it in node.results if it not in again)
+        done.update(result for node in nodes for result in node.results if result not in again)
         pending = {size: it for size, it in pending.items() if size not in ready}
     yield ancestors(graph.outputs, until=done.__contains__), graph.outputs, {}
 

@@ -34,8 +34,8 @@ def _stays_static(node: Node) -> bool:
     if node.op.regions:  # NumPy would take those one element at a time
         return False
     attributes = node.op.attributes().values()
-    if symbols_in(*attributes, *(size for it in node.results for size in it.shape)):
+    if symbols_in(*attributes, *(size for result in node.results for size in result.shape)):
         return False
     # An outer sum or product would be stored far larger than what it is made of.
-    grows = all(it.shape != node.results[0].shape for it in node.operands)
+    grows = all(operand.shape != node.results[0].shape for operand in node.operands)
     return not (isinstance(node.op, Pointwise) and grows)

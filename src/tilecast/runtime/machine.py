@@ -61,7 +61,7 @@ def _memory_headroom() -> Iterator[int]:
 def _control_groups(controller: str) -> list[Path]:
     """The folders of our own group and of those above it, any of which may set a limit."""
     mount, path = _membership(controller)
-    names = [it for it in PurePosixPath(path).parts[1:] if it != ".."]
+    names = [part for part in PurePosixPath(path).parts[1:] if part != ".."]
     # A container may be told the host's path, and have only the end of it mounted.
     while names and not os.path.isdir(mount.joinpath(*names)):
         del names[0]

@@ -101,7 +101,7 @@ def exchange(mesh: Mesh, shards: Mapping[int, Array], axis: int | None) -> dict[
 
 def _checked_shape(shape: object) -> tuple[int, ...]:
     sizes = tuple(shape) if isinstance(shape, Sequence) else (shape,)
-    counts = tuple(int(it) for it in sizes if isinstance(it, Integral) and int(it) > 0)
+    counts = tuple(int(size) for size in sizes if isinstance(size, Integral) and int(size) > 0)
     if len(sizes) not in (1, 2) or len(counts) < len(sizes):
         fix = "give a count of devices, or (rows, columns), in positive whole numbers"
         raise OptionError(f"the shape of the mesh is {shape!r}", fix=fix)

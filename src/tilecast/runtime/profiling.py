@@ -44,7 +44,7 @@ def _step(node: Node, seconds: float, sizes: Mapping[Symbol, int], ceilings: Cei
 def _parts_read(body: Graph) -> Iterator[Value]:
     """Each operand, or only the pieces of it where nothing but gathers and slices read it."""
     for value in body.inputs:
-        readers = [it for it in body.nodes if value in it.operands]
+        readers = [node for node in body.nodes if value in node.operands]
         picks = (
             isinstance(it.op, ops.Gather | ops.Slice) and it.operands[0] is value for it in readers
         )

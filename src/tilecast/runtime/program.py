@@ -70,7 +70,7 @@ class Program:
     def submit(self, /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Queue a call on a copy of the inputs. Calls run in order; a full queue blocks."""
         try:
-            if any(isinstance(it.op, ops.State) for it in self._function.graph.inputs):
+            if any(isinstance(value.op, ops.State) for value in self._function.graph.inputs):
                 problem = "a call that writes to its inputs cannot be queued"
                 raise UnsupportedError(problem, fix="call the program directly")
             call = self._bind(args, kwargs)

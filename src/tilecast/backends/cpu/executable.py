@@ -164,7 +164,7 @@ def _work_in(body: Graph) -> Size:
     if runs_on_host(body) or jumps_back(body):
         return int(_LONG_CALL) + 1
     return sum(
-        node.op.multiplications(node.results[0].type, *(it.type for it in node.operands))
+        node.op.multiplications(node.results[0].type, *(operand.type for operand in node.operands))
         + node.results[0].type.elements * _WORK_PER_ELEMENT
         for node in body.nodes
         if node.operands

@@ -45,13 +45,13 @@ def _read(entry: CacheEntry, body: Graph) -> CompiledKernel | None:
     linkage, sizes, scratch_bytes = json.loads(bytes(data))
     if (address := jit.load_again(linkage)) is None:
         return None
-    symbols = {it.name: it for it in body.symbols}
+    symbols = {symbol.name: symbol for symbol in body.symbols}
     parameters = tuple(symbols[name] for name in sizes)
     return CompiledKernel(address, parameters, read_size(scratch_bytes, symbols))
 
 
 def _write(entry: CacheEntry, kernel: CompiledKernel) -> CompiledKernel:
-    sizes = [it.name for it in kernel.sizes]
+    sizes = [size.name for size in kernel.sizes]
     facts = jit.linkage_of(kernel.address), sizes, write_value(kernel.scratch_bytes)
     entry.write(json.dumps(facts).encode())
     return kernel

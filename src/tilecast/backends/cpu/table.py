@@ -45,10 +45,10 @@ class TablePlan:
     ) -> None:
         self._graph, self._threads, self._arena = graph, threads, ArenaPlan(graph, threads)
         self._scratch_needs = {it.scratch_bytes for it in kernels}
-        self._symbols = sorted({it for kernel in kernels for it in kernel.sizes}, key=str)
+        self._symbols = sorted({size for kernel in kernels for size in kernel.sizes}, key=str)
         buffers = list(dict.fromkeys([*graph.inputs, *map(storage_of, graph.outputs)]))
         self.stored_outputs = buffers[len(graph.inputs) :]
-        self.returned = [buffers.index(storage_of(it)) for it in graph.outputs]
+        self.returned = [buffers.index(storage_of(output)) for output in graph.outputs]
         weight_values = [node.result for node in graph.nodes if isinstance(node.op, ops.Weight)]
 
         self._places = slice(abi.HEADER_WORDS, abi.HEADER_WORDS + len(self._arena.places))
@@ -92,7 +92,7 @@ class TablePlan:
         for size in self._symbols:
             table[self._slots[size]] = known[size]
         stored, shaped = (
-            [tuple(evaluate(size, known) for size in it.shape) for it in values]
+            [tuple(evaluate(size, known) for size in value.shape) for value in values]
             for values in (self.stored_outputs, self._graph.outputs)
         )
         return CallLayout(table, arena_bytes, output_bytes, evaluate(work, known), stored, shaped)

@@ -77,7 +77,7 @@ class Device(ABC):
         return arena
 
     def launchers(self, variants: Collection[Variant]) -> dict[Variant, Launcher]:
-        missing = [it for it in variants if it not in self._launchers]
+        missing = [variant for variant in variants if variant not in self._launchers]
         self._launchers.update(zip(missing, self._load(missing), strict=True))
         return self._launchers
 

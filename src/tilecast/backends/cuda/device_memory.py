@@ -16,7 +16,7 @@ class OnDevice:
     device: Device
 
     def adopt(self, arrays: Sequence[Array]) -> list[Array]:
-        *starts, end = accumulate((aligned(it.nbytes, ALIGNMENT) for it in arrays), initial=0)
+        *starts, end = accumulate((aligned(array.nbytes, ALIGNMENT) for array in arrays), initial=0)
         with self.device.turn():
             block = self.device.allocate(end)
             return [

@@ -131,7 +131,7 @@ class CudaExecutable:
             at = 0
             while segment := self._segments.get(at):
                 if jump := jump_of(self._bodies[at]):
-                    selectors = (int(call.tensor(it)) for it in self.steps[at].operands)
+                    selectors = (int(call.tensor(operand)) for operand in self.steps[at].operands)
                     at += jump.distance_for(next(selectors, 0))
                     continue
                 queue(segment, call)
@@ -189,7 +189,7 @@ class CudaExecutable:
                 return library_call(self.device, body, tensors)
             template = self._templates[at]
             variant, programs = variants[template]
-            sizes = (self._report.sizes.get(it, planned[it]) for it in template.sizes)
+            sizes = (self._report.sizes.get(size, planned[size]) for size in template.sizes)
             arguments = [*tensors, self._report.part(at), *sizes]
             launches = [[*arguments, *it] for it in template.launches(planned) if programs]
             return lambda: [launchers[variant](programs, it) for it in launches]

@@ -17,9 +17,9 @@ _switching = Mutex()  # a call on one GPU must not turn TF32 back on under a cal
 def library_call(device: Device, body: Graph, tensors: Sequence[torch.Tensor]) -> Work:
     """`tensors` are contiguous: one for each input of the step, and last its result."""
     (result,), out = body.outputs, tensors[-1]
-    op, operands = result.op, [tensors[body.inputs.index(it)] for it in result.operands]
+    op, operands = result.op, [tensors[body.inputs.index(operand)] for operand in result.operands]
     if isinstance(op, CudnnConvolution):
-        if any(it.numel() == 0 for it in tensors):
+        if any(tensor.numel() == 0 for tensor in tensors):
             return out.zero_
         channels_first = (it.movedim(-1, 1) for it in (*operands, out))
         return partial(device.convolve, op.convolution, *channels_first)

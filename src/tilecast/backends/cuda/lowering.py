@@ -106,7 +106,7 @@ def _recomputed(graph: Graph) -> Iterator[Value]:
     for node in (it for it in graph.nodes if isinstance(it.op, FusedProduct | ops.Windows)):
         value, chain = node.operands[0], []
         while value.op.name in CHEAP or isinstance(value.op, ops.Concat | ops.Reshape):
-            large = [it for it in value.operands if not _is_fixed(it)]
+            large = [operand for operand in value.operands if not _is_fixed(operand)]
             if len(large) != 1 or len(readers[value]) != 1:
                 break
             chain.append(value)

@@ -114,7 +114,7 @@ def _residual_after(layer: _Layer, readers: Mapping[Value, list[Node | None]]) -
         return None
     is_shallow = at_most(layer.product.operands[0].shape[-1], _DEEPEST_FUSED)
     is_plain = layer.product.result.rank == layer.product.operands[0].rank
-    is_whole = all(it.shape == x.shape for it in step.operands)
+    is_whole = all(operand.shape == x.shape for operand in step.operands)
     return step if is_shallow and is_plain and is_whole else None
 
 

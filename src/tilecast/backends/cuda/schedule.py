@@ -68,7 +68,7 @@ def growing_sizes(source: Graph, steps: Sequence[Node]) -> frozenset[Symbol]:
         return growing
     bodies = [body_of(step) for step in steps]
     growing = growing.difference(
-        *(it.symbols for it in bodies if is_library_call(it) or count_of(it))
+        *(body.symbols for body in bodies if is_library_call(body) or count_of(body))
     )
     values = (it for graph in (source, *bodies) for node in graph.nodes for it in node.results)
     sizes = {size for value in values for size in value.shape}

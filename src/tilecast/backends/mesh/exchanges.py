@@ -59,7 +59,7 @@ def rank_graph(partition: Partition, ranks: Ranks, row: Group) -> Graph:
     def exchange(node: Node, own: Sequence[Value]) -> Value:
         op, whole = node.op, node.result
         assert isinstance(op, Collective)
-        shares = dict(zip(op.columns, (it.shape for it in node.operands), strict=True))
+        shares = dict(zip(op.columns, (operand.shape for operand in node.operands), strict=True))
         idle = ops.with_axis(whole.shape, op.axis, 0) if isinstance(op, AllGather) else whole.shape
         shapes = tuple(shares.get(column, idle) for column in range(len(row)))
         return Exchange(next(turns), op, whole.dtype, whole.shape, shapes, ranks, row)(*own)

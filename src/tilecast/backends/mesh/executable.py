@@ -31,7 +31,7 @@ class MeshExecutable(SlicedExecutable):
     def __init__(self, graph: Graph, mesh: Mesh, options: Options, back_end: Lowering) -> None:
         self.mesh = mesh
         self.rows, self.columns = (1, *mesh.shape)[-2:]
-        has_state = any(isinstance(it.op, ops.State) for it in graph.inputs)
+        has_state = any(isinstance(value.op, ops.State) for value in graph.inputs)
         # Beam search moves state between samples, so rows can split it only if they share it.
         shares_memory = mesh._ranks is None and options.device == "cpu"
         may_split = self.rows > 1 and (shares_memory or not has_state)
@@ -46,8 +46,8 @@ class MeshExecutable(SlicedExecutable):
         if not (tensors and self.samples):
             return self._run(arguments, sizes)
         outputs = self._run([*map(np.asarray, arguments)], sizes)
-        device = next((it.device for it in tensors if it.is_cuda), "cpu")
-        return [TorchArray.of(to_torch(it).to(device)) for it in outputs]
+        device = next((tensor.device for tensor in tensors if tensor.is_cuda), "cpu")
+        return [TorchArray.of(to_torch(output).to(device)) for output in outputs]
 
     def explain(self) -> str:
         place = f"rank {self.mesh._ranks.own}" if self.mesh._ranks else "in one process"

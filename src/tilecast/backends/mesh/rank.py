@@ -71,7 +71,7 @@ class RankExecutable(MeshExecutable):
 
     def _run_slices(self, arguments: Sequence[Array], slices: Slices) -> list[Array]:
         """This row runs its own, and gets the results of the others."""
-        types = [it.type for it in self.partition.graph.outputs]
+        types = [output.type for output in self.partition.graph.outputs]
         row = self._column.index(self._ranks.own)
         outputs, complaint = [np.empty(0, it.dtype) for it in types], ""
         if row < len(slices.spans):
@@ -86,7 +86,7 @@ class RankExecutable(MeshExecutable):
 
         def joined(own: Array, type_: TensorType, axis: int | None) -> Array:
             shapes = [
-                [evaluate(it, dict(sizes)) for it in type_.shape] for _, sizes in slices.spans
+                [evaluate(size, dict(sizes)) for size in type_.shape] for _, sizes in slices.spans
             ]
             idle = [[0]] * (self.rows - len(shapes))
             parts = self._ranks.gather(own, self._column, shapes + idle)[: len(shapes)]

@@ -57,7 +57,7 @@ def set_up(job: Job) -> TimedCall:
     code = runtime.VmModule.mmap(config.vm_instance, str(compiled))
     function = runtime.load_vm_modules(parameters, code, config=config)[-1][job.file.function]
     arrays = (it for at, it in enumerate(entry.arguments) if at not in entry.weights)
-    inputs = [runtime.asdevicearray(device, it) for it in arrays]
+    inputs = [runtime.asdevicearray(device, array) for array in arrays]
 
     def call() -> Sequence[Any]:
         outputs = function(*inputs)

@@ -186,7 +186,7 @@ def _check_outputs(options: argparse.Namespace) -> None:
 
 def _measured(cases: Sequence[BenchCase], settings: Settings, results: Results) -> Iterator[Entry]:
     """One job takes an entry at a time, so that only its engines are in memory."""
-    for group in [cases] if settings.jobs > 1 else ([it] for it in cases):
+    for group in [cases] if settings.jobs > 1 else ([case] for case in cases):
         status = console(stderr=True).status("")
         entries = run_cases(group, settings, results.entries, partial(_show_progress, status))
         with closing(entries):

@@ -92,7 +92,7 @@ class Pipeline(PerProcess):
         for at, stage in enumerate(self._stages):
             inputs = stage(inputs, verify_cfg)
             if at < len(taps):
-                taps[at].put([Tensor(it.clone()) for it in inputs])
+                taps[at].put([Tensor(value.clone()) for value in inputs])
         self._is_compiled = True
         return [*map(Tensor, inputs)]
 

@@ -117,7 +117,7 @@ class TTDevice(Device):
     def _as_one_module(self) -> Module:
         if len(self.modules) == 1:
             return self.modules[0]
-        models = [it.module for it in self.modules if isinstance(it, PyTorchModule)]
+        models = [module.module for module in self.modules if isinstance(module, PyTorchModule)]
         if len(models) < len(self.modules):
             refuse("an image of several modules that are not all PyTorchModules")
         return PyTorchModule(self.name, _Chain(models), redirect_forward=False)

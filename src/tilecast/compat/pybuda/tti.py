@@ -91,7 +91,7 @@ class _LoadedModule(Module):
 
     def _float_types(self) -> set[Any]:
         types = self._program._signature.tensors.values()
-        return {getattr(torch, it.dtype.name) for it in types if it.dtype in FLOATS}
+        return {getattr(torch, type_.dtype.name) for type_ in types if type_.dtype in FLOATS}
 
     def _uncompiled(self, inputs: Inputs) -> tuple[Any, ...]:
         refuse("verifying a loaded image", fix="give verify_cfg to compile_to_image")

@@ -101,7 +101,7 @@ class _Steps:
         return self._views.get(name, _View(name))
 
     def _names(self, names: Sequence[str]) -> list[str]:
-        if not isinstance(names, list | tuple) or not all(isinstance(it, str) for it in names):
+        if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
             raise Misuse(f"{names!r} is not a list of tensors' names", at=self._name)
         return list(names)
 

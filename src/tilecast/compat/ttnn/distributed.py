@@ -172,7 +172,7 @@ def get_device_tensors(x: Tensor) -> list[Tensor]:
     """Devices that were left without a chunk have no part."""
     storage = require_tensor(x)._stored
     shape = None if x.shape == storage.shape else x.shape
-    held = [it for it in storage.shards if 0 not in it.shape] or storage.shards
+    held = [shard for shard in storage.shards if 0 not in shard.shape] or storage.shards
     parts = [Tensor._of(it, x.layout, x.device(), x.memory_config(), shape) for it in held]
     is_shared = x._is_read_only or storage.nbytes < sum(it.nbytes for it in held)
     for part in parts:

@@ -63,7 +63,7 @@ def rotary_embedding_llama(
     width = math.gcd(size, TILE_SIZE)
     turn = ops.reshape(trans_mat, (-1, trans_mat.shape[-1]))[:width, :width]
     turned = ops.reshape(ops.reshape(x, (-1, width)) @ turn, x.shape)
-    cos, sin = (ops.broadcast_to(it, x.shape) for it in tables)
+    cos, sin = (ops.broadcast_to(table, x.shape) for table in tables)
     return x * cos + turned * sin
 
 
@@ -92,7 +92,7 @@ def nlp_create_qkv_heads(
 @op_with(memory_config=L1_HEIGHT_SHARDED_MEMORY_CONFIG)
 def nlp_create_qkv_heads_decode(x: Value, num_heads: int, num_kv_heads: int | None = None) -> Value:
     parts = split_heads(x, None, num_heads, num_kv_heads, transpose_key=False)
-    return tuple(ops.swapaxes(it, 1, 2) for it in parts)
+    return tuple(ops.swapaxes(part, 1, 2) for part in parts)
 
 
 @op

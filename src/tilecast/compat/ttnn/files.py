@@ -103,7 +103,7 @@ def _is_the_vendors(path: Path) -> bool:
 
 def _save(path: Path, tensor: Tensor, cut: list[Any] | None) -> None:
     storage = downloadable(tensor)
-    addresses = [it.address for it in storage.shards]
+    addresses = [shard.address for shard in storage.shards]
     names = [str(addresses.index(it)) for it in addresses]  # replicas are stored once
     kept_as = DataType.BFLOAT16 if tensor.dtype in BLOCK_TYPES else tensor.dtype  # which is exact
     shards = dict(zip(names, storage.shards, strict=True))

@@ -44,7 +44,7 @@ _reshaped = named("reshape", lambda x, shape: ops.reshape(x, shape))
 def _can_view(x: Tensor, shape: Sequence[int]) -> bool:
     (old_rows, old_width), (rows, width) = ((1, 1, *it)[-2:] for it in (x.shape, shape))
     keeps_tiles = old_rows == rows or old_rows % TILE_SIZE == rows % TILE_SIZE == 0
-    is_even = len({it.shape for it in x._stored.shards}) == 1
+    is_even = len({shard.shape for shard in x._stored.shards}) == 1
     return is_even and old_width == width and (keeps_tiles or x.layout is Layout.ROW_MAJOR)
 
 
@@ -80,7 +80,7 @@ def squeeze(x: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
 
 def _with_ones(x: Tensor, added: Sequence[int], dropped: Sequence[int]) -> Tensor:
     """Where the shards differ in a size, it is left for each to work out."""
-    shards = {it.shape for it in x._stored.shards}
+    shards = {shard.shape for shard in x._stored.shards}
     agreed = [it[0] if len(set(it)) == 1 else -1 for it in zip(*shards, strict=True)]
     shape = x.shape if len(shards) == 1 else agreed
     wanted = [size for axis, size in enumerate(shape) if axis not in dropped]

@@ -109,9 +109,9 @@ def _operands(arguments: dict[str, Any], like: str = "") -> tuple[Tensor, Tensor
     items = [it for argument in arguments.values() for it in _listed(argument)]
     tensors = [require_tensor(it) for it in items if isinstance(it, Tensor) or is_tensor(it)]
     first = tensors[0] if tensors else require_tensor(items[0] if items else None)
-    devices = {it.device() for it in tensors}
+    devices = {tensor.device() for tensor in tensors}
     if len(devices) > 1:
-        places = " and ".join(sorted(str(it or "the host") for it in devices))
+        places = " and ".join(sorted(str(device or "the host") for device in devices))
         raise Misuse(f"the operands are on {places}", fix="put them on one with `ttnn.to_device`")
     models = (it for it in map(arguments.get, like.split()) if isinstance(it, Tensor))
     return first, next(models, first)

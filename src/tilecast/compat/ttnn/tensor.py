@@ -220,10 +220,10 @@ class Tensor:
     def __repr__(self) -> str:
         """With the values of each shard, where they can be read."""
         try:
-            arrays = [it.numpy() for it in self._read().shards]
+            arrays = [shard.numpy() for shard in self._read().shards]
         except tc.Error:  # deallocated, or waiting for a trace
             return summary(self)
-        texts = (np.array2string(it, separator=", ", prefix="ttnn.Tensor(") for it in arrays)
+        texts = (np.array2string(array, separator=", ", prefix="ttnn.Tensor(") for array in arrays)
         return "\n".join(f"ttnn.Tensor({text}, {_traits(self)})" for text in texts)
 
 

@@ -60,7 +60,7 @@ def checked_dtype(dtype: Any) -> str:
 
 def require_storable(shape: Sequence[Size]) -> None:
     require(len(shape) <= MOST_AXES, f"a tensor has at most {MOST_AXES} axes")
-    is_vast = at_most(2**60, product(maximum(it, 1) for it in shape))
+    is_vast = at_most(2**60, product(maximum(size, 1) for size in shape))
     require(not is_vast, f"the shape {list(shape)} is larger than any memory")
 
 

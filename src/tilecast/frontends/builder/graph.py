@@ -109,7 +109,7 @@ class Graph:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         definition, op = self._finished()
         arguments = definition.bind(args, kwargs)
-        if not arguments or not all(isinstance(it, Operand) for it in arguments):
+        if not arguments or not all(isinstance(argument, Operand) for argument in arguments):
             problem = f"{self.name!r} can be called only on eager tensors or on a graph's nodes"
             raise InputError(problem, fix="for arrays, compile it with `tc.compile`")
         if isinstance(arguments[0], GraphNode):

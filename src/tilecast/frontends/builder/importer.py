@@ -28,11 +28,11 @@ def import_graph(
         slots.append(Cell(Kind(dtype.name, shape), ops.Weight(label, dtype, shape)()))
 
     results = definition.build([*inputs, *slots])
-    outputs = [it.read() if it.dtype in BLOCK_BITS else it.stored for it in results]
+    outputs = [result.read() if result.dtype in BLOCK_BITS else result.stored for result in results]
     if any(cell.is_written for cell in inputs):  # the passes may find a result to be that state
         pairs, given = zip(results, outputs, strict=True), set(inputs)
         outputs = [it if cell in given else ops.elementwise("copy", it) for cell, it in pairs]
     graph = graph_of(inputs, outputs)
-    tensors = dict(zip(definition.inputs, (it.type for it in graph.inputs), strict=True))
+    tensors = dict(zip(definition.inputs, (value.type for value in graph.inputs), strict=True))
     signature = Signature(Parameters(tuple(tensors)), tensors, {}, ())
     return ImportedModel(graph, weights, signature, definition.assemble)

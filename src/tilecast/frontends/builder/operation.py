@@ -107,9 +107,9 @@ class Placeholder(Operand):
 
     @classmethod
     def _apply(cls, call: OpCall, operands: Sequence[Placeholder]) -> Any:
-        template, cells = taken_apart(call.on([it._cell for it in operands]))
+        template, cells = taken_apart(call.on([operand._cell for operand in operands]))
         given = {it._cell: it for it in operands}  # an op that works in place returns its operand
-        return filled(template, (given[it] if it in given else cls(it) for it in cells))
+        return filled(template, (given[cell] if cell in given else cls(cell) for cell in cells))
 
     def _sibling(self, weight: GraphWeight) -> NoReturn:
         fix = "call it outside, or give it inputs in place of its weights"

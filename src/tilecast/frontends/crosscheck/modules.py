@@ -22,7 +22,7 @@ def left_between(producer: str, reader: str) -> list[str]:
 
 def results_of_modules(graph: Graph) -> dict[Value, list[str]]:
     """For each value, the modules that it is made in and read outside of, innermost first."""
-    reads = [(it, node.origin.module) for node in graph.nodes for it in node.operands]
+    reads = [(operand, node.origin.module) for node in graph.nodes for operand in node.operands]
     leaving: dict[Value, list[str]] = defaultdict(list)
     for value, reader in (*reads, *((output, "") for output in graph.outputs)):
         if value.operands:

@@ -88,20 +88,20 @@ class Probes:
         return Probe(arrays, sizes, is_random=True) if is_new else None
 
     def _shapes(self, sizes: Mapping[Symbol, int]) -> tuple[tuple[int, ...], ...]:
-        return tuple(tuple(evaluate(it, sizes) for it in x.shape) for x in self._graph.inputs)
+        return tuple(tuple(evaluate(size, sizes) for size in x.shape) for x in self._graph.inputs)
 
     def _groups(
         self, sizes: ProbeSizes, kept: frozenset[Symbol] = frozenset()
     ) -> Iterator[list[Symbol]]:
         """Batches, then the largest: each symbol alone, then with those that are equal to it."""
-        free = [it for it in sizes if it not in kept]
+        free = [size for size in sizes if size not in kept]
         for symbol in sorted(free, key=lambda it: (it not in self._batches, -sizes[it])):
             yield [symbol]
             yield [it for it in free if sizes[it] == sizes[symbol]]
 
     @cached_property
     def _batches(self) -> set[Symbol | None]:
-        return {as_symbol(it.shape[0]) for it in self._graph.inputs if it.rank > 1}
+        return {as_symbol(value.shape[0]) for value in self._graph.inputs if value.rank > 1}
 
     @cached_property
     def _table_sizes(self) -> dict[Value, int]:

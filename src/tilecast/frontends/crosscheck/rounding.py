@@ -35,7 +35,7 @@ class _Jitter(Pointwise):
         if arguments:
             is_nearly_round = np.abs(x - x.astype(BF16)) <= np.abs(self.size * x) / 2
             are_round = reduce(
-                np.logical_and, (np.frexp(it)[0] * 2**16 % 1 == 0 for it in arguments)
+                np.logical_and, (np.frexp(argument)[0] * 2**16 % 1 == 0 for argument in arguments)
             )
             noise = np.where(is_nearly_round | are_round, 0, noise)
         return x * (1 + self.size * noise)

@@ -90,7 +90,7 @@ class Trial:
 
     @cached_property
     def _tolerance(self) -> float:
-        dtypes = {it.dtype for node in self._model.graph.nodes for it in node.results}
+        dtypes = {result.dtype for node in self._model.graph.nodes for result in node.results}
         return dtype_tolerance(dtypes)
 
     def _noisy_runs(self) -> Iterator[list[Array]]:

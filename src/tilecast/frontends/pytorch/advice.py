@@ -44,7 +44,7 @@ def _is_quantised(part: torch.nn.Module, tensors: list[torch.Tensor]) -> bool:
     is_library = any(
         re.match(r"torch\.ao\.nn\..*quantized|torchao|bitsandbytes", it) for it in homes
     )
-    return is_library or any(it.is_quantized for it in tensors)
+    return is_library or any(tensor.is_quantized for tensor in tensors)
 
 
 def export_failure(module: torch.nn.Module, example: Example, error: Exception) -> Error:

@@ -77,7 +77,7 @@ def capture(
         probes = Probes(model, example.arrays)
         small = probes.shrunk(sizes)
         plain = probes.from_example(small)
-        other = probes.random(small) or Probe([np.roll(it, 1) for it in plain.arrays], small)
+        other = probes.random(small) or Probe([np.roll(array, 1) for array in plain.arrays], small)
         refuse_state(module, effects, [example.with_arrays(it.arrays) for it in (other, plain)])
     return model, sizes
 

@@ -48,7 +48,7 @@ class Eager:
         def record(name: str, module: torch.nn.Module, arguments: object, result: object) -> None:
             tensors = filter(is_torch, pytree.tree_leaves(result))
             # Copied, since a later module may work in place.
-            returned[name] += (to_numpy(it, name).copy() for it in tensors)
+            returned[name] += (to_numpy(tensor, name).copy() for tensor in tensors)
 
         with ExitStack() as hooks:
             for name, module in self.module.named_modules(remove_duplicate=False):
@@ -135,5 +135,5 @@ def _written_by(op: OpOverload) -> list[tuple[int, str]]:
 @cache
 def _draws(op: OpOverload) -> bool:
     overloads = (getattr(op.overloadpacket, name) for name in op.overloadpacket.overloads())
-    arguments = (it for overload in overloads for it in overload._schema.arguments)
-    return any(it.name == "generator" and it.kwarg_only for it in arguments)
+    arguments = (argument for overload in overloads for argument in overload._schema.arguments)
+    return any(argument.name == "generator" and argument.kwarg_only for argument in arguments)

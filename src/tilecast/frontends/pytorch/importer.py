@@ -249,7 +249,7 @@ def _as_recorded(value: Value, type_: Any) -> Value:
 
 def _assembler(results: Sequence[Any], structure: Any) -> Callable[[Sequence[Any]], Any]:
     """`results` holds a value or a size for each of the graph's outputs, and constants between."""
-    kinds = [type(it) if isinstance(it, Value | Expr) else None for it in results]
+    kinds = [type(result) if isinstance(result, Value | Expr) else None for result in results]
     constants = [None if kind else it for it, kind in zip(results, kinds, strict=True)]
 
     def assemble(outputs: Sequence[Any]) -> Any:

@@ -45,7 +45,7 @@ def admit_ones(
         doubted = {it: trial[it] for it in symbols_in(*(guard.margin for guard in doubts))}
         cases = [trial, traced | doubted, trial | ones]
         probes = Probes(admitted, example)
-        small = (probes.shrunk(it, frozenset(doubted)) for it in cases if probes.takes(it))
+        small = (probes.shrunk(case, frozenset(doubted)) for case in cases if probes.takes(case))
         distinct = {frozenset(it.items()): it for it in small}.values()
         if distinct and all(_is_right_at(it, admitted, source, probes) for it in distinct):
             model, ones[unknown] = admitted, 1
@@ -76,14 +76,14 @@ def _is_right_at(
 
 
 def _has_nan(leaves: Sequence[Any]) -> bool:
-    return any(is_torch(it) and it.isnan().any() for it in leaves)
+    return any(is_torch(leaf) and leaf.isnan().any() for leaf in leaves)
 
 
 def _trial_sizes(guards: Sequence[Guard], traced: ProbeSizes, unknown: Symbol) -> ProbeSizes:
     """With `unknown` at 1, and the others small unless a guard cares."""
     small = {it: min(size, max(it.low, _TRIAL_SIZE)) for it, size in traced.items()} | {unknown: 1}
     large = traced | {unknown: 1}
-    others = (it.margin for it in guards if symbols_in(it.margin) != {unknown})
+    others = (guard.margin for guard in guards if symbols_in(guard.margin) != {unknown})
     is_free = all(evaluate(it, sizes) >= 0 for it in others for sizes in (small, large))
     return small if is_free else large
 
@@ -97,7 +97,7 @@ def _admitting(guard: Guard, trial: ProbeSizes) -> Guard:
     """The guard, with an exception for exactly the sizes that its symbols have in the trial."""
     unknown, *others = symbols = symbols_in(guard.margin)
     if others:
-        excesses = (from_atom(it) - trial[it] for it in symbols)
+        excesses = (from_atom(symbol) - trial[symbol] for symbol in symbols)
         is_trial = sum(minimum(it, -it) for it in excesses)
         return Guard(maximum(guard.margin, is_trial), guard.requirement)
     from_two = substitute(guard.margin, {unknown: from_atom(replace(unknown, low=2))})

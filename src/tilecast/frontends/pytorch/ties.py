@@ -41,7 +41,7 @@ def tied_symbols(
 
 
 def _on_same_axes(sides: tuple[sympy.Basic, ...], axes: Mapping[sympy.Symbol, int]) -> _Pairs:
-    mentioned = [it for it in axes if any(it in side.free_symbols for side in sides)]
+    mentioned = [axis for axis in axes if any(axis in side.free_symbols for side in sides)]
     return ((m, n) for n, m in combinations(mentioned, 2) if axes[m] == axes[n])
 
 

@@ -84,7 +84,7 @@ class MlirImporter:
             return results
         types = [result.type for result in operation.results]
         if types and all(map(_is_empty, types)):
-            return [ops.broadcast(ops.constant(0, dtype_of(it)), it.shape) for it in types]
+            return [ops.broadcast(ops.constant(0, dtype_of(type_)), type_.shape) for type_ in types]
         wrapped = MlirOp(operation, self)
         translation = translation_of(wrapped.name)
         assert translation is not None

@@ -56,7 +56,7 @@ def survey(functions: Mapping[str, ir.OpView], entry: ir.OpView) -> None:
                 measured[callee] = measure(functions[callee], origin, depth)
             _check_depth(depth + measured[callee].depth, origin)
             parts.append(measured[callee])
-        return _Extent(sum(it.ops for it in parts), max((it.depth for it in parts), default=0))
+        return _Extent(sum(part.ops for part in parts), max((it.depth for it in parts), default=0))
 
     if measure(entry, Origin(), 0).ops > MOST_NODES:
         raise UnsupportedError(f"the function has over {MOST_NODES:,} ops once calls are inlined")

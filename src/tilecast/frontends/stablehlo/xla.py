@@ -34,7 +34,7 @@ def run_file(
     try:
         backend = get_backend("cpu")
         device = backend.local_devices()[0]
-        fixed = with_fixed_main(module, entry, [it.shape for it in arrays])
+        fixed = with_fixed_main(module, entry, [array.shape for array in arrays])
         executable = backend.compile_and_load(
             fixed, DeviceList((device,)), get_compile_options(1, 1)
         )

@@ -64,7 +64,7 @@ class Attention(Composite):
 
         def grouped(tensor: TensorType, *labels: str | None) -> AxisLayout:
             return tuple(
-                tuple(it for it in groups if it.size != 1)
+                tuple(group for group in groups if group.size != 1)
                 if factors and factors[0].label == "heads"
                 else factors
                 for factors in layout(tensor.shape, labels)

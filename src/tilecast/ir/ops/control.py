@@ -61,7 +61,7 @@ class Case(Control):
         return 1
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
-        results = tuple(it.type for branch in self.branches[:1] for it in branch.outputs)
+        results = tuple(output.type for branch in self.branches[:1] for output in branch.outputs)
         require(bool(results) and operands[0] == TensorType(I32, ()), "a case does not fit")
         for branch in self.branches:
             _require_region(branch, operands[1:], results)

@@ -34,7 +34,7 @@ def from_c(reference: Callable[..., Any], arity: int = 1) -> ScalarFunction:
 
     def rounded_once(*operands: Array) -> Array:
         """As C nearly always is. NumPy's own float32 forms are often a bit off."""
-        return reference(*(it.astype(F64) for it in operands)).astype(operands[0].dtype)
+        return reference(*(operand.astype(F64) for operand in operands)).astype(operands[0].dtype)
 
     return ScalarFunction(rounded_once, arity, FLOATS, is_in_c=True)
 

@@ -30,7 +30,7 @@ class Fold(Op):
 
     def infer(self, *operands: TensorType) -> TensorType:
         count, shape = len(self.body.outputs), operands[0].shape
-        types = [it.dtype for it in operands[:count]]
+        types = [operand.dtype for operand in operands[:count]]
         expected = [TensorType(dtype, own) for own in (shape, ()) for dtype in types]
         fits = list(operands) == expected and 0 <= self.result < count
         require(fits and {*self.over} <= {*range(len(shape))}, "a fold's operands do not fit")
@@ -49,7 +49,7 @@ class Fold(Op):
         return np.broadcast_to(totals[self.result], kept)
 
     def axes(self, result: TensorType, *operands: TensorType) -> AxisMap:
-        return aligned_axes([it.shape for it in operands], result.shape, self.over)
+        return aligned_axes([operand.shape for operand in operands], result.shape, self.over)
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Sort(Op):
 
     def infer(self, *operands: TensorType) -> TensorType:
         shape = operands[0].shape
-        fits = 0 <= self.axis < len(shape) and all(it.shape == shape for it in operands)
+        fits = 0 <= self.axis < len(shape) and all(operand.shape == shape for operand in operands)
         require(fits, f"cannot sort {', '.join(map(str, operands))} along axis {self.axis}")
         _require_function(self.precedes, [it.dtype for it in operands for _ in "ab"], [BOOL])
         return TensorType(I64, with_axis(shape, self.axis, self.count))
@@ -121,7 +121,7 @@ def scalar_function(function: Callable[[Value, Value], Value], dtype: DType) -> 
 def is_scalar_function(body: Graph) -> bool:
     """Whether it is only arithmetic on its inputs, so that it can be applied to whole tensors."""
     inner = (node for node in body.nodes if node.results[0] not in body.inputs)
-    return all(it.rank == 0 for it in body.inputs) and all(
+    return all(value.rank == 0 for value in body.inputs) and all(
         isinstance(node.op, Pointwise | Constant) and not isinstance(node.op, Check)
         for node in inner
     )

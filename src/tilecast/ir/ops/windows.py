@@ -204,7 +204,7 @@ def _phases(size: int, stride: int, gap: int) -> list[_Phase]:
     taps = range(0, size * gap, gap)
 
     def steps_at(offset: int) -> list[int]:
-        return [taps[-1] // stride - it // stride for it in taps[::-1] if it % stride == offset]
+        return [taps[-1] // stride - tap // stride for tap in taps[::-1] if tap % stride == offset]
 
     return [_Phase([*offsets], steps) for steps, offsets in groupby(range(stride), steps_at)]
 

@@ -15,10 +15,10 @@ def absorb(graph: Graph, can_absorb: Callable[[Node, Node], bool]) -> Graph:
     The producer then has that step's result as its last, after its own if still read.
     """
     steps = [node for node in graph.nodes if isinstance(node.op, ops.Fused)]
-    reads = [(it, step) for step in steps for it in step.operands]
+    reads = [(operand, step) for step in steps for operand in step.operands]
     followers: dict[Node, Node] = {}
     moved: set[Node] = set()
-    effects = {it.node for it in graph.effects}
+    effects = {effect.node for effect in graph.effects}
     for step in steps:
         producer = _only_producer(step)
         is_free = producer not in moved and producer not in followers
@@ -26,7 +26,7 @@ def absorb(graph: Graph, can_absorb: Callable[[Node, Node], bool]) -> Graph:
             followers[producer] = step
             moved.add(step)
     still_read = {unshaped(it).node for it, step in reads if step not in moved}
-    still_read |= {unshaped(it).node for it in graph.roots}
+    still_read |= {unshaped(root).node for root in graph.roots}
     absorbed: dict[Node, Value] = {}
 
     def change(node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:

@@ -99,7 +99,7 @@ def fuse(
         elif node.result in stored:
             body, operands = _outline(node.result, stored)
             with originating_from((anchor_of(body) or node).origin):
-                rebuilt[node.result] = ops.Fused(body)(*(rebuilt[it] for it in operands))
+                rebuilt[node.result] = ops.Fused(body)(*(rebuilt[operand] for operand in operands))
     return graph.mapped(rebuilt.__getitem__)
 
 
@@ -226,7 +226,7 @@ def _trailing_values(graph: Graph, apart: Set[Value]) -> set[Value]:
 
 def _alone(node: Node) -> Graph:
     """The body of a step that is one node and no more."""
-    inputs = parameters(it.type for it in node.operands)
+    inputs = parameters(operand.type for operand in node.operands)
     return Graph(inputs, node.with_operands(inputs).results)
 
 

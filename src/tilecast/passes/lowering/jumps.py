@@ -77,7 +77,7 @@ class _Listing:
         return results
 
     def _loop(self, op: ops.While, operands: Sequence[Value]) -> list[Value]:
-        carried = [self._add(copy_of(it)) for it in operands[: op.own_operands]]
+        carried = [self._add(copy_of(operand)) for operand in operands[: op.own_operands]]
         inside, top = [*carried, *operands[op.own_operands :]], len(self.steps)
         (flag,) = self.inline(self._lowered(op.condition), inside)
         test = self._reserve()
@@ -88,7 +88,7 @@ class _Listing:
         return carried
 
     def _branch(self, op: ops.Case, selector: Value, shared: Sequence[Value]) -> list[Value]:
-        results = [self._add(_zeros(it.type)) for it in op.branches[0].outputs]
+        results = [self._add(_zeros(output.type)) for output in op.branches[0].outputs]
         choice, starts, ends = self._reserve(), [], []
         for branch in op.branches:
             starts.append(len(self.steps))

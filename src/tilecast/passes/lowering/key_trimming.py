@@ -58,7 +58,7 @@ def _reads_cache(node: Node) -> bool:
         if isinstance(value.op, ops.Gather):
             return isinstance(value.operands[0].op, ops.Input | ops.Put)
         if isinstance(value.op, _LIGHT):
-            pending += (it for it in value.operands if it not in seen)
+            pending += (operand for operand in value.operands if operand not in seen)
             seen.update(value.operands)
     return False
 

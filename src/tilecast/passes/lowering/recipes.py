@@ -35,5 +35,5 @@ def extract_recipes(graph: Graph) -> tuple[Graph, dict[str, Graph]]:
 
     result = rebuild(graph, change)
     outputs = map(read, graph.outputs, result.outputs)
-    effects = (it for it in result.effects if it not in static)
+    effects = (effect for effect in result.effects if effect not in static)
     return Graph(graph.inputs, tuple(outputs), tuple(effects)), recipes

@@ -30,7 +30,7 @@ def sensitive_values(graph: Graph, outputs_too: bool = False) -> set[Value]:
     reach_pole: set[Value] = set()
     for node in reversed(graph.nodes):
         if not reach_jump.isdisjoint(node.results) or _has_jump(node, readers[node.results[0]]):
-            reach_jump.update(it for it in node.operands if it.dtype in FLOATS)
+            reach_jump.update(operand for operand in node.operands if operand.dtype in FLOATS)
         keeps_zeros = isinstance(node.op, ops.View) or node.op.name in _KEEP_ZEROS
         if keeps_zeros and node.result in reach_pole:
             reach_pole.update(node.operands)
@@ -64,12 +64,12 @@ def _joins_pieces(choice: Node, test: Value) -> bool:
             return scalar_of(limit if value is x else value)
         if not steps or not isinstance(value.op, Pointwise) or isinstance(value.op, ops.Check):
             return None
-        known: list[Any] = [at_limit(it, steps - 1) for it in value.operands]
+        known: list[Any] = [at_limit(operand, steps - 1) for operand in value.operands]
         if isinstance(value.op, ops.Select) and value.operands[0] is test:
             return known[1] if known[1] == known[2] else None
         if None in known:
             return 0 if value.op.name == "multiply" and 0 in known else None
-        constants = map(ops.constant, known, (it.dtype for it in value.operands))
+        constants = map(ops.constant, known, (operand.dtype for operand in value.operands))
         return interpret(Graph((), (value.op(*constants),)))[0].item()
 
     return choice.operands[0] is test and at_limit(choice.result, _LONGEST_ACTIVATION) is not None

@@ -9,7 +9,7 @@ from tilecast.ir.ops.sources import parameters
 
 def step_of(compute: Callable[..., Value], *operands: Value) -> Value:
     """One kernel that gives `compute(*operands)`."""
-    inputs = parameters(it.type for it in operands)
+    inputs = parameters(operand.type for operand in operands)
     return ops.Fused(Graph(inputs, (compute(*inputs),)))(*operands)
 
 

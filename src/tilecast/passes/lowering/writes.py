@@ -17,7 +17,7 @@ def protect_tables(graph: Graph) -> Graph:
     """
     if all(written_operand(node) is None for node in graph.nodes):
         return graph
-    last_reader = {unshaped(it): node for node in graph.nodes for it in node.operands}
+    last_reader = {unshaped(operand): node for node in graph.nodes for operand in node.operands}
     returned = set(map(unshaped, graph.outputs))
     snapshots: dict[Value, Value] = {}
     steps: list[Value] = []

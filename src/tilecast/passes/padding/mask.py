@@ -7,7 +7,7 @@ from tilecast.ir.sizes import Size, Symbol, as_symbol
 
 
 def find_mask(graph: Graph, name: str) -> Value:
-    by_name = {it.op.label: it for it in graph.inputs if isinstance(it.op, ops.Input)}
+    by_name = {value.op.label: value for value in graph.inputs if isinstance(value.op, ops.Input)}
     if name not in by_name:
         problem = f"skip_padding needs the input {name!r}"
         raise OptionError(problem, fix=f"name the mask with mask=, one of {', '.join(by_name)}")
@@ -25,7 +25,7 @@ def mask_ties(graph: Graph, name: str) -> dict[Symbol, Size]:
     """
     mask = find_mask(graph, name)
     candidates = []
-    for tokens in (it for it in graph.inputs if it is not mask and it.rank >= 2):
+    for tokens in (value for value in graph.inputs if value is not mask and value.rank >= 2):
         differing = [
             (own, it) for own, it in zip(mask.shape, tokens.shape, strict=False) if own != it
         ]

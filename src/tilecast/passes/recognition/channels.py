@@ -15,9 +15,9 @@ from tilecast.passes.static import is_static
 
 @rule(Pointwise)
 def compute_channels_last(value: Value, op: Op, *operands: Value) -> Value | None:
-    if not _mostly_channels_last([it for it in operands if it.shape == value.shape]):
+    if not _mostly_channels_last([operand for operand in operands if operand.shape == value.shape]):
         return None
-    return _to_first(op(*(_to_last(it, value.rank) for it in operands)))
+    return _to_first(op(*(_to_last(operand, value.rank) for operand in operands)))
 
 
 @rule(ops.Concat, ops.Slice)
@@ -25,7 +25,7 @@ def cut_channels_last(value: Value, op: ops.Concat | ops.Slice, *operands: Value
     if not _mostly_channels_last(operands):
         return None
     turned = replace(op, axis=_first_order(value.rank)[op.axis])
-    return _to_first(turned(*(_to_last(it, value.rank) for it in operands)))
+    return _to_first(turned(*(_to_last(operand, value.rank) for operand in operands)))
 
 
 @rule(ops.Reduce)

@@ -43,7 +43,7 @@ def one_column(partition: Partition, column: int, join: Join) -> Graph:
     # All columns must join in each collective, fail on the same input, and find the same sizes.
     graph = partition.graph
     shared = {*graph.effects, *(it for it in partition.replicated if isinstance(it.op, ops.Check))}
-    results = (it for node in graph.nodes for it in node.results)
+    results = (result for node in graph.nodes for result in node.results)
     effects = (it for it in results if it in shared or isinstance(it.op, Collective))
-    inputs = (it for it in graph.inputs if partition.column_of.get(it, column) == column)
+    inputs = (value for value in graph.inputs if partition.column_of.get(value, column) == column)
     return rebuild(Graph(tuple(inputs), graph.outputs, tuple(effects)), own_part)

@@ -46,7 +46,7 @@ class Partition:
                     AllGather(cut.columns, cut.place.axis), cut, shards
                 )
         else:
-            operands = [self._whole[it] for it in node.operands]
+            operands = [self._whole[operand] for operand in node.operands]
             rebuilt = node.with_operands(operands) if operands else node
             self._whole.update(zip(node.results, rebuilt.results, strict=True))
 
@@ -64,7 +64,7 @@ class Partition:
     def _sum(self, node: Node, cuts: tuple[Cut, Cut]) -> Value:
         """The terms stay wide, so that the sum is rounded once, as on one device."""
         columns = cuts[0].columns
-        terms = [node.op(*map(ops.widen, self._operands(node, cuts, it))) for it in columns]
+        terms = [node.op(*map(ops.widen, self._operands(node, cuts, column))) for column in columns]
         return ops.cast(self._join(AllReduce(columns), cuts[0], terms), node.result.dtype)
 
     def _join(self, collective: Collective, cut: Cut, shards: Iterable[Value]) -> Value:

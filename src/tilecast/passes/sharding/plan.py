@@ -40,7 +40,7 @@ class Plan:
         self._axes = cache(axes_of)
         self._whole = set(graph.roots)
         self._wanted: dict[Value, dict[Cut, None]] = defaultdict(dict)  # ordered sets
-        self._readers = Counter(it for node in graph.nodes for it in node.operands)
+        self._readers = Counter(operand for node in graph.nodes for operand in node.operands)
         self._readers.update(graph.outputs)
         self._varying = _following_from(graph.inputs, graph)
         products = (node for node in graph.nodes if isinstance(node.op, _PRODUCTS))
@@ -131,7 +131,7 @@ class Plan:
         return Cut.evenly(node.result.rank - 1, width, width, self.columns)
 
     def _has_weights(self, node: Node) -> bool:
-        fixed = [it for it in node.operands if it not in self._varying]
+        fixed = [operand for operand in node.operands if operand not in self._varying]
         return isinstance(node.op, ops.MatMul) and len(fixed) == 1 and is_static(*fixed)
 
     def _is_embedding(self, node: Node) -> bool:

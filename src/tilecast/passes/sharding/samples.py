@@ -38,14 +38,14 @@ def find_samples(graph: Graph) -> Samples | None:
 
     Simplify the graph first, and remove padding only afterwards.
     """
-    batch = next((it.shape[0] for it in graph.inputs if it.rank), 1)
+    batch = next((value.shape[0] for value in graph.inputs if value.rank), 1)
     unknown = as_symbol(batch)
     if graph.effects or (unknown is None and (not isinstance(batch, int) or batch < 2)):
         return None
-    places = [_batch_in(it.shape, batch) for it in graph.outputs]
+    places = [_batch_in(output.shape, batch) for output in graph.outputs]
     if not any(places) or (wanted := _trace_back(graph, places, batch)) is None:
         return None
-    sources = [next(iter(wanted[it])) for it in graph.inputs]
+    sources = [next(iter(wanted[value])) for value in graph.inputs]
     count = Symbol(unused_name("samples", graph.symbols), 1)
     sliced = _resized(graph, wanted, places, from_atom(count))
     if unknown in sliced.symbols or not any(sources):  # the size of the batch matters as a number
@@ -78,7 +78,7 @@ def _trace_back(graph: Graph, places: Sequence[Place | None], batch: Size) -> _W
                 wanted[result][place] = before
                 for operand, its_place in zip(node.operands, before, strict=True):
                     wanted[operand][its_place] = ()
-    return wanted if all(len(wanted[it]) == 1 for it in graph.inputs) else None
+    return wanted if all(len(wanted[value]) == 1 for value in graph.inputs) else None
 
 
 def _operand_places(node: Node, place: Place | None) -> Sequence[Place | None] | None:
@@ -112,7 +112,7 @@ def _resized(graph: Graph, wanted: _Wanted, places: Sequence[Place | None], coun
             rebuilt.update(
                 ((old, place), new) for old, new in zip(node.results, results, strict=True)
             )
-    inputs = (rebuilt[it, place] for it in graph.inputs for place in wanted[it])
+    inputs = (rebuilt[value, place] for value in graph.inputs for place in wanted[value])
     return Graph(
         tuple(inputs), tuple(rebuilt[it] for it in zip(graph.outputs, places, strict=True))
     )

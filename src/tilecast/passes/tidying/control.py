@@ -61,7 +61,7 @@ def _layer_count(loop: ops.While, starts: Sequence[Value]) -> int:
         return 0
     count = stop - start
     is_short = 0 < count <= _MOST_LAYERS and count * len(loop.body.nodes) <= _MOST_UNROLLED_NODES
-    return count if is_short and any(_picks_layer(it, counter) for it in loop.body.nodes) else 0
+    return count if is_short and any(_picks_layer(node, counter) for node in loop.body.nodes) else 0
 
 
 def _picks_layer(node: Node, counter: Value) -> bool:

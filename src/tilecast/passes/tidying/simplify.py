@@ -90,10 +90,10 @@ def broadcast_last(value: Value, op: Op, *operands: Value) -> Value | None:
 @rule(Pointwise)
 def squeeze_last(value: Value, op: Op, *operands: Value) -> Value | None:
     """StableHLO drops the axes that it reduces, and puts them back a few steps later."""
-    tensors = [it for it in operands if it.rank]
+    tensors = [operand for operand in operands if operand.rank]
     if not tensors or not all(map(_is_squeeze, tensors)):
         return None
-    if len({(it.shape, it.operands[0].shape) for it in tensors}) > 1:
+    if len({(tensor.shape, tensor.operands[0].shape) for tensor in tensors}) > 1:
         return None
     return ops.reshape(op(*(it.operands[0] if it.rank else it for it in operands)), value.shape)
 
@@ -101,7 +101,7 @@ def squeeze_last(value: Value, op: Op, *operands: Value) -> Value | None:
 def _is_squeeze(x: Value) -> bool:
     if not isinstance(x.op, ops.Reshape) or x.rank >= x.operands[0].rank:
         return False
-    return [it for it in x.shape if it != 1] == [it for it in x.operands[0].shape if it != 1]
+    return [size for size in x.shape if size != 1] == [it for it in x.operands[0].shape if it != 1]
 
 
 @rule(Pointwise)

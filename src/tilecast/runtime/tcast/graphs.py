@@ -21,8 +21,8 @@ _KERNELS_OWN_NAME = re.compile(r"(#|axis |index |pick ).*")
 
 
 def write_graph(graph: Graph) -> dict[str, Any]:
-    symbols = sorted((it for it in graph.symbols if not is_position(it)), key=str)
-    bounds = {it.name: [it.low, write_value(it.high)] for it in symbols}
+    symbols = sorted((symbol for symbol in graph.symbols if not is_position(symbol)), key=str)
+    bounds = {symbol.name: [symbol.low, write_value(symbol.high)] for symbol in symbols}
     return {"symbols": bounds, **_write_nodes(decomposed(graph))}
 
 

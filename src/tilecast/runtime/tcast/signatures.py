@@ -22,7 +22,7 @@ def write_signature(signature: Signature) -> dict[str, Any]:
         "defaults": defaults,
         "tensors": [*signature.tensors],
         "fixed": {name: write_value(value) for name, value in signature.fixed.items()},
-        "guards": [[write_value(it.margin), it.requirement] for it in signature.guards],
+        "guards": [[write_value(guard.margin), guard.requirement] for guard in signature.guards],
         "written": [*signature.written],
     }
 

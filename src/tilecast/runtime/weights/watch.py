@@ -29,8 +29,8 @@ class TensorWatch:
     """
 
     def __init__(self, tensors: Sequence[Any]) -> None:
-        self._is_counted = [not it.is_inference() for it in tensors]
-        arrays = [to_numpy(it, "a weight") for it in tensors]
+        self._is_counted = [not tensor.is_inference() for tensor in tensors]
+        arrays = [to_numpy(tensor, "a weight") for tensor in tensors]
         self._samples = [*map(_sample_of, compress(arrays, self._is_counted))]
         self._uncounted = [*compress(arrays, (not it for it in self._is_counted))]
         self._counts, self._values = self._counts_of(tensors), self._values_of(tensors)

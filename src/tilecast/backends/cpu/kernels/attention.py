@@ -37,7 +37,7 @@ def _key_bounds(keep: Value) -> tuple[Value, Value] | None:
     """(start, stop) of a mask that is start <= key < stop, which then needs no look at each key."""
     if [it.op.name for it in (keep, *keep.operands)] != ["and", "less_equal", "less"]:
         return None
-    (start, keys), (same, stop) = (it.operands for it in keep.operands)
+    (start, keys), (same, stop) = (operand.operands for operand in keep.operands)
     is_range = isinstance(keys.op, ops.Iota) and keys.op.formula == ops.position(keys.rank - 1)
     are_bounds = all(it.shape[-1:] in ((), (1,)) for it in (start, stop))
     return (

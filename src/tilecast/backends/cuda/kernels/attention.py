@@ -60,7 +60,7 @@ class _Head:
 
     def tiling(self, sizes: Mapping[Symbol, int]) -> Tile:
         """Every tile fits the 99 kB of shared memory that all GPUs since Ampere have."""
-        batches, queries, heads = (evaluate(it, sizes) for it in self.anchor.result.shape[:3])
+        batches, queries, heads = (evaluate(size, sizes) for size in self.anchor.result.shape[:3])
         side = max(_side(self.key), _side(self.value))
         has_wide_loads = self.is_biased or self.key.dtype == F32
         if self.dtype == F32 or side > 128:  # float32 has no tensor cores
@@ -180,13 +180,13 @@ class _Head:
         """
         k, name, lanes = self.k, keep.op.name, self.rows & keys
         if name in _COMBINED_MASKS:
-            parts = [self._over_queries(it, index, keys) for it in keep.operands]
+            parts = [self._over_queries(operand, index, keys) for operand in keep.operands]
             (for_any, for_all), (in_any, in_all) = _COMBINED_MASKS[name], zip(*parts, strict=True)
             return k.let(BOOL, for_any, *in_any), k.let(BOOL, for_all, *in_all)
         if isinstance(keep.op, ops.Broadcast):
             return self._over_queries(keep.operands[0], index, keys)
         if name in ("less", "less_equal") and keep.operands[0].dtype.kind == "i":
-            low, high = (self._range(k.element(it, index, lanes)) for it in keep.operands)
+            low, high = (self._range(k.element(operand, index, lanes)) for operand in keep.operands)
             return maths.apply(k, name, low[0], high[1]), maths.apply(k, name, low[1], high[0])
         least, greatest = self._range(maths.cast(k, k.element(keep, index, lanes), I32))
         return maths.cast(k, greatest, BOOL), maths.cast(k, least, BOOL)

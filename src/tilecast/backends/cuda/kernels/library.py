@@ -83,7 +83,7 @@ class Template:
         header = f"def {self.name}({', '.join([*k.parameters, *constants])}):"
         self.source = "\n".join([header, *k.lines, ""])
         self.sizes, self.launches = tuple(k.sizes), k.launches
-        self._extents = {it.type.elements for node in k.body.nodes for it in node.results}
+        self._extents = {result.type.elements for node in k.body.nodes for result in node.results}
         self._extents.update(map(from_atom, k.sizes))
         self._widths = symbols_in(
             *(size for it in (*k.operands, *k.results) for size in it.shape[-1:])

@@ -40,7 +40,7 @@ LIBDEVICE_NAMES = {
 
 
 def apply(code: Code, function: str, *operands: Block) -> Block:
-    operands = tuple(widen(code, it) for it in operands)
+    operands = tuple(widen(code, operand) for operand in operands)
     a, b = operands[0], operands[-1]
     dtype = a.dtype
     if dtype == BOOL and function in ("minimum", "maximum", "less", "less_equal"):

@@ -131,22 +131,22 @@ def unify(*terms: Term, least: DType = BOOL) -> list[Value]:
     """The terms in one type, which is of the sort of `least` or above: bool, integer or float."""
     dtype = _common_type(terms, least)
     low, high = extremes(dtype)
-    for number in (it for it in terms if isinstance(it, int)):
+    for number in (term for term in terms if isinstance(term, int)):
         require(low <= number <= high, f"{number} does not fit {dtype}")
-    numbers = (float(it) if isinstance(it, int) and dtype in FLOATS else it for it in terms)
+    numbers = (float(term) if isinstance(term, int) and dtype in FLOATS else term for term in terms)
     return [ops.cast(ops.as_value(it, dtype), dtype) for it in numbers]
 
 
 def _common_type(terms: Sequence[Term], least: DType) -> DType:
     """A number takes the type of the tensors, if that is of its sort."""
-    types = [it.dtype for it in terms if isinstance(it, Value)]
-    if float_types := [it for it in types if it in FLOATS]:
+    types = [term.dtype for term in terms if isinstance(term, Value)]
+    if float_types := [type_ for type_ in types if type_ in FLOATS]:
         return reduce(np.promote_types, float_types)
-    if least in FLOATS or any(isinstance(it, float) for it in terms):
+    if least in FLOATS or any(isinstance(term, float) for term in terms):
         return F32
     dtype = reduce(np.promote_types, types, BOOL)
     require(dtype not in FLOATS, "no integer holds both uint64 and a signed type; `cast` one")
-    needs_integers = least != BOOL or any(type(it) in (int, Expr) for it in terms)
+    needs_integers = least != BOOL or any(type(term) in (int, Expr) for term in terms)
     return I64 if dtype == BOOL and needs_integers else dtype
 
 

@@ -192,7 +192,7 @@ def _checked_indices(indices: Value, extent: Size, user: str) -> Value:
 
 def _sizes(sizes: Any, least: int = 0) -> list[Size]:
     are_sizes = isinstance(sizes, Sequence) and all(
-        isinstance(it, Size) and not at_most(it, least - 1) for it in sizes
+        isinstance(size, Size) and not at_most(size, least - 1) for size in sizes
     )
     require(are_sizes, f"{sizes!r} is not a list of sizes")
     return list(sizes)

@@ -95,7 +95,7 @@ def _compare(test: Callable[[Value, Value], Value], out: TensorType, a: Any, b: 
 
 def _logical(function: str, out: TensorType, *operands: Value) -> Value:
     """In place, the result keeps the type of the first operand."""
-    return ops.elementwise(function, *(converted(it, BOOL, out.shape) for it in operands))
+    return ops.elementwise(function, *(converted(operand, BOOL, out.shape) for operand in operands))
 
 
 for _name, _formula in _FORMULAS.items():

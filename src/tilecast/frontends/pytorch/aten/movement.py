@@ -88,7 +88,7 @@ def unbind(out: Sequence[TensorType], x: Value, dim: int) -> list[Value]:
 @translates("cat", "concat", "concatenate")
 def concatenate(out: TensorType, parts: Sequence[Value], dim: int) -> Value:
     axis = dim % out.rank
-    real = [it for it in parts if it.rank == out.rank]  # an empty vector may join anything
+    real = [part for part in parts if part.rank == out.rank]  # an empty vector may join anything
     shapes = (ops.with_axis(out.shape, axis, it.shape[axis]) for it in real)
     return ops.concat(
         [converted(it, out.dtype, shape) for it, shape in zip(real, shapes, strict=True)], axis

@@ -83,7 +83,7 @@ def formula(name: str, function: Callable[..., Value]) -> None:
 
 def _broadcast(op: MlirOp, *operands: Value) -> list[Value]:
     """As in NumPy, unless the op says where the axes of its smaller operand go."""
-    rank = max(it.rank for it in operands)
+    rank = max(operand.rank for operand in operands)
     axes = op.get("broadcast_dimensions", None)
     return [spread(it, axes, rank) if axes and it.rank < rank else it for it in operands]
 

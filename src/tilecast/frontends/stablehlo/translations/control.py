@@ -60,7 +60,7 @@ def _closed(
 
     outputs = [it for group in results for it in group]
     inner = ancestors(outputs, until=is_outer)
-    read = (*(it for node in inner for it in node.operands), *outputs)
+    read = (*(operand for node in inner for operand in node.operands), *outputs)
     shared = list(dict.fromkeys(filter(is_outer, read)))
     open_ = (*carried, *shared)
     regions = []

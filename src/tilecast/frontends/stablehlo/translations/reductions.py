@@ -61,8 +61,8 @@ def _over_windows(op: MlirOp, operands: Sequence[Value], *settings: Any) -> list
     count = len(windows.window)
     results = _reduced(body, [*map(windows, tensors)], starts, range(count + 1, 2 * count + 1))
     if is_channels_first:
-        return [ops.moved(it, -1, 1) for it in results]
-    return results if is_image else [ops.reshape(it, it.shape[1:-1]) for it in results]
+        return [ops.moved(result, -1, 1) for result in results]
+    return results if is_image else [ops.reshape(result, result.shape[1:-1]) for result in results]
 
 
 def _running(body: Graph, x: Value, start: Value, window: Any, padding: Any) -> Value | None:

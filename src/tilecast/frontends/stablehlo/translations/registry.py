@@ -100,7 +100,7 @@ class MlirOp:
 
     def alike(self, *operands: Value) -> list[Value]:
         """Operands that must have one shape, unless they are scalars, with it spelled one way."""
-        shape = max((it.shape for it in operands), key=len)
+        shape = max((operand.shape for operand in operands), key=len)
         return [self.shapes.conformed(it, shape) if it.rank else it for it in operands]
 
     def scalar_function(self) -> Graph:

@@ -41,7 +41,7 @@ def scatter(op: MlirOp, *operands: Value) -> list[Value]:
     else:
         write = ops.Put() if body.outputs[0] is body.inputs[1] else ops.Scatter(body)
         results = [write(targets[0], *writes[0])]
-    return [ops.reshape(it, tables[0].shape) for it in results]
+    return [ops.reshape(result, tables[0].shape) for result in results]
 
 
 def _one_by_one(
@@ -54,7 +54,7 @@ def _one_by_one(
         for it in (*updates, *(ops.broadcast(row, picked) for row in rows))
     ]
     operands = ops.constant(0, I64), *tables, *listed
-    turn, *own = inputs = parameters(it.type for it in operands)
+    turn, *own = inputs = parameters(operand.type for operand in operands)
     count = len(tables)
     current = [ops.Gather()(it, turn) for it in own[count:]]
     row = current[count:]
