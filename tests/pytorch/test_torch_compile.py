@@ -18,8 +18,8 @@ def programs(monkeypatch):
         made.append(compile_(*args, **kwargs))
         return made[-1]
 
-    made, compile_ = [], torch_backend.compile
-    monkeypatch.setattr(torch_backend, "compile", recording)
+    made, compile_ = [], torch_backend.compile_into
+    monkeypatch.setattr(torch_backend, "compile_into", recording)
     torch.compiler.reset()
     with torch.no_grad():
         yield made
