@@ -210,6 +210,13 @@ def test_a_bad_place_to_save_is_named(small_program, tmp_path, name):
     assert not [*tmp_path.iterdir()]
 
 
+@pytest.mark.posix
+def test_a_link_that_leads_to_itself_is_no_place_to_save(small_program, tmp_path):
+    (link := tmp_path / "link").symlink_to(link)
+    with pytest.raises(tc.FileError, match="link"):
+        small_program.save(link)
+
+
 def test_a_program_outlives_its_file(small_program, small, tmp_path):
     loaded = tc.load(small)
     small.unlink()

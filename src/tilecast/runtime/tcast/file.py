@@ -69,7 +69,7 @@ def write_module(module: Module, entry: str, path: PathLike) -> None:
             with draft.open("r+b") as file:
                 os.fsync(file.fileno())  # or a power cut could leave the name on a hollow file
             draft.chmod(mode)
-    except (OSError, SafetensorError, ValueError) as error:
+    except (OSError, RuntimeError, SafetensorError, ValueError) as error:
         reason = getattr(error, "strerror", None) or first_line(error)
         raise FileError(f"cannot write the file: {reason}", at=path) from None
 
