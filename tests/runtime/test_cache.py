@@ -173,6 +173,6 @@ def test_a_full_disk_is_harmless(cache, tmp_path):
 
 @pytest.mark.posix
 def test_processes_may_race_after_one_was_killed_while_writing(cache, tmp_path):
-    kill = "tc.runtime.cache.Entry._checksum = lambda *_: os.kill(os.getpid(), signal.SIGKILL)"
+    kill = "tc.runtime.cache.CacheEntry._checksum = lambda *_: os.kill(os.getpid(), signal.SIGKILL)"
     assert run_loaders(tmp_path, kill) == [-9]
     assert run_loaders(tmp_path, "", "") == [0, 0]

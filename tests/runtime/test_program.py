@@ -174,7 +174,7 @@ def test_a_dropped_program_frees_its_weights_with_no_collection():
     x = torch.randn(3, 4)
     program = tc.compile(torch.nn.Linear(4, 4), (x,))
     program(x)
-    held = [*map(weakref.ref, (program._executable.weights, program._model.weights))]
+    held = [*map(weakref.ref, (program._executable.weights, program._module.weights))]
     gc.disable()
     try:
         del program

@@ -44,6 +44,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def bytes_of(array: Array) -> memoryview:
     """The elements in row-major order, copied only if they are not stored so."""
+    array = np.asarray(array)  # It may be a stand-in for a tensor on a GPU.
     if not array.flags.c_contiguous:
         require_memory(array.nbytes)
     return np.ascontiguousarray(array).reshape(-1).view(U8).data
