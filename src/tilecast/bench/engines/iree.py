@@ -33,11 +33,11 @@ _FLAGS = (
     "--iree-opt-level=O3",
     f"--iree-llvmcpu-stack-allocation-limit={_STACK_BYTES // 2}",
     "--iree-global-opt-use-im2col-for-convs",  # several times as fast as direct convolutions
-    # With its default path of data tiling, IREE 3.14 gets ResNet wrong and cannot compile T5-large.
-    # With `--iree-global-opt-data-tiling` it still gets ResNet wrong on AVX2.
-    "--iree-opt-data-tiling",
-    "--iree-opt-experimental-early-data-tiling",
 )
+# IREE 3.14's default path of data tiling gets ResNet wrong and cannot compile T5-large. Of these
+# two, the first gets ResNet wrong on AVX2, and the second cannot compile BERT-large.
+_TILING = ("--iree-global-opt-data-tiling",)
+_TILING_OF_CONVOLUTIONS = "--iree-opt-data-tiling", "--iree-opt-experimental-early-data-tiling"
 
 
 def set_up(job: Job) -> TimedCall:
@@ -72,13 +72,15 @@ def _compiled(entry: EntryFunction, folder: Path) -> Path:
     _make_parameters(entry.function, entry.weights)
     code = entry.module.operation.get_asm(binary=True)  # text, since IREE's MLIR is not jaxlib's
     host = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    key = digest({"code": np.frombuffer(code, U8)}, _FLAGS, host, version("iree-base-compiler"))
+    outline = entry.module.operation.get_asm(large_elements_limit=0)
+    flags = _FLAGS + (_TILING_OF_CONVOLUTIONS if "stablehlo.convolution" in outline else _TILING)
+    key = digest({"code": np.frombuffer(code, U8)}, flags, host, version("iree-base-compiler"))
     path = folder / f"{key}.vmfb"
     if not path.exists():
         try:
             with replacing(path) as draft:
                 compiler.compile_str(
-                    code, input_type="stablehlo", extra_args=_FLAGS, output_file=str(draft)
+                    code, input_type="stablehlo", extra_args=flags, output_file=str(draft)
                 )
         except compiler.CompilerToolError as error:
             _, found, complaint = str(error).partition("error: ")
