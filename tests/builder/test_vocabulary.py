@@ -174,8 +174,47 @@ case(
     mode="cubic",
     align_corners=True,
 )
+for window, stride, padding in [(3, 2, 1), (2, 2, 1), (2, 3, 0)]:
+    pool = {"window": window, "stride": stride, "padding": padding, "ceil_mode": True}
+    in_torch = {"kernel_size": window, "stride": stride, "padding": padding, "ceil_mode": True}
+    case("max_pool", partial(F.max_pool2d, **in_torch), IMAGE, **pool)
+    case("avg_pool", partial(F.avg_pool2d, **in_torch), IMAGE, **pool)
+case("avg_pool", lambda x: F.avg_pool2d(x, 2, divisor_override=3), IMAGE, window=2, divisor=3)
+case("adaptive_avg_pool", lambda x: F.adaptive_avg_pool2d(x, (3, 4)), IMAGE, size=(3, 4))
+case("adaptive_max_pool", lambda x: F.adaptive_max_pool2d(x, 4), IMAGE, size=4)
+case("grid_sample", partial(F.grid_sample, align_corners=False), IMAGE, IMAGE[..., :2])
 
-TESTED_ELSEWHERE = {"arange", "assign", "concat", "write_cache", "write_slots"}
+case("cbrt", lambda x: x.sign() * x.abs() ** (1 / 3), X)
+case("lgamma", torch.lgamma, X * 8)
+case("erfinv", torch.erfinv, X.tanh())
+case("i0", torch.special.i0, X * 12)
+case("i1", torch.special.i1, X * 12)
+for order in (0, 1, 4):
+    case("polygamma", partial(torch.polygamma, order), X * 8, order=order)
+case("hypot", torch.hypot, X, ROW)
+case("fmod", torch.fmod, A, B)
+case(
+    "gcd", torch.gcd, *torch.tensor([[0, 0, -12, 7, 1836311903], [0, -5, 18, 7, 1134903170]]).int()
+)
+case("cumprod", lambda x: x.cumprod(1), X, axis=1)
+case("roll", lambda x: x.roll(-7, 1), X, shift=-7, axis=1)
+case("put_along_axis", lambda x, at, y: x.scatter(2, at, y), X, Y.argsort()[:2, :3], Y[:2, :3])
+case(
+    "put_along_axis",
+    lambda x, at, y: x.scatter_add(-1, at, y),
+    *(X, Y.abs().long(), Y),
+    combine="add",
+)
+
+TESTED_ELSEWHERE = {
+    "arange",
+    "assign",
+    "bitcast",
+    "nextafter",
+    "concat",
+    "write_cache",
+    "write_slots",
+}
 TESTED_ELSEWHERE |= {"attention", "packed_attention", "cached_attention"}
 
 
@@ -220,6 +259,25 @@ def test_arange_of_a_size_in_a_graph():
     x = graph.input("x", ["length"], "float32")
     graph.output("y", x + ops.arange(1, x.shape[0] + 1, like=x, dtype="float32"))
     assert tc.compile(graph)(np.zeros(3, np.float32)).tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("name", ["lgamma", "erfinv", "i0", "i1", "polygamma"])
+def test_special_functions_at_their_edges(name):
+    x = torch.tensor([0, 1, -1, 2, -3, 1e-20, 1 - 2**-24, 19.99, 20, 90, 1e20, torch.nan]).double()
+    expected = getattr(torch.special, {"lgamma": "gammaln", "polygamma": "psi"}.get(name, name))(x)
+    ours = getattr(ops, name)(tc.tensor(x)).torch()
+    torch.testing.assert_close(ours, expected, rtol=1e-10, atol=1e-14, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_ops_on_bits(dtype):
+    a, b = SPECIAL.to(dtype)[:, None], SPECIAL.to(dtype)
+    neighbours = ops.nextafter(tc.tensor(a), tc.tensor(b)).torch()
+    torch.testing.assert_close(neighbours, a.nextafter(b), rtol=0, atol=0, equal_nan=True)
+    integer = torch.int16 if dtype == torch.bfloat16 else torch.int32
+    bits = ops.bitcast(tc.tensor(X.to(dtype)), integer)
+    assert torch.equal(bits.torch(), X.to(dtype).view(integer))
+    assert torch.equal(ops.bitcast(bits, dtype).torch(), X.to(dtype))
 
 
 def test_concat():

@@ -2,11 +2,15 @@
 
 import math
 
+import numpy as np
+
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, FLOATS
 from tilecast.ir.graph import Value
 
 sigmoid, silu = ops.Activation("sigmoid"), ops.Activation("silu")
+
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 def add(a: Value, b: Value) -> Value:
@@ -76,6 +80,25 @@ def hypot(a: Value, b: Value) -> Value:
     longer, shorter = abs(a).maximum(abs(b)), abs(a).minimum(abs(b))
     ratio = ops.select(longer.equals(shorter), 1, shorter / longer)
     return longer * ops.sqrt(1 + ratio * ratio)
+
+
+def gcd(a: Value, b: Value) -> Value:
+    """Euclid's algorithm, for as many steps as the worst pair of that type takes."""
+    for _ in range(math.ceil(8 * a.dtype.itemsize / math.log2(_GOLDEN_RATIO)) + 1):
+        a, b = ops.select(b.equals(0), a, b), ops.elementwise("remainder", a, b)
+        b = ops.select(a.equals(b), 0, b)  # a division by zero leaves the dividend
+    return abs(a)
+
+
+def next_after(a: Value, b: Value) -> Value:
+    """The neighbour of a in the direction of b. Both are in the type that they are stored in."""
+    integer = np.dtype(f"i{a.dtype.itemsize}")
+    bits, start, goal = ops.Bitcast(a.dtype, integer)(a), ops.widen(a), ops.widen(b)
+    least = ops.select(goal > 0, 1, ops.constant(np.iinfo(integer).min + 1, integer))
+    outwards = (goal > start).equals(start > 0)
+    bits = ops.select(start.equals(0), least, ops.select(outwards, bits + 1, bits - 1))
+    neighbour = ops.Bitcast(integer, a.dtype)(bits)
+    return ops.select(is_nan(start), a, ops.select(start.equals(goal) | is_nan(goal), b, neighbour))
 
 
 def clip(x: Value, low: Value, high: Value) -> Value:

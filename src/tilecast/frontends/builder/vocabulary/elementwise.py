@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from tilecast.frontends.builder.cells import Cell
-from tilecast.frontends.builder.formats import checked_dtype
+from tilecast.frontends.builder.formats import BLOCK_BITS, checked_dtype
 from tilecast.frontends.builder.vocabulary.definition import Term, floats, operation, truth, unify
 from tilecast.ir import ops
-from tilecast.ir.dtypes import FLOATS, I8
-from tilecast.ir.graph import Value
-from tilecast.library import elementwise
+from tilecast.ir.dtypes import BY_NAME, FLOATS, I8, INTEGERS
+from tilecast.ir.graph import Value, require
+from tilecast.library import elementwise, special
 
 Converter: TypeAlias = Callable[..., list[Value]]  # brings the operands to the op's type
 
@@ -25,6 +25,13 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "isnan": elementwise.is_nan,
     "isinf": elementwise.is_infinite,
     "isfinite": elementwise.is_finite,
+    "cbrt": special.cbrt,
+    "lgamma": special.log_gamma,
+    "erfinv": special.inverse_erf,
+    "i0": partial(special.bessel_i, order=0),
+    "i1": partial(special.bessel_i, order=1),
+    "hypot": elementwise.hypot,
+    "fmod": elementwise.fmod,
     "negative": lambda x: -x,
     "left_shift": lambda a, b: a << b,
     "right_shift": lambda a, b: a >> b,
@@ -71,13 +78,14 @@ def _binary(name: str, convert: Converter) -> Callable[..., Value]:
 _TABLE: list[tuple[Callable[..., Any], Converter, str]] = [
     (_unary, floats, "exp expm1 log log1p sqrt rsqrt reciprocal erf erfc"),
     (_unary, floats, "sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"),
+    (_unary, floats, "cbrt lgamma erfinv i0 i1"),
     (_unary, floats, "sigmoid silu softplus isnan isinf isfinite"),
     (_unary, _numbers, "negative abs square sign relu"),
     (_unary, unify, "bitwise_not"),
     (_unary, _truths, "logical_not"),
     (_rounding, floats, "floor ceil round trunc"),
-    (_binary, floats, "divide atan2"),
-    (_binary, _numbers, "add subtract multiply left_shift right_shift"),
+    (_binary, floats, "divide atan2 hypot"),
+    (_binary, _numbers, "add subtract multiply fmod left_shift right_shift"),
     (_binary, unify, "minimum maximum equal not_equal less less_equal greater greater_equal"),
     (_binary, unify, "bitwise_and bitwise_or bitwise_xor"),
     (_binary, _truths, "logical_and logical_or logical_xor"),
@@ -104,6 +112,30 @@ def floor_divide(a: Term, b: Term) -> Value:
 def remainder(a: Term, b: Term) -> Value:
     """Python's `a % b`, which has the sign of b."""
     return elementwise.remainder(*_numbers(a, b))
+
+
+@operation
+def gcd(a: Term, b: Term) -> Value:
+    """The greatest common divisor of integers."""
+    a, b = _numbers(a, b)
+    require(a.dtype in INTEGERS, "the operands must be integers")
+    return elementwise.gcd(a, b)
+
+
+@operation
+def nextafter(a: Cell, b: Cell) -> Cell:
+    """The next number of a's type after a, in the direction of b, which has the same type."""
+    is_plain = a.dtype == b.dtype and a.stored.dtype in FLOATS
+    require(is_plain, "the operands must be floats of one type, which is no block format")
+    return Cell.rounded(elementwise.next_after(a.stored, b.stored), a.dtype)
+
+
+@operation
+def polygamma(x: Value, order: int = 0) -> Value:
+    """The digamma function, or its derivative of that order."""
+    most = special.MOST_DERIVATIVES
+    require(0 <= order <= most, f"the order is {order}, and must be from 0 to {most}")
+    return special.polygamma(floats(x)[0], order)
 
 
 @operation
@@ -136,3 +168,14 @@ def where(condition: Value, a: Term, b: Term) -> Value:
 def cast(x: Value, dtype: Any) -> Cell:
     """x rounded to `dtype`. Floats truncate and saturate to integers, and NaN gives 0."""
     return Cell.rounded(x, checked_dtype(dtype))
+
+
+@operation
+def bitcast(x: Cell, dtype: Any) -> Cell:
+    """The bits of each element, read as a `dtype` of the same width."""
+    name = checked_dtype(dtype)
+    require(BLOCK_BITS.keys().isdisjoint([x.dtype, name]), "a block format has no bits of its own")
+    source, target = x.stored.dtype, BY_NAME[name]
+    require(source.itemsize == target.itemsize, f"{name} has another width")
+    is_plain = source == target or {source, target} <= INTEGERS
+    return Cell.rounded(x.stored if is_plain else ops.Bitcast(source, target)(x.stored), name)

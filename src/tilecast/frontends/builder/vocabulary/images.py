@@ -9,8 +9,8 @@ from typing import TypeAlias
 from tilecast.frontends.builder.vocabulary.definition import floats, operation
 from tilecast.ir import ops
 from tilecast.ir.graph import Value, require
-from tilecast.ir.sizes import Size, at_most
-from tilecast.library import convolution, pooling, resizing
+from tilecast.ir.sizes import Size, at_most, ceildiv, minimum
+from tilecast.library import convolution, pooling, resizing, sampling
 from tilecast.library.convolution import channels_first, channels_last
 from tilecast.library.layers import along
 
@@ -71,10 +71,15 @@ def max_pool(
     stride: Setting | None = None,
     padding: Setting = 0,
     dilation: Setting = 1,
+    ceil_mode: bool = False,
 ) -> Value:
-    """The greatest element of each window. By default the windows follow each other."""
+    """The greatest element of each window. By default the windows follow each other.
+
+    With `ceil_mode`, the last may reach past the padding.
+    """
     windows, margins = _windows(x, window, stride, padding, dilation)
-    return channels_first(pooling.max_pool(channels_last(x), windows, margins))
+    places = _places(x, windows, margins) if ceil_mode else None
+    return channels_first(pooling.max_pool(channels_last(x), windows, margins, places))
 
 
 @operation
@@ -84,11 +89,48 @@ def avg_pool(
     stride: Setting | None = None,
     padding: Setting = 0,
     count_padding: bool = True,
+    ceil_mode: bool = False,
+    divisor: int | None = None,
 ) -> Value:
-    """The mean of each window. By default the windows follow each other."""
+    """The mean of each window, or its sum over `divisor`. The windows are as for `max_pool`."""
+    require(divisor != 0, "the divisor is 0")
     windows, margins = _windows(x, window, stride, padding, 1)
+    places = _places(x, windows, margins) if ceil_mode else None
     image = channels_last(*floats(x))
-    return channels_first(pooling.average_pool(image, windows, margins, None, count_padding))
+    return channels_first(
+        pooling.average_pool(image, windows, margins, places, count_padding, divisor)
+    )
+
+
+@operation
+def adaptive_avg_pool(x: Value, size: Setting) -> Value:
+    """The mean of each of `size` windows, which cover the image and may overlap by one."""
+    places = _adaptive_places(x, size)
+    return channels_first(pooling.adaptive_average_pool(channels_last(*floats(x)), places))
+
+
+@operation
+def adaptive_max_pool(x: Value, size: Setting) -> Value:
+    """The greatest element of each of the windows of `adaptive_avg_pool`."""
+    places = _adaptive_places(x, size)
+    return channels_first(pooling.adaptive_max_pool(channels_last(x), places)[0])
+
+
+@operation
+def grid_sample(
+    x: Value, grid: Value, mode: str = "linear", padding: str = "zeros", align_corners: bool = False
+) -> Value:
+    """x at the places of `grid`, [batch, *places, coordinates], which are as in PyTorch.
+
+    `mode` is as for `resize`, and `padding` is "zeros", "border" or "reflection".
+    """
+    require(mode in ("nearest", "linear", "cubic"), f"there is no mode {mode!r}")
+    require(padding in ("zeros", "border", "reflection"), f"there is no padding {padding!r}")
+    fits = x.rank == grid.rank > 2 and x.shape[0] == grid.shape[0] and 0 not in x.shape[2:]
+    require(fits, "the grid needs the axes and the batch of the image, which cannot be empty")
+    x, grid = floats(x, grid)
+    image = sampling.grid_sample(channels_last(x), grid, mode, padding, align_corners)
+    return channels_first(image)
 
 
 @operation
@@ -133,6 +175,25 @@ def _windows(
     require(is_narrow, "the padding can be at most half of the window")
     strides = sizes if stride is None else _each(x, "stride", stride)
     return ops.Windows(sizes, strides, _each(x, "dilation", dilation)), margins
+
+
+def _places(x: Value, windows: ops.Windows, margins: Sequence[int]) -> list[Size]:
+    """How many windows there are along each axis, rounded up. None starts past the image."""
+    axes = zip(
+        x.shape[2:], margins, windows.window, windows.strides, windows.dilations, strict=True
+    )
+    return [
+        minimum(
+            ceildiv(size + 2 * margin - (length - 1) * gap - 1, stride) + 1,
+            ceildiv(size + margin, stride),
+        )
+        for size, margin, length, stride, gap in axes
+    ]
+
+
+def _adaptive_places(x: Value, size: Setting) -> tuple[int, ...]:
+    require(x.rank > 2 and 0 not in x.shape[2:], "an image needs 3 axes or more, and a pixel")
+    return _each(x, "size", size)
 
 
 def _each(x: Value, name: str, setting: Setting, least: int = 1) -> tuple[int, ...]:

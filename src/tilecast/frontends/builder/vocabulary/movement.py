@@ -16,6 +16,7 @@ from tilecast.frontends.builder.vocabulary.definition import (
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL
 from tilecast.ir.graph import Value, require
+from tilecast.ir.ops.scalars import scalar_function
 from tilecast.ir.sizes import (
     Expr,
     Size,
@@ -29,6 +30,8 @@ from tilecast.ir.sizes import (
 from tilecast.library import movement
 
 MOST_PARTS = 4096
+
+_COMBINERS = ("add", "multiply", "maximum", "minimum")
 
 
 @operation
@@ -98,6 +101,14 @@ def broadcast_to(x: Value, shape: Sequence[Size]) -> Value:
 def repeat(x: Value, times: int, axis: int) -> Value:
     """Each slice along `axis`, so many times in a row."""
     return movement.repeat(x, axis_of(x, axis), *_sizes([times]))
+
+
+@operation
+def roll(x: Value, shift: int, axis: int) -> Value:
+    """x moved along `axis`. What leaves at one end comes back at the other."""
+    axis = axis_of(x, axis)
+    require(abs(shift) < 2**62, "the shift is too large")
+    return movement.roll(x, axis, shift)
 
 
 @operation
@@ -182,6 +193,29 @@ def take_along_axis(x: Value, indices: Value, axis: int = -1) -> Value:
     places = [ops.arange(size, at, x.rank) for at, size in enumerate(x.shape)]
     places[axis] = _checked_indices(indices, x.shape[axis], "take_along_axis")
     return ops.Gather()(x, *places)
+
+
+@operation
+def put_along_axis(
+    x: Value, indices: Value, values: Term, axis: int = -1, combine: str | None = None
+) -> Value:
+    """A copy of x with `values` at the places that `take_along_axis` would read.
+
+    Of equal indices the last wins, unless they `combine` by "add", "multiply", "maximum" or
+    "minimum", with each other and with x. On the other axes, x may be longer than the indices.
+    """
+    axis = axis_of(x, axis)
+    require(combine in (None, *_COMBINERS), f"{combine!r} is none of {', '.join(_COMBINERS)}")
+    require(indices.rank == x.rank, "the indices need as many axes as the tensor")
+    sizes = enumerate(zip(indices.shape, x.shape, strict=True))
+    fits = all(at == axis or at_most(own, most) for at, (own, most) in sizes)
+    require(fits, "the indices are longer than the tensor on another axis")
+    places = [ops.arange(size, at, x.rank) for at, size in enumerate(indices.shape)]
+    places[axis] = _checked_indices(indices, x.shape[axis], "put_along_axis")
+    x, values = unify(x, values)
+    if combine is None:
+        return ops.Put()(x, values, *places)
+    return ops.Scatter(scalar_function(ops.Elementwise(combine), x.dtype))(x, values, *places)
 
 
 def _checked_indices(indices: Value, extent: Size, user: str) -> Value:

@@ -72,6 +72,12 @@ def cumsum(x: Value, axis: int) -> Value:
 
 
 @operation
+def cumprod(x: Value, axis: int) -> Value:
+    """The running product, each element included."""
+    return ops.Scan("multiply", axis_of(x, axis))(counted(x))
+
+
+@operation
 def softmax(x: Value, axis: Axes = -1) -> Value:
     """Exponentials that sum to one. Several axes are normalised as one."""
     is_of_rows = axes_of(x, axis) == [x.rank - 1]  # which may be empty
