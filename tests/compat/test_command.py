@@ -1,6 +1,7 @@
 """`tilecast compat` against `python`. The command replaces `__main__`, so it runs in a process."""
 
 import importlib
+import os
 import subprocess
 import sys
 import types
@@ -26,7 +27,7 @@ def test_a_tensor_moves_with_no_import():
 
 def test_that_fails():
     import torch_atb
-    torch_atb.GatingParam
+    torch_atb.SortParam
 """
 
 
@@ -45,11 +46,23 @@ def test_a_script_sees_and_says_what_it_would_under_python(tmp_path):
     assert python("-m", "tilecast", "compat", "--skip-padding", *words, cwd=tmp_path) == expected
 
 
-def test_pytest_runs_and_gives_its_status(tmp_path):
+def test_pytest_runs_in_a_worker_and_gives_its_status(tmp_path):
     (tmp_path / "test_suite.py").write_text(SUITE)
-    status, output, _ = python("-m", "tilecast", "compat", "-m", "pytest", "-q", cwd=tmp_path)
+    status, output, _ = python("-m", "tilecast", "compat", "-m", "pytest", "-qn1", cwd=tmp_path)
     assert status == 1 and "1 failed, 1 passed" in output
-    assert "torch_atb.GatingParam is not supported" in output
+    assert "torch_atb.SortParam is not supported" in output
+
+
+def test_a_child_inherits_the_options_when_it_needs_them(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("WORD = 'own'")
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), *filter(None, sys.path)]))
+    child = (
+        "import sys, sitecustomize; assert 'tilecast' not in sys.modules; import acl, tilecast;"
+        "print(sitecustomize.WORD, acl.init(), tilecast.compat.settings.options.skip_padding)"
+    )
+    parent = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}])"
+    words = ["-m", "tilecast", "compat", "--skip-padding", "-c", parent]
+    assert python(*words, cwd=tmp_path) == (0, "own 0 True\n", "")
 
 
 def test_the_names_exist_only_after_install(tmp_path):
@@ -68,6 +81,7 @@ def test_the_names_exist_only_after_install(tmp_path):
 )
 def test_bad_commands(words, status, message, capsys, monkeypatch):
     monkeypatch.setattr(sys, "argv", [])
+    monkeypatch.setattr(os, "environ", dict(os.environ))
     monkeypatch.setattr(sys, "path", [*sys.path])
     with pytest.raises(SystemExit) as caught:
         sys.exit(main(["compat", *words]))
@@ -86,6 +100,13 @@ def test_what_is_absent_can_be_probed_for():
     with pytest.raises(ImportError, match=r"acl\.mdl is not supported") as caught:
         import acl.mdl
     assert isinstance(caught.value, tc.Error)
+
+
+@pytest.mark.parametrize("module", ["acl", "acl.rt", "pybuda", "pybuda.op", "torch_atb", "ttnn"])
+def test_what_is_absent_is_refused_in_a_from_import(module):
+    with pytest.raises(tc.UnsupportedError, match=f"{module}.absent is not supported") as caught:
+        exec(f"from {module} import absent")
+    assert isinstance(caught.value, ImportError)
 
 
 def test_a_vendor_that_is_already_imported_is_not_hidden(monkeypatch):

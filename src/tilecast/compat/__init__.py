@@ -1,10 +1,6 @@
 """Runs programs that were written for PyBuda, ttnn or torch_atb, with no vendor hardware."""
 
-import sys
-from importlib import import_module
-
-from tilecast.compat import settings
-from tilecast.compat.aliases import VendorFinder, require_no_other_vendor
+from tilecast.compat.aliases import require_no_other_vendor, supply_vendors
 from tilecast.compiler import check_device
 from tilecast.extras import require_extra
 from tilecast.runtime.options import Options
@@ -21,7 +17,4 @@ def install(*, device: str = "cpu", skip_padding: bool = False) -> None:
     require_extra("torch", "torch")
     check_device(options)
     require_no_other_vendor()
-    settings.options = options
-    if not any(isinstance(finder, VendorFinder) for finder in sys.meta_path):
-        sys.meta_path.insert(0, VendorFinder())
-    import_module("tilecast.compat.torch_npu").extend_torch()
+    supply_vendors(options)

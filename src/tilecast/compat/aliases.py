@@ -7,8 +7,11 @@ from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
 
+from tilecast.compat import settings
+from tilecast.compat.import_hooks import after_import
 from tilecast.compat.refusals import UnsupportedModule
 from tilecast.errors import OptionError
+from tilecast.runtime.options import Options
 
 VENDORS = ("pybuda", "ttnn", "torch_atb", "torch_npu", "acl")
 _HOME = "tilecast.compat."
@@ -32,6 +35,23 @@ class VendorFinder(MetaPathFinder, Loader):
         for ours, loaded in [*sys.modules.items()]:
             if f"{ours}.".startswith(f"{_HOME}{name}."):
                 sys.modules[ours.removeprefix(_HOME)] = loaded
+
+
+def supply_vendors(options: Options) -> None:
+    settings.options = options
+    if not _is_supplied():
+        sys.meta_path.insert(0, VendorFinder())
+        after_import("torch", import_module(_HOME + "torch_npu").extend_torch)
+
+
+def inherit(device: str, skip_padding: bool) -> None:
+    """In a child process, take the parent's options unless the child has chosen its own."""
+    if not _is_supplied():
+        supply_vendors(Options(device=device, skip_padding=skip_padding))
+
+
+def _is_supplied() -> bool:
+    return any(isinstance(finder, VendorFinder) for finder in sys.meta_path)
 
 
 def require_no_other_vendor() -> None:

@@ -1,11 +1,14 @@
 """How a translator says that it cannot do something, or that something had no effect."""
 
+import dis
 import inspect
 import logging
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import Enum
 from functools import cache
+from types import FrameType
 from typing import Any, NoReturn
 
 from tilecast.errors import (
@@ -39,6 +42,10 @@ class UnsupportedName(UnsupportedError, AttributeError):
     """An AttributeError too, so that `hasattr` and `getattr` with a default work."""
 
 
+class UnsupportedImport(UnsupportedError, ImportError):
+    """For `from ... import`, which would replace an AttributeError with Python's own error."""
+
+
 class UnsupportedModule(UnsupportedError, ModuleNotFoundError):
     """An ImportError too, so that an optional import works."""
 
@@ -62,9 +69,17 @@ def refusing(owner: str) -> Callable[..., NoReturn]:
     """The `__getattr__` of a module or a class, given the vendor's name for it."""
 
     def __getattr__(*arguments: object) -> NoReturn:
-        raise UnsupportedName(f"{owner}.{arguments[-1]} is not supported", fix=_FIX)
+        name, caller = str(arguments[-1]), sys._getframe(1)
+        error = UnsupportedImport if _is_importing(caller, owner, name) else UnsupportedName
+        raise error(f"{owner}.{name} is not supported", fix=_FIX)
 
     return __getattr__
+
+
+def _is_importing(caller: FrameType, owner: str, name: str) -> bool:
+    """Python finds a submodule that is still being imported only after an AttributeError."""
+    is_from_import = dis.opname[caller.f_code.co_code[caller.f_lasti]] == "IMPORT_FROM"
+    return is_from_import and f"tilecast.compat.{owner}.{name}" not in sys.modules
 
 
 def bound(

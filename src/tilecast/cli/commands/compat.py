@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from tilecast.cli.output import complain
 from tilecast.compat import install
+from tilecast.compat.children import pass_on_to_children
 from tilecast.errors import OptionError
 
 _USAGE = "%(prog)s [--device D] [--skip-padding] (script.py | -m module | -c code) [args ...]"
@@ -39,6 +40,7 @@ def run(options: argparse.Namespace) -> None:
     if not words:
         raise OptionError("there is nothing to run", fix="give a script, -m module or -c code")
     install(device=options.device, skip_padding=options.skip_padding)
+    pass_on_to_children()
     start = _run_module if options.module else _run_code if options.code else _run_script
     sys.argv = words
     try:

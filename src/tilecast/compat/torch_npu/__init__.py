@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import torch
-
 from tilecast.compat.refusals import refusing
 from tilecast.compat.torch_npu import npu
 
@@ -11,11 +9,11 @@ __all__ = ["npu"]
 __getattr__ = refusing("torch_npu")
 
 
-def extend_torch() -> None:
+def extend_torch(torch: Any) -> None:
     torch.npu = npu
     torch.Tensor.npu = _to_npu
 
 
 def _to_npu(tensor: Any, device: object = None, non_blocking: bool = False) -> Any:
     """A copy, so that a write to either one is not seen in the other."""
-    return tensor.clone(memory_format=torch.contiguous_format)
+    return tensor.new_empty(tensor.shape).copy_(tensor)
