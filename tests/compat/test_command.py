@@ -48,7 +48,7 @@ def test_a_script_sees_and_says_what_it_would_under_python(tmp_path):
 
 def test_pytest_runs_in_a_worker_and_gives_its_status(tmp_path):
     (tmp_path / "test_suite.py").write_text(SUITE)
-    status, output, _ = python("-m", "tilecast", "compat", "-m", "pytest", "-qn1", cwd=tmp_path)
+    status, output, _ = python("-m", "tilecast", "compat", "-m", "pytest", "-n", "1", cwd=tmp_path)
     assert status == 1 and "1 failed, 1 passed" in output
     assert "torch_atb.SortParam is not supported" in output
 
