@@ -269,6 +269,93 @@ def test_a_paged_cache_is_written_in_place_and_attended_to():
     check(param, [q, *caches, table, ints([5, 3]), mask], reference)
 
 
+def test_enumerations_equal_their_numbers():
+    assert (atb.ACL_DT_UNDEFINED, atb.ACL_BF16, Elewise.ELEWISE_ADD) == (-1, 27, 8)
+    assert atb.LinearParallelParam().quant_type == -1
+
+
+def test_dequantising_saturates():
+    inputs = [torch.tensor([100, -100], dtype=torch.int8), torch.full([2], 1e3).half()]
+    param = atb.ElewiseParam(Elewise.ELEWISE_DEQUANT_PER_CHANNEL)
+    (result,) = atb.Operation(param).forward([*inputs, torch.empty(0, dtype=torch.int8)])
+    assert result.tolist() == [65504, -65504]
+
+
+def test_strides_sums_and_fills():
+    (x,) = halves((3, 5))
+    check(atb.AsStridedParam([2, 3], [1, 4], [2]), [x], lambda x: x.as_strided([2, 3], [1, 4], 2))
+    check(atb.CumsumParam([1]), [x], lambda x: x.cumsum(1))
+    check(atb.FillParam(value=[-2.5]), [x, x[0] > 0], lambda x, mask: x.masked_fill(mask, -2.5))
+
+
+def test_rotary_tables_by_sequence():
+    def reference(positions, frequencies, lengths):
+        angles = (positions[:, None] * frequencies.repeat_interleave(lengths, 0)).repeat(1, 2)
+        return angles.sin(), angles.cos()
+
+    inputs = [ints([0, 9, 4, 70, 5]), torch.rand(2, 4), ints([2, 3])]
+    check(atb.DynamicNTKParam(atb.ACL_FLOAT16), inputs, reference, [torch.float16] * 2)
+
+
+def test_attention_to_parts_is_joined():
+    scores, values = torch.randn(3, 2, 4), torch.randn(2, 4, 8)  # two parts of four keys
+    parts = torch.einsum("qpk,pkd->pqd", scores.softmax(-1), values)
+    whole = scores.flatten(1).softmax(-1) @ values.flatten(0, 1)
+    check(atb.FaUpdateParam(sp=2), [scores.logsumexp(-1).T, parts], lambda *_: whole)
+
+
+def test_attention_within_a_band_of_each_image():
+    band = torch.tensor([[1, 1, 0], [0, 1, 1], [0, 0, 1]]).repeat_interleave(128, 0)
+    band = band.repeat_interleave(128, 1)[:300, :300]
+    mask = functional.pad(band.repeat(1, 2), (0, 3, 0, 5), value=1).log()
+
+    def reference(q, k, v):
+        sequences = zip(*(x[:, None].chunk(2) for x in (q, k, v)), strict=True)
+        return torch.cat([attend(*own, 0.5, mask) for own in sequences])[:, 0]
+
+    param = atb.RazorFusionAttentionParam(1, 1, 0.5, 300, 128, 256, 1, 2, 5, 3)
+    check(param, halves((610, 8), (1206, 8), (1206, 8)), reference)
+
+
+def test_a_quantised_product_on_one_rank():
+    Linear = atb.LinearParallelParam
+    param = Linear(rank_size=1, backend="lcoc", out_data_type=atb.ACL_FLOAT16)
+    param.quant_type = Linear.QuantType.QUANT_TYPE_PER_CHANNEL
+    x, weight = torch.randint(-99, 99, (2, 3, 8), dtype=torch.int8)
+    scale, bias = torch.rand(3) / 99, ints([5, -700, 0])
+    inputs = [x, weight, bias, scale.view(torch.int32).long()]
+    check(param, inputs, lambda *_: (x.double() @ weight.double().T + bias) * scale, [torch.half])
+
+
+def test_tokens_are_ordered_by_expert():
+    results = atb.Operation(atb.GatingParam(2, 4)).forward([ints([3, 0, 0, 1]), ints(range(4))])
+    assert [result.tolist() for result in results] == [[0, 1, 1, 0], [2, 3, 3, 4], [1, 2, 3, 0]]
+
+
+def test_draws_follow_the_chances():
+    chances = torch.tensor([0.125, 0, 0.5, 0.375]).half().expand(2000, 4)
+    (drawn,) = atb.Operation(atb.MultinomialParam(2, rand_seed=5)).forward([chances])
+    shares = drawn.flatten().bincount() / 4000
+    assert shares.tolist() == pytest.approx([0.125, 0, 0.5, 0.375], abs=0.03) and shares[1] == 0
+    operation = atb.Operation(atb.TopkToppSamplingParam(topk=3))
+    drawn, own = operation.forward([chances, torch.full([2000, 1], 0.9).half()])
+    assert (drawn.flatten().bincount() / 2000).tolist() == pytest.approx([0, 0, 4 / 7, 3 / 7], 0.1)
+    assert torch.equal(own, chances.gather(1, drawn.long()))
+
+
+@pytest.mark.parametrize(
+    ("kind", "noise"), [(3, [[0.5], [0.6]]), (4, [[1.0, 1, 0.01, 0.01], [1, 0.5, 0.01, 0.01]])]
+)
+def test_sampling_with_given_noise(kind, noise):
+    kinds = atb.TopkToppSamplingParam.TopkToppSamplingType
+    param = atb.TopkToppSamplingParam(kinds(kind), log_probs_size=3)
+    chances = torch.tensor([[0.125, 0, 0.5, 0.375]] * 2).half()
+    inputs = [chances, ints([[2], [2]]), torch.full([2, 1], 0.9).half(), torch.tensor(noise)]
+    tokens, own, logarithms = atb.Operation(param).forward(inputs)
+    assert (tokens.tolist(), own.tolist()) == ([[2], [3]], [[0.5], [0.375]])
+    assert logarithms[0].exp().tolist() == pytest.approx([4 / 7, 3 / 7, 0])
+
+
 @pytest.mark.parametrize(
     ("make", "words"),
     [
@@ -276,7 +363,9 @@ def test_a_paged_cache_is_written_in_place_and_attended_to():
         (lambda: setattr(LayerNorm().norm_param, "eps", 1), "NormParam.eps is not supported"),
         (lambda: atb.LinearParam(has_bias="no"), "has_bias cannot be 'no'"),
         (lambda: atb.SoftmaxParam(axes=1), "axes cannot be 1"),
-        (lambda: atb.TopkToppSamplingParam, "torch_atb.TopkToppSamplingParam is not supported"),
+        (lambda: atb.SortParam, "torch_atb.SortParam is not supported"),
+        (lambda: atb.Operation(atb.LinearSparseParam()), "LinearSparseParam is not supported"),
+        (lambda: atb.ElewiseParam(elewise_type=8), "elewise_type cannot be 8"),
         (lambda: atb.Operation(atb.LinearParam(en_accum=True)), "en_accum=True is not supported"),
         (lambda: atb.Operation(atb.ElewiseParam()), "ELEWISE_UNDEFINED"),
         (lambda: atb.Operation(Attention()), "head_num=0"),

@@ -7,9 +7,29 @@ from tilecast.compat.torch_atb.attention import (
     SelfAttentionParam,
 )
 from tilecast.compat.torch_atb.builders import Builder, GraphBuilder, Node
-from tilecast.compat.torch_atb.elementwise import ActivationParam, ActivationType, ElewiseParam
-from tilecast.compat.torch_atb.layers import LinearParam, RopeParam, SoftmaxParam
+from tilecast.compat.torch_atb.collectives import (
+    AllGatherParam,
+    AllReduceParam,
+    AllToAllParam,
+    BroadcastParam,
+    ReduceScatterParam,
+)
+from tilecast.compat.torch_atb.elementwise import (
+    ActivationParam,
+    ActivationType,
+    ElewiseParam,
+    FillParam,
+)
+from tilecast.compat.torch_atb.layers import (
+    CumsumParam,
+    DynamicNTKParam,
+    LinearParam,
+    RopeParam,
+    SoftmaxParam,
+)
+from tilecast.compat.torch_atb.linear_parallel import LinearParallelParam
 from tilecast.compat.torch_atb.movement import (
+    AsStridedParam,
     ConcatParam,
     GatherParam,
     SliceParam,
@@ -18,26 +38,57 @@ from tilecast.compat.torch_atb.movement import (
 )
 from tilecast.compat.torch_atb.norms import LayerNormParam, RmsNormParam
 from tilecast.compat.torch_atb.operation import Operation, Prof
-from tilecast.compat.torch_atb.param import AclDataType, DynamicQuantType, InputLayout, QuantType
+from tilecast.compat.torch_atb.param import (
+    AclDataType,
+    CommMode,
+    DynamicQuantType,
+    InputLayout,
+    QuantType,
+)
+from tilecast.compat.torch_atb.sampling import GatingParam, MultinomialParam, TopkToppSamplingParam
+from tilecast.compat.torch_atb.sparse_attention import FaUpdateParam, RazorFusionAttentionParam
+from tilecast.compat.torch_atb.untranslated import (
+    LinearSparseParam,
+    ReduceScatterVParam,
+    RelayAttentionParam,
+)
 
 __all__ = [
     "AclDataType",
     "ActivationParam",
     "ActivationType",
+    "AllGatherParam",
+    "AllReduceParam",
+    "AllToAllParam",
+    "AsStridedParam",
+    "BroadcastParam",
     "Builder",
+    "CommMode",
     "ConcatParam",
+    "CumsumParam",
+    "DynamicNTKParam",
     "DynamicQuantType",
     "ElewiseParam",
+    "FaUpdateParam",
+    "FillParam",
     "GatherParam",
+    "GatingParam",
     "GraphBuilder",
     "InputLayout",
     "LayerNormParam",
+    "LinearParallelParam",
     "LinearParam",
+    "LinearSparseParam",
+    "MultinomialParam",
     "Node",
     "Operation",
     "PagedAttentionParam",
     "Prof",
     "QuantType",
+    "RazorFusionAttentionParam",
+    "ReduceScatterParam",
+    "ReduceScatterVParam",
+    "RelayAttentionParam",
     "ReshapeAndCacheParam",
     "RmsNormParam",
     "RopeParam",
@@ -45,12 +96,13 @@ __all__ = [
     "SliceParam",
     "SoftmaxParam",
     "SplitParam",
+    "TopkToppSamplingParam",
     "TransposeParam",
     "set_buffer_size",
 ]
 __getattr__ = refusing("torch_atb")
 
-for _kind in (AclDataType, ActivationType, DynamicQuantType, InputLayout, QuantType):
+for _kind in (AclDataType, ActivationType, CommMode, DynamicQuantType, InputLayout, QuantType):
     globals().update(_kind.__members__)
 
 

@@ -1,6 +1,7 @@
-"""`ElewiseParam` and `ActivationParam`."""
+"""`ElewiseParam`, `ActivationParam` and `FillParam`."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import partial
 
@@ -22,6 +23,7 @@ ActivationType = choices(
     "ACTIVATION_",
 )
 _FAST_GELU_SCALE = 1.702
+_LARGEST_HALF = 65504.0
 
 
 def _wide(x: Operand) -> Operand:
@@ -43,7 +45,9 @@ def _quantise(x: Operand, scale: Operand, offset: Operand) -> Operand:
 
 
 def _dequantise(x: Operand, scale: Operand, offset: Operand) -> Operand:
-    return ops.multiply(_wide(x) - _offset(offset), scale, dtype=scale.dtype)
+    """What overflows float16 is its largest number."""
+    most = _LARGEST_HALF if scale.dtype == "float16" else math.inf
+    return ops.clip((_wide(x) - _offset(offset)) * scale, -most, most, dtype=scale.dtype)
 
 
 def _quantise_rows(x: Operand) -> tuple[Operand, Operand]:
@@ -132,6 +136,20 @@ class ActivationParam(Param):
         }
         function = functions.get(self.activation_type.name.removeprefix("ACTIVATION_"))
         return Translation(function or self._refuse("activation_type"))
+
+
+class FillParam(Param):
+    with_mask: bool = True
+    value: Sequence[float] = ()
+    out_dim: Sequence[int] = ()
+
+    def _translated(self) -> Translation:
+        self._require_defaults("with_mask")
+        self._require(len(self.value) == 1, "value", "give a list of one number")
+        return Translation(self._fill, 2)
+
+    def _fill(self, x: Operand, mask: Operand) -> Operand:
+        return ops.where(ops.broadcast_to(mask, x.shape), self.value[0], x, dtype=x.dtype)
 
 
 def _swish(scale: float, x: Operand) -> Operand:

@@ -1,4 +1,4 @@
-"""`LinearParam`, `SoftmaxParam` and `RopeParam`."""
+"""Products, softmax, running sums and rotary embedding."""
 
 from collections.abc import Sequence
 from enum import Enum
@@ -63,6 +63,39 @@ class SoftmaxParam(Param):
         are_adjacent = all(axis == at for at, axis in enumerate(rest, first + 1))
         self._require(are_adjacent, "axes", "they must be adjacent and ascending")
         return ops.softmax(x, self.axes)
+
+
+class CumsumParam(Param):
+    axes: Sequence[int] = ()
+    exclusive: bool = False
+    reverse: bool = False
+
+    def _translated(self) -> Translation:
+        self._require_defaults("exclusive", "reverse")
+        self._require(len(self.axes) == 1, "axes", "name one")
+        return Translation(lambda x: ops.cumsum(x, self.axes[0], dtype=x.dtype))
+
+
+class DynamicNTKParam(Param):
+    out_data_type: Enum = AclDataType.ACL_DT_UNDEFINED
+
+    def _translated(self) -> Translation:
+        fits = dtype_of(self.out_data_type) in ("float16", "bfloat16")
+        self._require(fits, "out_data_type", "use ACL_FLOAT16 or ACL_BF16")
+        return Translation(self._tables, inputs=3, outputs=2)
+
+    def _tables(
+        self, positions: Operand, frequencies: Operand, lengths: Operand
+    ) -> tuple[Operand, ...]:
+        """Sines and cosines for `RopeParam`, where each sequence has frequencies of its own."""
+        fits = len(frequencies.shape) == 2 and frequencies.shape[:1] == lengths.shape
+        if not fits or len(positions.shape) != 1:
+            raise Misuse("it takes tensors of [tokens], [batch, head size / 2] and [batch]")
+        tokens = ops.arange(positions.shape[0], like=positions)
+        sequences = ops.sum(ops.cumsum(lengths, 0) <= tokens[:, None], 1)
+        angles = positions[:, None] * ops.gather(frequencies, sequences)
+        halves = (wave(angles, dtype=dtype_of(self.out_data_type)) for wave in (ops.sin, ops.cos))
+        return tuple(ops.concat([half, half], -1) for half in halves)
 
 
 class RopeParam(Param):

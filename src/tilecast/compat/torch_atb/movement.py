@@ -72,3 +72,23 @@ class SliceParam(Param):
             to_the_end = -offset if offset < 0 else x.shape[axis] - offset
             x = narrowed(x, axis, offset, to_the_end if size == -1 else size)
         return x
+
+
+class AsStridedParam(Param):
+    size: Sequence[int] = ()
+    stride: Sequence[int] = ()
+    offset: Sequence[int] = ()
+
+    def _translated(self) -> Translation:
+        self._require(min(self.size, default=0) > 0, "size", "give positive sizes")
+        fits = len(self.stride) == len(self.size) and min(self.stride) >= 0
+        self._require(fits, "stride", "give one of 0 or more for each size")
+        fits = len(self.offset) == 1 and self.offset[0] >= 0
+        self._require(fits, "offset", "give a list of one number, 0 or more")
+        return Translation(self._view)
+
+    def _view(self, x: Operand) -> Operand:
+        places = ops.arange(self.offset[0], self.offset[0] + 1, like=x)[0]
+        for size, stride in zip(self.size, self.stride, strict=True):
+            places = places[..., None] + ops.arange(size, like=x) * stride
+        return ops.gather(ops.reshape(x, [-1]), places)

@@ -63,7 +63,7 @@ class Operation:
         except (InputError, ShapeError) as error:
             raise Misuse(str(error), at=self.name) from None
         Prof._times[self.name].append((time.perf_counter_ns() - began) // 1000)
-        return [results] if self.output_num == 1 else list(results)
+        return list(results) if self.output_num > 1 else [results][: self.output_num]
 
     def __repr__(self) -> str:
         return f"op name: {self.name}, input_num: {self.input_num}, output_num: {self.output_num}"
@@ -88,7 +88,8 @@ class Operation:
 def _compiled(name: str, translation: Translation, types: Types) -> tc.Program:
     graph = tc.Graph(name)
     inputs = [graph.input(f"input {at}", tuple(it), dtype) for at, (it, dtype) in enumerate(types)]
-    for at, result in enumerate(tc.fuse(translation.__call__)(*inputs)):
+    # A graph needs an output, even if all that it does is to write to an input.
+    for at, result in enumerate(tc.fuse(lambda *given: translation(*given) or given[:1])(*inputs)):
         graph.output(f"output {at}", result)
     # The chip too rounds what passes between nodes, but a lone product reads exact inputs.
     floats = {dtype for _, dtype in types if dtype.is_floating_point}

@@ -1,9 +1,9 @@
 """What the parameter classes share: checked fields, and their translation into `tc.ops`."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, IntEnum
 from numbers import Integral
 from typing import Any, NoReturn, TypeAlias
 
@@ -13,20 +13,23 @@ from tilecast.compat.signatures import fits_a_float
 Operand: TypeAlias = Any  # of a fused function: it has a `shape` and a `dtype`, and ops take it
 
 
-def choices(name: str, members: str, prefix: str = "", start: int = 0) -> Any:
-    """An enumeration, numbered in order."""
-    return Enum(name, [prefix + it for it in members.split()], start=start)
+def choices(name: str, members: str, prefix: str = "", start: int = 0, **others: int) -> Any:
+    """An enumeration whose members equal their numbers, which run in order but for `others`."""
+    numbers = {member: at for at, member in enumerate(members.split(), start)} | others
+    return IntEnum(name, {prefix + member: number for member, number in numbers.items()})
 
 
 AclDataType = choices(
     "AclDataType",
-    "DT_UNDEFINED FLOAT FLOAT16 INT8 INT32 UINT8 INT16 UINT16 UINT32 INT64 UINT64 DOUBLE BOOL BF16",
+    "DT_UNDEFINED FLOAT FLOAT16 INT8 INT32 UINT8 INT16 UINT16 UINT32 INT64 UINT64 DOUBLE BOOL",
     "ACL_",
     start=-1,
+    BF16=27,
 )
 QuantType = choices("QuantType", "UNQUANT INT4 INT8 INT16 FLOAT8 FLOAT16", "QUANT_")
 DynamicQuantType = choices("DynamicQuantType", "UNDEFINED SYMMETRIC ASYMMETRIC", "DYNAMIC_QUANT_")
 InputLayout = choices("InputLayout", "BSND BNSD", "TYPE_")
+CommMode = choices("CommMode", "UNDEFINED MULTI_PROCESS MULTI_THREAD", "COMM_", start=-1)
 
 _SPELT_AS = {"dt_undefined": None, "float": "float32", "double": "float64", "bf16": "bfloat16"}
 
@@ -66,8 +69,11 @@ class Fields:
         if name not in defaults:
             problem = f"{self._title}.{name} is not supported"
             raise UnsupportedName(problem, fix=f"its fields are {', '.join(defaults)}")
-        if (converted := _like(defaults[name], value)) is None:
-            fix = f"give one like its default, {defaults[name]!r}"
+        default = defaults[name]
+        if default is None:  # a handle, of any type
+            converted = value
+        elif (converted := _like(default, value, self._item_of(name))) is None:
+            fix = f"give one like its default, {default!r}"
             raise Misuse(f"{name} cannot be {value!r}", at=self._title, fix=fix)
         vars(self)[name] = converted
 
@@ -99,6 +105,11 @@ class Fields:
         return type(self).__qualname__
 
     @classmethod
+    def _item_of(cls, name: str) -> float:
+        """An example of an item, should the field be a list."""
+        return 0.0 if cls.__annotations__[name] == Sequence[float] else 0
+
+    @classmethod
     def _defaults(cls) -> dict[str, Any]:
         return {name: getattr(cls, name) for name in cls.__annotations__}
 
@@ -107,15 +118,15 @@ class Param(Fields):
     """The fields of an operation."""
 
     def _translated(self) -> Translation:
-        raise NotImplementedError
+        refuse(f"an operation of {self._title}")
 
 
-def _like(default: Any, value: Any) -> Any:
-    """The value in the type of the default, or None. A default tuple stands for a list of ints."""
+def _like(default: Any, value: Any, item: float = 0) -> Any:
+    """The value in the type of the default, or None. A default tuple stands for a list."""
     if isinstance(default, tuple):
-        items = [_like(0, it) for it in value] if isinstance(value, tuple | list) else [None]
+        items = [_like(item, it) for it in value] if isinstance(value, tuple | list) else [None]
         return None if None in items else items
-    if isinstance(default, int | float):
+    if isinstance(default, int | float) and not isinstance(default, Enum):
         fits = fits_a_float(value) if isinstance(default, float) else isinstance(value, Integral)
         return type(default)(value) if fits else None
     return deepcopy(value) if type(value) is type(default) else None
