@@ -159,7 +159,7 @@ def test_no_size_is_guessed_where_comparisons_cannot_be_seen(monkeypatch):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: jnp.fft.rfft(x).real, r"test_functions.py:\d+.*stablehlo.fft"),
+        (lambda x: jnp.arcsin(x * 1j).real, r"test_functions.py:\d+.*of complex numbers"),
         (lambda x: jnp.linalg.cholesky(x @ x.T), "lapack"),
         (lambda x: x.astype(jnp.float8_e5m2).astype(x.dtype), "the type f8E5M2"),
         (lambda x: jax.debug.print("{}", x), "callback"),

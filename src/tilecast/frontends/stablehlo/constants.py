@@ -3,10 +3,11 @@
 import numpy as np
 from jaxlib.mlir import ir
 
-from tilecast.frontends.stablehlo.attributes import elements_of
+from tilecast.frontends.stablehlo.attributes import elements_of, is_complex
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I64, INTEGERS, Array
 from tilecast.ir.graph import Value
+from tilecast.library.complex_numbers import Complex
 
 _LARGEST_IN_A_RANGE = 2**31  # far from where formulas and kernels would differ
 
@@ -16,7 +17,11 @@ class Constants:
         self.weights: dict[str, Array] = {}
         self._values: dict[ir.Attribute, Value] = {}  # MLIR keeps one attribute for equal constants
 
-    def value_of(self, constant: ir.Attribute) -> Value:
+    def value_of(self, constant: ir.Attribute) -> Value | Complex:
+        if is_complex(constant.results[0].type):
+            numbers = elements_of(constant)
+            parts = numbers.real, numbers.imag
+            return Complex(*(_uniform(part) or self._weight(part.copy()) for part in parts))
         attribute = constant.attributes["value"]
         if attribute not in self._values:
             array = elements_of(constant)

@@ -8,10 +8,11 @@ from jaxlib.mlir import ir
 from tilecast.errors import FileError, InputError, ModelError, OptionError, UnsupportedError
 from tilecast.frontends.stablehlo.arguments import bound_weights
 from tilecast.frontends.stablehlo.attributes import dtype_of, shape_of
-from tilecast.frontends.stablehlo.importer import body_of, functions_of, tensor_types, translate
+from tilecast.frontends.stablehlo.importer import body_of, functions_of, translate
 from tilecast.frontends.stablehlo.origins import name_of
 from tilecast.frontends.stablehlo.reading import read_module
 from tilecast.frontends.stablehlo.shapes import LARGEST_SIZE
+from tilecast.frontends.stablehlo.values import tensor_types
 from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph, Value

@@ -15,7 +15,7 @@ from jax.interpreters.mlir import make_ir_context
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import stablehlo
 
-from tilecast.errors import FileError
+from tilecast.errors import Error, FileError, UnsupportedError
 from tilecast.frontends.stablehlo.nesting import check_nesting
 from tilecast.frontends.stablehlo.sources import BYTECODE
 from tilecast.runtime.cache import CacheEntry
@@ -23,6 +23,7 @@ from tilecast.runtime.files import PathLike, identity_of
 from tilecast.runtime.system import crash_of
 
 _PRODUCER = re.compile(rb"StableHLO_v(\d+\.\d+\.\d+)")
+_QUANTISED = re.compile(r"\bquant\b")
 _HEADER_BYTES, _CHUNK = 64, 1 << 24
 _LONGEST_COMPLAINT = 300  # MLIR may quote an op with all of its constants
 _TRIAL = f"import sys, {__name__} as reading; reading.parse(sys.argv[1])"
@@ -115,9 +116,12 @@ def _check_text(file: BinaryIO, path: PathLike) -> None:
         _check_in_child(path, os.fstat(file.fileno()), "the text nests too deep")
 
 
-def _refusal(error: Exception, path: PathLike, is_bytecode: bool) -> FileError:
+def _refusal(error: Exception, path: PathLike, is_bytecode: bool) -> Error:
     first = next(iter(getattr(error, "error_diagnostics", ())), None)
     complaint = (first.message if first else str(error)).partition("\n")[0][:_LONGEST_COMPLAINT]
+    if _QUANTISED.search(complaint):  # jaxlib has no reader for these types
+        fix = "export the model in floats, and compile it with `precision`"
+        return UnsupportedError("quantised types are not supported", at=path, fix=fix)
     if is_bytecode and "newer than" in complaint:
         return FileError(complaint, at=path, fix=_UPGRADE)
     if is_bytecode:

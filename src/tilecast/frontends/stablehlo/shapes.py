@@ -10,7 +10,18 @@ from tilecast.errors import ShapeError, UnsupportedError
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BITS, BOOL, Array
 from tilecast.ir.graph import Value, ancestors
-from tilecast.ir.sizes import Size, Symbol, as_symbol, at_most, maximum, minimum, symbols_in
+from tilecast.ir.sizes import (
+    Size,
+    Symbol,
+    as_symbol,
+    at_most,
+    exact_quotient,
+    maximum,
+    minimum,
+    stride_along,
+    substitute,
+    symbols_in,
+)
 from tilecast.runtime.signature import Guard
 
 LARGEST_SIZE = 2**31 - 1  # a module holds its sizes as int32
@@ -25,9 +36,12 @@ class Tie(Exception):
 
 
 class ShapeSolver:
-    def __init__(self, constants: Mapping[str, Array]) -> None:
+    def __init__(self, constants: Mapping[str, Array], scalars: Mapping[Value, Size]) -> None:
         self.guards: list[Guard] = []
-        self._constants = constants
+        self.used_as_sizes: dict[Value, Size] = {}
+        # The symbols that only an argument's value gives, and no input's shape.
+        self.from_values = {it for it in symbols_in(*scalars.values()) if it.high is None}
+        self._constants, self._scalars = constants, scalars
         self._known: dict[Value, Array | None] = {}
 
     def unify(self, size: Size, other: Size) -> None:
@@ -36,8 +50,14 @@ class ShapeSolver:
             return
         if isinstance(size - other, int):
             raise ShapeError(f"the sizes {size} and {other} must be equal")
+        for read in sorted(self.from_values & symbols_in(size - other), key=str):
+            rest = substitute(size - other, {read: 0})
+            stride = stride_along(size - other, read)
+            if isinstance(stride, int) and (value := exact_quotient(rest, abs(stride))) is not None:
+                raise Tie(read, value if stride < 0 else -value)
         for a, b in ((other, size), (size, other)):
-            if (unknown := as_symbol(a)) and unknown not in symbols_in(b):
+            is_from_shapes = self.from_values.isdisjoint(symbols_in(a, b))
+            if (unknown := as_symbol(a)) and unknown not in symbols_in(b) and is_from_shapes:
                 raise Tie(unknown, b)
         self.guards.append(Guard(minimum(size - other, other - size), f"{size} to equal {other}"))
 
@@ -60,7 +80,7 @@ class ShapeSolver:
             for result in (it for it in node.results if it not in self._known):
                 self._known[result] = self._compute(result)
         if (elements := self._known[x]) is None:
-            fix = "compute it from the shapes of the inputs"
+            fix = "compute it from the shapes of the inputs, or from a scalar argument"
             raise UnsupportedError("a size depends on the values of a tensor", fix=fix)
         return elements.tolist()
 
@@ -74,6 +94,8 @@ class ShapeSolver:
         match op:
             case ops.Constant():
                 elements: object = int(op.value)
+            case ops.Input() if value in self._scalars:
+                elements = self.used_as_sizes[value] = self._scalars[value]
             case ops.Weight() if op.label in self._constants:
                 elements = self._constants[op.label].astype(int).tolist()
             case ops.Iota():

@@ -34,7 +34,7 @@ def run_file(
     try:
         backend = get_backend("cpu")
         device = backend.local_devices()[0]
-        fixed = with_fixed_main(module, entry, [array.shape for array in arrays])
+        fixed = with_fixed_main(module, entry, [array.shape for array in arrays], arrays)
         executable = backend.compile_and_load(
             fixed, DeviceList((device,)), get_compile_options(1, 1)
         )
@@ -45,9 +45,15 @@ def run_file(
 
 
 def with_fixed_main(
-    module: ir.Module, entry: ir.OpView, shapes: Sequence[tuple[int, ...]]
+    module: ir.Module,
+    entry: ir.OpView,
+    shapes: Sequence[tuple[int, ...]],
+    values: Sequence[Array] = (),
 ) -> ir.Module:
-    """XLA runs the function called main, and needs all its sizes. This changes `module`."""
+    """XLA runs the function called main, and needs all its sizes. This changes `module`.
+
+    Where sizes are dynamic, a scalar integer may be one, so any that is in `values` is built in.
+    """
     with module.context, ir.Location.unknown(), ir.InsertionPoint(module.body):
         if (old := functions_of(module).get("main")) is not None:
             ir.SymbolTable.replace_all_symbol_uses("main", _RENAMED, module.operation)
@@ -60,6 +66,9 @@ def with_fixed_main(
         main = func.FuncOp("main", (fixed, declared.results))
         with ir.InsertionPoint(main.add_entry_block()):
             loose = [*map(stablehlo.convert, declared.inputs, main.arguments)]
+            for at, value in enumerate(values if fixed != declared.inputs else ()):
+                if value.ndim == 0 and value.dtype.kind == "i":
+                    loose[at] = stablehlo.constant(ir.DenseElementsAttr.get(value))
             name = entry.attributes["sym_name"].value
             func.ReturnOp(func.CallOp(declared.results, name, loose).results)
     if fixed == declared.inputs:

@@ -3,6 +3,7 @@
 from tilecast.frontends.stablehlo.translations import (
     arithmetic,
     bits,
+    complex_ops,
     control,
     indexing,
     movement,
@@ -16,6 +17,7 @@ from tilecast.frontends.stablehlo.translations import (
 __all__ = [
     "arithmetic",
     "bits",
+    "complex_ops",
     "control",
     "indexing",
     "movement",

@@ -59,7 +59,6 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "is_finite": elementwise.is_finite,
     "logistic": elementwise.sigmoid,
     "round_nearest_afz": elementwise.round_away,
-    "select": lambda *operands: folded_back(ops.select(*operands)),
     "sign": elementwise.sign,
     "chlo.is_inf": elementwise.is_infinite,
     "chlo.is_neg_inf": lambda x: x.equals(-math.inf),
@@ -99,6 +98,11 @@ for _name, _formula in _FORMULAS.items():
     formula(_name, _formula)
 for _name, _formula in (_OF_TWO | {"select": ops.select}).items():
     translates(f"chlo.broadcast_{_name}")(partial(_apply_broadcasting, _formula))
+
+
+@translates("select")
+def select(op: MlirOp, *operands: Value) -> Value:
+    return folded_back(op, ops.select(*op.alike(*operands)))
 
 
 @translates("compare", "chlo.broadcast_compare")

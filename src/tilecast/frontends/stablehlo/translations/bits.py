@@ -73,7 +73,10 @@ def count_leading_zeros(op: MlirOp, x: Value) -> Value:
 
 @translates("reduce_precision")
 def reduce_precision(op: MlirOp, x: Value) -> Value:
-    """Rounds to nearest, ties to even. What overflows is infinite, and what is subnormal zero."""
+    """Rounds to nearest, ties to even. What overflows is infinite, and what is subnormal zero.
+
+    With no mantissa there is no NaN, and it too becomes infinite.
+    """
     own, bits = ml_dtypes.finfo(x.dtype), as_integers(x, "u")
     if (dropped := own.nmant - op["mantissa_bits"]) > 0:
         bits = (bits + (2 ** (dropped - 1) - 1) + ((bits >> dropped) & 1)) >> dropped << dropped
@@ -82,4 +85,4 @@ def reduce_precision(op: MlirOp, x: Value) -> Value:
         top, size = 2 ** (op["exponent_bits"] - 1), abs(rounded)
         rounded = ops.select(size < 2.0 ** (2 - top), rounded * 0, rounded)
         rounded = ops.select(size >= 2.0**top, rounded * math.inf, rounded)
-    return ops.select(x.differs(x), x, rounded)
+    return ops.select(x.differs(x), x if op["mantissa_bits"] else math.inf, rounded)

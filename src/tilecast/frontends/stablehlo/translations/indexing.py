@@ -22,7 +22,7 @@ def dynamic_slice(op: MlirOp, x: Value, *starts: Value) -> Value:
 @translates("real_dynamic_slice")
 def real_dynamic_slice(op: MlirOp, x: Value, starts: Value, stops: Value, steps: Value) -> Value:
     """Starts may come from data if the stops are those plus sizes, which is how JAX writes it."""
-    is_window = stops.op.name == "add" and stops.operands[0] is starts
+    is_window = stops.op.name == "add" and _is_same(stops.operands[0], starts)
     if not is_window or {*op.shapes.sizes(steps)} != {1}:
         return sliced(x, *map(op.shapes.sizes, (starts, stops, steps)))
     _, by_axis = starts_in(starts, 0, range(x.rank), ())
@@ -78,6 +78,14 @@ def starts_in(
         own = theirs - (theirs > vector_axis)
         starts[axis] = ops.arange(batch[own], own, len(batch))
     return batch, starts
+
+
+def _is_same(a: Value, b: Value) -> bool:
+    """Older exports assemble the vector of starts twice."""
+    if a is b or not isinstance(a.op, ops.View | ops.Concat | ops.Cast | ops.Constant):
+        return a is b
+    is_alike = a.op == b.op and len(a.operands) == len(b.operands)
+    return is_alike and all(map(_is_same, a.operands, b.operands))
 
 
 def _window(x: Value, starts: Mapping[int, Value], sizes: Sequence[Size]) -> Value:

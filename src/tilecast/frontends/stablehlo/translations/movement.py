@@ -8,11 +8,12 @@ from tilecast.frontends.stablehlo.translations.registry import MlirOp, translate
 from tilecast.ir import ops
 from tilecast.ir.graph import Value
 from tilecast.ir.sizes import Size, at_most, ceildiv, maximum
+from tilecast.library.complex_numbers import Complex
 from tilecast.library.movement import flip
 
 
 @translates("constant", "chlo.constant", "arith.constant")
-def constant(op: MlirOp) -> Value:
+def constant(op: MlirOp) -> Value | Complex:
     return op.importer.constants.value_of(op.mlir)
 
 

@@ -7,21 +7,21 @@ dynamic.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from tilecast.errors import UnsupportedError
-from tilecast.frontends.stablehlo.attributes import dtype_of, plain, shape_of
+from tilecast.frontends.stablehlo.attributes import part_dtype, plain, shape_of
+from tilecast.frontends.stablehlo.constants import Constants
+from tilecast.frontends.stablehlo.shapes import ShapeSolver
+from tilecast.frontends.stablehlo.values import flat_dtypes
 from tilecast.ir import ops
 from tilecast.ir.dtypes import DType
 from tilecast.ir.graph import Graph, TensorType, Value
 from tilecast.ir.ops.scalars import is_scalar_function
 from tilecast.ir.ops.sources import parameters
 from tilecast.ir.ops.views import viewed
-
-if TYPE_CHECKING:
-    from tilecast.frontends.stablehlo.importer import MlirImporter
 
 Translation: TypeAlias = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Translation)
@@ -72,10 +72,22 @@ def computation_of(operation: Any) -> str | None:
     return next(iter(plain(operation.attributes["called_computations"])), None)
 
 
+class Importer(Protocol):
+    """What a translation may ask of the walk over the module."""
+
+    functions: dict[str, Any]
+    constants: Constants
+    shapes: ShapeSolver
+
+    def run(self, block: Any, arguments: Sequence[Any]) -> list[Any]: ...
+
+    def run_flat(self, block: Any, tensors: Sequence[Value]) -> list[Value]: ...
+
+
 class MlirOp:
     """One op of the module, as its translation sees it."""
 
-    def __init__(self, mlir: Any, importer: MlirImporter) -> None:
+    def __init__(self, mlir: Any, importer: Importer) -> None:
         self.mlir, self.importer, self.name = mlir, importer, name_of(mlir)
         self.shapes = importer.shapes
 
@@ -89,7 +101,7 @@ class MlirOp:
 
     @property
     def dtype(self) -> DType:
-        return dtype_of(self.mlir.results[0].type)
+        return part_dtype(self.mlir.results[0].type)
 
     @property
     def shape(self) -> Any:
@@ -110,8 +122,9 @@ class MlirOp:
         if not holder.regions:
             raise UnsupportedError(f"{self.name} has no body")
         block = holder.regions[0].blocks[0]
-        inputs = parameters([TensorType(dtype_of(it.type), ()) for it in block.arguments])
-        function = Graph(inputs, tuple(self.importer.run(block, inputs)))
+        dtypes = flat_dtypes(argument.type for argument in block.arguments)
+        inputs = parameters([TensorType(dtype, ()) for dtype in dtypes])
+        function = Graph(inputs, tuple(self.importer.run_flat(block, inputs)))
         if not is_scalar_function(function):
             problem = f"the body of {self.name} is more than arithmetic on its own arguments"
             raise UnsupportedError(problem)

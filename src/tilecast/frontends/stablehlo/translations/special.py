@@ -18,27 +18,31 @@ _EXPANDED = "bessel_i1e digamma erf_inv lgamma mulhi next_after polygamma zeta"
 
 @translates(*(f"chlo.{name}" for name in _EXPANDED.split()))
 def expand(op: MlirOp, *operands: Value) -> Value:
-    formula = _expansion(op.name, operands[0].dtype, len(operands))
+    formula = _expansion(op, op.name, operands[0].dtype, len(operands))
     return lifted(formula, *op.alike(*operands))[0]
 
 
-def folded_back(select: Value) -> Value:
+def folded_back(op: MlirOp, select: Value) -> Value:
     """Portable artifacts have erfc spelled out, which would hide a GELU from the passes."""
     condition = select.operands[0]
     is_likely = condition.op.name == "less" and condition.operands[0].op.name == "abs"
     if not is_likely or select.dtype != F32 or select.rank == 0:  # the formula itself is scalar
         return select
-    formula = _expansion("chlo.erfc", F32, 1)
+    formula = _expansion(op, "chlo.erfc", F32, 1)
     found: dict[Value, Value] = {}
     if not _is_instance(select, formula.outputs[0], found):
         return select
     return ops.elementwise("erfc", found[formula.inputs[0]])
 
 
-@cache
-def _expansion(name: str, dtype: DType, arity: int) -> Graph:
-    from tilecast.frontends.stablehlo.importer import translate  # which imports this family
+def _expansion(op: MlirOp, name: str, dtype: DType, arity: int) -> Graph:
+    function = _expanded(name, dtype, arity).body.operations[0]
+    inputs = parameters([TensorType(dtype, ())] * arity)
+    return Graph(inputs, tuple(op.importer.run(function.regions[0].blocks[0], inputs)))
 
+
+@cache
+def _expanded(name: str, dtype: DType, arity: int) -> ir.Module:
     scalar = f"tensor<{mlir_name(dtype)}>"
     names, types = [f"%x{at}" for at in range(arity)], [scalar] * arity
     text = f"""func.func @main({", ".join(f"{it}: {scalar}" for it in names)}) -> {scalar} {{
@@ -47,8 +51,7 @@ def _expansion(name: str, dtype: DType, arity: int) -> Graph:
     }}"""
     module = ir.Module.parse(text, make_ir_context())
     run_passes(module, "func.func(chlo-legalize-to-stablehlo)")
-    inputs = parameters([TensorType(dtype, ())] * arity)
-    return translate(module, "main", Graph(inputs, inputs)).graph
+    return module
 
 
 def _is_instance(value: Value, scalar: Value, found: dict[Value, Value]) -> bool:
