@@ -223,8 +223,7 @@ def pushing_to_the_second():
 @pytest.mark.parametrize(
     ("action", "words"),
     [
-        (lambda: pybuda.OnnxModule, "pybuda.OnnxModule is not supported"),
-        (lambda: pybuda.op.Conv2d, "pybuda.op.Conv2d is not supported"),
+        (lambda: pybuda.TFModule, "pybuda.TFModule is not supported"),
         (lambda: pybuda.initialize_pipeline(training=True), "with training is not supported"),
         (lambda: pybuda.TTDevice("tt0", optimizer="sgd"), "with optimizer is not supported"),
         (lambda: pybuda.set_configuration_options(balancer="NLP"), "balancer is not supported"),

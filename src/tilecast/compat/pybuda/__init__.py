@@ -1,13 +1,24 @@
 """PyBuda's interface for inference, on `tc.compile`, `tc.load` and `tc.verify`."""
 
-from tilecast.compat.pybuda import _C, config, op, transformers, verify
+from tilecast.compat.pybuda import (
+    _C,
+    config,
+    op,
+    schedulers,
+    torch_schedulers,
+    transformers,
+    verify,
+)
 from tilecast.compat.pybuda._C import DataFormat, MathFidelity, k_dim
 from tilecast.compat.pybuda._C.backend_api import BackendDevice, BackendType
+from tilecast.compat.pybuda.compile import pybuda_compile
 from tilecast.compat.pybuda.config import (
+    CompileDepth,
     CompilerConfig,
     PerfTraceLevel,
     configure_mixed_precision,
     insert_buffering_nop,
+    insert_nop,
     override_dram_queue_placement,
     override_op_size,
     set_chip_break,
@@ -27,7 +38,7 @@ from tilecast.compat.pybuda.run import (
     run_inference,
     sync,
 )
-from tilecast.compat.pybuda.tensor import Parameter, Tensor
+from tilecast.compat.pybuda.tensor import Parameter, Tensor, TensorShape
 from tilecast.compat.pybuda.ttdevice import TTDevice
 from tilecast.compat.pybuda.tti import TTDeviceImage
 from tilecast.compat.pybuda.verify import VerifyConfig
@@ -38,6 +49,7 @@ __all__ = [
     "BackendDevice",
     "BackendType",
     "CPUDevice",
+    "CompileDepth",
     "CompilerConfig",
     "DataFormat",
     "Device",
@@ -50,6 +62,7 @@ __all__ = [
     "TTDevice",
     "TTDeviceImage",
     "Tensor",
+    "TensorShape",
     "VerifyConfig",
     "config",
     "configure_mixed_precision",
@@ -57,19 +70,23 @@ __all__ = [
     "error_raised",
     "initialize_pipeline",
     "insert_buffering_nop",
+    "insert_nop",
     "k_dim",
     "op",
     "override_dram_queue_placement",
     "override_op_size",
+    "pybuda_compile",
     "pybuda_reset",
     "run_forward",
     "run_generate",
     "run_inference",
+    "schedulers",
     "set_chip_break",
     "set_configuration_options",
     "set_epoch_break",
     "shutdown",
     "sync",
+    "torch_schedulers",
     "transformers",
     "verify",
 ]

@@ -14,6 +14,16 @@ __getattr__ = refusing("pybuda.config")
 
 PerfTraceLevel = Enum("PerfTraceLevel", "NONE LIGHT VERBOSE")
 
+
+class CompileDepth(Enum):
+    """Where PyBuda's compiler stops. Ours has none of these stages, and always goes to the end."""
+
+    INIT_COMPILE, GENERATE_INITIAL_GRAPH, POST_INITIAL_GRAPH_PASS, CONSTEVAL_GRAPH = range(4)
+    POST_PATTERN_MATCHER, OPTIMIZED_GRAPH, AUTOGRAD, POST_AUTOGRAD_PASS = range(4, 8)
+    PRE_LOWERING_PASS, BUDA_GRAPH_PRE_PLACER, BALANCER_PASS, PRE_NETLIST_PASS = range(8, 12)
+    GENERATE_NETLIST, BACKEND_GOLDEN_VERIFY, FULL = range(12, 15)
+
+
 PRECISIONS = {
     "float32": ("Float32",),
     "16bit": ("Float16", "Float16_b"),
@@ -36,7 +46,7 @@ _OTHER_OPTIONS = (
     "backend_cluster_descriptor_path backend_device_descriptor_path backend_opt_level "
     "backend_output_dir backend_runtime_args backend_runtime_params_path chip_placement_policy "
     "device_config dram_placement_algorithm enable_consteval enable_device_tilize "
-    "enable_forked_dram_inputs enable_recompute enable_stable_softmax harvested_rows "
+    "enable_forked_dram_inputs enable_stable_softmax harvested_rows "
     "manual_t_streaming output_queues_on_host performance_trace place_on_one_row "
     "store_backend_db_to_yaml use_interactive_placer"
 )
@@ -88,6 +98,8 @@ class CompilerConfig:
     compile_subgraphs: bool = False
     enable_training: bool = False
     loopback_outputs: dict[str, int] = field(default_factory=dict)
+    enable_recompute: bool = False
+    compile_depth: CompileDepth = CompileDepth.FULL
     _calls: set[str] = field(default_factory=set, repr=False)
 
     balancer_op_override = _hint_method("balancer_op_override")
@@ -146,10 +158,13 @@ def set_configuration_options(**options: Any) -> None:
             setattr(_global, _FIELD_OF_OPTION.get(name, name), value)
 
 
+add_cpu_fallback_ops = _hint("add_cpu_fallback_ops")
 add_schedule_constraint = _hint("add_schedule_constraint")
 configure_mixed_precision = _hint("configure_mixed_precision")
 insert_buffering_nop = _hint("insert_buffering_nop")
 insert_fracture_group = _hint("insert_fracture_group")
+insert_nop = _hint("insert_nop")
+override_dram_parameters = _hint("override_dram_parameters")
 override_dram_queue_placement = _hint("override_dram_queue_placement")
 override_multi_op_fracture_factor = _hint("override_multi_op_fracture_factor")
 override_op_placement = _hint("override_op_placement")
@@ -157,5 +172,6 @@ override_op_size = _hint("override_op_size")
 override_t_stream_dir = _hint("override_t_stream_dir")
 override_t_stream_shape = _hint("override_t_stream_shape")
 override_u_kt = _hint("override_u_kt")
+remove_cpu_fallback_ops = _hint("remove_cpu_fallback_ops")
 set_chip_break = _hint("set_chip_break")
 set_epoch_break = _hint("set_epoch_break")

@@ -6,9 +6,11 @@ from typing import Any
 import torch
 
 from tilecast.compat.pybuda.device import Device, Stage
-from tilecast.compat.pybuda.tensor import Inputs, flattened, mapped
-from tilecast.compat.refusals import Misuse, refuse_options
+from tilecast.compat.pybuda.inputs import Inputs, flattened, mapped
+from tilecast.compat.refusals import Misuse, refuse_options, refusing
 from tilecast.compat.signatures import type_checked
+
+__getattr__ = refusing("pybuda.cpudevice")
 
 
 class CPUDevice(Device):

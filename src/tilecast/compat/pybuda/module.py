@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, count
 from typing import Any, TypeVar
@@ -11,16 +11,11 @@ import torch
 
 import tilecast as tc
 from tilecast.compat import settings
-from tilecast.compat.pybuda.tensor import (
-    Inputs,
-    Parameter,
-    Tensor,
-    called,
-    flattened,
-    input_set,
-    mapped,
-)
-from tilecast.compat.pybuda.tracing import building, operand
+from tilecast.compat.pybuda.inputs import Inputs, called, flattened, mapped
+from tilecast.compat.pybuda.placeable import Placeable
+from tilecast.compat.pybuda.run.api import run_inference
+from tilecast.compat.pybuda.tensor import Parameter, Tensor, building, operand
+from tilecast.compat.pybuda.transformers.version_4 import with_records_inside
 from tilecast.compat.refusals import Misuse, bound, log_ignored, refusing
 from tilecast.compat.signatures import type_checked
 
@@ -29,61 +24,9 @@ __getattr__ = refusing("pybuda.module")
 Member = TypeVar("Member")
 
 
-class Module:
-    __getattr__ = refusing("pybuda.Module")
-
-    @type_checked
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.input_names: list[str] = []
-
-    def get_name(self) -> str:
-        return self.name
-
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        raise Misuse("it has no forward method", at=self)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
-
+class Module(Placeable):
     def run(self, *args: Any) -> list[Tensor]:
-        from tilecast.compat.pybuda.run import run_inference  # which places modules on devices
-
         return run_inference(self, inputs=[args]).get()
-
-    def cpu_eval_forward(self, *args: Any, **kwargs: Any) -> list[Any]:
-        return list(self._uncompiled(self._named(input_set(kwargs or args))))
-
-    def __repr__(self) -> str:
-        return f"Module {self.name}"
-
-    def _named(self, inputs: Inputs) -> Inputs:
-        """The keys of a mapping also name the inputs that later come by position."""
-        if isinstance(inputs, dict):
-            self.input_names = list(inputs)
-        elif self.input_names:
-            if len(inputs) != len(self.input_names):
-                fix = f"it takes {', '.join(self.input_names)}"
-                raise Misuse(f"{len(inputs)} inputs were given", at=self, fix=fix)
-            return dict(zip(self.input_names, inputs, strict=True))
-        return inputs
-
-    def _converted(self, inputs: Inputs) -> Inputs:
-        """Floats take the module's type, if it has just one, as a chip's queue converts them."""
-        has_floats = any(it.is_floating_point() for it in flattened(inputs))
-        if not has_floats or len(dtypes := self._float_types()) != 1:
-            return inputs
-        return mapped(lambda it: it.to(*dtypes) if it.is_floating_point() else it, inputs)
-
-    def _float_types(self) -> set[Any]:
-        return set()
-
-    def _uncompiled(self, inputs: Inputs) -> tuple[Any, ...]:
-        raise Misuse("it has nothing to run", at=self, fix="use PyTorchModule or PyBudaModule")
-
-    def _compiled(self, inputs: Inputs, precision: str, notes: Mapping[str, Any]) -> tc.Program:
-        """`notes` are tensors for the program to keep among its weights."""
-        raise Misuse("it has nothing to compile", at=self, fix="use PyTorchModule or PyBudaModule")
 
 
 class PyTorchModule(Module):
@@ -97,17 +40,18 @@ class PyTorchModule(Module):
             module.original_forward = module.forward
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self.module(*args, **kwargs) if kwargs else called(self.module, self._named(args))
+        model = with_records_inside(self.module)
+        return model(*args, **kwargs) if kwargs else called(model, self._named(args))
 
     def _float_types(self) -> set[Any]:
         return {it.dtype for it in self.module.parameters() if it.is_floating_point()}
 
     def _uncompiled(self, inputs: Inputs) -> tuple[Any, ...]:
         with torch.no_grad():
-            return tuple(it.clone() for it in flattened(called(self.module.eval(), inputs)))
+            return tuple(it.clone() for it in flattened(called(self._model(), inputs)))
 
     def _compiled(self, inputs: Inputs, precision: str, notes: Mapping[str, Any]) -> tc.Program:
-        model, options = self.module.eval(), settings.options
+        model, options = self._model(), settings.options
         if notes:
             model = copy.copy(model)
             model._buffers = {**model._buffers, **notes}
@@ -118,6 +62,26 @@ class PyTorchModule(Module):
         return tc.compile(
             model, inputs, options.device, precision, options.skip_padding and has_mask
         )
+
+    def _verified(self, program: tc.Program, inputs: Inputs, tolerance: float) -> tuple[Any, Any]:
+        report: Any = tc.verify(program, self._model(), inputs, tolerance=tolerance)
+        return report, report.outputs
+
+    def _followed_by(self, others: Sequence[Placeable]) -> Placeable:
+        models = [module._model() for module in others if isinstance(module, PyTorchModule)]
+        if len(models) < len(others):
+            return super()._followed_by(others)
+        return PyTorchModule(self.name, _Chain([self._model(), *models]), redirect_forward=False)
+
+    def _model(self) -> Any:
+        return with_records_inside(self.module.eval())
+
+
+class _Chain(torch.nn.ModuleList):  # type: ignore[misc]
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        for module in self:
+            args, kwargs = tuple(flattened(module(*args, **kwargs))), {}
+        return args
 
 
 class PyBudaModule(Module):

@@ -8,8 +8,9 @@ from typing import Any
 
 from tilecast.compat.pybuda.config import _get_global_compiler_config
 from tilecast.compat.pybuda.device import Device
-from tilecast.compat.pybuda.module import Module
-from tilecast.compat.pybuda.tensor import Inputs, Tensor
+from tilecast.compat.pybuda.inputs import Inputs
+from tilecast.compat.pybuda.placeable import Placeable
+from tilecast.compat.pybuda.tensor import Tensor
 from tilecast.compat.pybuda.verification import VerifyConfig
 from tilecast.compat.refusals import LOG, Misuse, log_ignored
 from tilecast.runtime.concurrency import PerProcess
@@ -25,7 +26,7 @@ class OutputQueue(queue.Queue[Any]):
         return outputs
 
 
-def placement_of(devices: Sequence[Device]) -> list[tuple[Device, list[Module]]]:
+def placement_of(devices: Sequence[Device]) -> list[tuple[Device, list[Placeable]]]:
     return [(device, [*device.modules]) for device in devices if device.modules]
 
 
@@ -66,6 +67,7 @@ class Pipeline(PerProcess):
             problem = f"input_count is {count}, and {len(self.first._queued)} sets were pushed"
             raise Misuse(problem, at=self.first, fix="a sequential run cannot wait for inputs")
         self._wanted += count or math.inf
+        self.first._on_push = self.advance
         self.advance()
         if is_sequential:
             self.sync()
@@ -85,6 +87,7 @@ class Pipeline(PerProcess):
         self._thread.submit(lambda: None).result()
 
     def close(self) -> None:
+        self.first._on_push = None
         self._thread.shutdown()
 
     def outputs_for(self, inputs: Inputs, taps: Sequence[Any] = ()) -> list[Tensor]:

@@ -1,24 +1,15 @@
 """What PyBuda keeps for the whole process."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from tilecast.compat.pybuda.config import _clear_global_compiler_config
+from tilecast.compat.pybuda.device import Device, devices, lock
+from tilecast.compat.pybuda.pipeline import Pipeline
+from tilecast.compat.pybuda.utils import TILE_DIM, align_up_tile, round_up_div
 from tilecast.compat.refusals import refusing
-from tilecast.runtime.concurrency import ReentrantMutex
 
-if TYPE_CHECKING:
-    from tilecast.compat.pybuda.device import Device
-    from tilecast.compat.pybuda.pipeline import Pipeline
-
+__all__ = ["TILE_DIM", "align_up_tile", "get_devices", "pybuda_reset", "round_up_div", "shutdown"]
 __getattr__ = refusing("pybuda.pybudaglobal")
 
-TILE_DIM = 32
-
-devices: list[Device] = []  # in the order of their creation, which is that of the pipeline
 pipeline: Pipeline | None = None
-lock = ReentrantMutex()  # one thread may push while another runs
 
 
 def get_devices() -> list[Device]:

@@ -1,20 +1,27 @@
-"""PyBuda's tensors, and the sets of inputs and outputs that hold them."""
+"""PyBuda's tensors. An op on them goes into the graph being built, or else runs eagerly."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from itertools import count
 from operator import itemgetter
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 import torch
 
+import tilecast as tc
 from tilecast.compat.refusals import Misuse, log_ignored_once, refuse, refusing, reported
 from tilecast.compat.signatures import type_checked
+from tilecast.frontends.builder.graph import Graph, GraphNode
 from tilecast.runtime.memory import require_memory
-from tilecast.runtime.trees import flatten, items_or_fields_of, map_leaves
 
-Inputs: TypeAlias = tuple[Any, ...] | dict[str, Any]  # by position, or by keyword
+__getattr__ = refusing("pybuda.tensor")
+
+_weight_of: ContextVar[Callable[[Tensor], GraphNode] | None] = ContextVar("weight_of", default=None)
 
 
 class TensorShape(tuple[int, ...]):
@@ -78,16 +85,16 @@ class Tensor:
         return Tensor(self.value().detach())
 
     def __add__(self, other: Any) -> Tensor:
-        return _apply("Add", self, other)
+        return applied("pybuda.op.Add", tc.ops.add, self, other)
 
     def __sub__(self, other: Any) -> Tensor:
-        return _apply("Subtract", self, other)
+        return applied("pybuda.op.Subtract", tc.ops.subtract, self, other)
 
     def __rsub__(self, other: Any) -> Tensor:
-        return _apply("Subtract", other, self)
+        return applied("pybuda.op.Subtract", tc.ops.subtract, other, self)
 
     def __mul__(self, other: Any) -> Tensor:
-        return _apply("Multiply", self, other)
+        return applied("pybuda.op.Multiply", tc.ops.multiply, self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -108,7 +115,7 @@ class Parameter(Tensor):
     ) -> None:
         _log_format(dev_data_format)
         self.requires_grad = requires_grad
-        if tensor_or_sizes and isinstance(tensor_or_sizes[0], _TENSORS):
+        if tensor_or_sizes and isinstance(tensor_or_sizes[0], TENSORS):
             super().__init__(as_torch(tensor_or_sizes[0]))
         else:
             with reported("pybuda.Parameter", RuntimeError):
@@ -121,11 +128,11 @@ class Parameter(Tensor):
         _log_format(data_format)
 
 
-_TENSORS = (Tensor, torch.Tensor, np.ndarray)
+TENSORS = (Tensor, torch.Tensor, np.ndarray)
 
 
 def as_torch(tensor: Any) -> Any:
-    if not isinstance(tensor, _TENSORS):
+    if not isinstance(tensor, TENSORS):
         raise Misuse(f"{type(tensor).__name__} is no tensor", fix="give a torch tensor")
     if isinstance(tensor, np.ndarray):
         require_memory(tensor.nbytes)
@@ -134,37 +141,37 @@ def as_torch(tensor: Any) -> Any:
     return tensor.value() if isinstance(tensor, Tensor) else tensor
 
 
-def input_set(*given: Any) -> Inputs:
-    """A copy, in torch tensors, of loose tensors, of one tuple or list, or of one mapping."""
-    if len(given) == 1 and isinstance(given[0], tuple | list):
-        given = tuple(given[0])
-    is_by_keyword = len(given) == 1 and isinstance(given[0], Mapping)
-    if is_by_keyword and not all(isinstance(key, str) for key in given[0]):
-        raise Misuse("the inputs have a key that is no string", fix="use the names in `forward`")
-    return mapped(lambda it: as_torch(it).detach().clone(), given[0] if is_by_keyword else given)
+@contextmanager
+def building(graph: Graph) -> Iterator[None]:
+    """Each tensor with a value that an op reads becomes one weight of the graph."""
+    numbers = count()
+    token = _weight_of.set(cache(lambda it: graph.weight(f"weight {next(numbers)}", it.value())))
+    try:
+        yield
+    finally:
+        _weight_of.reset(token)
 
 
-def mapped(change: Callable[[Any], object], inputs: object) -> Inputs:
-    """With each tensor changed."""
-    return map_leaves(lambda leaf: change(leaf) if isinstance(leaf, _TENSORS) else leaf, inputs)
+def operand(argument: Any) -> Any:
+    """As `tc.ops` takes it."""
+    if not isinstance(argument, Tensor):
+        return argument
+    if isinstance(argument._content, GraphNode):
+        return argument._content
+    weight_of = _weight_of.get()
+    return weight_of(argument) if weight_of else tc.tensor(argument.value())
 
 
-def flattened(tree: object) -> Iterator[Any]:
-    """The tensors in it, in order."""
-    leaves = flatten(tree, items_or_fields_of, "an input or output").values()
-    return (leaf for leaf in leaves if isinstance(leaf, Tensor | torch.Tensor))
-
-
-def called(function: Callable[..., Any], inputs: Inputs) -> Any:
-    return function(**inputs) if isinstance(inputs, dict) else function(*inputs)
+def applied(at: str, definition: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Tensor:
+    """The result of a function of `tc.ops`."""
+    with reported(at):
+        keywords = {key: operand(value) for key, value in kwargs.items()}
+        result = definition(*map(operand, args), **keywords)
+    if isinstance(result, Tensor):
+        return result
+    return Tensor(result if isinstance(result, GraphNode) else result.torch())
 
 
 def _log_format(data_format: object) -> None:
     if data_format is not None:
         log_ignored_once("pybuda", {"dev_data_format": data_format})
-
-
-def _apply(name: str, *operands: Any) -> Tensor:
-    from tilecast.compat.pybuda import op  # which is written in terms of this file
-
-    return getattr(op, name)("", *operands)

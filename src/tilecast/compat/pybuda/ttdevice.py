@@ -6,19 +6,19 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 import tilecast as tc
 from tilecast.compat.pybuda._C import DataFormat
 from tilecast.compat.pybuda._C.backend_api import BackendDevice, BackendType
-from tilecast.compat.pybuda.config import _get_global_compiler_config
+from tilecast.compat.pybuda.config import CompilerConfig, _get_global_compiler_config
 from tilecast.compat.pybuda.device import Device, Stage
-from tilecast.compat.pybuda.module import Module, PyTorchModule
-from tilecast.compat.pybuda.tensor import Inputs, called, flattened, input_set
+from tilecast.compat.pybuda.inputs import Inputs, called, flattened, input_set
+from tilecast.compat.pybuda.placeable import Placeable
 from tilecast.compat.pybuda.tti import TTDeviceImage, shape_notes
 from tilecast.compat.pybuda.verification import VerifyConfig
-from tilecast.compat.refusals import Misuse, log_ignored, refuse, refuse_options
+from tilecast.compat.refusals import Misuse, log_ignored, refuse_options, refusing
 from tilecast.compat.signatures import type_checked
+
+__getattr__ = refusing("pybuda.ttdevice")
 
 CHIP = BackendDevice.Wormhole_B0  # the one that is said to be present
 
@@ -70,8 +70,9 @@ class TTDevice(Device):
         inputs = input_set(sample_inputs) or next(iter(self._queued), ())
         if not self.modules or not inputs:
             raise Misuse("an image needs a placed module and sample_inputs", at=self)
-        module, inputs = self._as_one_module(), self.modules[0]._named(inputs)
-        inputs = module._converted(inputs)
+        first, *others = self.modules
+        module = first._followed_by(others) if others else first
+        inputs = module._converted(first._named(inputs))
         log_ignored("pybuda", _get_global_compiler_config()._hints() | self._hints())
         program = module._compiled(inputs, self._precision(), shape_notes(inputs))
         if verify_cfg is not None:
@@ -92,9 +93,9 @@ class TTDevice(Device):
             raise Misuse("load_image takes one of img and img_path")
         return TTDevice("tt0", chip_ids=device_id_overrides, module=img._module())
 
-    def _stage(self) -> Stage:
-        modules, precision = [*self.modules], self._precision()
-        programs: dict[Module, tc.Program] = {}
+    def _stage(self, config: CompilerConfig | None = None) -> Stage:
+        modules, precision = [*self.modules], self._precision(config)
+        programs: dict[Placeable, tc.Program] = {}
 
         def stage(inputs: Inputs, verify_cfg: VerifyConfig | None) -> tuple[Any, ...]:
             for module in modules:
@@ -111,20 +112,5 @@ class TTDevice(Device):
     def _hints(self) -> dict[str, object]:
         return {name: value for name, value in self._placement.items() if value is not None}
 
-    def _precision(self) -> str:
-        return _get_global_compiler_config()._precision(self.fp32_fallback)
-
-    def _as_one_module(self) -> Module:
-        if len(self.modules) == 1:
-            return self.modules[0]
-        models = [module.module for module in self.modules if isinstance(module, PyTorchModule)]
-        if len(models) < len(self.modules):
-            refuse("an image of several modules that are not all PyTorchModules")
-        return PyTorchModule(self.name, _Chain(models), redirect_forward=False)
-
-
-class _Chain(torch.nn.ModuleList):  # type: ignore[misc]
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        for module in self:
-            args, kwargs = tuple(flattened(module(*args, **kwargs))), {}
-        return args
+    def _precision(self, config: CompilerConfig | None = None) -> str:
+        return (config or _get_global_compiler_config())._precision(self.fp32_fallback)

@@ -13,8 +13,8 @@ import torch
 
 import tilecast as tc
 from tilecast.compat import settings
-from tilecast.compat.pybuda.module import Module
-from tilecast.compat.pybuda.tensor import Inputs, flattened
+from tilecast.compat.pybuda.inputs import Inputs, flattened
+from tilecast.compat.pybuda.placeable import Placeable
 from tilecast.compat.refusals import Misuse, log_ignored, refuse, refusing
 from tilecast.compat.signatures import type_checked
 from tilecast.errors import FileError, OptionError
@@ -69,11 +69,11 @@ class TTDeviceImage:
         program.save(path)
         return TTDeviceImage(program, path)
 
-    def _module(self) -> Module:
+    def _module(self) -> Placeable:
         return _LoadedModule(self._path.stem, self._program)
 
 
-class _LoadedModule(Module):
+class _LoadedModule(Placeable):
     @type_checked
     def __init__(self, name: str, program: tc.Program) -> None:
         super().__init__(name)

@@ -8,8 +8,8 @@ from typing import Any
 import tilecast as tc
 from tilecast.compat.pybuda._C import DataFormat
 from tilecast.compat.pybuda._C.backend_api import BackendDevice, BackendType
-from tilecast.compat.pybuda.module import Module, PyTorchModule
-from tilecast.compat.pybuda.tensor import Inputs, called, flattened
+from tilecast.compat.pybuda.inputs import Inputs
+from tilecast.compat.pybuda.placeable import Placeable
 from tilecast.compat.refusals import log_ignored_once, refuse, refuse_options
 from tilecast.compat.signatures import type_checked
 from tilecast.errors import Error
@@ -75,7 +75,7 @@ class VerifyConfig:
     def disabled() -> VerifyConfig:
         return VerifyConfig(enabled=False, intermediates=False)
 
-    def _check(self, program: tc.Program, module: Module, inputs: Inputs) -> None:
+    def _check(self, program: tc.Program, module: Placeable, inputs: Inputs) -> None:
         """PCC alone would pass a result that is scaled or shifted, so the error is bounded too."""
         refuse_options("pybuda.VerifyConfig", test_kind=self.test_kind.is_training())
         if not self.enabled:
@@ -83,14 +83,7 @@ class VerifyConfig:
         unread = ("rtol", "atol", *_HINTS.split())
         hints = {name: it for name, it in vars(self).items() if name in unread and it is not None}
         log_ignored_once("pybuda.VerifyConfig", hints)
-        report: Any
-        if isinstance(module, PyTorchModule):
-            report = tc.verify(program, module.module, inputs, tolerance=self.relative_atol)
-            outputs = report.outputs
-        else:
-            actual = tuple(flattened(called(program, inputs)))
-            report = tc.compare(module._uncompiled(inputs), actual, tolerance=self.relative_atol)
-            outputs = report
+        report, outputs = module._verified(program, inputs, self.relative_atol)
         if not (report if self.intermediates else outputs).passed or outputs.pcc < self.pcc:
             problem = f"data mismatch, with a PCC of {outputs.pcc:.6f} where {self.pcc} is required"
             raise Mismatch(f"{problem}\n{report}", at=module)

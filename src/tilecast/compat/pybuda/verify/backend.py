@@ -7,9 +7,9 @@ import torch
 
 from tilecast.compat.pybuda.cpudevice import CPUDevice
 from tilecast.compat.pybuda.device import Device
+from tilecast.compat.pybuda.inputs import input_set
 from tilecast.compat.pybuda.module import Module, PyBudaModule
 from tilecast.compat.pybuda.pipeline import Pipeline
-from tilecast.compat.pybuda.tensor import input_set
 from tilecast.compat.pybuda.ttdevice import TTDevice
 from tilecast.compat.pybuda.verification import VerifyConfig
 from tilecast.compat.refusals import refuse, refuse_options, refusing, reported

@@ -5,16 +5,27 @@ from typing import Any
 
 from tilecast.compat.pybuda import pybudaglobal
 from tilecast.compat.pybuda._C.backend_api import BackendDevice
-from tilecast.compat.pybuda.module import Module
+from tilecast.compat.pybuda.device import devices, lock
+from tilecast.compat.pybuda.inputs import input_set
 from tilecast.compat.pybuda.pipeline import Pipeline, placement_of
-from tilecast.compat.pybuda.pybudaglobal import devices, lock
-from tilecast.compat.pybuda.tensor import input_set
+from tilecast.compat.pybuda.placeable import Placeable
+from tilecast.compat.pybuda.pybudaglobal import shutdown
 from tilecast.compat.pybuda.ttdevice import CHIP, TTDevice
 from tilecast.compat.pybuda.verification import VerifyConfig
 from tilecast.compat.refusals import LOG, Misuse, log_ignored_once, refuse_options, refusing
 from tilecast.compat.signatures import type_checked
 
-__getattr__ = refusing("pybuda.run")
+__all__ = [
+    "detect_available_devices",
+    "error_raised",
+    "initialize_pipeline",
+    "run_forward",
+    "run_generate",
+    "run_inference",
+    "shutdown",
+    "sync",
+]
+__getattr__ = refusing("pybuda.run.api")
 
 
 @type_checked
@@ -112,7 +123,7 @@ def detect_available_devices() -> list[BackendDevice]:
     return [CHIP]
 
 
-def _place_alone(module: Module) -> None:
+def _place_alone(module: Placeable) -> None:
     if not devices:
         TTDevice("auto_tt0")
     if [it for device in devices for it in device.modules] != [module]:
