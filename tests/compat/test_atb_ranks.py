@@ -19,7 +19,8 @@ def work(rank):
     bytes_, shifts, scales = (ws * 9).to(torch.int8), torch.randn(6).half(), torch.rand(6).half()
     x, Linear = xs[rank], atb.LinearParallelParam
     products = (xs.double() @ ws.double().mT).sum(0)
-    by_token = Linear(False, backend="lcoc", quant_type=Linear.QuantType.QUANT_TYPE_PER_TOKEN, **own)
+    by_token = Linear(trans_weight=False, backend="lcoc", **own)
+    by_token.quant_type = Linear.QuantType.QUANT_TYPE_PER_TOKEN
     steps = [
         (atb.AllGatherParam(**own), [x], xs),
         (atb.AllReduceParam(all_reduce_type="max", **own), [x], xs.amax(0)),
