@@ -79,7 +79,8 @@ def hypot(a: Value, b: Value) -> Value:
     """Scaled by the longer side, so that no square overflows."""
     longer, shorter = abs(a).maximum(abs(b)), abs(a).minimum(abs(b))
     ratio = ops.select(longer.equals(shorter), 1, shorter / longer)
-    return longer * ops.sqrt(1 + ratio * ratio)
+    is_endless = is_infinite(a) | is_infinite(b)  # even beside NaN, as in C
+    return ops.select(is_endless, math.inf, longer * ops.sqrt(1 + ratio * ratio))
 
 
 def gcd(a: Value, b: Value) -> Value:
