@@ -4,8 +4,10 @@ from pathlib import Path
 from types import ModuleType
 
 import pybuda
+import pytest
 import torch_atb
 import ttnn
+import vendor_names
 
 from tilecast.compat.pybuda.config import PRECISIONS, REFUSED_FIELDS
 
@@ -45,19 +47,21 @@ def test_the_ops_and_settings_of_pybuda_are_those_listed():
         assert quoted(between(text, f"| `{precision}` |", "\n")) == set(formats)
 
 
-def test_the_names_of_ttnn_are_those_listed():
-    text = section("ttnn")
-    assert quoted(between(text, "| names in `ttnn` |", "\n\n")) == set(ttnn.__all__)
-    for name in ("transformer", "experimental", "model_preprocessing"):
-        assert quoted(between(text, f"| `ttnn.{name}` |", "\n")) == set(getattr(ttnn, name).__all__)
+@pytest.mark.parametrize("page", vendor_names.PAGES, ids=lambda page: page.name)
+def test_the_lists_of_names_are_those_of_the_code(page):
+    text = page.read_text()
+    assert text == vendor_names.up_to_date(text), "run `python tests/vendor_names.py`"
 
 
-def test_the_members_of_the_classes_are_those_listed(device):
+def test_the_examples_of_ttnn_run():
+    page = (Path(__file__).parents[2] / "docs" / "ttnn.md").read_text()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+
+
+def test_the_members_of_the_classes_are_those_listed():
     tensor = ttnn.zeros([1])
     module = pybuda.PyBudaModule("module")
     for title, instance in [
-        ("ttnn.Tensor", tensor),
-        ("ttnn.MeshDevice", device),
         ("pybuda.Tensor", pybuda.Tensor.create_from_torch(tensor.to_torch())),
         ("pybuda.PyBudaModule", module),
     ]:

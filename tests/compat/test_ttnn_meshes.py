@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from ttnn_support import mesh_of, put, shards_of, ttnn
+from ttnn_support import mesh_of, put, put_integers, shards_of, ttnn
 
 import tilecast as tc
 
@@ -99,3 +99,41 @@ def test_the_part_of_one_device_is_written_alone_or_not_at_all():
     assert_shards(ttnn.combine_device_tensors(parts[::-1]), [2 * WHOLE[2:], WHOLE[:2]])
     with pytest.raises(RuntimeError, match="replicated"):
         ttnn.mul_(ttnn.get_device_tensors(put(WHOLE, mesh))[1], 2)
+
+
+def numbers_on(tensor):
+    return [shard.item() for shard in shards_of(tensor)]
+
+
+def test_shards_are_sent_between_devices():
+    mesh = mesh_of(2, 2)
+    x, at = put(torch.arange(4.0), mesh, dim=0), ttnn.MeshCoordinate
+    assert [*map(numbers_on, ttnn.all_broadcast(x, cluster_axis=0))] == [[0, 1, 0, 1], [2, 3, 2, 3]]
+    assert numbers_on(ttnn.broadcast(x, at(1, 0), cluster_axis=1)) == [0, 1, 2, 2]
+    assert numbers_on(ttnn.point_to_point(x, at(1, 1), at(0, 1))) == [0, 3, 2, 3]
+    output = -x
+    ttnn.point_to_point(x, at(0, 1), at(1, 0), output_tensor=output)
+    assert numbers_on(output) == [0, -1, 1, -3]
+
+
+def test_a_fused_norm_adds_to_its_residual_and_spans_devices():
+    mesh, (x, residual), weight = mesh_of(1, 2), torch.randn(2, 1, 1, 3, 64), torch.randn(64)
+    ours, total, gain = (put(tensor, mesh, dim=-1) for tensor in (x, residual, weight))
+    y = ttnn.fused_rms_minimal(ours, None, 1, mesh, None, residual_input_tensor=total, weight=gain)
+    expected = torch.rms_norm(x + residual, [64], weight, 1e-12)
+    torch.testing.assert_close(torch.cat(shards_of(y), -1), expected)
+    torch.testing.assert_close(torch.cat(shards_of(total), -1), x + residual)
+
+
+def test_each_device_gets_the_weights_of_its_own_experts():
+    mesh = mesh_of(1, 2)
+    weights = put(torch.tensor([[0.0, 1, 2, 0, 3, 4]]), mesh)
+    shares = shards_of(ttnn.moe_routing_remap(weights, 4, 2, 1))
+    assert torch.cat(shares).tolist() == [[0, 1, 2, 0, 0, 0], [0, 0, 0, 0, 3, 4]]
+
+    scores = put(torch.arange(1.0, 9).reshape(1, 2, 1, 4), mesh)
+    owners = put_integers([[[[0, 1], [1, 0], [1, 0], [0, 1]]]], mesh)
+    chosen = put_integers([[[[1, 3]], [[3, 0]]]], mesh)
+    own, used = ttnn.moe_expert_token_remap(scores, owners, chosen, reduction_size=2)
+    assert [shard.flatten().tolist() for shard in shards_of(own)] == [[2, 0, 0, 0], [0, 4, 5, 8]]
+    assert [shard.flatten().tolist() for shard in shards_of(used)] == [[1, 0], [1, 1]]

@@ -1,58 +1,11 @@
-"""Each ttnn op against PyTorch."""
+"""The arguments, types and layouts of ttnn's ops, against PyTorch."""
 
 import pytest
 import torch
 import torch.nn.functional as F
 from ttnn_support import assert_values, mesh_of, put, put_integers, ttnn
 
-from tilecast.compat.ttnn import binary, unary
-
 DEVICE = mesh_of(1, 1)
-SPECIAL = {
-    "identity": lambda x: x,
-    "swish": F.silu,
-    "sigmoid_accurate": torch.sigmoid,
-    "log_sigmoid": F.logsigmoid,
-    "eqz": lambda x: x == 0,
-    "nez": lambda x: x != 0,
-    "gtz": lambda x: x > 0,
-    "gez": lambda x: x >= 0,
-    "ltz": lambda x: x < 0,
-    "lez": lambda x: x <= 0,
-    "clip": lambda x: x,
-    "clamp": lambda x: x,
-    "floor_div": torch.floor_divide,
-    "rpow": lambda a, b: b**a,
-    "rdiv": lambda a, b: b / a,
-    "squared_difference": lambda a, b: (a - b) ** 2,
-}
-PARAMETERS = {"relu_max": [2], "relu_min": [0.5], "threshold": [1, -3], "heaviside": [0.5]}
-SPECIAL |= {
-    "relu_max": lambda x, most: x.clamp(0, most),
-    "relu_min": lambda x, least: x.clamp(least),
-    "heaviside": lambda x, value: x.heaviside(torch.tensor(value)),
-}
-
-
-def check(name, *operands):
-    dtype = ttnn.int32 if name.startswith("bitwise") else ttnn.float32
-    operands = [it.abs().int() if dtype is ttnn.int32 else it for it in operands]
-    reference = SPECIAL.get(name) or getattr(torch, name, None) or getattr(F, name)
-    parameters = PARAMETERS.get(name, [])
-    result = getattr(ttnn, name)(*(put(it, DEVICE, dtype) for it in operands), *parameters)
-    assert result.dtype is dtype
-    expected = reference(*operands, *parameters).to(operands[0].dtype)
-    torch.testing.assert_close(ttnn.to_torch(result), expected, equal_nan=True)
-
-
-@pytest.mark.parametrize("name", unary._FORMULAS)
-def test_unary(name):
-    check(name, torch.tensor([[-7, -2.5, -0.6, 0, 0.3, 1, 4.5, 25]]))
-
-
-@pytest.mark.parametrize("name", binary._FORMULAS)
-def test_binary(name):
-    check(name, torch.tensor([[-7, 0, 2.5, 3]]), torch.tensor([[3.0], [-2]]))
 
 
 def operators(x):

@@ -20,11 +20,11 @@ def test_options_of_accuracy_are_logged_once(device, caplog):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda x: ttnn.conv2d, "ttnn.conv2d is not"),
+        (lambda x: ttnn.add_bw, "ttnn.add_bw is not"),
         (lambda x: ttnn.experimental.dropout, "ttnn.experimental.dropout is not"),
         (lambda x: ttnn.UnaryOpType.DROPOUT, "ttnn.UnaryOpType.DROPOUT is not"),
         (lambda x: x.host_buffer, "ttnn.Tensor.host_buffer is not"),
-        (lambda x: ttnn.div(x, x, round_mode="floor"), "ttnn.div with round_mode"),
+        (lambda x: ttnn.add(x, x, round_mode="floor"), "ttnn.add with round_mode"),
         (lambda x: ttnn.linear(x, x, activation="prelu"), "'prelu' is not"),
         (lambda x: ttnn.SDPAProgramConfig(dropout=0.5), "SDPAProgramConfig with dropout"),
         (lambda x: ttnn.CoreGrid(x=1, y=1, z=1), "ttnn.CoreGrid with z"),
@@ -33,7 +33,7 @@ def test_options_of_accuracy_are_logged_once(device, caplog):
         (lambda x: ttnn.Tensor(torch.ones(1), halo=True), "ttnn.Tensor with halo"),
         (lambda x: ttnn.Tensor([1], [1], ttnn.int32, ttnn.TILE_LAYOUT), "in tiles from a list"),
         (lambda x: ttnn.zeros([1], halo=True), "ttnn.zeros with halo"),
-        (lambda x: ttnn.concat([x], groups=2), "ttnn.concat with groups"),
+        (lambda x: ttnn.typecast(x, ttnn.fp8_e4m3), "ttnn.fp8_e4m3"),
         (lambda x: x.shape.with_tile_padding, "ttnn.Shape.with_tile_padding is not"),
         (lambda x: ttnn.all_reduce(x, math_op="Max"), "math_op='Max'"),
         (lambda x: ttnn.experimental.paged_update_cache(x, x, batch_offset=1), "batch_offset"),

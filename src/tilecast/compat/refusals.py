@@ -69,11 +69,14 @@ def refusing(owner: str) -> Callable[..., NoReturn]:
     """The `__getattr__` of a module or a class, given the vendor's name for it."""
 
     def __getattr__(*arguments: object) -> NoReturn:
-        name, caller = str(arguments[-1]), sys._getframe(1)
-        error = UnsupportedImport if _is_importing(caller, owner, name) else UnsupportedName
-        raise error(f"{owner}.{name} is not supported", fix=_FIX)
+        raise unsupported_name(owner, str(arguments[-1]), sys._getframe(1))
 
     return __getattr__
+
+
+def unsupported_name(owner: str, name: str, caller: FrameType) -> UnsupportedError:
+    error = UnsupportedImport if _is_importing(caller, owner, name) else UnsupportedName
+    return error(f"{owner}.{name} is not supported", fix=_FIX)
 
 
 def _is_importing(caller: FrameType, owner: str, name: str) -> bool:

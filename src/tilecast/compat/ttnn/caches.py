@@ -29,23 +29,37 @@ def same_position(users: Value, position: Value) -> Value:
     return as_positions(ops.where(users, position, position))
 
 
-def _updated(cache: Value, x: Value, positions: Value) -> Value:
+def _updated(cache: Value, x: Value, positions: Value, first: int) -> Value:
     users = sizes(cache, 4)[0]
-    require(sizes(x, 4)[2] >= users, f"{list(x.shape)} has no row for each of {users} users")
-    return written(cache, ops.swapaxes(x[:, :, :users], 0, 2), ops.broadcast_to(positions, [users]))
+    fits = 0 <= first <= sizes(x, 4)[2] - users
+    require(fits, f"{list(x.shape)} has no row for each of {users} users, from row {first} on")
+    rows = ops.swapaxes(x[:, :, first : first + users], 0, 2)
+    return written(cache, rows, ops.broadcast_to(positions, [users]))
 
 
 _fill, _update = writer("fill_cache", written), writer("update_cache", _updated)
 
 
 def fill_cache(
-    cache_tensor: Tensor, input_tensor: Tensor, batch_idx: int, **options: Any
+    cache_tensor: Tensor, input_tensor: Tensor, batch_idx: int, update_idx: int = 0, **options: Any
 ) -> Tensor:
-    """Stores [1, heads, length, size] from one user's first position on."""
-    start, user = constant([0], cache_tensor), constant([[batch_idx]], cache_tensor)
+    """Stores [1, heads, length, size] from one user's position `update_idx` on."""
+    start, user = constant([update_idx], cache_tensor), constant([[batch_idx]], cache_tensor)
     return _fill(cache_tensor, input_tensor, start, user, **options)
 
 
-def update_cache(cache: Tensor, input: Tensor, update_idx: int, **options: Any) -> Tensor:
-    """Stores [1, heads, users, size] at one position."""
-    return _update(cache, input, constant([update_idx], cache), **options)
+def update_cache(
+    cache: Tensor, input: Tensor, update_idx: int, batch_offset: int = 0, **options: Any
+) -> Tensor:
+    """Stores [1, heads, users, size] at one position, from the row `batch_offset` on."""
+    return _update(cache, input, constant([update_idx], cache), batch_offset, **options)
+
+
+def fill_cache_for_user_(cache: Tensor, input: Tensor, batch_index: int, **options: Any) -> Tensor:
+    return fill_cache(cache, input, batch_index, **options)
+
+
+def update_cache_for_token_(
+    cache: Tensor, input: Tensor, update_index: int, batch_offset: int = 0, **options: Any
+) -> Tensor:
+    return update_cache(cache, input, update_index, batch_offset, **options)

@@ -9,15 +9,16 @@ import numpy as np
 import tilecast as tc
 from tilecast import ops
 from tilecast.compat.ttnn.calls import function, require, stored
-from tilecast.compat.ttnn.device import MeshDevice, require_no_capture, require_open
+from tilecast.compat.ttnn.device import MeshDevice, require_open
 from tilecast.compat.ttnn.memory import MemoryConfig
-from tilecast.compat.ttnn.operation import Op
+from tilecast.compat.ttnn.operation import Op, Value, op_with
 from tilecast.compat.ttnn.tensor import Tensor, TensorSpec, joined, require_tensor
-from tilecast.compat.ttnn.transfers import layout_for, placed
+from tilecast.compat.ttnn.transfers import layout_for, placed, uploaded
 from tilecast.compat.ttnn.types import DataType, Layout, Shape
 
 __all__ = ["allocate_tensor_on_device", "arange", "empty", "empty_like", "full", "full_like"]
-__all__ += ["allocate_tensor_on_host", "ones", "ones_like", "rand", "zeros", "zeros_like"]
+__all__ += ["allocate_tensor_on_host", "ones", "ones_like", "zeros", "zeros_like"]
+__all__ += ["fill_ones_rm", "fill_rm", "from_buffer"]
 
 
 @function
@@ -28,7 +29,17 @@ def full(
     layout: Layout | None = None,
     device: MeshDevice | None = None,
     memory_config: MemoryConfig | None = None,
+    output_tensor: Tensor | None = None,
 ) -> Tensor:
+    if output_tensor is not None:
+        filled = full(
+            shape,
+            fill_value,
+            require_tensor(output_tensor).dtype,
+            Layout.TILE,
+            output_tensor.device(),
+        )
+        return output_tensor._write(filled._read())
     layout = layout_for(dtype, layout)
     name = (dtype or DataType.BFLOAT16).value
     storage = ops.broadcast_to(stored(fill_value), Shape(shape), dtype=name)
@@ -43,9 +54,10 @@ def full_like(
     layout: Layout | None = None,
     device: MeshDevice | None = None,
     memory_config: MemoryConfig | None = None,
+    output_tensor: Tensor | None = None,
 ) -> Tensor:
     place = device or require_tensor(x).device(), memory_config or x.memory_config()
-    return full(x.shape, fill_value, dtype or x.dtype, layout or x.layout, *place)
+    return full(x.shape, fill_value, dtype or x.dtype, layout or x.layout, *place, output_tensor)
 
 
 def _filling(name: str, fill: Op, value: int) -> Op:
@@ -103,21 +115,30 @@ def arange(
 
 
 @function
-def rand(
+def from_buffer(
+    buffer: Sequence[float],
     shape: Sequence[int],
+    dtype: DataType,
     device: MeshDevice,
-    dtype: DataType = DataType.BFLOAT16,
-    layout: Layout = Layout.TILE,
+    layout: Layout | None = None,
     memory_config: MemoryConfig | None = None,
-    low: float = 0,
-    high: float = 1,
-    seed: int = 0,
 ) -> Tensor:
-    """The seed 0 stands for a new one each time."""
     layout = layout_for(dtype, layout)
-    require_no_capture(require_open(device))
-    numbers = np.random.default_rng(seed or None).uniform(low, high, Shape(shape))
-    return placed(stored(numbers, dtype.value), layout, device, memory_config)
+    storage = stored(np.reshape(buffer, Shape(shape)), dtype.value)
+    return uploaded(storage, layout, device, memory_config)
+
+
+@op_with(layout=Layout.ROW_MAJOR)
+def fill_rm(
+    N: int, C: int, H: int, W: int, hOnes: int, wOnes: int, any: Value, val_hi: float, val_lo: float
+) -> Value:
+    """`val_hi` in the top left corner of each matrix. `any` gives only the type and the device."""
+    is_inside = (ops.arange(H, like=any)[:, None] < hOnes) & (ops.arange(W, like=any) < wOnes)
+    return ops.broadcast_to(ops.where(is_inside, val_hi, val_lo), (N, C, H, W))
+
+
+def fill_ones_rm(*args: Any, **kwargs: Any) -> Tensor:
+    return fill_rm(*args, **kwargs, val_hi=1, val_lo=0)
 
 
 def allocate_tensor_on_device(*args: Any, **kwargs: Any) -> Tensor:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -11,22 +9,27 @@ from itertools import product
 from typing import Any
 
 import tilecast as tc
-from tilecast.compat.refusals import Misuse, refuse
+from tilecast.compat.refusals import Misuse
 from tilecast.compat.ttnn import tuning
 from tilecast.compat.ttnn.calls import function, public_class, require, require_kind
 from tilecast.compat.ttnn.memory import CoreCoord, CoreGrid
+from tilecast.compat.ttnn.system import ARCH, system_mesh
 from tilecast.compat.ttnn.types import MeshShape, reexporting
 from tilecast.runtime.mesh import coordinates_of
 
-__all__ = ["CloseDevice", "CreateDevice", "Device", "GetNumAvailableDevices", "MeshDevice"]
-__all__ += ["close_device", "close_mesh_device", "get_arch_name", "get_device_ids"]
-__all__ += ["get_num_devices", "manage_device", "open_device", "open_mesh_device"]
-__all__ += ["create_mesh_device"]
+__all__ = ["CloseDevice", "CloseDevices", "CreateDevice", "CreateDevices", "Device", "MeshDevice"]
+__all__ += ["GetDefaultDevice", "SetDefaultDevice", "close_device", "close_mesh_device"]
+__all__ += ["create_mesh_device", "manage_device", "open_device", "open_mesh_device"]
 __getattr__ = reexporting("ttnn.device")
 
-Arch = tuning.NAMES["Arch"]
-_SYSTEMS = {"N150": "1x1", "N300": "1x2", "N150x4": "1x4", "T3K": "1x8", "TG": "8x4"}
-_SYSTEMS |= {"P100": "1x1", "P150": "1x1", "P300": "1x2", "P150x4": "1x4", "P150x8": "1x8"}
+# Those that the package does not export.
+OWN_NAMES = ["is_blackhole", "is_wormhole_b0", "DisableMemoryReports", "EnableMemoryReports"]
+OWN_NAMES += ["DisablePersistentKernelCache", "EnablePersistentKernelCache"]
+
+EnableMemoryReports = DisableMemoryReports = tuning.idle
+EnablePersistentKernelCache = DisablePersistentKernelCache = tuning.idle
+
+_default_device: MeshDevice | None = None
 
 
 @dataclass
@@ -42,13 +45,16 @@ class Capture:
 class MeshDevice:
     """It describes itself as Wormhole chips."""
 
-    enable_program_cache = disable_and_clear_program_cache = tuning.idle
-    enable_async = clear_program_cache = tuning.idle
+    enable_program_cache = enable_async = quiesce_devices = tuning.idle
+    create_sub_device_manager = load_sub_device_manager = remove_sub_device_manager = tuning.idle
+    clear_loaded_sub_device_manager = tuning.idle
+    set_sub_device_stall_group = reset_sub_device_stall_group = tuning.idle
 
     def __init__(self, shape: Sequence[int], ids: Sequence[int] = ()) -> None:
         self._mesh = tc.Mesh(shape)
         self._traces: dict[int, tc.Trace] = {}
         self._capture: Capture | None = None
+        self._programs: set[object] = set()
         self._is_open = True
         self._ids = list(ids or range(self._mesh.size))
         self._submeshes: list[MeshDevice] = []
@@ -69,7 +75,7 @@ class MeshDevice:
         return CoreCoord(12, 1)
 
     def arch(self) -> Any:
-        return Arch.WORMHOLE_B0
+        return ARCH
 
     def id(self) -> int:
         return self._ids[0]
@@ -79,6 +85,15 @@ class MeshDevice:
 
     def get_num_devices(self) -> int:
         return self._mesh.size
+
+    def num_program_cache_entries(self) -> int:
+        """One for each op and the shapes, types and layouts that it has run on."""
+        return len(self._programs)
+
+    def clear_program_cache(self) -> None:
+        self._programs.clear()
+
+    disable_and_clear_program_cache = clear_program_cache
 
     def get_submeshes(self) -> list[MeshDevice]:
         return list(self._submeshes)
@@ -130,26 +145,6 @@ def require_no_capture(device: MeshDevice) -> None:
     require(not device._capture, problem, "do it before the capture begins, or after it ends")
 
 
-def _system() -> tc.Mesh:
-    name = os.environ.get("MESH_DEVICE") or "N150"
-    grid = re.fullmatch(r"\(?(\d{1,4}) ?[x,] ?(\d{1,4})\)?", _SYSTEMS.get(name, name))
-    if grid is None:
-        refuse(f"MESH_DEVICE={name}", f"use one of {', '.join(_SYSTEMS)}, or a shape such as 2x4")
-    return tc.Mesh([*map(int, grid.groups())])
-
-
-def get_num_devices() -> int:
-    return _system().size
-
-
-def get_device_ids() -> list[int]:
-    return list(range(get_num_devices()))
-
-
-def get_arch_name() -> str:
-    return Arch.WORMHOLE_B0.name.lower()
-
-
 def is_wormhole_b0(device: object = None) -> bool:
     return True
 
@@ -165,7 +160,9 @@ def open_mesh_device(
     offset: object = None,
     physical_device_ids: Sequence[int] = (),
 ) -> MeshDevice:
-    return MeshDevice(_system().shape if mesh_shape is None else mesh_shape, physical_device_ids)
+    return MeshDevice(
+        system_mesh().shape if mesh_shape is None else mesh_shape, physical_device_ids
+    )
 
 
 @function
@@ -181,6 +178,27 @@ def close_device(device: MeshDevice) -> None:
     if device._capture:
         device._capture.recording.__exit__(GeneratorExit, GeneratorExit(), None)
     device._traces, device._capture, device._is_open = {}, None, False
+
+
+def CreateDevices(device_ids: Sequence[int], **options: Any) -> dict[int, MeshDevice]:
+    return {device_id: open_device(device_id, **options) for device_id in device_ids}
+
+
+@function
+def CloseDevices(devices: dict[int, MeshDevice]) -> None:
+    for device in devices.values():
+        close_device(device)
+
+
+@function
+def SetDefaultDevice(device: MeshDevice | None = None) -> None:
+    """It is only kept for `GetDefaultDevice`: no op moves a tensor to it."""
+    global _default_device
+    _default_device = device and require_kind(device, MeshDevice)
+
+
+def GetDefaultDevice() -> MeshDevice | None:
+    return _default_device
 
 
 def manage_device(*args: Any, **kwargs: Any) -> AbstractContextManager[MeshDevice]:
@@ -199,5 +217,5 @@ def _closing(device: MeshDevice) -> Iterator[MeshDevice]:
         close_device(device)
 
 
-Device, GetNumAvailableDevices = MeshDevice, get_num_devices
+Device = MeshDevice
 CreateDevice, CloseDevice, close_mesh_device = open_device, close_device, close_device

@@ -1,4 +1,4 @@
-"""`ttnn.experimental`: the ops of it that language models use."""
+"""`ttnn.experimental`: the ops of it that models use most."""
 
 import math
 from collections.abc import Sequence
@@ -6,28 +6,39 @@ from typing import Any
 
 from tilecast import ops
 from tilecast.compat.refusals import refusing, reported
-from tilecast.compat.ttnn import collectives
-from tilecast.compat.ttnn.caches import same_position, writer, written
-from tilecast.compat.ttnn.calls import require
+from tilecast.compat.ttnn import collectives, movement, storage
+from tilecast.compat.ttnn.caches import as_positions, same_position, writer, written
+from tilecast.compat.ttnn.calls import function, require
 from tilecast.compat.ttnn.heads import join_heads, split_heads
-from tilecast.compat.ttnn.layers import product
+from tilecast.compat.ttnn.indexing import with_part
 from tilecast.compat.ttnn.memory import (
     DRAM_MEMORY_CONFIG,
     L1_HEIGHT_SHARDED_MEMORY_CONFIG,
     L1_WIDTH_SHARDED_MEMORY_CONFIG,
 )
-from tilecast.compat.ttnn.operation import Value, op, op_with, sizes
+from tilecast.compat.ttnn.operation import Value, named, op, op_with, sizes
+from tilecast.compat.ttnn.products import product
 from tilecast.compat.ttnn.tensor import Tensor, constant, require_tensor
-from tilecast.compat.ttnn.types import TILE_SIZE
+from tilecast.compat.ttnn.types import TILE_SIZE, DataType, Layout
 
 __all__ = ["all_gather_async", "all_reduce_async", "fast_reduce_nc", "minimal_matmul"]
 __all__ += ["nlp_concat_heads", "nlp_concat_heads_decode", "nlp_create_qkv_heads"]
 __all__ += ["nlp_create_qkv_heads_decode", "paged_fill_cache", "paged_fused_update_cache"]
 __all__ += ["paged_update_cache", "reduce_scatter_minimal_async", "rotary_embedding"]
-__all__ += ["rotary_embedding_llama"]
+__all__ += ["broadcast_to", "concatenate_heads", "convert_to_chw", "rotary_embedding_llama"]
+__all__ += ["create_qkv_heads_from_separate_tensors", "indexed_fused_update_cache", "rotate_half"]
+__all__ += ["slice_write", "split_query_key_value_and_split_heads", "typecast", "view"]
 __getattr__ = refusing("ttnn.experimental")
 
 all_gather_async, all_reduce_async = collectives.all_gather, collectives.all_reduce
+typecast, view = storage.typecast, movement.view
+broadcast_to = named("broadcast_to", lambda x, output_shape: ops.broadcast_to(x, output_shape))
+convert_to_chw = named(
+    "convert_to_chw",
+    lambda x: ops.swapaxes(x, -1, -2),
+    layout=Layout.ROW_MAJOR,
+    dtype=DataType.BFLOAT16,
+)
 
 
 @reported("ttnn.experimental.reduce_scatter_minimal_async")
@@ -75,6 +86,41 @@ def rotary_embedding(
     length = sizes(x, 4)[2]
     rows = slice(length) if token_index is None else slice(token_index, token_index + 1)
     return ops.rotary(x, cos_cache[..., rows, :], sin_cache[..., rows, :])
+
+
+@op
+def rotate_half(x: Value) -> Value:
+    first, second = ops.split(x, 2, -1)
+    return ops.concat([-second, first], -1)
+
+
+@op
+def split_query_key_value_and_split_heads(
+    x: Value, grid: object = None, *, num_heads: int = 16
+) -> Value:
+    return split_heads(x, None, num_heads, None, transpose_key=True)
+
+
+@op
+def concatenate_heads(x: Value, grid: object = None) -> Value:
+    return join_heads(x)[:, None]
+
+
+@op
+def create_qkv_heads_from_separate_tensors(
+    x: Value,
+    input_kv: Value,
+    *,
+    num_heads: int,
+    num_kv_heads: int | None = None,
+    transpose_k_heads: bool = True,
+) -> Value:
+    """In `input_kv`, each head's key lies beside its value."""
+    (batch, _, length, _), kv_length = sizes(x, 4), sizes(input_kv, 4)[2]
+    q = ops.swapaxes(ops.reshape(x, (batch, length, num_heads, -1)), 1, 2)
+    pairs = ops.reshape(input_kv, (batch, kv_length, num_kv_heads or num_heads, -1))
+    k, v = ops.split(ops.swapaxes(pairs, 1, 2), 2, -1)
+    return q, ops.swapaxes(k, 2, 3) if transpose_k_heads else k, v
 
 
 @op
@@ -157,3 +203,36 @@ def paged_fused_update_cache(
 ) -> tuple[Tensor, Tensor]:
     first = paged_update_cache(cache_tensor1, input_tensor1, **options)
     return first, paged_update_cache(cache_tensor2, input_tensor2, **options)
+
+
+def _at_slots(cache: Value, x: Value, slots: Value) -> Value:
+    """x is [1, heads, rows, size]. Slots number the rows of all blocks. Others are skipped."""
+    blocks, _, block_size, _ = sizes(cache, 4)
+    slots = as_positions(slots)[: sizes(x, 4)[2]]
+    is_valid = (slots >= 0) & (slots < blocks * block_size)
+    pages = ops.where(is_valid, slots // block_size, 0)[:, None]
+    return written(cache, ops.swapaxes(x, 0, 2), ops.where(is_valid, slots % block_size, -1), pages)
+
+
+_write_at_slots = writer("indexed_fused_update_cache", _at_slots)
+
+
+def indexed_fused_update_cache(
+    cache_tensor1: Tensor,
+    input_tensor1: Tensor,
+    cache_tensor2: Tensor,
+    input_tensor2: Tensor,
+    physical_update_idxs_tensor: Tensor,
+) -> tuple[Tensor, Tensor]:
+    first = _write_at_slots(cache_tensor1, input_tensor1, physical_update_idxs_tensor)
+    return first, _write_at_slots(cache_tensor2, input_tensor2, physical_update_idxs_tensor)
+
+
+@function
+def slice_write(
+    x: Tensor, output_tensor: Tensor, start: Sequence[int], end: Sequence[int], step: Sequence[int]
+) -> Tensor:
+    return _write_part(output_tensor, x, [*map(slice, start, end, step)])
+
+
+_write_part = named("slice_write", with_part, in_place=True)

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilecast.compat.ttnn.calls import function, public_class, require, require_kind
-from tilecast.compat.ttnn.types import Shape, choice
+from tilecast.compat.ttnn.types import TILE_SIZE, Shape, choice
 
 __all__ = ["DRAM_MEMORY_CONFIG", "L1_BLOCK_SHARDED_MEMORY_CONFIG", "L1_MEMORY_CONFIG"]
 __all__ += ["L1_HEIGHT_SHARDED_MEMORY_CONFIG", "L1_WIDTH_SHARDED_MEMORY_CONFIG", "BufferType"]
 __all__ += ["CoreCoord", "CoreGrid", "CoreRange", "CoreRangeSet", "MemoryConfig", "ShardSpec"]
 __all__ += ["ShardOrientation", "ShardStrategy", "TensorMemoryLayout"]
-__all__ += ["create_sharded_memory_config", "num_cores_to_corerangeset"]
+__all__ += ["corerange_to_cores", "create_sharded_memory_config", "create_sharded_memory_config_"]
+__all__ += ["num_cores_to_corerangeset", "num_cores_to_corerangeset_in_subcoregrids"]
 
 BufferType = choice("BufferType", "DRAM L1 L1_SMALL TRACE")
 ShardOrientation = choice("ShardOrientation", "ROW_MAJOR COL_MAJOR")
@@ -132,9 +133,7 @@ def create_sharded_memory_config(
 ) -> MemoryConfig:
     require_kind(strategy, ShardStrategy)
     require(len(shape) > 1, f"the shape {shape} has no height and width")
-    if isinstance(core_grid, CoreGrid):
-        core_grid = num_cores_to_corerangeset(core_grid.num_cores, core_grid)
-    require_kind(core_grid, CoreRangeSet)
+    core_grid = _cores(core_grid)
     orientation = orientation or ShardOrientation.ROW_MAJOR
     if use_height_and_width_as_shard_shape:
         *_, height, width = shape
@@ -145,8 +144,43 @@ def create_sharded_memory_config(
         is_even = height % rows == width % columns == 0
         require(is_even, f"{height} x {width} does not divide over {rows} x {columns} cores")
         shard = height // rows, width // columns
-    layout = TensorMemoryLayout[f"{strategy.name}_SHARDED"]
-    return MemoryConfig(layout, BufferType.L1, ShardSpec(core_grid, shard, orientation))
+    return sharded_over(
+        core_grid, shard, TensorMemoryLayout[f"{strategy.name}_SHARDED"], orientation
+    )
+
+
+@function
+def create_sharded_memory_config_(
+    shape: Sequence[int],
+    core_grid: Any,
+    strategy: Any,
+    orientation: Any,
+    use_height_and_width_as_shard_shape: bool = False,
+    tile_layout: bool = False,
+) -> MemoryConfig:
+    """It also takes a memory layout as the strategy, and sizes that do not divide evenly."""
+    cores, strategy = _cores(core_grid), ShardStrategy[strategy.name.removesuffix("_SHARDED")]
+    if not use_height_and_width_as_shard_shape:
+        rows, columns = _shard_counts(cores, strategy, orientation)
+        step = rows * (TILE_SIZE if tile_layout and strategy is ShardStrategy.BLOCK else 1)
+        height, width = math.prod(shape[:-1]), shape[-1]
+        shape = height + -height % step, width + -width % columns
+    given = use_height_and_width_as_shard_shape
+    return create_sharded_memory_config(shape, cores, strategy, orientation, given)
+
+
+def sharded_over(
+    grid: Any, shard: Sequence[int], layout: Any, orientation: Any = ShardOrientation.ROW_MAJOR
+) -> MemoryConfig:
+    return MemoryConfig(layout, BufferType.L1, ShardSpec(_cores(grid), shard, orientation))
+
+
+def _cores(grid: Any) -> CoreRangeSet:
+    """Of a set, or of the size of a grid."""
+    if isinstance(grid, CoreRangeSet):
+        return grid
+    x, y = (grid.x, grid.y) if isinstance(grid, CoreGrid) else grid
+    return CoreRangeSet([CoreRange(CoreCoord(0, 0), CoreCoord(x - 1, y - 1))])
 
 
 def _shard_counts(cores: CoreRangeSet, strategy: Any, orientation: Any) -> tuple[int, int]:
@@ -175,3 +209,31 @@ def num_cores_to_corerangeset(
         for start, end in corners
         if min(end) >= 0
     )
+
+
+@function
+def corerange_to_cores(
+    core_range_set: CoreRangeSet, max_cores: int | None = None, row_wise: bool = False
+) -> list[CoreCoord]:
+    cores: list[CoreCoord] = []
+    for block in require_kind(core_range_set, CoreRangeSet).ranges():
+        xs, ys = (
+            range(first, last + 1) for first, last in zip(block.start, block.end, strict=True)
+        )
+        inside = (CoreCoord(x, y) for x in xs for y in ys)
+        cores += sorted(inside, key=lambda core: core.y) if row_wise else inside
+    return cores[:max_cores]
+
+
+@function
+def num_cores_to_corerangeset_in_subcoregrids(
+    start_core: CoreCoord,
+    target_num_cores: int,
+    sub_core_grids: CoreRangeSet,
+    row_wise: bool = False,
+) -> CoreRangeSet:
+    """So many of the cores of a set from `start_core` on, each as a range of its own."""
+    cores = corerange_to_cores(sub_core_grids, row_wise=row_wise)
+    chosen = cores[cores.index(start_core) :][:target_num_cores]
+    require(len(chosen) == target_num_cores, f"there are no {target_num_cores} cores from there")
+    return CoreRangeSet(CoreRange(core, core) for core in chosen)

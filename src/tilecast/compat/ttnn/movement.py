@@ -3,18 +3,19 @@
 import builtins
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from tilecast import ops
 from tilecast.compat.formulas import axis_of, narrowed, new_axis_of, stacked, tiled
 from tilecast.compat.ttnn.calls import function, require
 from tilecast.compat.ttnn.memory import DRAM_MEMORY_CONFIG, MemoryConfig
-from tilecast.compat.ttnn.operation import Value, named, op, op_with, sizes
+from tilecast.compat.ttnn.operation import Value, named, op, op_with
 from tilecast.compat.ttnn.tensor import Tensor, require_tensor
 from tilecast.compat.ttnn.types import TILE_SIZE, Layout, Shape, in_whole_tiles
 
 __all__ = ["chunk", "concat", "expand", "pad", "permute", "repeat", "repeat_interleave", "reshape"]
 __all__ += ["slice", "split", "squeeze", "stack", "transpose", "unsqueeze", "unsqueeze_to_4D"]
-__all__ += ["gather", "narrow", "tril", "triu", "view"]
+__all__ += ["narrow", "reshape_on_device", "roll", "tril", "triu", "view"]
 
 
 @function
@@ -39,6 +40,13 @@ def reshape(
 
 view = reshape
 _reshaped = named("reshape", lambda x, shape: ops.reshape(x, shape))
+
+
+@function
+def reshape_on_device(
+    x: Tensor, W: int, Z: int, Y: int, X: int, *, memory_config: MemoryConfig | None = None
+) -> Tensor:
+    return reshape(x, (W, Z, Y, X), memory_config=memory_config)
 
 
 def _can_view(x: Tensor, shape: Sequence[int]) -> bool:
@@ -100,8 +108,14 @@ def permute(x: Value, dims: Sequence[int]) -> Value:
 
 
 @op_with(memory_config=DRAM_MEMORY_CONFIG)
-def concat(tensors: Sequence[Value], dim: int = 0) -> Value:
-    return ops.concat(tensors, dim)
+def concat(tensors: Sequence[Value], dim: int = 0, *, groups: int = 1) -> Value:
+    """With groups, each tensor is cut into so many parts, and they take turns."""
+    if groups == 1:
+        return ops.concat(tensors, dim)
+    axis = axis_of(tensors[0], dim)
+    before, after = tensors[0].shape[:axis], tensors[0].shape[axis + 1 :]
+    parts = [ops.reshape(x, (*x.shape[:axis], groups, -1, *x.shape[axis + 1 :])) for x in tensors]
+    return ops.reshape(ops.concat(parts, axis + 1), (*before, -1, *after))
 
 
 @op
@@ -144,17 +158,38 @@ def narrow(x: Value, dim: int, start: int, length: int) -> Value:
     return narrowed(x, dim, start, length)
 
 
-@op
-def gather(x: Value, dim: int, index: Value) -> Value:
-    """As `torch.gather`: on the other dimensions the index may be shorter, and never broadcasts."""
-    for axis, size in enumerate(sizes(index, len(x.shape))):
-        x = x if axis == axis_of(x, dim) else narrowed(x, axis, 0, size)
-    return ops.take_along_axis(x, index, dim)
+def pad(*args: Any, **kwargs: Any) -> Tensor:
+    """It takes (before, after) for the last dims, or the padded shape and where x starts in it."""
+    has_start = "input_tensor_start" in kwargs or (len(args) > 2 and isinstance(args[2], Sequence))
+    return (_padded_to if has_start else _pad)(*args, **kwargs)
 
 
 @op
-def pad(x: Value, padding: Sequence[Sequence[int]], value: float = 0) -> Value:
+def _pad(x: Value, padding: Sequence[Sequence[int]], value: float = 0) -> Value:
     return ops.pad(x, padding, value)
+
+
+def _pad_to(
+    x: Value, output_padded_shape: Sequence[int], input_tensor_start: Sequence[int], value: float
+) -> Value:
+    axes = zip(x.shape, output_padded_shape, input_tensor_start, strict=True)
+    return ops.pad(x, [(start, size - own - start) for own, size, start in axes], value)
+
+
+_padded_to = named("pad", _pad_to)
+
+
+@op
+def roll(x: Value, shifts: int | Sequence[int], dim: int | Sequence[int] | None = None) -> Value:
+    """With no `dim`, as one row of all the elements."""
+    rolled = ops.reshape(x, [-1]) if dim is None else x
+    lists = (
+        [given] if isinstance(given, int) else given
+        for given in (shifts, 0 if dim is None else dim)
+    )
+    for shift, axis in zip(*lists, strict=True):
+        rolled = ops.roll(rolled, shift, axis)
+    return ops.reshape(rolled, x.shape)
 
 
 @op

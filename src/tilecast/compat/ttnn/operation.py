@@ -8,15 +8,15 @@ from typing import Any, TypeAlias
 import tilecast as tc
 from tilecast import ops
 from tilecast.compat.refusals import Misuse, log_ignored_once
-from tilecast.compat.ttnn.calls import function, public_name, require, require_kind
+from tilecast.compat.ttnn.calls import function, public_name, require, with_keywords
 from tilecast.compat.ttnn.tensor import Tensor, require_tensor
-from tilecast.compat.ttnn.types import DataType, Shape
+from tilecast.compat.ttnn.types import Shape, require_dtype
 from tilecast.runtime.tensors import is_tensor
 
 Value: TypeAlias = Any  # a tensor as a definition sees it: an operand of a fused function
 Op: TypeAlias = Callable[..., Any]
 
-_SHARED = ("dtype", "memory_config", "output_tensor", "program_config")
+SHARED_OPTIONS = ("dtype", "memory_config", "output_tensor", "program_config")
 _WIDE = "float32"
 
 
@@ -54,7 +54,7 @@ def op(
         arguments = {key: it for key, it in arguments.items() if key in own}
         first, model = _operands(arguments, like)
         output, dtype = options.get("output_tensor"), options.get("dtype")
-        require_kind(dtype or model.dtype, DataType)
+        require_dtype(dtype or model.dtype)
         # Of a program config, only these three fields have to do with values.
         config = options.get("program_config")
         if getattr(config, "exp_approx_mode", False):
@@ -69,6 +69,8 @@ def op(
             output._require_writable()
             dtype = output.dtype
 
+        if device := first.device():
+            device._programs.add((definition, dtype, *map(_spec, arguments.values())))
         values = {key: _each(it, _read) for key, it in arguments.items()}
         if fused:
             result = program(values, (dtype or model.dtype).value, dtype is not None)
@@ -81,10 +83,7 @@ def op(
         memory_config = options.get("memory_config", first.memory_config())
         return _each(result, lambda it: Tensor._of(it, layout, first.device(), memory_config))
 
-    keyword = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY, default=None)
-    shared = [keyword(name) for name in _SHARED if name not in own]
-    vars(run)["__signature__"] = inspect.Signature([*own.values(), *shared])
-    return function(run)
+    return function(with_keywords(run, own, SHARED_OPTIONS))
 
 
 def op_with(**options: Any) -> Callable[[Op], Op]:
@@ -125,6 +124,13 @@ def _each(argument: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(argument, tuple | list):
         return (list if isinstance(argument, list) else tuple)(map(change, argument))
     return change(argument)
+
+
+def _spec(argument: Any) -> object:
+    """What a chip compiles an op for. Numbers and lists are left to each run."""
+    if isinstance(argument, Tensor):
+        return argument._shape, argument._dtype, argument._layout
+    return None
 
 
 def _read(item: Any) -> Any:

@@ -23,6 +23,7 @@ from tilecast.compat.ttnn.types import (
     Shape,
     StorageType,
     in_whole_tiles,
+    require_dtype,
 )
 
 __all__ = ["Tensor", "TensorSpec"]
@@ -49,7 +50,7 @@ class TensorSpec:
     ) -> None:
         vars(self).update(
             shape=Shape(shape),
-            dtype=require_kind(dtype, DataType),
+            dtype=require_dtype(dtype),
             layout=layout,
             memory_config=memory_config or MemoryConfig(buffer_type=buffer_type),
         )

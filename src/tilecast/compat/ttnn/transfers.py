@@ -9,7 +9,7 @@ from tilecast.compat.ttnn.device import MeshDevice, require_no_capture, require_
 from tilecast.compat.ttnn.distributed import MeshToTensor, TensorToMesh, chosen
 from tilecast.compat.ttnn.memory import MemoryConfig
 from tilecast.compat.ttnn.tensor import Tensor, joined, require_tensor, summary
-from tilecast.compat.ttnn.types import BLOCK_TYPES, DataType, Layout
+from tilecast.compat.ttnn.types import BLOCK_TYPES, DataType, Layout, require_dtype
 from tilecast.runtime.tensors import dtype_name, is_tensor
 
 __all__ = ["copy_host_to_device_tensor", "from_device", "from_torch", "to_device", "to_torch"]
@@ -100,7 +100,7 @@ def _require_device_and_host(device_tensor: Tensor, host_tensor: Tensor) -> None
 
 
 def layout_for(dtype: DataType | None, layout: Layout | None) -> Layout:
-    require_kind(dtype or DataType.BFLOAT16, DataType)
+    require_dtype(dtype or DataType.BFLOAT16)
     fits = dtype not in BLOCK_TYPES or layout is Layout.TILE
     require(fits, f"{dtype} exists only in tiles", "pass layout=ttnn.TILE_LAYOUT")
     return require_kind(layout or Layout.ROW_MAJOR, Layout)

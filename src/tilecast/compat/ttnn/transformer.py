@@ -9,13 +9,18 @@ from tilecast.compat.ttnn.caches import as_positions, same_position
 from tilecast.compat.ttnn.calls import require
 from tilecast.compat.ttnn.heads import join_heads, split_heads
 from tilecast.compat.ttnn.memory import DRAM_MEMORY_CONFIG
-from tilecast.compat.ttnn.operation import Value, named, op, op_with, sizes
+from tilecast.compat.ttnn.movement import narrow
+from tilecast.compat.ttnn.operation import Op, Value, named, op, op_with, sizes
+from tilecast.compat.ttnn.softmaxes import masked_softmax
 from tilecast.compat.ttnn.tensor import Tensor, constant
 
 __all__ = ["attention_softmax", "attention_softmax_", "chunked_scaled_dot_product_attention"]
 __all__ += ["concatenate_heads", "paged_scaled_dot_product_attention_decode"]
 __all__ += ["scaled_dot_product_attention", "scaled_dot_product_attention_decode"]
-__all__ += ["split_query_key_value_and_split_heads"]
+__all__ += ["joint_scaled_dot_product_attention", "split_query_key_value_and_split_heads"]
+__all__ += ["chunked_flash_mla_prefill", "flash_mla_prefill", "flash_multi_latent_attention_decode"]
+__all__ += ["paged_flash_multi_latent_attention_decode"]
+__all__ += ["ring_distributed_scaled_dot_product_attention"]
 __getattr__ = refusing("ttnn.transformer")
 
 _ON_CACHES: dict[str, Any] = {"stored": ["k", "v"], "memory_config": DRAM_MEMORY_CONFIG}
@@ -108,6 +113,79 @@ def chunked_scaled_dot_product_attention(
     )
 
 
+@op_with(memory_config=DRAM_MEMORY_CONFIG)
+def joint_scaled_dot_product_attention(
+    q: Value,
+    k: Value,
+    v: Value,
+    joint_tensor_q: Value,
+    joint_tensor_k: Value,
+    joint_tensor_v: Value,
+    *,
+    joint_strategy: str,
+    scale: float | None = None,
+) -> Value:
+    """Two sequences attend as one, and come apart again."""
+    require(joint_strategy == "rear", f"there is no joint_strategy {joint_strategy!r}")
+    pairs = (q, joint_tensor_q), (k, joint_tensor_k), (v, joint_tensor_v)
+    result = ops.attention(*(ops.concat(pair, 2) for pair in pairs), scale=scale, heads_first=True)
+    return result[:, :, : q.shape[2]], result[:, :, q.shape[2] :]
+
+
+@op_with(memory_config=DRAM_MEMORY_CONFIG)
+def ring_distributed_scaled_dot_product_attention(
+    q: Value, k: Value, v: Value, ring_size: int, ring_id: int, *, scale: float | None = None
+) -> Value:
+    """One member's share of causal attention: a chunk of the queries, and its mirror image."""
+    require(0 <= ring_id < ring_size, f"a ring of {ring_size} has no member {ring_id}")
+    whole = ops.attention(q, k, v, scale=scale, causal=True, heads_first=True)
+    chunks = ops.split(whole, 2 * ring_size, 2)
+    return ops.concat([chunks[ring_id], chunks[-1 - ring_id]], 2)
+
+
+def _latent_values(k: Tensor, v: Tensor | None, head_dim_v: int | None) -> Tensor:
+    """In multi-head latent attention, the values are the first columns of the keys."""
+    if v is not None:
+        return v
+    require(head_dim_v, "it needs the values, or head_dim_v")
+    return narrow(k, -1, 0, head_dim_v)
+
+
+def flash_mla_prefill(
+    input_tensor_q: Tensor, input_tensor_k: Tensor, head_dim_v: Any = None, **options: Any
+) -> Tensor:
+    """The third argument may be the values themselves."""
+    given = head_dim_v if isinstance(head_dim_v, Tensor) else options.pop("input_tensor_v", None)
+    values = _latent_values(input_tensor_k, given, head_dim_v)
+    return scaled_dot_product_attention(input_tensor_q, input_tensor_k, values, **options)
+
+
+def chunked_flash_mla_prefill(
+    input_tensor_q: Tensor, input_tensor_k: Tensor, head_dim_v: int, *args: Any, **options: Any
+) -> Tensor:
+    operands = input_tensor_q, input_tensor_k, _latent_values(input_tensor_k, None, head_dim_v)
+    return chunked_scaled_dot_product_attention(*operands, *args, **options)
+
+
+def _latent(decode: Op) -> Op:
+    def latent_decode(
+        input_tensor_q: Tensor,
+        input_tensor_k: Tensor,
+        input_tensor_v: Tensor | None = None,
+        head_dim_v: int | None = None,
+        *args: Any,
+        **options: Any,
+    ) -> Tensor:
+        values = _latent_values(input_tensor_k, input_tensor_v, head_dim_v)
+        return decode(input_tensor_q, input_tensor_k, values, *args, **options)
+
+    return latent_decode
+
+
+flash_multi_latent_attention_decode = _latent(scaled_dot_product_attention_decode)
+paged_flash_multi_latent_attention_decode = _latent(paged_scaled_dot_product_attention_decode)
+
+
 @op
 def split_query_key_value_and_split_heads(
     x: Value,
@@ -125,9 +203,11 @@ def concatenate_heads(x: Value) -> Value:
     return join_heads(x)
 
 
-def _attention_softmax(x: Value, head_size: int | None = None, attention_mask: Value = None) -> Any:
-    scores = x * head_size**-0.5 if head_size else x
-    return ops.softmax(scores if attention_mask is None else scores + attention_mask)
+def _attention_softmax(
+    x: Value, head_size: int | None = None, attention_mask: Value = None, causal_mask: bool = False
+) -> Value:
+    scale = head_size**-0.5 if head_size else None
+    return masked_softmax(x, scale, attention_mask, is_causal_mask=causal_mask)
 
 
 attention_softmax = named("attention_softmax", _attention_softmax)

@@ -1,4 +1,4 @@
-"""The objects and calls that tune the hardware. A `fused_activation` or `inplace` has an effect."""
+"""The objects and calls that tune the hardware. Ops read the few fields that bear on values."""
 
 from dataclasses import field, make_dataclass
 from typing import Any
@@ -7,15 +7,30 @@ from tilecast.compat.ttnn.calls import public_class
 from tilecast.compat.ttnn.types import PACKAGE, choice
 
 _CHOICES = {
-    "Arch": "GRAYSKULL WORMHOLE_B0 BLACKHOLE",
+    "Arch": "GRAYSKULL WORMHOLE_B0 BLACKHOLE QUASAR",
+    "BcastOpDim": "H W HW",
+    "BcastOpMath": "ADD SUB MUL",
     "DispatchCoreAxis": "ROW COL",
     "DispatchCoreType": "WORKER ETH",
     "EmbeddingsType": "GENERIC PADDED BINARY",
-    "FabricConfig": "DISABLED FABRIC_1D FABRIC_1D_RING FABRIC_2D FABRIC_2D_TORUS_XY",
+    "FabricConfig": """
+        DISABLED FABRIC_1D FABRIC_1D_RING FABRIC_1D_NEIGHBOR_EXCHANGE FABRIC_2D FABRIC_2D_TORUS_X
+        FABRIC_2D_TORUS_Y FABRIC_2D_TORUS_XY CUSTOM
+    """,
+    "FabricManagerMode": "DEFAULT ENABLED INIT_FABRIC TERMINATE_FABRIC",
+    "FabricReliabilityMode": "STRICT_INIT RELAXED_INIT DYNAMIC_RECONFIG",
+    "FabricTensixConfig": "DISABLED MUX",
+    "FabricUDMMode": "DISABLED ENABLED",
+    "GeluVariant": "Accurate FastLut Tanh",
+    "LossReductionMode": "NONE MEAN SUM",
     "MathFidelity": "LoFi HiFi2 HiFi3 HiFi4",
+    "PaddingMode": "Zeros Replicate",
     "ReduceType": "Sum",
+    "SigmoidMode": "Accurate AccurateWithFastExp FastApproximate",
+    "SliceTypeEnum": "DRAMSliceHeight DRAMSliceWidth L1Full",
     "ThrottleLevel": "NO_THROTTLE LEVEL_1 LEVEL_2 LEVEL_3 LEVEL_4 LEVEL_5",
-    "Topology": "Linear Ring",
+    "TileReshapeMapMode": "CACHE RECREATE",
+    "Topology": "Linear Ring Mesh Torus",
 }
 _GRID = "compute_with_storage_grid_size"
 _KERNEL = "math_fidelity math_approx_mode fp32_dest_acc_en packer_l1_acc dst_full_sync_en"
@@ -25,8 +40,18 @@ _NORM = "legacy_reduction legacy_rsqrt use_welford"
 _ROWS = f"{_GRID} subblock_w block_h block_w"
 _FIELDS = {
     "BlackholeComputeKernelConfig": _KERNEL,
+    "Conv2dConfig": """
+        weights_dtype activation deallocate_activation reallocate_halo_output config_tensors_in_dram
+        act_block_h_override act_block_w_div reshard_if_not_optimal override_sharding_config
+        shard_layout core_grid transpose_shards output_layout enable_act_double_buffer
+        enable_weights_double_buffer full_inner_dim enable_kernel_stride_folding in_place
+        enable_activation_reuse force_split_reader override_output_sharding_config padding_mode
+        enable_split_reader
+    """,
+    "Conv2dSliceConfig": "slice_type num_slices",
     "DeviceComputeKernelConfig": _KERNEL,
-    "DispatchCoreConfig": "type axis",
+    "DispatchCoreConfig": "type axis fabric_tensix_config",
+    "FabricRouterConfig": "max_packet_payload_size_bytes",
     "GrayskullComputeKernelConfig": _KERNEL,
     "LayerNormDefaultProgramConfig": _NORM,
     "LayerNormShardedMultiCoreProgramConfig": f"{_ROWS} inplace {_NORM}",
@@ -44,6 +69,7 @@ _FIELDS = {
     ),
     "SoftmaxDefaultProgramConfig": "",
     "SoftmaxShardedMultiCoreProgramConfig": _ROWS,
+    "SubDevice": "cores",
     "Tile": "tile_shape transpose_tile",
     "WormholeComputeKernelConfig": f"{_KERNEL} throttle_level",
 }
@@ -52,6 +78,7 @@ _IDLE = """
     create_global_semaphore reset_global_semaphore_value record_event wait_for_event
     event_synchronize synchronize_device set_fabric_config enable_program_cache
     disable_and_clear_program_cache ReadDeviceProfiler set_printoptions
+    dump_device_memory_state start_tracy_zone stop_tracy_zone tracy_message tracy_frame
 """
 
 
@@ -85,6 +112,13 @@ def init_device_compute_kernel_config(
     return device_kernel_config or NAMES["WormholeComputeKernelConfig"](**fields)
 
 
+_slicing, _slice_types = NAMES["Conv2dSliceConfig"], NAMES["SliceTypeEnum"]
+_slicing.SliceTypeEnum = _slice_types
+for _family in ("Conv2d", "Op2D"):
+    NAMES |= {f"{_family}{member.name}": member for member in _slice_types}
+    NAMES[f"{_family}SliceConfig"] = _slicing
+    NAMES[f"{_family}L1FullSliceConfig"] = _slicing(_slice_types.L1Full)
+NAMES |= {"Conv1dConfig": NAMES["Conv2dConfig"], "QueueId": int, "SubDeviceId": int}
 NAMES["init_device_compute_kernel_config"] = init_device_compute_kernel_config
 globals().update(NAMES)
 __all__ = [*NAMES]

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable
 from enum import Enum, EnumType
 from typing import Any, Self
 
-from tilecast.compat.refusals import Misuse, refuse_options, refusing
+from tilecast.compat.refusals import Misuse, refuse, refuse_options, refusing, unsupported_name
 
 __all__ = ["DEVICE_STORAGE_TYPE", "ROW_MAJOR_LAYOUT", "TILE_LAYOUT", "TILE_SIZE", "DataType"]
 __all__ += ["Layout", "MeshCoordinate", "MeshShape", "Shape", "StorageType", "bfloat4_b"]
 __all__ += ["bfloat8_b", "bfloat16", "float32", "int8", "int32", "uint8", "uint16", "uint32"]
+__all__ += ["fp8_e4m3"]
 
 TILE_SIZE = 32
 PACKAGE = "tilecast.compat.ttnn"  # where pickle finds the classes that are made from tables
@@ -22,7 +23,9 @@ def reexporting(owner: str) -> Callable[[str], Any]:
 
     def __getattr__(name: str) -> Any:
         exported = vars(sys.modules[PACKAGE])
-        return exported[name] if name in exported.get("__all__", ()) else refusing(owner)(name)
+        if name not in exported.get("__all__", ()):
+            raise unsupported_name(owner, name, sys._getframe(1))
+        return exported[name]
 
     return __getattr__
 
@@ -56,6 +59,7 @@ class DataType(Choice):
     UINT16 = "uint16"
     UINT8 = "uint8"
     INT8 = "int8"
+    FP8_E4M3 = "fp8_e4m3"  # tests list it among the types, but no tensor can have it
 
 
 class Layout(Choice):
@@ -68,10 +72,18 @@ class StorageType(Choice):
     DEVICE = "device"
 
 
-float32, bfloat16, bfloat8_b, bfloat4_b, uint32, int32, uint16, uint8, int8 = DataType
+float32, bfloat16, bfloat8_b, bfloat4_b, uint32, int32, uint16, uint8, int8, fp8_e4m3 = DataType
 ROW_MAJOR_LAYOUT, TILE_LAYOUT = Layout
 DEVICE_STORAGE_TYPE = StorageType.DEVICE
 BLOCK_TYPES = (bfloat8_b, bfloat4_b)
+
+
+def require_dtype(dtype: Any) -> DataType:
+    if not isinstance(dtype, DataType):
+        raise Misuse(f"{dtype!r} is no ttnn.DataType")
+    if dtype is fp8_e4m3:
+        refuse("a tensor of ttnn.fp8_e4m3")
+    return dtype
 
 
 class Shape(tuple[int, ...]):
@@ -88,6 +100,13 @@ class Shape(tuple[int, ...]):
     @property
     def rank(self) -> int:
         return len(self)
+
+    def to_rank(self, rank: int) -> "Shape":
+        """With leading ones added or dropped."""
+        extra = max(len(self) - rank, 0)
+        if math.prod(self[:extra]) != 1:
+            raise Misuse(f"{self} cannot have the rank {rank}")
+        return Shape((*[1] * (rank - len(self)), *self[extra:]))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, tuple | list) and list(self) == list(other)
@@ -116,6 +135,10 @@ class MeshShape(MeshCoordinate):
         return math.prod(self)
 
 
+def tiles_in(size: int) -> int:
+    return -(-size // TILE_SIZE)
+
+
 def in_whole_tiles(shape: tuple[int, ...]) -> Shape:
     last = (1, 1, *shape)[-2:]
-    return Shape((*shape[:-2], *(size + -size % TILE_SIZE for size in last)))
+    return Shape((*shape[:-2], *(tiles_in(size) * TILE_SIZE for size in last)))

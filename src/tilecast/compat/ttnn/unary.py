@@ -1,145 +1,66 @@
-"""Ops on one element, which other ops also take as activations."""
+"""Ops of one tensor, mostly on each of its elements."""
 
-import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from tilecast import ops
-from tilecast.compat.formulas import axis_of, heaviside
-from tilecast.compat.refusals import log_ignored_once, refuse, refuse_options
+from tilecast.compat.formulas import axis_of
+from tilecast.compat.ttnn.activations import FORMULAS, activated
 from tilecast.compat.ttnn.operation import Op, Value, named
-from tilecast.compat.ttnn.types import choice
-
-_ALIKE = """
-    abs sign square reciprocal sqrt rsqrt exp expm1 log log1p erf erfc floor ceil trunc sin cos tan
-    sinh cosh tanh asin acos atan asinh acosh atanh isnan isinf isfinite logical_not bitwise_not
-    relu sigmoid silu gelu
-"""
-_GATES = {"glu": ops.sigmoid, "reglu": ops.relu, "geglu": ops.gelu, "swiglu": ops.silu}
-# As activations, these take parameters that only choose a rougher form.
-_APPROXIMABLE = ("gelu", "exp", "erf", "erfc", "rsqrt", "sigmoid", "tanh", "log")
+from tilecast.compat.ttnn.types import DataType
 
 
-def _alike(name: str) -> Op:
-    return lambda x: getattr(ops, name)(x)
-
-
-def _clip(x: Value, min: Value = None, max: Value = None) -> Value:
-    return ops.clip(x, min, max)
-
-
-def _round(x: Value, decimals: int = 0) -> Value:
-    return ops.round(x * 10.0**decimals) / 10.0**decimals if decimals else ops.round(x)
-
-
-def _softplus(x: Value, beta: float = 1, threshold: float = 20) -> Value:
-    return ops.where(x * beta > threshold, x, ops.softplus(x * beta) / beta)
-
-
-def _elu(x: Value, alpha: float = 1) -> Value:
-    return ops.where(x > 0, x, alpha * ops.expm1(x))
+def _halves(x: Value, dim: int) -> tuple[Value, Value]:
+    return ops.split(x, 2, axis_of(x, dim))
 
 
 def _gated(activation: Op) -> Op:
     """The first half of `dim`, times the activation of the second."""
 
     def definition(x: Value, dim: int = -1) -> Value:
-        values, gates = ops.split(x, 2, axis_of(x, dim))
+        values, gates = _halves(x, dim)
         return values * activation(gates)
 
     return definition
+
+
+def _geglu(x: Value, dim: int = -1, *, variant: Any = None) -> Value:
+    values, gates = _halves(x, dim)
+    return values * FORMULAS["gelu"](gates, variant=variant)
 
 
 def _plus_one(x: Value, skip_negative_entries: bool = False) -> Value:
     return ops.where(x < 0, x, x + 1) if skip_negative_entries else x + 1
 
 
-_FORMULAS: dict[str, Any] = {
-    "identity": lambda x: x,
-    "neg": lambda x: -x,
-    "swish": _alike("silu"),
-    "sigmoid_accurate": _alike("sigmoid"),
-    "exp2": lambda x: 2**x,
-    "log2": lambda x: ops.log(x) / math.log(2),
-    "log10": lambda x: ops.log(x) / math.log(10),
-    "frac": lambda x: x - ops.trunc(x),
-    "round": _round,
-    "deg2rad": lambda x: x * (math.pi / 180),
-    "rad2deg": lambda x: x * (180 / math.pi),
-    "isposinf": lambda x: ops.isinf(x) & (x > 0),
-    "isneginf": lambda x: ops.isinf(x) & (x < 0),
-    "eqz": lambda x: ops.equal(x, 0),
-    "nez": lambda x: ops.not_equal(x, 0),
-    "gtz": lambda x: x > 0,
-    "gez": lambda x: x >= 0,
-    "ltz": lambda x: x < 0,
-    "lez": lambda x: x <= 0,
-    "clip": _clip,
-    "clamp": _clip,
-    "relu6": lambda x: ops.clip(x, 0, 6),
-    "hardtanh": lambda x, min_val=-1, max_val=1: ops.clip(x, min_val, max_val),
-    "hardsigmoid": lambda x: ops.clip(x + 3, 0, 6) / 6,
-    "hardswish": lambda x: x * ops.clip(x + 3, 0, 6) / 6,
-    "leaky_relu": lambda x, negative_slope=0.01: ops.leaky_relu(x, negative_slope),
-    "relu_max": lambda x, upper_limit: ops.relu(ops.minimum(x, upper_limit)),
-    "relu_min": lambda x, lower_limit: ops.maximum(x, lower_limit),
-    "threshold": lambda x, threshold, value: ops.where(x <= threshold, value, x),
-    "heaviside": heaviside,
-    "hardshrink": lambda x, lambd=0.5: ops.where(ops.abs(x) <= lambd, 0, x),
-    "softshrink": lambda x, lambd=0.5: x - ops.clip(x, -lambd, lambd),
-    "tanhshrink": lambda x: x - ops.tanh(x),
-    "elu": _elu,
-    "celu": lambda x, alpha=1: ops.where(x > 0, x, alpha * ops.expm1(x / alpha)),
-    "softplus": _softplus,
-    "softsign": lambda x: x / (1 + ops.abs(x)),
-    "log_sigmoid": lambda x: -ops.softplus(-x),
-    "mish": lambda x: x * ops.tanh(ops.softplus(x)),
+def _rotate90(x: Value) -> Value:
+    """Times i, where neighbours are a real and an imaginary part."""
+    real, imag = _halves(ops.reshape(x, (*x.shape[:-1], -1, 2)), -1)
+    return ops.reshape(ops.concat([-imag, real], -1), x.shape)
+
+
+def _bitcast(x: Value, dtype: DataType) -> Value:
+    return ops.bitcast(x, dtype.value)
+
+
+def _chain(x: Value, ops_chain: Sequence[Any]) -> Value:
+    return activated(x, *ops_chain)
+
+
+_OTHERS: dict[str, Op] = {
+    "glu": _gated(ops.sigmoid),
+    "reglu": _gated(ops.relu),
+    "swiglu": _gated(ops.silu),
+    "geglu": _geglu,
+    "alt_complex_rotate90": _rotate90,
+    "unary_chain": _chain,
+    "polyval": lambda x, coeffs: reduce(lambda total, term: total * x + term, coeffs, 0 * x),
 }
-_FORMULAS |= {name: _alike(name) for name in _ALIKE.split()}
-_ACTIVATIONS = _FORMULAS | {"recip": _FORMULAS["reciprocal"]}
+_IN_PLACE = {"plus_one": _plus_one, "logical_not_": FORMULAS["logical_not"]}
 
-UnaryOpType = choice("UnaryOpType", " ".join(_ACTIVATIONS).upper())
-
-
-@dataclass(frozen=True, init=False)
-class UnaryWithParam:
-    op_type: Any
-    params: tuple[float, ...]
-
-    def __init__(self, op_type: Any, *params: float, **options: object) -> None:
-        refuse_options("ttnn.UnaryWithParam", **options)
-        vars(self).update(op_type=op_type, params=params)
-
-
-def activated(x: Value, *activations: Any) -> Value:
-    """Each is None, a name, a `UnaryOpType`, or one of those with its parameters."""
-    for given in activations:
-        if given is None:
-            continue
-        name, params = _parsed(given)
-        if name in _APPROXIMABLE:
-            if any(params):
-                log_ignored_once(f"ttnn.{name}", {"approximate": True})
-            params = []
-        formula = _ACTIVATIONS.get(name)
-        if formula is None or len(params) >= formula.__code__.co_argcount:
-            refuse(f"the ttnn activation {given!r}")
-        x = formula(x, *params)
-    return x
-
-
-def _parsed(activation: Any) -> tuple[str, list[float]]:
-    if isinstance(activation, UnaryWithParam):
-        activation = activation.op_type, *activation.params
-    kind, *params = activation if isinstance(activation, tuple | list) else [activation]
-    name = kind.name.lower() if isinstance(kind, UnaryOpType) else str(kind)
-    if name.removesuffix("_approx") in _APPROXIMABLE and name.endswith("_approx"):
-        return name.removesuffix("_approx"), [True]
-    return name, params
-
-
-_OPS = {name: named(name, formula) for name, formula in _FORMULAS.items()}
-_OPS |= {name: named(name, _gated(activation)) for name, activation in _GATES.items()}
-_OPS["plus_one"] = named("plus_one", _plus_one, in_place=True)
-__all__ = ["UnaryOpType", "UnaryWithParam", *_OPS]
-globals().update(_OPS)
+OPS: dict[str, Op] = {name: named(name, formula) for name, formula in (FORMULAS | _OTHERS).items()}
+OPS |= {name: named(name, formula, in_place=True) for name, formula in _IN_PLACE.items()}
+OPS["bitcast"] = named("bitcast", _bitcast, stored=["x"])
+__all__ = [name for name in OPS if name not in ("abs", "reciprocal")]  # see `complex_numbers`
+globals().update(OPS)

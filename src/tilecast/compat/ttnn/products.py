@@ -1,18 +1,18 @@
-"""Products, embedding and norms."""
+"""Matrix products, and embedding."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from tilecast import ops
+from tilecast.compat.ttnn.activations import activated
 from tilecast.compat.ttnn.calls import function, require
 from tilecast.compat.ttnn.memory import DRAM_MEMORY_CONFIG, MemoryConfig
-from tilecast.compat.ttnn.operation import Op, Value, named, op, op_with
+from tilecast.compat.ttnn.operation import Value, named, op_with
 from tilecast.compat.ttnn.tensor import Tensor, require_tensor
-from tilecast.compat.ttnn.types import TILE_SIZE, DataType, Layout
-from tilecast.compat.ttnn.unary import activated
+from tilecast.compat.ttnn.types import DataType, Layout
 
-__all__ = ["embedding", "layer_norm", "linear", "matmul", "rms_norm", "rms_norm_post_all_gather"]
-__all__ += ["rms_norm_pre_all_gather"]
+__all__ = ["addmm", "embedding", "linear", "matmul", "matmul_batched_weights", "sparse_matmul"]
 
 
 def product(
@@ -36,6 +36,40 @@ def product(
 
 linear = named("linear", product, memory_config=DRAM_MEMORY_CONFIG)
 matmul = named("matmul", product, memory_config=DRAM_MEMORY_CONFIG)
+
+
+@op_with(memory_config=DRAM_MEMORY_CONFIG)
+def addmm(
+    x: Value, mat1_tensor: Value, mat2_tensor: Value, *, alpha: float = 1, beta: float = 1
+) -> Value:
+    scaled = alpha * (mat1_tensor @ mat2_tensor)
+    return scaled + beta * x if beta else scaled
+
+
+def matmul_batched_weights(
+    input_tensor_a: Tensor, input_tensors_b: Sequence[Tensor], **options: Any
+) -> list[Tensor]:
+    return [matmul(input_tensor_a, b, **options) for b in input_tensors_b]
+
+
+@op_with(memory_config=DRAM_MEMORY_CONFIG)
+def sparse_matmul(
+    a: Value,
+    b: Value,
+    *,
+    sparsity: Value,
+    is_input_a_sparse: bool = False,
+    is_input_b_sparse: bool = True,
+) -> Value:
+    """A product for each element of `sparsity`, or zeros where that is 0.
+
+    Unless a is sparse, each of its matrices meets each of b's.
+    """
+    require(is_input_a_sparse or is_input_b_sparse, "one of the inputs must be sparse")
+    if not is_input_a_sparse:
+        a = ops.reshape(a, (*a.shape[:-2], *[1] * (len(b.shape) - 2), *a.shape[-2:]))
+    products = a @ b
+    return ops.where(ops.reshape(sparsity, (*products.shape[:-2], 1, 1)), products, 0)
 
 
 @function
@@ -66,49 +100,3 @@ def _embedding(x: Value, weight: Value, layout: Layout) -> Value:
     ids = ops.cast(ops.cast(x, "int64"), "uint32")  # so that a negative id is out of range
     rows = ops.gather(weight, ids, -2)
     return ops.reshape(rows, (*x.shape[:-1][:1], x.shape[-1], weight.shape[-1]))
-
-
-def _norm(name: str) -> Op:
-    def definition(
-        x: Value,
-        epsilon: float = 1e-12,
-        weight: Value = None,
-        bias: Value = None,
-        residual_input_tensor: Value = None,
-    ) -> Value:
-        x = x if residual_input_tensor is None else x + residual_input_tensor
-        return getattr(ops, name)(x, _row(weight, x), _row(bias, x), eps=epsilon)
-
-    return named(name, definition)
-
-
-layer_norm, rms_norm = _norm("layer_norm"), _norm("rms_norm")
-
-
-@op_with(dtype=DataType.BFLOAT16)
-def rms_norm_pre_all_gather(x: Value, residual_input_tensor: Value = None) -> Value:
-    """One tile across, with each row's sum of squares in its first column."""
-    x = x if residual_input_tensor is None else x + residual_input_tensor
-    return ops.pad(ops.sum(x * x, -1, keepdims=True), [(0, TILE_SIZE - 1)])
-
-
-@op
-def rms_norm_post_all_gather(
-    x: Value, stats: Value, epsilon: float = 1e-12, weight: Value = None, bias: Value = None
-) -> Value:
-    fits = stats.shape[:-1] == x.shape[:-1] and stats.shape[-1] % TILE_SIZE == 0
-    require(fits, f"{list(stats.shape)} is not a tile from each device for {list(x.shape)}")
-    mean_square = ops.mean(stats[..., ::TILE_SIZE], -1, keepdims=True) / x.shape[-1]
-    x = x * ops.rsqrt(mean_square + epsilon)
-    x = x if weight is None else x * _row(weight, x)
-    return x if bias is None else x + _row(bias, x)
-
-
-def _row(parameter: Value, x: Value) -> Value:
-    """A norm's parameter comes folded into rows of 32, or as the first row of its tiles."""
-    if parameter is None:
-        return None
-    width = x.shape[-1]
-    fits = width in (math.prod(parameter.shape), *parameter.shape[-1:])
-    require(fits, f"{list(parameter.shape)} is no weight or bias for rows of {width}")
-    return ops.reshape(parameter, [-1, width])[0]
