@@ -57,8 +57,14 @@ def test_conv1d(device):
     y, length = ttnn.conv1d(
         input_tensor=put(x.mT, device),
         weight_tensor=on_host(layer.weight),
-        in_channels=4, out_channels=6, batch_size=2, input_length=6,
-        kernel_size=3, stride=2, padding=(2, 1), groups=2,
+        in_channels=4,
+        out_channels=6,
+        batch_size=2,
+        input_length=6,
+        kernel_size=3,
+        stride=2,
+        padding=(2, 1),
+        groups=2,
         return_output_dim=True,
     )
     assert length == 4
