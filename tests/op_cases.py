@@ -49,6 +49,14 @@ def _case(number, x):
     return ops.Case(branches)(number / 4, x)
 
 
+def _recurrence(size, *others, dtype=F32):
+    def damped(state, query, key, value, *factors):
+        return ops.LinearRecurrence()(state, query, key, value, *(it / 64 for it in factors))
+
+    rows = 2, 3, R, size
+    return build(damped, (2, 3, size, C), rows, rows, (2, 3, R, C), *others, dtype=dtype)
+
+
 CASES = {
     "while": build(_loop, (R, C), (C,)),
     "case": build(_case, ((), I32), (R, C)),
@@ -137,6 +145,11 @@ CASES = {
     "matmul_of_halves": build(ops.matmul, (R, 9), (9, C), dtype=F16),
     "matmul_of_doubles": build(ops.matmul, (R, 9), (9, C), dtype=F64),
     "matmul_of_integers": build(ops.matmul, (2, R, 9), (9, C), dtype=I32),
+    "indexed_matmul": build(ops.IndexedMatMul(), (R, 9), (3, 9, C), ((R,), I64)),
+    "linear_recurrence": _recurrence(8, (2, 3, R, 1, 1)),
+    "linear_recurrence_by_element": _recurrence(5, (1, 3, R, 5, C)),
+    "delta_rule": _recurrence(8, (2, 3, R, 8, 1), (2, 3, R, 8)),
+    "delta_rule_of_doubles": _recurrence(3, (2, 3, 1, 1, 1), (2, 3, R, 3), dtype=F64),
     "windows": build(ops.Windows((2, 3), (2, 1), (1, 2)), (2, R + 1, 7, C)),
     "convolution": build(
         ops.Convolution((2, 1), (1, 2), ((1, 2), (2, 2))), (2, R, C, 3), (3, 3, 3, 5)

@@ -47,6 +47,7 @@ def compile(
     weights: Mapping[Any, Any] | PathLike | None = None,
     winograd: bool = True,
     check: str = "warn",
+    fallback: bool = False,
 ) -> Program:
     """Compile a `torch.nn.Module`, a `tc.Graph`, a JAX function or a StableHLO file.
 
@@ -64,8 +65,12 @@ def compile(
 
     The graph captured from a module or a JAX function is compared with it on a few small inputs.
     On a mismatch, `check="warn"` gives a `MismatchWarning` and "error" raises; "off" skips this.
+
+    With `fallback`, a PyTorch op that has no translation runs in torch, as a host step.
     """
-    options = Options(str(device), precision, skip_padding, mask, threads, mesh, winograd, check)
+    options = Options(
+        str(device), precision, skip_padding, mask, threads, mesh, winograd, check, fallback
+    )
     check_device(options)
     return compile_into(Module(options), CompileRequest(model, inputs, function, weights))
 

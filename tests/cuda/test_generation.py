@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from hub.test_generation import SEQ2SEQ, assert_generates_alike, pair, prompts
+from generation_support import SEQ2SEQ, assert_generates_alike, pair, prompts
 from state_support import Decoding, attention_program, running_sum_program
 
 from tilecast.runtime.kv_cache.sequences import KVCache

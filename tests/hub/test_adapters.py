@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from hub.test_generation import assert_generates_alike, pair, prompts
+from generation_support import assert_generates_alike, pair, prompts
 from support import assert_same_results
 from tiny_models import from_config, tokens
 

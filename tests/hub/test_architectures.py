@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from hub.test_generation import CAUSAL, SEQ2SEQ, assert_generates_alike, pair, prompts
+from generation_support import CAUSAL, SEQ2SEQ, assert_generates_alike, pair, prompts
 from support import assert_same_results
 from tiny_models import from_config, tokens
 

@@ -347,6 +347,15 @@ FAMILIES = {
     ],
     "in_place_through_views": written,
     "in_place_on_a_temporary": temporary,
+    "histograms": lambda x, y: [x.histc(5, -1, 1), y.histc(4), x.sign().histc(3, -1, 1)],
+    "sampling": lambda x, y: [
+        *(
+            F.grid_sample(x[None, None], torch.stack([x, y], -1)[None], *settings)
+            for settings in [("bilinear", "zeros", False), ("bicubic", "reflection", True)]
+        ),
+        F.interpolate(x[None, None], (2, 4), mode="bilinear", antialias=True),
+        F.interpolate(y[None, None], (5, 9), mode="bicubic", antialias=True),
+    ],
 }
 
 

@@ -103,9 +103,9 @@ def test_sizes_that_must_divide():
 def test_all_unsupported_ops_are_listed_with_their_modules():
     first, second = (
         as_module(lambda x: torch.linalg.inv(x)),
-        as_module(lambda x: torch.fft.rfft(x).real),
+        as_module(lambda x: torch.special.zeta(x, x)),
     )
-    with pytest.raises(tc.UnsupportedError, match=r"linalg_inv.* in first \(.*fft.* in second \("):
+    with pytest.raises(tc.UnsupportedError, match=r"linalg_inv.* in first \(.*zeta.* in second \("):
         tc.compile(nn.Sequential(OrderedDict(first=first, second=second)), (torch.eye(3),))
 
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tilecast.errors import ModelError, OptionError
@@ -39,8 +40,11 @@ def _compile_torch(request: CompileRequest, module: Module, compiler: Compiler) 
     from tilecast.frontends.pytorch.capture import import_module, state_of  # torch is an extra
     from tilecast.frontends.pytorch.hosting import on_host
 
-    model, check = on_host(request.model), module.options.check
-    return compiler(module, lambda: import_module(model, request.inputs, check), state_of(model))
+    model, options = on_host(request.model), module.options
+    imports = partial(
+        import_module, model, request.inputs, options.check, fallback=options.fallback
+    )
+    return compiler(module, imports, state_of(model))
 
 
 def _compile_graph(request: CompileRequest, module: Module, compiler: Compiler) -> Program:

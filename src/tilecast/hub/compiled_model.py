@@ -9,6 +9,7 @@ import torch
 from tilecast.errors import ModelError, OptionError, UnsupportedError
 from tilecast.extras import require_extra
 from tilecast.hub.generation.forward import CACHE_NAMES
+from tilecast.hub.media import PREPARE
 from tilecast.hub.runner import Runner
 from tilecast.runtime.options import Options
 from tilecast.runtime.program import Program
@@ -103,6 +104,8 @@ def _compiled_class(model_class: Any) -> type:
     methods: dict[str, Any] = {"forward": forward}
     if hasattr(model_class, "generate"):
         methods["generate"] = _on_one_torch_thread(model_class.generate)
+    if hasattr(model_class, PREPARE):
+        methods[PREPARE] = lambda self, inputs: self._runner.with_media_encoded(self, inputs)
     if hasattr(model_class, "_postprocess_outputs"):
         methods["_postprocess_outputs"] = _without_cache(model_class._postprocess_outputs)
     return _subclass((CompiledModel, model_class), "_runner", methods)

@@ -67,10 +67,13 @@ class Programs:
             return self._variant(model).revision
 
     def run(
-        self, model: Any, part: str, inputs: Mapping[str, Any], trace: Tracer
+        self, model: Any, part: str, inputs: Mapping[str, Any], trace: Tracer, detail: object = None
     ) -> tuple[Any, str]:
-        """The result of a program that takes the inputs' sizes, and the revision that gave it."""
-        kind = _kind_of_call(part, inputs)
+        """The result of a program that takes the inputs' sizes, and the revision that gave it.
+
+        `detail` is whatever else the trace depends on.
+        """
+        kind = _kind_of_call(part, inputs, detail)
         with self._lock.held:
             variant = self._variant(model)
             revision = variant.revision
@@ -81,13 +84,24 @@ class Programs:
             )
         return program._run(call), revision
 
-    def step(self, model: Any, inputs: Mapping[str, Any], trace: Tracer, is_first: bool) -> Program:
+    def step(
+        self,
+        model: Any,
+        inputs: Mapping[str, Any],
+        trace: Tracer,
+        *,
+        is_first: bool,
+        detail: object,
+        may_not_fit: bool,
+    ) -> Program:
         """The program that generates. Only at a prefill are the weights' values sampled."""
-        kind = _kind_of_call("step", inputs)
+        kind = _kind_of_call("step", inputs, detail)
         with self._lock.held:
             variant = self._variant(model, with_samples=is_first)
             return variant.programs.choose(
-                kind, lambda _: None, lambda _: self._compiled(model, variant, "step", kind, trace)
+                kind,
+                lambda program: may_not_fit and program._signature.bind((), inputs),
+                lambda _: self._compiled(model, variant, "step", kind, trace),
             )[0]
 
     def _variant(self, model: Any, with_samples: bool = True) -> _Variant:
@@ -125,10 +139,10 @@ class Programs:
         return source
 
 
-def _kind_of_call(part: str, inputs: Mapping[str, Any]) -> str:
+def _kind_of_call(part: str, inputs: Mapping[str, Any], detail: object) -> str:
     """With the settings of torch that would show in a trace."""
     autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
-    return repr((part, _kind_of(inputs), autocast, torch.get_default_dtype()))
+    return repr((part, _kind_of(inputs), detail, autocast, torch.get_default_dtype()))
 
 
 def _kind_of(argument: object) -> object:

@@ -9,26 +9,51 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_N
 
 from tilecast.errors import InputError, UnsupportedError
 from tilecast.frontends.pytorch.capture import import_module
+from tilecast.hub import media
 from tilecast.hub.generation.forward import CACHE_NAMES, CachedForward
 from tilecast.hub.programs import Programs
+from tilecast.hub.records import MEDIA, as_plain, as_records
 from tilecast.runtime.module import FORWARD, ImportedModel
 from tilecast.runtime.options import Options
+
+_PIXELS = "pixel_values", "image_patches"
 
 
 class Runner:
     def __init__(self, model_class: type, options: Options) -> None:
         self.model_class, self.options = model_class, options
         self.programs = Programs(model_class, options)
-        self._cached = CachedForward(model_class, self.programs)
+        self._cached = CachedForward(model_class, self.programs, options.fallback)
 
     def forward(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         inputs = _by_name(self.model_class, args, kwargs)
         caches = [inputs.pop(name) for name in CACHE_NAMES if name in inputs]
         use_cache = inputs.pop("use_cache", None)
-        if "encoder_outputs" in inputs:
-            inputs["encoder_outputs"] = (inputs["encoder_outputs"][0],)
-        if use_cache or caches:
-            return self._with_cache(model, inputs, caches[0] if caches else None)
+        cache = caches[0] if caches else None
+        inputs = media.with_positions(model, inputs, cache)
+        has_pixels = any(name.startswith(_PIXELS) for name in inputs)
+        if has_pixels and media.takes_media(model):
+            inputs = self.with_media_encoded(model, inputs)
+        result = self._forward(model, inputs, use_cache, cache)
+        records = inputs.get(MEDIA)
+        return media.with_media_results(result, records) if isinstance(records, dict) else result
+
+    def with_media_encoded(self, model: Any, inputs: dict[str, Any]) -> dict[str, Any]:
+        def encode(name: str, given: dict[str, Any]) -> Any:
+            def trace(source: Any, _: str | None) -> ImportedModel:
+                source.forward = media.encoder_of(source, name, tables)
+                return self._trace(source, others)
+
+            tables, others = media.split_off_sizes(given)
+            values = sorted((key, table.tolist()) for key, table in tables.items())
+            return self.programs.run(model, name, others, trace, values)[0]
+
+        return media.with_media_encoded(model, inputs, encode)
+
+    def _forward(self, model: Any, inputs: dict[str, Any], use_cache: Any, cache: Any) -> Any:
+        if use_cache or cache is not None:
+            return self._with_cache(model, inputs, cache)
+        inputs = as_plain(inputs)
         if use_cache is not None or not _caches_by_default(model.config):
             return self._whole(model, inputs)[0]
 
@@ -51,7 +76,12 @@ class Runner:
         return self.programs.run(model, "encode", inputs, trace)[0]
 
     def _whole(self, model: Any, inputs: Mapping[str, Any]) -> tuple[Any, str]:
-        return self.programs.run(model, FORWARD, inputs, lambda it, _: self._trace(it, inputs))
+        def trace(source: Any, _: str | None) -> ImportedModel:
+            if "encoder_outputs" in inputs or MEDIA in inputs:
+                source.forward = lambda **plain: type(source).forward(source, **as_records(plain))
+            return self._trace(source, inputs)
+
+        return self.programs.run(model, FORWARD, inputs, trace)
 
     def _with_cache(self, model: Any, inputs: dict[str, Any], cache: Any) -> Any:
         if not _generates(self.model_class):
@@ -61,10 +91,11 @@ class Runner:
             names = model.main_input_name, "inputs_embeds", "attention_mask"
             source = {name: inputs[name] for name in names if name in inputs}
             inputs["encoder_outputs"] = model.get_encoder()(**source)
-        return self._cached(model, inputs, cache)
+        return self._cached(model, as_plain(inputs), cache)
 
     def _trace(self, source: Any, inputs: Mapping[str, Any]) -> ImportedModel:
-        return import_module(source, inputs, self.options.check, hooks_may_record=False)
+        check, fallback = self.options.check, self.options.fallback
+        return import_module(source, inputs, check, hooks_may_record=False, fallback=fallback)
 
 
 def _caches_by_default(config: Any) -> bool:

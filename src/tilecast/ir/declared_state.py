@@ -33,6 +33,12 @@ class KVState(_Declarations):
         self._spans = ops.Spans(f"{label}.spans", I64, (batch, 2), label, length, added)()
         self._append = ops.PagedAppend(length)
         self.inputs.append(self._spans)
+        self.sizes = batch, length, added
+
+    def real_counts(self) -> Value:
+        """[batch]: how many of each sequence's added columns are no padding."""
+        batch, length, added = self.sizes
+        return ops.reshape(ops.reduce("add", self._spans, [1]), (batch,)) - (length - added)
 
     def appended(self, rows: Value) -> Value:
         """Keep [batch, added, heads, size] in a pool of their own, and give all columns so far."""

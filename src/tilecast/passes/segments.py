@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from tilecast.errors import UnsupportedError
 from tilecast.ir import ops
 from tilecast.ir.graph import Graph, Node, Value, ancestors
+from tilecast.ir.ops.host import HostOp
 from tilecast.ir.ops.sources import label_of
 from tilecast.ir.sizes import Symbol
 from tilecast.passes.static import static_values
+
+_KEPT = ops.Assert | HostOp  # effects that happen inside a segment
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,8 @@ def _parts_of(
         yield nodes, [*ready.values()], ready
         done.update(result for node in nodes for result in node.results if result not in again)
         pending = {size: it for size, it in pending.items() if size not in ready}
-    yield ancestors(graph.outputs, until=done.__contains__), graph.outputs, {}
+    roots = (*graph.outputs, *(it for it in graph.effects if isinstance(it.op, _KEPT)))
+    yield ancestors(roots, until=done.__contains__), graph.outputs, {}
 
 
 def _avoids(value: Value, sizes: Set[Symbol], done: Set[Value]) -> bool:
@@ -82,4 +86,5 @@ def _copied(nodes: Sequence[Node], takes: Sequence[Value], gives: Sequence[Value
         is_size = isinstance(node.op, ops.FindSize)
         results = operands if is_size else node.with_operands(operands).results
         copies.update(zip(node.results, results, strict=True))
-    return Graph(inputs, tuple(copies[value] for value in gives))
+    effects = (copies[node.results[0]] for node in nodes if isinstance(node.op, _KEPT))
+    return Graph(inputs, tuple(copies[value] for value in gives), tuple(effects))

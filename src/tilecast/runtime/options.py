@@ -26,6 +26,7 @@ class Options:
     mesh: Mesh | None = None
     winograd: bool = True
     check: str = "warn"
+    fallback: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.precision, Mapping):  # the caller may go on to change theirs
@@ -38,6 +39,7 @@ class Options:
             raise OptionError(f"mesh is {self.mesh!r}", fix="pass a tc.Mesh((rows, columns))")
         _require_choice("skip_padding", self.skip_padding, (False, True))
         _require_choice("winograd", self.winograd, (False, True))
+        _require_choice("fallback", self.fallback, (False, True))
         _require_choice("check", self.check, ("warn", "error", "off"))
         for pattern, precision in self.precisions.items():
             _require_choice("precision", precision, PRECISIONS)

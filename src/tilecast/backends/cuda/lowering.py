@@ -15,7 +15,7 @@ from tilecast.backends.cuda.products import lower_products
 from tilecast.inspection.compilation import stage
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F64
-from tilecast.ir.graph import Graph, Node, Op, Value, readers_in
+from tilecast.ir.graph import Composite, Graph, Node, Op, Value, readers_in
 from tilecast.ir.ops.host import Unfused
 from tilecast.ir.storage import body_of, unshaped
 from tilecast.passes.lowering.absorption import absorb
@@ -37,7 +37,7 @@ _WITHOUT_EPILOGUE = LibraryOp | MergeSort | Unfused | ops.TruePositions | ops.Pu
 @stage("lower")
 def lower(graph: Graph, options: Options) -> tuple[Graph, dict[str, Graph]]:
     """The graph as steps, and the recipes of the weights that they read."""
-    plainer = _attend_by_products, _sort_by_merging, _join_in_groups
+    plainer = _spell_out, _attend_by_products, _sort_by_merging, _join_in_groups
     graph = rewrite(graph, (*TIDY, *plainer_convolutions(options), *plainer), "make_plainer")
     graph = lower_products(graph, options)
     rules = *TIDY, cudnn_convolutions(options), _flash_attention(options)
@@ -48,6 +48,11 @@ def lower(graph: Graph, options: Options) -> tuple[Graph, dict[str, Graph]]:
     fused = fuse(graph, _access, apart={*_stored_apart(graph)}, again={*_recomputed(graph)})
     steps = protect_tables(absorb(fused, _can_absorb))
     return flatten_control(steps, recipes, lambda it: lower(it, options))
+
+
+@rule(ops.IndexedMatMul, ops.LinearRecurrence)
+def _spell_out(value: Value, op: Composite, *operands: Value) -> Value:
+    return op.decompose(*operands)
 
 
 @rule(ops.Attention)

@@ -47,7 +47,7 @@ def _work(node: Node) -> tuple[Size, float]:
     """Beyond writing its result."""
     op, operands, elements = node.op, node.operands, node.results[0].type.elements
     match op:
-        case ops.MatMul():
+        case ops.MatMul() | ops.IndexedMatMul():
             return elements * operands[0].shape[-1], _PRODUCT
         case ops.Convolution(groups=groups):
             rate = _PRODUCT if groups == 1 else _ELEMENT
@@ -61,6 +61,8 @@ def _work(node: Node) -> tuple[Size, float]:
             return product(operands[0].shape[axis] for axis in over), _NODE * len(body.nodes)
         case ops.Scatter():
             return product(ops.broadcast_shapes(*(it.shape for it in operands[2:]))), _NODE
+        case ops.LinearRecurrence():
+            return operands[1].type.elements * operands[0].shape[3], 4 * _ELEMENT
         case ops.Reduce():
             return operands[0].type.elements, _ELEMENT
     is_in_python = "erf" in op.name or "gelu" in op.name

@@ -16,6 +16,7 @@ from tilecast.frontends.pytorch.advice import described
 from tilecast.frontends.pytorch.eager import EagerSource, eager
 from tilecast.frontends.pytorch.example import Example
 from tilecast.frontends.pytorch.export import export
+from tilecast.frontends.pytorch.fallback import draws_random_numbers
 from tilecast.frontends.pytorch.importer import translate
 from tilecast.frontends.pytorch.size_one import admit_ones, gives
 from tilecast.frontends.pytorch.state import refuse_state
@@ -39,35 +40,47 @@ def state_of(module: torch.nn.Module) -> dict[str, Array]:
 
 
 def import_module(
-    module: torch.nn.Module, inputs: object, check: str = "warn", *, hooks_may_record: bool = True
+    module: torch.nn.Module,
+    inputs: object,
+    check: str = "warn",
+    *,
+    hooks_may_record: bool = True,
+    fallback: bool = False,
 ) -> ImportedModel:
-    """`check` is as in `compile`, and `hooks_may_record` as in `capture`."""
+    """`check` and `fallback` are as in `compile`, and `hooks_may_record` as in `capture`."""
     example = Example.of(module, inputs)
     attempts = {_shapes(it): it for it in map(example.tiled, (2, 1, 0))}
     with eager(module) as run:
         source = EagerSource(run, example)
         for traced in attempts.values():
             try:
-                model, sizes = capture(module, traced, hooks_may_record=hooks_may_record)
-                model = admit_ones(model, source, sizes, example.arrays)
+                model, sizes = capture(
+                    module, traced, hooks_may_record=hooks_may_record, fallback=fallback
+                )
+                can_be_tried = not draws_random_numbers(model.graph)
+                model = admit_ones(model, source, sizes, example.arrays) if can_be_tried else model
                 model.signature.bind(example.args, example.kwargs)
                 break
             except (InputError, ModelError, ShapeError):
                 if _shapes(traced) == _shapes(example):
                     raise  # before that, a 1 may be there to broadcast, or be treated specially
-        if check != "off":
+        if check != "off" and can_be_tried:
             cross_check(model, source, example.arrays, check)
     return model
 
 
 def capture(
-    module: torch.nn.Module, example: Example, *, hooks_may_record: bool = True
+    module: torch.nn.Module,
+    example: Example,
+    *,
+    hooks_may_record: bool = True,
+    fallback: bool = False,
 ) -> tuple[ImportedModel, ProbeSizes]:
     """The model as export sees it, and the value that each size symbol has in the example.
 
     A program runs no hooks, so one that keeps tensors is refused unless `hooks_may_record`.
     """
-    program, effects = export(module, example)
+    program, effects = export(module, example, fallback)
     if effects.recorded and not hooks_may_record:
         problem = "a hook keeps something from each call, and a program runs no Python"
         fix = "remove it, or use output_hidden_states=True to see the layers' results"

@@ -14,23 +14,34 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from tilecast.errors import ModelError, UnsupportedError
 from tilecast.frontends.pytorch.advice import export_failure, refuse_untraceable
-from tilecast.frontends.pytorch.aten import translation_of
+from tilecast.frontends.pytorch.aten import translation_for, translation_of
 from tilecast.frontends.pytorch.example import Example
-from tilecast.frontends.pytorch.fx import calls, is_in_place, is_structural, origin_of
-from tilecast.frontends.pytorch.internals import OpOverload, decomposition_table, shape_config
+from tilecast.frontends.pytorch.fallback import can_fall_back
+from tilecast.frontends.pytorch.fx import calls, has_complex, is_in_place, is_structural, origin_of
+from tilecast.frontends.pytorch.internals import (
+    FakeTensorMode,
+    OpOverload,
+    decomposition_table,
+    pytree,
+    shape_config,
+)
 from tilecast.frontends.pytorch.isolation import isolated
 from tilecast.frontends.pytorch.replica import Replica, for_inference
 from tilecast.frontends.pytorch.side_effects import SideEffects, side_effects_noted
 from tilecast.frontends.pytorch.slicing import exact_slices
 from tilecast.frontends.pytorch.specialising import methods_to_specialise, specialised
+from tilecast.frontends.pytorch.stand_ins.installing import standing_in
 from tilecast.frontends.pytorch.substitutes import Substitutes
 from tilecast.frontends.pytorch.view_writes import mend_view_writes
 
 _PLACES_SHOWN = 3
+_FALL_BACK = "pass fallback=True to run them in torch"
 _KEEP_THE_SHAPE = "their results have sizes from data; keep the shape, with torch.where"
 
 
-def export(module: torch.nn.Module, example: Example) -> tuple[ExportedProgram, SideEffects]:
+def export(
+    module: torch.nn.Module, example: Example, fallback: bool = False
+) -> tuple[ExportedProgram, SideEffects]:
     """Every size stays symbolic unless the model fixes it. The module is left as it was."""
     refuse_untraceable(module)
     try:
@@ -46,12 +57,21 @@ def export(module: torch.nn.Module, example: Example) -> tuple[ExportedProgram, 
         raise
     except Exception as error:
         raise export_failure(module, example, error) from error
-    if missing := _untranslated(program):
-        listed = "; ".join(f"{op} in {_some(places)}" for op, places in missing.items())
-        unhandled = (node for node in calls(program.graph_module) if not _is_handled(node))
-        is_from_data = any(node.meta.get("unbacked_bindings") for node in unhandled)
-        raise UnsupportedError(f"unsupported ops: {listed}", fix=_KEEP_THE_SHAPE * is_from_data)
+    if missing := [it for it in _untranslated(program) if not (fallback and can_fall_back(it))]:
+        raise _unsupported(missing)
     return program, effects
+
+
+def dry_run(module: torch.nn.Module, example: Example) -> Any:
+    """The module's result with only shapes and types, for which no weight is read."""
+    replica, mode = Replica(module).module, FakeTensorMode(allow_non_fake_inputs=True)
+    try:
+        with isolated(), for_inference(replica), standing_in(replica), mode:
+            given = example.args, example.kwargs
+            args, kwargs = pytree.tree_map_only(torch.Tensor, mode.from_tensor, given)
+            return replica(*args, **kwargs)
+    except Exception as error:
+        raise export_failure(module, example, error) from error
 
 
 def _persevering_trace(
@@ -76,7 +96,12 @@ def _trace(module: torch.nn.Module, example: Example) -> tuple[ExportedProgram, 
     replica = Replica(module)
     _name_every_keyword(replica.module, example)
     arguments = replica.module, example.args, example.kwargs
-    with for_inference(replica.module), side_effects_noted(replica) as effects, Substitutes():
+    with (
+        for_inference(replica.module),
+        standing_in(replica.module),
+        side_effects_noted(replica) as effects,
+        Substitutes(),
+    ):
         return torch.export.export(*arguments, dynamic_shapes=sizes), effects
 
 
@@ -100,7 +125,7 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
             part.recompile()
     core = torch.export.default_decompositions().materialize()
     program = program.run_decompositions(_needed(core))
-    left = {node.target for node in calls(program.graph_module) if not _is_handled(node)}
+    left = {node.target for node in _untranslated(program)}
     if left and left <= decomposition_table.keys():
         # This wider table may lead to ops that are no use either. Then the first are reported.
         with suppress(Exception):
@@ -118,15 +143,22 @@ def _needed(
 
 
 def _is_handled(node: Node) -> bool:
-    return is_structural(node) or translation_of(node.target) is not None
+    return is_structural(node) or translation_for(node) is not None
 
 
-def _untranslated(program: ExportedProgram) -> dict[str, list[str]]:
+def _untranslated(program: ExportedProgram) -> list[Node]:
+    return [node for node in calls(program.graph_module) if not _is_handled(node)]
+
+
+def _unsupported(nodes: list[Node]) -> UnsupportedError:
     places = defaultdict(list)
-    for node in calls(program.graph_module):
-        if not _is_handled(node):
-            places[str(node.target)].append(str(origin_of(node)) or "the model")
-    return places
+    for node in nodes:
+        name = f"{node.target}{' of complex numbers' * has_complex(node)}"
+        places[name].append(str(origin_of(node)) or "the model")
+    listed = "; ".join(f"{op} in {_some(where)}" for op, where in places.items())
+    is_from_data = any(node.meta.get("unbacked_bindings") for node in nodes)
+    fix = _KEEP_THE_SHAPE if is_from_data else _FALL_BACK * all(map(can_fall_back, nodes))
+    return UnsupportedError(f"unsupported ops: {listed}", fix=fix)
 
 
 def _some(places: list[str]) -> str:

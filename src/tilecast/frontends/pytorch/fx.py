@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch.fx import GraphModule, Node
 
-from tilecast.frontends.pytorch.internals import OpOverload
+from tilecast.frontends.pytorch.internals import OpOverload, pytree
 from tilecast.ir.graph import Origin
 
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
@@ -36,6 +36,12 @@ def is_in_place(node: Node) -> bool:
     return is_mutable and node.target is not torch.ops.aten.detach_.default
 
 
+def has_complex(node: Node) -> bool:
+    """Whether it takes or gives complex numbers."""
+    recorded = pytree.tree_leaves([it.meta.get("val") for it in (node, *node.all_input_nodes)])
+    return any(torch.is_tensor(it) and it.is_complex() for it in recorded)
+
+
 def is_about_sizes(node: Node) -> bool:
     """Arithmetic on sizes, which the node's recorded value already spells out."""
     from_data = node.meta.get("unbacked_bindings")
@@ -48,6 +54,10 @@ def is_assertion(node: Node) -> bool:
     return str(node.target).startswith(
         ("aten._assert_scalar", "aten._assert_tensor_metadata", "aten.sym_constrain_range")
     )
+
+
+def is_assertion_on_data(node: Node) -> bool:
+    return str(node.target).startswith("aten._assert_async")
 
 
 def wrapped_graph_at(node: Node) -> int | None:
@@ -75,4 +85,5 @@ def is_structural(node: Node) -> bool:
         or is_number_from_data(node)
         or is_about_sizes(node)
         or is_assertion(node)
+        or is_assertion_on_data(node)
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,16 +16,18 @@ from torch.fx.node import map_arg
 from tilecast.errors import Error, InputError, ModelError, ShapeError, UnsupportedError
 from tilecast.frontends.pytorch import fx
 from tilecast.frontends.pytorch.advice import described
-from tilecast.frontends.pytorch.aten import translation_of
+from tilecast.frontends.pytorch.aten import translation_for
+from tilecast.frontends.pytorch.aten.complex_numbers import Complex
 from tilecast.frontends.pytorch.aten.registry import arguments_of
 from tilecast.frontends.pytorch.example import Example
+from tilecast.frontends.pytorch.fallback import run_by_torch
 from tilecast.frontends.pytorch.internals import is_alias_of, pytree
-from tilecast.frontends.pytorch.shapes import MustBeFixed, TracedShapes
+from tilecast.frontends.pytorch.shapes import MustBeFixed, TracedShapes, dtype_of
 from tilecast.frontends.pytorch.state import PASS_THE_STATE, keeps_state
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, I32, I64, Array
-from tilecast.ir.graph import Graph, Origin, Value, originating_from
-from tilecast.ir.ops.found_sizes import collecting_effects
+from tilecast.ir.graph import Graph, Origin, TensorType, Value, originating_from
+from tilecast.ir.ops.found_sizes import collecting_effects, require_true
 from tilecast.ir.ops.sources import parameters, weight_names
 from tilecast.ir.sizes import Expr, Size, Symbol, product
 from tilecast.runtime.module import ImportedModel
@@ -79,10 +81,14 @@ class _Importer:
             type_ = self.shapes.type_of(node.meta["val"])
             inputs[node] = ops.Input(name, type_.dtype, type_.shape)()
         bound = self.arguments | inputs
-        operands = [bound[node] if node in bound else self._weight(node) for node in self.specs]
+        operands = [bound[node] if node in bound else self._operand(node) for node in self.specs]
         effects: list[Value] = []
         with collecting_effects(effects):
             results, written = self._split(self._run(self.program.graph_module, operands))
+        if any(isinstance(result, Complex) for result in results):
+            raise UnsupportedError(
+                "the model returns complex numbers", fix="use torch.view_as_real"
+            )
         effects += (
             ops.RequireSize(it.margin, it.requirement)() for it in self.shapes.assumptions()
         )
@@ -96,16 +102,20 @@ class _Importer:
         graph = Graph(tuple(inputs.values()), outputs, tuple(effects))
         stored = {spec.target: it for spec, it in zip(self.specs.values(), operands, strict=True)}
         read = {*graph.nodes}
-        self.state = {it for it in written if (value := stored.get(it)) and value.node in read}
+        self.state = {it for it in written if _is_read(stored.get(it), read)}
         weights = {name: self.weights[name] for name in weight_names(graph)}
         return ImportedModel(graph, weights, signature, assemble)
 
-    def _weight(self, node: Node) -> Value | None:
-        name = self.specs[node].target
+    def _operand(self, node: Node) -> Value | Complex | None:
         if not node.users:
             return None
+        weight = self._weight(self.specs[node].target)
+        return Complex.of_pairs(weight) if fx.has_complex(node) else weight
+
+    def _weight(self, name: str) -> Value:
         in_state = name in self.program.state_dict
         tensor = (self.program.state_dict if in_state else self.program.constants)[name]
+        tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
         try:
             array = to_numpy(tensor, name)
         except InputError as error:
@@ -147,6 +157,8 @@ class _Importer:
             return args[0][args[1]]
         if fx.is_number_from_data(node):
             return self.shapes.number_from(args[0], node.meta["val"])
+        if fx.is_assertion_on_data(node):
+            return require_true(args[0], args[1] if args[1:] else "an assertion in the model fails")
         if fx.is_branch(node):
             return self._branch(node, *args)
         if fx.is_about_sizes(node):
@@ -197,9 +209,16 @@ class _Importer:
 
     def _translated(self, node: Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         positional, named = arguments_of(node.target._schema, args, kwargs)
-        translation = translation_of(node.target)
-        assert translation is not None
-        recorded = node.meta["val"]
+        translation, recorded = translation_for(node), node.meta["val"]
+        if translation is None:  # export has refused it, unless it may fall back
+            types = pytree.tree_map_only(torch.Tensor, self.shapes.type_of, recorded)
+            return run_by_torch(node, args, kwargs, types)
+        if fx.has_complex(node):
+            types = pytree.tree_map_only(torch.Tensor, self._type_of_a_part, recorded)
+            result = translation(types, *positional, **named)
+            if isinstance(result, list):
+                return [*map(_parts_as_recorded, result, types, recorded)]
+            return _parts_as_recorded(result, types, recorded)
         types = pytree.tree_map_only(torch.Tensor, self.shapes.provisional_type_of, recorded)
         if node.target is torch.ops.aten.as_strided.default:
             positional = self._as_stored(node.args[0].meta["val"], *positional)
@@ -209,6 +228,11 @@ class _Importer:
         if isinstance(result, Value):
             return _as_recorded(result, types)
         return [it and _as_recorded(it, type_) for it, type_ in zip(result, types, strict=True)]
+
+    def _type_of_a_part(self, tensor: torch.Tensor) -> TensorType:
+        return TensorType(
+            dtype_of(tensor.dtype.to_real()), tuple(map(self.shapes.size, tensor.shape))
+        )
 
     def _as_stored(
         self, tensor: torch.Tensor, x: Value, shape: Any, strides: Any, offset: Size | None
@@ -242,9 +266,19 @@ def _blaming(node: Node, origin: Origin) -> Iterator[None]:
         raise UnsupportedError(problem, at=origin) from error
 
 
+def _is_read(stored: Value | Complex | None, read: Container[object]) -> bool:
+    return isinstance(stored, Complex) or (stored is not None and stored.node in read)
+
+
 def _as_recorded(value: Value, type_: Any) -> Value:
     """Round to torch's type, and spell the shape as torch does: its guards may prove more."""
     return ops.reshape(ops.cast(value, type_.dtype), type_.shape)
+
+
+def _parts_as_recorded(result: Any, part: TensorType, recorded: torch.Tensor) -> Value | Complex:
+    if not recorded.is_complex():
+        return _as_recorded(result.real if isinstance(result, Complex) else result, part)
+    return result.mapped(lambda it: _as_recorded(it, part))
 
 
 def _assembler(results: Sequence[Any], structure: Any) -> Callable[[Sequence[Any]], Any]:

@@ -10,6 +10,7 @@ from tilecast.errors import ResourceError, first_line
 __all__ = [
     "DataDependentOutputException",
     "FakeTensor",
+    "FakeTensorMode",
     "GuardOnDataDependentSymNode",
     "OpOverload",
     "SchemaInfo",
@@ -17,6 +18,7 @@ __all__ = [
     "configure_inductor",
     "decomposition_table",
     "dict_version",
+    "disable_current_modes",
     "export_trace",
     "fake_impls",
     "is_alias_of",
@@ -42,7 +44,7 @@ with _required():
     from torch._C._dynamo.guards import dict_version
     from torch._decomp import decomposition_table
     from torch._ops import OpOverload
-    from torch._subclasses import FakeTensor, fake_impls
+    from torch._subclasses import FakeTensor, FakeTensorMode, fake_impls
     from torch._subclasses.fake_tensor import DataDependentOutputException
     from torch.export import _trace as export_trace
     from torch.fx.experimental import _config as shape_config
@@ -53,6 +55,7 @@ with _required():
     )
     from torch.utils import _pytree as pytree
     from torch.utils._python_dispatch import TorchDispatchMode
+    from torch.utils._python_dispatch import _disable_current_modes as disable_current_modes
 
     is_alias_of = torch._C._is_alias_of
 

@@ -27,7 +27,9 @@ def by_thread(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[
 
 def on_this_thread(owner: Any, name: str, ours: Callable[..., Any]) -> AbstractContextManager[Any]:
     """Replaces a function of a class or a Python module, for this thread alone."""
-    return patch.object(owner, name, by_thread(ours, getattr(owner, name)))
+    either: Any = by_thread(ours, theirs := getattr(owner, name))
+    either.__wrapped__ = theirs  # to a compiled model on another thread, nothing has changed
+    return patch.object(owner, name, either)
 
 
 @contextmanager

@@ -88,6 +88,13 @@ def _evenly_spaced(start: Any, end: Any, steps: Any, **options: Any) -> Tensor |
     return (start + places * (end - start) / torch.sym_max(steps - 1, 1)).to(dtype)
 
 
+def _split_at(input: Tensor, places: Any, dim: int = 0) -> tuple[Tensor, ...] | None:
+    if not isinstance(places, Sequence) or not any(isinstance(it, torch.SymInt) for it in places):
+        return None
+    spans = zip((None, *places), (*places, None), strict=True)
+    return tuple(torch.ops.aten.slice(input, dim, *span) for span in spans)
+
+
 def _idle_dropout(input: Tensor, p: float, *args: Any, **kwargs: Any) -> Tensor | None:
     """It gives its very input, so a write to either shows in both. Export would give a copy."""
     is_training = args[0] if args else kwargs.get("training", kwargs.get("train"))
@@ -120,6 +127,8 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     Tensor.take_along_dim: _take_along,
     **{it: partial(_shift_bools, it) for it in (Tensor.__lshift__, Tensor.__rshift__)},
     Tensor.__setitem__: _set_under_one_flag,
+    torch.tensor_split: _split_at,
+    Tensor.tensor_split: _split_at,
     torch.linspace: _evenly_spaced,
     F.max_pool1d: partial(_global_pool, torch.amax, 1),
     F.max_pool2d: partial(_global_pool, torch.amax, 2),

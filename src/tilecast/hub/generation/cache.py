@@ -43,9 +43,9 @@ class CompiledLayers(DynamicLayer):  # type: ignore[misc]
         self.keep(min(self.length, tokens) if tokens > 0 else max(self.length + tokens, 0))
 
     def keep(self, length: int) -> None:
-        self.length = int(length)
         for sequence in self.sequences:
-            sequence.truncate(self.length)
+            sequence.truncate(int(length))
+        self.length = int(length)
 
     def sequences_for(self, batch: int) -> list[CachedSequence]:
         """An empty cache takes a batch of any size."""

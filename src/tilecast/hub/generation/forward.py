@@ -13,9 +13,10 @@ from transformers.modeling_outputs import CausalLMOutputWithPast, Seq2SeqLMOutpu
 from tilecast.errors import InputError, UnsupportedError
 from tilecast.frontends.pytorch.internals import pytree
 from tilecast.hub.generation.cache import CompiledLayers, DeferredPrompt, adopt, new_cache
+from tilecast.hub.generation.examples import ENCODED, has_own_sizes, roles_of
 from tilecast.hub.generation.graph_cache import cached_step
 from tilecast.hub.generation.paging import UNSEEN, with_kv_cache
-from tilecast.hub.generation.step import ENCODED, cache_argument
+from tilecast.hub.generation.step import cache_argument
 from tilecast.hub.loading import context_length
 from tilecast.hub.programs import Programs
 from tilecast.runtime.module import ImportedModel
@@ -25,8 +26,8 @@ CACHE_NAMES = "past_key_values", "cache", "cache_params"
 
 
 class CachedForward:
-    def __init__(self, model_class: Any, programs: Programs) -> None:
-        self._programs = programs
+    def __init__(self, model_class: Any, programs: Programs, fallback: bool) -> None:
+        self._programs, self._fallback = programs, fallback
         self._cache_name = cache_argument(model_class)
         self._can_keep = "logits_to_keep" in inspect.signature(model_class.forward).parameters
         self._identity = secrets.token_hex()  # a cache keeps it through copying and pickling
@@ -80,10 +81,20 @@ class CachedForward:
 
     def _step(self, model: Any, given: Mapping[str, Any], layers: CompiledLayers) -> dict[str, Any]:
         def trace(source: Any, key: str | None) -> ImportedModel:
-            return with_kv_cache(cached_step(source, inputs, key))
+            key = None if has_media else key  # it may fit only some sizes
+            return with_kv_cache(cached_step(source, inputs, key, self._fallback))
 
         inputs, (batch, new) = self._inputs(model, given, layers.length)
-        program = self._programs.step(model, inputs, trace, is_first=not layers.length)
+        roles = roles_of(inputs)
+        has_media = has_own_sizes(roles) and ENCODED not in inputs
+        program = self._programs.step(
+            model,
+            inputs,
+            trace,
+            is_first=not layers.length,
+            detail=sorted(roles.items()),
+            may_not_fit=has_media,
+        )
         if ENCODED in inputs:
             inputs[UNSEEN] = inputs[ENCODED][:, : 0 if layers.length else None]
         fields = program(**inputs, sequences=layers.sequences_for(batch))
@@ -118,7 +129,7 @@ class CachedForward:
             problem = f"{mask_name!r} has shape {list(mask.shape)}"
             raise InputError(problem, fix=f"with {past} tokens cached, give {[batch, past + new]}")
         if (positions := inputs.get(f"{prefix}position_ids")) is not None:
-            inputs[f"{prefix}position_ids"] = positions.expand(batch, -1)
+            inputs[f"{prefix}position_ids"] = positions.expand(*positions.shape[:-2], batch, -1)
         if self._can_keep and not torch.is_tensor(kept := inputs.get("logits_to_keep", 0)):
             inputs["logits_to_keep"] = torch.arange(max(new - (kept or new), 0), new)
         if prefix:

@@ -14,10 +14,12 @@ from tilecast.runtime.tcast.functions import read_function, write_function
 from tilecast.runtime.tensors import to_numpy
 
 
-def cached_step(model: Any, inputs: Mapping[str, Any], key: str | None) -> ImportedModel:
+def cached_step(
+    model: Any, inputs: Mapping[str, Any], key: str | None, fallback: bool = False
+) -> ImportedModel:
     """As `import_step`. `key` stands for the model, less its weights, and the kind of inputs."""
     if key is None:
-        return import_step(model, inputs)
+        return import_step(model, inputs, fallback)
     tensors = dict(model.named_parameters(remove_duplicate=False))
     tensors |= model.named_buffers(remove_duplicate=False)
     entry = CacheEntry.of("graphs", key)
@@ -27,7 +29,7 @@ def cached_step(model: Any, inputs: Mapping[str, Any], key: str | None) -> Impor
         weights = {name: to_numpy(tensors[name], name) for name in weight_names(function.graph)}
         return ImportedModel(function.graph, weights, function.signature, function.assemble)
 
-    step = import_step(model, inputs)
+    step = import_step(model, inputs, fallback)
     if step.weights.keys() <= tensors.keys():  # a constant that export found has no name to go by
         with suppress(UnsupportedError):
             stored = write_function(Function(step.graph, step.signature, step.assemble))

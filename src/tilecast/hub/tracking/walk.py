@@ -47,6 +47,7 @@ FORWARD_HOOKS = "_forward_pre_hooks", "_forward_hooks"
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device)
 # Of torch's own attributes, only these bear on a forward pass, besides the forward hooks.
 _NOT_TRACED = {*vars(torch.nn.Module()), "_output_capturing_hooks_installed"}
+_NOT_TRACED |= {"rope_deltas"}  # Python keeps it, to work out the positions that programs are given
 _NOT_TRACED -= {"training", "_parameters", "_buffers", "_modules"}
 # What is set on the outermost module under these names runs in Python, around the programs.
 _AROUND_PROGRAMS = {"forward", "generation_config", *vars(GenerationMixin)}

@@ -3,7 +3,7 @@
 from tilecast.ir.ops.activations import Activation
 from tilecast.ir.ops.assembly import Concat, Gather, concat, pad, take_along
 from tilecast.ir.ops.attention import Attention, attend
-from tilecast.ir.ops.checks import Check, CheckDivisor, CheckIndex
+from tilecast.ir.ops.checks import Assert, Check, CheckDivisor, CheckIndex
 from tilecast.ir.ops.control import Case, Control, While
 from tilecast.ir.ops.found_sizes import FindSize, RequireSize
 from tilecast.ir.ops.fused import Fused
@@ -27,7 +27,8 @@ from tilecast.ir.ops.pointwise import (
     tanh,
     widen,
 )
-from tilecast.ir.ops.products import MatMul, matmul
+from tilecast.ir.ops.products import IndexedMatMul, MatMul, matmul
+from tilecast.ir.ops.recurrence import LinearRecurrence
 from tilecast.ir.ops.reductions import Reduce, Scan, TruePositions, mean, reduce
 from tilecast.ir.ops.scalars import Fold, Scatter, Sort
 from tilecast.ir.ops.sources import Constant, Input, Iota, Slot, Weight, arange, constant, position
@@ -52,6 +53,7 @@ from tilecast.ir.ops.windows import Convolution, Windows
 
 __all__ = [
     "Activation",
+    "Assert",
     "Attention",
     "Bitcast",
     "BlockTable",
@@ -70,9 +72,11 @@ __all__ = [
     "Fold",
     "Fused",
     "Gather",
+    "IndexedMatMul",
     "Input",
     "Iota",
     "LayerNorm",
+    "LinearRecurrence",
     "MatMul",
     "PagedAppend",
     "Pages",

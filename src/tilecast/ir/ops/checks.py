@@ -60,6 +60,23 @@ class CheckDivisor(Check):
         return "an integer is divided by zero"
 
 
+@dataclass(frozen=True)
+class Assert(Check):
+    """No element is zero, because the model says so. It is an effect."""
+
+    problem: str
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require(operands[0].dtype == I64, f"an assertion takes int64, not {operands[0].dtype}")
+        return operands[0]
+
+    def violations(self, x: Array) -> Array:
+        return x == 0
+
+    def complaint(self, value: int) -> str:
+        return self.problem
+
+
 def checks_in(body: Graph) -> list[Node]:
     """A kernel reports a failed check by its place in this list."""
     return [node for node in body.nodes if isinstance(node.op, Check)]

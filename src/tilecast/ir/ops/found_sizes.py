@@ -10,6 +10,7 @@ import numpy as np
 from tilecast.errors import InputError, UnsupportedError
 from tilecast.ir.dtypes import BOOL, I64, Array
 from tilecast.ir.graph import Op, TensorType, Value, require
+from tilecast.ir.ops.checks import Assert
 from tilecast.ir.ops.pointwise import cast
 from tilecast.ir.ops.views import reshape
 from tilecast.ir.sizes import Expr, Size, Symbol, as_symbol, minimum, symbol, symbols_in
@@ -74,6 +75,18 @@ def found_size(x: Value, least: int = 0) -> Expr:
     size = symbol(f"u{len(effects)}", least)
     effects.append(FindSize(size)(cast(reshape(x, ()), I64)))
     return size
+
+
+def require_true(condition: Value, problem: str) -> None:
+    """The call fails with that problem unless every element is true."""
+    keep_in_turn(Assert(problem)(cast(cast(condition, BOOL), I64)))
+
+
+def keep_in_turn(value: Value) -> None:
+    """Make it an effect: it is computed even if nothing reads it, and after the earlier ones."""
+    if (effects := _effects.get()) is None:
+        raise UnsupportedError(f"{value.op.name} cannot be inside a loop or a branch")
+    effects.append(value)
 
 
 def require_size(found: Size, expected: Size) -> None:

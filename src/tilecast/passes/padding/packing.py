@@ -27,7 +27,7 @@ def remove_padding(graph: Graph, mask_name: str) -> Graph:
         problem = "cannot skip padding in a model with a loop or a branch"
         raise UnsupportedError(problem, at=node.origin, fix="turn skip_padding off")
     if graph.effects:
-        problem = "cannot skip padding in a model with recurrent state"
+        problem = "cannot skip padding in a model with recurrent state or assertions"
         raise UnsupportedError(
             problem, at=graph.effects[0].node.origin, fix="turn skip_padding off"
         )

@@ -61,8 +61,9 @@ class Partition:
         cut = self.plan.pools.get(old)
         return [self._shards[old, cut, it] for it in cut.columns] if cut else [self._whole[old]]
 
-    def _sum(self, node: Node, cuts: tuple[Cut, Cut]) -> Value:
+    def _sum(self, node: Node, cuts: OperandCuts) -> Value:
         """The terms stay wide, so that the sum is rounded once, as on one device."""
+        assert cuts[0]
         columns = cuts[0].columns
         terms = [node.op(*map(ops.widen, self._operands(node, cuts, column))) for column in columns]
         return ops.cast(self._join(AllReduce(columns), cuts[0], terms), node.result.dtype)

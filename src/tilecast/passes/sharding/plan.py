@@ -22,7 +22,7 @@ from tilecast.passes.sharding.cuts import Cut, operand_cuts
 from tilecast.passes.sharding.slices import axes_of
 from tilecast.passes.static import is_static
 
-_PRODUCTS = ops.MatMul | ops.Attention | ops.Convolution
+_PRODUCTS = ops.MatMul | ops.IndexedMatMul | ops.Attention | ops.Convolution
 _MOST_CUTS = 4  # of one value: more are likely to overlap, and so to repeat work
 _MOST_WIDENING = 8  # a result far wider than its depth is cheaper to gather than to sum
 
@@ -33,7 +33,7 @@ class Plan:
     def __init__(self, graph: Graph, columns: int) -> None:
         self.columns = columns
         self.sharded: dict[Node, dict[Cut, OperandCuts]] = {}  # the rest are replicated
-        self.sums: dict[Node, tuple[Cut, Cut]] = {}  # the cut of each operand's depth
+        self.sums: dict[Node, OperandCuts] = {}  # the cut of each operand's depth
         self.gathers: dict[Node, Cut] = {}  # of those that are sharded
         self.pools: dict[Value, Cut] = {}
 
@@ -89,11 +89,11 @@ class Plan:
                 return None
         return operand_cuts(node, self._axes(node), cut)
 
-    def _depth_cuts(self, node: Node) -> tuple[Cut, Cut] | None:
+    def _depth_cuts(self, node: Node) -> OperandCuts | None:
         """The finest units that let the most products be sharded: single features, or heads."""
         if not self._has_weights(node):
             return None
-        a, b = node.operands
+        a, b, *indices = node.operands
         depth, width = b.shape[-2], node.result.shape[-1]
         if not (isinstance(depth, int) and isinstance(width, int)):
             return None
@@ -105,7 +105,7 @@ class Plan:
                 Cut.evenly(at, depth, units, self.columns) for at in (a.rank - 1, b.rank - 2)
             )
             if (count := self._products_behind([(a, left), (b, right)])) > most:
-                best, most = (left, right), count
+                best, most = (left, right, *[None] * len(indices)), count
         return best
 
     def _products_behind(self, pending: list[tuple[Value, Cut]]) -> int:
@@ -131,8 +131,9 @@ class Plan:
         return Cut.evenly(node.result.rank - 1, width, width, self.columns)
 
     def _has_weights(self, node: Node) -> bool:
-        fixed = [operand for operand in node.operands if operand not in self._varying]
-        return isinstance(node.op, ops.MatMul) and len(fixed) == 1 and is_static(*fixed)
+        fixed = [operand for operand in node.operands[:2] if operand not in self._varying]
+        is_product = isinstance(node.op, ops.MatMul | ops.IndexedMatMul)
+        return is_product and len(fixed) == 1 and is_static(*fixed)
 
     def _is_embedding(self, node: Node) -> bool:
         if not isinstance(node.op, ops.Gather) or len(node.operands) != 2:

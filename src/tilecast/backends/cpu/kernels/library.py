@@ -6,6 +6,7 @@ from tilecast.backends.cpu import jit
 from tilecast.backends.cpu.formats.quantiser import Quantiser
 from tilecast.backends.cpu.kernels.attention import attention_kernel
 from tilecast.backends.cpu.kernels.elements import Kernel
+from tilecast.backends.cpu.kernels.experts import grouped_kernel
 from tilecast.backends.cpu.kernels.loops import (
     jump_kernel,
     map_kernel,
@@ -18,9 +19,11 @@ from tilecast.backends.cpu.kernels.loops import (
 from tilecast.backends.cpu.kernels.matmul import matmul_kernel
 from tilecast.backends.cpu.kernels.microkernel_check import load_with_microkernels
 from tilecast.backends.cpu.kernels.put import put_kernel
+from tilecast.backends.cpu.kernels.recurrence import recurrence_kernel
 from tilecast.backends.cpu.kernels.scalars import fold_kernel, sort_kernel
 from tilecast.backends.cpu.kernels.winograd import image_kernel, result_kernel
 from tilecast.backends.cpu.lowering.attention import PackedAttention
+from tilecast.backends.cpu.lowering.experts import GroupedMatMul
 from tilecast.backends.cpu.lowering.packed_matmul import PackedMatMul
 from tilecast.backends.cpu.lowering.winograd import WinogradImage, WinogradResult
 from tilecast.backends.cpu.targets import Target
@@ -33,6 +36,7 @@ from tilecast.ir.structure import structure_of
 from tilecast.passes.lowering.fusion import anchor_of, spelled_out
 
 _GENERATORS = {
+    GroupedMatMul: grouped_kernel,
     PackedMatMul: matmul_kernel,
     Quantiser: quantise_kernel,
     ops.TruePositions: positions_kernel,
@@ -41,6 +45,7 @@ _GENERATORS = {
     WinogradResult: result_kernel,
     ops.Reduce: reduce_kernel,
     ops.Scan: scan_kernel,
+    ops.LinearRecurrence: recurrence_kernel,
     ops.Put: put_kernel,
     ops.Scatter: put_kernel,
     ops.Fold: fold_kernel,

@@ -19,10 +19,10 @@ from tilecast.ir.sizes import Shape, Size, evaluate, flatten, product
 def matmul_kernel(k: Kernel, anchor: Node) -> None:
     plan = MatMulPlan(k, anchor)
     with plan.tasks() as task:
-        _TaskEmitter(plan, task).emit()
+        TaskEmitter(plan, task).emit()
 
 
-class _TaskEmitter:
+class TaskEmitter:
     def __init__(self, plan: MatMulPlan, task: MatMulTask) -> None:
         k = self.k = plan.k
         self.plan, self.task, self.depth = plan, task, k.size(plan.depth)
@@ -156,7 +156,7 @@ class _TaskEmitter:
 
         That is the next tile's rows, or else its share of the same slab in the next group.
         """
-        k, plan, task, tile_rows = self.k, self.plan, self.task, self.plan.tile_rows
+        plan, task, tile_rows = self.plan, self.task, self.plan.tile_rows
         rows = self.left + (row + tile_rows) * self.depth
         ratio = plan.a.dtype.itemsize // plan.b.dtype.itemsize
         row_count = select(panel.equals(self.first_panel), self.depth * tile_rows * ratio, 0)
@@ -166,7 +166,7 @@ class _TaskEmitter:
         mine = task.tiles_before + (row - task.first_row) // tile_rows
         slab = self._slab(panel + task.group_panels, start)
 
-        is_tall = k.size(plan.rows) > k.size(plan.panels * plan.width)
+        is_tall = plan.is_tall
         address = select(is_tall, rows.address, (slab + mine * share).address)
         return Ptr.at(address, slab.dtype), select(is_tall, row_count, share)
 

@@ -59,6 +59,11 @@ class MatMulPlan:
         fitting = maximum(ceildiv(elements, self.slab * width), 1)
         self.widest_group = self.fixed_group or minimum(fitting, self.cache.group_columns // width)
 
+    @property
+    def is_tall(self) -> Vec:
+        """Whether the rows are the larger operand."""
+        return self.k.size(self.rows) > self.k.size(self.panels * self.width)
+
     @contextmanager
     def tasks(self) -> Iterator[MatMulTask]:
         k, cache = self.k, self.cache

@@ -2,6 +2,7 @@
 
 from tilecast.backends.cpu.formats.quantiser import Quantiser
 from tilecast.backends.cpu.lowering.attention import PackedAttention, attention_rule
+from tilecast.backends.cpu.lowering.experts import group_products, sort_by_matrix
 from tilecast.backends.cpu.lowering.packed_matmul import PackedMatMul
 from tilecast.backends.cpu.lowering.products import product_rules
 from tilecast.backends.cpu.lowering.quantisers import absorb_quantisers
@@ -9,7 +10,9 @@ from tilecast.backends.cpu.lowering.rounded import quantise_products
 from tilecast.backends.cpu.lowering.winograd import Transform, with_winograd
 from tilecast.backends.cpu.targets import Target
 from tilecast.inspection.compilation import stage
-from tilecast.ir.graph import Graph, Op
+from tilecast.ir import ops
+from tilecast.ir.dtypes import F32
+from tilecast.ir.graph import Graph, Op, Value
 from tilecast.passes.lowering.fusion import Access, fuse
 from tilecast.passes.lowering.jumps import flatten_control
 from tilecast.passes.lowering.key_trimming import trim_unseen_keys
@@ -17,7 +20,7 @@ from tilecast.passes.lowering.paging import spell_out_paging
 from tilecast.passes.lowering.recipes import extract_recipes
 from tilecast.passes.lowering.writes import protect_tables
 from tilecast.passes.pipeline import TIDY
-from tilecast.passes.rewrite import rewrite
+from tilecast.passes.rewrite import rewrite, rule
 from tilecast.runtime.options import Options
 
 
@@ -29,12 +32,17 @@ def lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[s
 
 def _lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[str, Graph]]:
     graph = trim_unseen_keys(graph)
-    rules = *TIDY, *product_rules(target, options), attention_rule(target)
-    graph = rewrite(graph, rules, "pack_operands")
-    graph = spell_out_paging(quantise_products(graph, target))
+    rules = *TIDY, sort_by_matrix, *product_rules(target, options), attention_rule(target)
+    graph = rewrite(graph, (*rules, _loop_over_doubles), "pack_operands")
+    graph = spell_out_paging(group_products(quantise_products(graph, target)))
     graph, recipes = extract_recipes(graph)
     steps = protect_tables(absorb_quantisers(fuse(graph, _access)))
     return flatten_control(steps, recipes, lambda it: _lower(it, target, options))
+
+
+@rule(ops.LinearRecurrence)
+def _loop_over_doubles(value: Value, op: ops.LinearRecurrence, *operands: Value) -> Value | None:
+    return None if value.dtype == F32 else op.decompose(*operands)
 
 
 def _access(op: Op, position: int) -> Access:
@@ -42,4 +50,6 @@ def _access(op: Op, position: int) -> Access:
         return Access.MEMORY
     if isinstance(op, PackedAttention):
         return {0: Access.ONCE, 3: Access.OFTEN, 4: Access.OFTEN}.get(position, Access.MEMORY)
+    if isinstance(op, ops.LinearRecurrence) and position in (1, 2, 5):  # once for each strip
+        return Access.OFTEN
     return Access.ONCE

@@ -1,9 +1,14 @@
 """Translations of ATen ops, by family. Importing a family registers it."""
 
+from torch.fx import Node
+
 from tilecast.frontends.pytorch.aten import (
     arithmetic,
     convolution,
     creation,
+    detection,
+    experts,
+    fourier,
     indexing,
     layers,
     movement,
@@ -14,12 +19,17 @@ from tilecast.frontends.pytorch.aten import (
     selection,
     sorting,
 )
-from tilecast.frontends.pytorch.aten.registry import translation_of
+from tilecast.frontends.pytorch.aten.complex_numbers import complex_translation_of
+from tilecast.frontends.pytorch.aten.registry import Translation, translation_of
+from tilecast.frontends.pytorch.fx import has_complex
 
 __all__ = [
     "arithmetic",
     "convolution",
     "creation",
+    "detection",
+    "experts",
+    "fourier",
     "indexing",
     "layers",
     "movement",
@@ -29,5 +39,10 @@ __all__ = [
     "scatter",
     "selection",
     "sorting",
+    "translation_for",
     "translation_of",
 ]
+
+
+def translation_for(node: Node) -> Translation | None:
+    return (complex_translation_of if has_complex(node) else translation_of)(node.target)

@@ -13,7 +13,7 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, working_type
 from tilecast.ir.graph import TensorType, Value
 from tilecast.ir.sizes import Size
-from tilecast.library import layers, reductions
+from tilecast.library import experts, layers, reductions
 
 
 def require_inference(is_training: Any, layer: str) -> None:
@@ -30,7 +30,8 @@ def dropout(out: TensorType, x: Value, probability: float, train: bool) -> Value
 @translates("matmul", "mm.default", "bmm.default", "mv", "dot")
 def matmul(out: TensorType, a: Value, b: Value) -> Value:
     b = ops.reshape(b, ops.with_axis(b.shape, max(b.rank - 2, 0), a.shape[-1]))
-    return layers.matmul(ops.widen(a), ops.widen(b))
+    a, b = ops.widen(a), ops.widen(b)
+    return (a.rank > 2 and experts.product_with_picked(a, b)) or layers.matmul(a, b)
 
 
 @translates("linear")

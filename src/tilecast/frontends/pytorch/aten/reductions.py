@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 
 from tilecast.frontends.pytorch.aten.operands import axis_of, spelled_as
 from tilecast.frontends.pytorch.aten.registry import translates
+from tilecast.frontends.pytorch.aten.scatter import tally
 from tilecast.ir import ops
-from tilecast.ir.dtypes import BOOL, working_type
+from tilecast.ir.dtypes import BOOL, I64, working_type
 from tilecast.ir.graph import TensorType, Value
 from tilecast.library import reductions
 from tilecast.library.movement import flatten
@@ -103,6 +104,18 @@ def distances(out: TensorType, a: Value, b: Value, order: float, mode: Any) -> V
     b = ops.reshape(ops.widen(b), (*b.shape[:-2], 1, *b.shape[-2:]))
     shape = (*out.shape, a.shape[-1])
     return vector_norm(out, spelled_as(a, shape) - spelled_as(b, shape), order, -1, False)
+
+
+@translates("histc")
+def histogram(out: TensorType, x: Value, bins: int, low: float, high: float) -> Value:
+    x = flatten(ops.widen(x))
+    start, end = ops.constant(low, x.dtype), ops.constant(high, x.dtype)
+    if low == high:  # the range is that of the data
+        start, end = (ops.reduce(function, x, [0]) for function in ("minimum", "maximum"))
+        margin = ops.cast(start.equals(end), x.dtype)
+        start, end = start - margin, end + margin
+    places = ops.cast((x - start) * bins / (end - start), I64).minimum(bins - 1)
+    return tally(ops.select((x >= start) & (x <= end), places, -1), bins)
 
 
 @translates("softmax.int", "_softmax")

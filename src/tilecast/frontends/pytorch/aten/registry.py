@@ -18,6 +18,7 @@ Translation: TypeAlias = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Translation)
 
 _TRANSLATIONS: dict[str, Translation] = {}
+_NAMESPACES = "aten", "tilecast", "torchvision", "transformers"
 # Where and how torch would have stored a result. Its type is in the node's recorded value.
 _STORAGE_OPTIONS = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
 
@@ -34,17 +35,20 @@ def translates(*names: str) -> Callable[[_Function], _Function]:
 
 
 def translation_of(op: Any) -> Translation | None:
-    if not isinstance(op, OpOverload) or op.namespace not in ("aten", "tilecast"):
+    if not isinstance(op, OpOverload) or op.namespace not in _NAMESPACES:
         return None
-    name, overload = op.__name__.split(".")
-    if op is torch.ops.aten.detach_.default:
-        name = "detach"
-    elif op._schema.is_mutable:
-        if torch.Tag.inplace_view in op.tags or not name.endswith("_") or name.endswith("__"):
-            return None
-        name = name.removesuffix("_")
+    name, overload = plain_name(op), op._overloadname
     translation = _TRANSLATIONS.get(f"{name}.{overload}") or _TRANSLATIONS.get(name)
     return translation if translation and _fits(translation, op) else None
+
+
+def plain_name(op: Any) -> str:
+    """Without its overload, and for an in-place op that of the form which gives a new tensor."""
+    name: str = op.__name__.partition(".")[0]
+    if not op._schema.is_mutable:
+        return name
+    is_view = torch.Tag.inplace_view in op.tags and op is not torch.ops.aten.detach_.default
+    return "" if is_view or not name.endswith("_") or name.endswith("__") else name[:-1]
 
 
 def arguments_of(

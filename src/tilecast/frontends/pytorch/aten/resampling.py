@@ -4,15 +4,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from tilecast.errors import UnsupportedError
 from tilecast.frontends.pytorch.aten.indexing import checked
 from tilecast.frontends.pytorch.aten.movement import pad
 from tilecast.frontends.pytorch.aten.operands import axis_of, converted
 from tilecast.frontends.pytorch.aten.registry import translates
 from tilecast.ir import ops
-from tilecast.ir.dtypes import I64
+from tilecast.ir.dtypes import FLOATS, I64
 from tilecast.ir.graph import TensorType, Value
 from tilecast.ir.sizes import Size
-from tilecast.library import movement, resizing
+from tilecast.library import antialiasing, movement, resizing
 
 _SMALL_IMAGE = 128  # the most rows plus columns of a result
 
@@ -121,6 +122,20 @@ def _upsample(
     return _resize(partial(_interpolated, is_cubic, corners), out, x, scales)
 
 
+def _antialias(
+    is_cubic: bool, out: TensorType, x: Value, size: Any, corners: bool, *scales: Any
+) -> Value:
+    if corners or x.dtype not in FLOATS:
+        raise UnsupportedError("antialiased resizing needs floats, and align_corners=False")
+
+    def resized(x: Value, axis: int, size: Size, scale: Any) -> Value:
+        step = resizing.step_of(x, axis, size, scale)
+        is_copied = ops.as_value(size, I64).equals(x.shape[axis])  # whatever the scale
+        return antialiasing.antialiased(x, axis, size, ops.select(is_copied, 1, step), is_cubic)
+
+    return _resize(resized, out, x, scales)
+
+
 for _rank in "123":
     translates(f"upsample_nearest{_rank}d")(partial(_upsample_nearest, 0))
     translates(f"_upsample_nearest_exact{_rank}d")(partial(_upsample_nearest, 0.5))
@@ -128,3 +143,5 @@ translates("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d")(
     partial(_upsample, False)
 )
 translates("upsample_bicubic2d")(partial(_upsample, True))
+translates("_upsample_bilinear2d_aa")(partial(_antialias, False))
+translates("_upsample_bicubic2d_aa")(partial(_antialias, True))

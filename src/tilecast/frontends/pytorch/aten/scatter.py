@@ -26,6 +26,12 @@ def _written(x: Value, source: Value, indices: Sequence[Value], function: str | 
     return ops.Scatter(scalar_function(body, x.dtype))(x, source, *indices)
 
 
+def tally(places: Value, length: Size) -> Value:
+    """How often each place below `length` occurs. Others are dropped."""
+    zeros = ops.broadcast(ops.constant(0, I64), (length,))
+    return _written(zeros, ops.constant(1, I64), [places], "add")
+
+
 def _aligned(x: Value, dim: int, index: Value, source: Any) -> tuple[Value, Value, list[Value]]:
     """Scatter's source may be larger than its index, and its index smaller than x."""
     x, index = (ops.with_rank(it, max(it.rank, 1)) for it in (x, index))
@@ -152,16 +158,12 @@ def embedding_bag(
     rows = ops.widen(ops.Gather()(table, checked(ids, table.shape[0])))
     rows = rows * ops.reshape(ops.widen(factors), (count, 1)) if factors else rows
 
-    def tally(length: Size, places: Value) -> Value:
-        zeros = ops.broadcast(ops.constant(0, I64), (length,))
-        return _written(zeros, ops.constant(1, I64), [places], "add")
-
-    bag = ops.Scan("add", 0)(tally(count, checked(offsets, count + 1))) - 1
+    bag = ops.Scan("add", 0)(tally(checked(offsets, count + 1), count)) - 1
     if padding and padding[0] not in (None, -1):
         bag = ops.select(ids.equals(padding[0]), -1, bag)  # a write out of range is dropped
     start = ops.constant(identity(_COMBINERS[how], rows.dtype), rows.dtype)
     total = _written(ops.broadcast(start, out[0].shape), rows, [bag], _COMBINERS[how])
-    sizes = ops.reshape(tally(bags, bag), (bags, 1))
+    sizes = ops.reshape(tally(bag, bags), (bags, 1))
     total = total / ops.cast(sizes, total.dtype) if how == "mean" else total
     return [ops.select(sizes > 0, total, 0), None, None, None]
 
