@@ -170,6 +170,15 @@ POSITIONS = {
     "trust_index_in_range": pair(
         lambda extent: ops.CheckIndex(0, extent)(ops.arange(R)), R, "iota", 100
     ),
+    "gather_as_reshape": pair(
+        lambda stride, table: ops.Gather()(
+            table, ops.Iota((2, 3), stride * ops.position(0) + ops.position(1))()
+        ),
+        3,
+        "reshape",
+        2,
+        (6, C),
+    ),
     "gather_as_slices": pair(
         lambda step, table: ops.Gather()(table, ops.Iota((3,), 1 + step * ops.position(0))()),
         1,

@@ -1,6 +1,6 @@
 """An inference compiler and runtime in pure Python."""
 
-from tilecast import compat, nn, ops
+from tilecast import compat, nn, onnx, ops
 from tilecast.checking.comparison import compare
 from tilecast.checking.verification import verify
 from tilecast.compiler import compile, load
@@ -48,6 +48,7 @@ __all__ = [
     "fuse",
     "load",
     "nn",
+    "onnx",
     "ops",
     "tensor",
     "trace",

@@ -49,7 +49,7 @@ def compile(
     check: str = "warn",
     fallback: bool = False,
 ) -> Program:
-    """Compile a `torch.nn.Module`, a `tc.Graph`, a JAX function or a StableHLO file.
+    """Compile a `torch.nn.Module`, a `tc.Graph`, a JAX function, or a StableHLO or ONNX file.
 
     `inputs` is one example of the arguments: a tuple by position, or a mapping by keyword. The
     program also takes other batch sizes and lengths. It keeps its own copy of the weights.

@@ -22,11 +22,12 @@ def written(write):
 
 STATE = {"bias": torch.ones(2)}
 ONNX = b"\x08\x0a\x12\x07pytorch\x1a\x032.9:\x00"
+TFLITE = b"\x1c\0\0\0TFL3" + bytes(16)
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n"
 FILES = [
-    ("an ONNX model.*not supported yet", ONNX),
+    ("an ONNX model.*compile it", ONNX),
     ("a GGUF model", b"GGUF\x03\0\0\0" + bytes(16)),
-    ("a TensorFlow Lite model", b"\x1c\0\0\0TFL3" + bytes(16)),
+    ("a TensorFlow Lite model", TFLITE),
     ("a Keras or HDF5 file", b"\x89HDF\r\n\x1a\n"),
     ("a pickled checkpoint", written(partial(torch.save, STATE))),
     ("a pickled checkpoint", pickle.dumps({"bias": [1.0]})),
@@ -61,23 +62,23 @@ def test_damaged_safetensors_that_start_like_a_pickle_are_called_damaged(tmp_pat
 @pytest.mark.parametrize(
     "arguments",
     [
-        ["run", "m.onnx", "--text", "a flag for another kind of model"],
-        ["run", "absent.tcast", "--input", "@m.onnx"],
-        ["compile", "m.onnx", "-o", "m.tcast"],
-        ["verify", "m.onnx"],
-        ["profile", "m.onnx"],
+        ["run", "m.tflite", "--text", "a flag for another kind of model"],
+        ["run", "absent.tcast", "--input", "@m.tflite"],
+        ["compile", "m.tflite", "-o", "m.tcast"],
+        ["verify", "m.tflite"],
+        ["profile", "m.tflite"],
     ],
 )
 def test_every_command_names_the_type(arguments, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "m.onnx").write_bytes(ONNX)
+    (tmp_path / "m.tflite").write_bytes(TFLITE)
     assert main(arguments) == 1
-    assert "m.onnx: this is an ONNX model, not a" in capsys.readouterr().err
+    assert "m.tflite: this is a TensorFlow Lite model, not a" in capsys.readouterr().err
 
 
 def test_compile_names_the_type(tmp_path):
-    (path := tmp_path / "m.onnx").write_bytes(ONNX)
-    with pytest.raises(tc.FileError, match="this is an ONNX model, not a StableHLO file"):
+    (path := tmp_path / "m.tflite").write_bytes(TFLITE)
+    with pytest.raises(tc.FileError, match="a TensorFlow Lite model, not a StableHLO file"):
         tc.compile(path)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tilecast.bench.inputs import InputSpec
+from tilecast.bench.onnx_file import OnnxFile, OnnxWorkload
 from tilecast.bench.workload import HubModel, Workload
 from tilecast.errors import OptionError
 
@@ -40,9 +41,9 @@ class BenchCase:
     name: str
     family: str
     batch: int
-    source: HubModel | ModuleFile | Download | Script
-    inputs: tuple[InputSpec, ...] | Workload
-    is_stablehlo: bool = True  # whether tilecast compiles a file, and not a PyTorch module
+    source: HubModel | ModuleFile | Download | Script | OnnxFile
+    inputs: tuple[InputSpec, ...] | Workload | OnnxWorkload
+    is_stablehlo: bool = True  # whether tilecast compiles StableHLO, and not the source itself
     tags: tuple[str, ...] = ()
     gflop: float | None = None  # for one sample
 
@@ -51,6 +52,15 @@ class BenchCase:
         model, batch = workload.model, workload.batch
         return BenchCase(str(workload), model, batch, HubModel(model), workload, is_stablehlo=False)
 
+    @staticmethod
+    def of_onnx(path: str, inputs: OnnxWorkload) -> "BenchCase":
+        source = OnnxFile(Path(path).absolute())
+        return BenchCase(f"{path}, {inputs}", path, inputs.batch, source, inputs, False)
+
+    @property
+    def is_onnx(self) -> bool:
+        return isinstance(self.source, OnnxFile)
+
     @property
     def has_pytorch_model(self) -> bool:
         return isinstance(self.source, HubModel)
@@ -58,6 +68,8 @@ class BenchCase:
     @property
     def padding_removed_by_hand(self) -> str | None:
         """How a user of a peer would go about that, if there is any padding."""
+        if isinstance(self.inputs, OnnxWorkload):
+            return "sorted" if self.inputs.shortest else None
         if not isinstance(self.inputs, Workload):
             return "sorted" if any(value.is_mask for value in self.inputs) else None
         if self.inputs.question is not None:

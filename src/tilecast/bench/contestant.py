@@ -17,6 +17,7 @@ import tilecast
 from tilecast.bench.case import BenchCase, ModuleFile
 from tilecast.bench.engines import engine_named
 from tilecast.bench.engines.job import Job, Loaded, TimedCall
+from tilecast.bench.onnx_file import OnnxFile
 from tilecast.bench.referee import checked_part, on_host
 from tilecast.bench.results import Contestant
 from tilecast.bench.settings import Settings
@@ -57,7 +58,7 @@ class Player:
 
     def start(self, materials: Materials) -> tuple[float, float | None]:
         """Seconds from the loaded model to the first result, and that result's error."""
-        engine = engine_named(self.contestant.engine, self.case.is_stablehlo)
+        engine = engine_named(self.contestant.engine, self.case)
         require_extra("bench", *engine.packages)
         job = self._job(materials, engine.reads_stablehlo)
         parts = _parts(job.arrays, self.contestant.padding, self.settings.sub_batch)
@@ -105,7 +106,9 @@ class Player:
             self.contestant.padding == "skipped",
         )
 
-    def _load(self, materials: Materials) -> Loaded:
+    def _load(self, materials: Materials) -> Loaded | OnnxFile:
+        if isinstance(self.case.source, OnnxFile):
+            return self.case.source
         assert isinstance(self.case.source, HubModel)
         module = self.case.source.load_quietly(self.settings.threads)
         for parameter in module.parameters():  # read a mapped checkpoint in before any clock starts

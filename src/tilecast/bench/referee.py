@@ -17,9 +17,12 @@ from tilecast.bench.case import BenchCase, ModuleFile, Script
 from tilecast.bench.engines import pytorch, xla
 from tilecast.bench.engines.job import Job, Loaded
 from tilecast.bench.inputs import draw_all
+from tilecast.bench.onnx_file import OnnxFile, OnnxWorkload
 from tilecast.bench.workload import HubModel, Workload, input_names
+from tilecast.checking.onnx_runtime import least_tolerance, result_of_onnx_runtime
 from tilecast.errors import ModelError, OptionError, first_line
 from tilecast.extras import require_extra
+from tilecast.frontends.onnx.sources import open_onnx
 from tilecast.ir.dtypes import Array
 
 if TYPE_CHECKING:
@@ -67,6 +70,13 @@ class Referee:
         outputs = xla.set_up(Job(file, self._arrays, self.folder, self.threads))()
         return [checked_part(on_host(output), self.case.batch) for output in outputs]
 
+    def expected_from_onnx_runtime(self) -> tuple[list[Array], float]:
+        """Also the least error that must be allowed."""
+        assert isinstance(self.case.source, OnnxFile)
+        model = open_onnx(self.case.source.path)
+        outputs = result_of_onnx_runtime(model, self._arrays, threads=self.threads)
+        return [checked_part(output, self.case.batch) for output in outputs], least_tolerance(model)
+
     @cached_property
     def _module(self) -> PreTrainedModel:
         assert isinstance(self.case.source, HubModel)
@@ -75,6 +85,9 @@ class Referee:
     @cached_property
     def _arrays(self) -> dict[str, Array]:
         inputs = self.case.inputs
+        if isinstance(inputs, OnnxWorkload):
+            assert isinstance(self.case.source, OnnxFile)
+            return inputs.arrays(self.case.source.input_types())
         if isinstance(inputs, Workload):
             return inputs.arrays(self._module)
         if not isinstance(self.case.source, HubModel):

@@ -43,6 +43,7 @@ class Run:
     resident_bytes: int = 0
     peak_bytes: int = 0
     error: float | None = None  # None if there was nothing to check against
+    least_tolerance: float = 0  # for a model that itself rounds coarsely
 
     @property
     def median(self) -> float:
@@ -92,9 +93,8 @@ class Results:
 
     def tolerance_of(self, run: Run) -> float:
         """A peer's coarser modes may have as much as tilecast's coarsest."""
-        return self.tolerances.get(
-            run.contestant.precision, max(self.tolerances.values(), default=0)
-        )
+        coarsest = max(self.tolerances.values(), default=0)
+        return max(self.tolerances.get(run.contestant.precision, coarsest), run.least_tolerance)
 
     def has_passed(self, entry: Entry) -> bool:
         """Whether tilecast finished it, with the right results, unless it was skipped."""

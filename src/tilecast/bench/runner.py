@@ -17,7 +17,7 @@ import llvmlite.binding as llvm
 from tilecast.bench import store
 from tilecast.bench.case import BenchCase, Download, ModuleFile
 from tilecast.bench.contestant import Materials, Player
-from tilecast.bench.engines import Engine, engine_named
+from tilecast.bench.engines import READS_ONNX, Engine, engine_named
 from tilecast.bench.isolation import Held, Isolated
 from tilecast.bench.referee import Referee
 from tilecast.bench.results import FORMAT, Entry, Results, Run
@@ -160,6 +160,8 @@ class _Contest(ExitStack):
         with closing(self._isolated(referee, {"JAX_PLATFORMS": "cpu"})) as process:
             self.show("loading")
             materials = Materials(process.ask(Referee.write_inputs), file)
+            if case.is_onnx:
+                return self._with_onnx_reference(materials, process)
             if file is None and self._runs(on_stablehlo=True):
                 materials.file = self._export(process)
             self.show("running the source model")
@@ -174,6 +176,16 @@ class _Contest(ExitStack):
             with suppress(ResourceError):  # others may manage a batch that XLA cannot hold
                 materials.expected = process.ask(Referee.expected_from_xla, materials.file)
                 self.entry.reference = "xla"
+        return materials
+
+    def _with_onnx_reference(self, materials: Materials, referee: Isolated[Referee]) -> Materials:
+        self.show("running the source model")
+        materials.expected, tolerance = referee.ask(Referee.expected_from_onnx_runtime)
+        self.entry.reference = "onnxruntime"
+        for run in self.entry.runs:
+            run.least_tolerance = tolerance
+            if run.contestant.engine not in READS_ONNX:
+                run.failure = "it does not read ONNX"
         return materials
 
     def _given_file(self) -> ModuleFile | None:
@@ -197,7 +209,7 @@ class _Contest(ExitStack):
         return [run for run in self.entry.runs if self._engine(run).reads_stablehlo == on_stablehlo]
 
     def _engine(self, run: Run) -> Engine:
-        return engine_named(run.contestant.engine, self.case.is_stablehlo)
+        return engine_named(run.contestant.engine, self.case)
 
     def _player(self, run: Run, number: int) -> Isolated[Player]:
         """Its caches start cold, unless they are kept."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tilecast.bench.case import BenchCase
-from tilecast.bench.engines import PEERS, TWIN
+from tilecast.bench.engines import PEERS, READS_ONNX, TWIN
 from tilecast.bench.results import Contestant
 from tilecast.errors import OptionError, ResourceError
 from tilecast.extras import require_extra
@@ -74,6 +74,8 @@ class Settings:
 
     def _default_peers(self, case: BenchCase) -> list[str]:
         """Those that read what tilecast reads; on a GPU, all that can run the model."""
+        if case.is_onnx:
+            return [name for name in READS_ONNX if name in PEERS and self.device == "cpu"]
         return [
             name
             for name, it in PEERS.items()

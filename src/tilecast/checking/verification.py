@@ -17,11 +17,13 @@ from tilecast.checking.comparison import (
     leaves_of,
     table,
 )
+from tilecast.checking.onnx_runtime import least_tolerance, result_of_onnx_runtime
 from tilecast.checking.pytorch import run_with_hooks
 from tilecast.checking.taps import Tap, choose_taps, run_with_taps
 from tilecast.checking.xla import result_of_xla
 from tilecast.errors import InputError, ModelError, OptionError, UnsupportedError
 from tilecast.frontends.examples import split_example
+from tilecast.frontends.onnx.sources import OnnxModel, is_onnx, open_onnx
 from tilecast.frontends.stablehlo.sources import is_stablehlo
 from tilecast.ir.dtypes import FLOATS, Array
 from tilecast.runtime.program import Program
@@ -85,12 +87,16 @@ def verify(
     the coarsest type or precision in the program. With `skip_padding`, only real positions count.
 
     A StableHLO file or a JAX function runs on XLA, with `function` and `weights` as in `compile`,
-    and only its outputs are compared.
+    and an ONNX file on ONNX Runtime. Only their outputs are compared.
     """
     if not isinstance(program, Program):
         fix = "pass a program first; a model of `from_pretrained` has its own in `.programs`"
         raise InputError(f"cannot verify a {type(program).__name__}", fix=fix)
     check_limit("tolerance", tolerance)
+    if is_onnx(model):
+        return _against_onnx_runtime(
+            program, open_onnx(model, function), inputs, weights, tolerance
+        )
     if is_stablehlo(model):
         args, kwargs = split_example(inputs)
         call = program._function.signature.bind(args, kwargs)
@@ -102,7 +108,7 @@ def verify(
         raise OptionError("function and weights are for StableHLO files and JAX functions")
     if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
         problem = f"cannot verify against a {type(model).__name__}"
-        raise ModelError(problem, fix="pass a torch.nn.Module, a JAX function or a StableHLO file")
+        raise ModelError(problem, fix="pass a torch.nn.Module, a JAX function or a model's file")
     # A model of `from_pretrained` runs programs itself, and wraps the one to check them against.
     return _against_pytorch(program, inspect.unwrap(model), inputs, tolerance)
 
@@ -110,12 +116,16 @@ def verify(
 class _Judge:
     """Compares what one call gives, at the real positions and within the program's tolerance."""
 
-    def __init__(self, program: Program, call: BoundCall, tolerance: float | None) -> None:
+    def __init__(
+        self, program: Program, call: BoundCall, tolerance: float | None, least: float = 0
+    ) -> None:
         arrays = dict(zip(program._function.signature.tensors, call.arrays, strict=True))
         options = program._module.options
         self._mask = arrays.get(options.mask) if options.skip_padding else None
         self._for_integers = tolerance
-        self._for_floats = _default_tolerance(program) if tolerance is None else tolerance
+        self._for_floats = (
+            max(_default_tolerance(program), least) if tolerance is None else tolerance
+        )
 
     def outputs(self, expected: Any, actual: Any) -> Comparison:
         theirs, ours = (
@@ -145,6 +155,17 @@ class _Judge:
         kept = leaf.copy()
         kept[mask == 0] = 0
         return kept
+
+
+def _against_onnx_runtime(
+    program: Program, model: OnnxModel, inputs: Any, weights: Any, tolerance: float | None
+) -> Verification:
+    args, kwargs = split_example(inputs)
+    call = program._function.signature.bind(args, kwargs)
+    arrays = dict(zip(program._function.signature.tensors, call.arrays, strict=True))
+    expected = result_of_onnx_runtime(model, arrays, weights)
+    judge = _Judge(program, call, tolerance, least_tolerance(model))
+    return Verification(judge.outputs(expected, program(*args, **kwargs)), ())
 
 
 def _against_pytorch(

@@ -21,7 +21,7 @@ def result_of_xla(
 ) -> Any:
     """For a file, bound arguments that `weights` leaves out come from the program."""
     require_extra("jax", "jax", "jaxlib")
-    from tilecast.frontends.stablehlo.arguments import bound_weights
+    from tilecast.frontends.bound_weights import bound_weights
     from tilecast.frontends.stablehlo.functions import run_function
     from tilecast.frontends.stablehlo.xla import run_file
 

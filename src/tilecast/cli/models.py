@@ -16,6 +16,7 @@ from tilecast.cli.arrays import read_inputs, tensors_in
 from tilecast.cli.flags import options_of, refuse_flags
 from tilecast.cli.output import stage
 from tilecast.errors import InputError, ModelError
+from tilecast.frontends.onnx.sources import is_onnx
 from tilecast.frontends.stablehlo.sources import BYTECODE
 from tilecast.hub import loading
 from tilecast.hub.heads import choose_class
@@ -33,6 +34,7 @@ _EXAMPLE_SIZE = 2  # of a batch, and of any size that a file leaves free
 
 class ModelKind(Enum):
     PRETRAINED = auto()  # from Hugging Face
+    ONNX = auto()
     STABLEHLO = auto()
     TCAST = auto()
 
@@ -46,7 +48,7 @@ def add_model(parser: argparse.ArgumentParser, kinds: str, inputs: str) -> None:
         metavar="[NAME=]TENSOR",
         help=f"@x.npy, or spelled out as in 1x384xi32=0; one for each input; {inputs}",
     )
-    add = parser.add_argument_group("for a StableHLO file").add_argument
+    add = parser.add_argument_group("for a StableHLO or ONNX file").add_argument
     add("--function", metavar="NAME", help="the entry point; default: main")
     add("--weights", metavar="FILE", help="safetensors that bind arguments, by name")
     add("--mask", metavar="NAME", help="the input that --skip-padding reads")
@@ -54,6 +56,8 @@ def add_model(parser: argparse.ArgumentParser, kinds: str, inputs: str) -> None:
 
 def kind_of(options: argparse.Namespace) -> ModelKind:
     suffix, is_file = Path(options.model).suffix.lower(), os.path.isfile(options.model)
+    if suffix != ".tcast" and is_onnx(options.model):
+        return ModelKind.ONNX
     if suffix in STABLEHLO_SUFFIXES or (is_file and _is_bytecode(options.model)):
         return ModelKind.STABLEHLO
     if is_file and options.function and suffix != ".tcast":  # text, under any name
@@ -66,7 +70,7 @@ def kind_of(options: argparse.Namespace) -> ModelKind:
 
 
 def open_file(options: argparse.Namespace) -> tilecast.Program:
-    """MODEL is a .tcast or a StableHLO file."""
+    """MODEL is a .tcast, a StableHLO or an ONNX file."""
     for text in options.input:  # a mistake is found before the slow work
         tensors_in(text, "--input")
     if kind_of(options) is ModelKind.TCAST:

@@ -9,6 +9,7 @@ from typing import Any
 from tilecast.errors import ModelError, OptionError
 from tilecast.frontends.builder.graph import Graph
 from tilecast.frontends.builder.programs import compile_graph
+from tilecast.frontends.onnx.sources import import_onnx, is_onnx
 from tilecast.frontends.stablehlo.sources import import_stablehlo, is_stablehlo
 from tilecast.runtime.module import Module
 from tilecast.runtime.program import Compiler, Program
@@ -51,6 +52,11 @@ def _compile_graph(request: CompileRequest, module: Module, compiler: Compiler) 
     return compile_graph(request.model, request.inputs, module, compiler)
 
 
+def _compile_onnx(request: CompileRequest, module: Module, compiler: Compiler) -> Program:
+    arguments = request.model, request.inputs, request.function, request.weights
+    return compiler(module, lambda: import_onnx(*arguments), {})
+
+
 def _compile_stablehlo(request: CompileRequest, module: Module, compiler: Compiler) -> Program:
     arguments = request.model, request.inputs, request.function, request.weights
     return compiler(module, lambda: import_stablehlo(*arguments, module.options.check), {})
@@ -59,6 +65,7 @@ def _compile_stablehlo(request: CompileRequest, module: Module, compiler: Compil
 FRONT_ENDS = [
     FrontEnd("a torch.nn.Module", _is_torch_module, _compile_torch),
     FrontEnd("a tc.Graph", lambda model: isinstance(model, Graph), _compile_graph),
+    FrontEnd("an ONNX model or its path", is_onnx, _compile_onnx, binds_weights=True),
     FrontEnd(
         "a JAX function or the path of a StableHLO file",
         is_stablehlo,

@@ -17,7 +17,7 @@ _BY_SUFFIX = {
     ".tcast": "open a saved program with tc.load",
     ".mlir": "compile StableHLO with tc.compile",
     ".mlirbc": "compile StableHLO with tc.compile",
-    ".onnx": "ONNX is not read, so use the checkpoint that it was exported from",
+    ".onnx": "ONNX is not read here, so give that file to `tc.compile`",
     ".gguf": "GGUF is not read, so use the checkpoint that it was converted from",
 }
 # By the name of an error's class, or a phrase of its message. The first that matches counts.

@@ -16,7 +16,7 @@ def max_pool(
     """`places` is the result's size, if its last windows may reach past the padding."""
     least, _ = extremes(image.dtype)
     padded = pad_image(image, _margins(image, windows, padding, places), least)
-    return _pooled("maximum", windows, padded)
+    return pooled("maximum", windows, padded)
 
 
 def average_pool(
@@ -28,7 +28,7 @@ def average_pool(
     divisor: int | None = None,
 ) -> Value:
     """`places` is as for `max_pool`. What lies past the padding never counts."""
-    sums = _pooled("add", windows, pad_image(image, _margins(image, windows, padding, places)))
+    sums = pooled("add", windows, pad_image(image, _margins(image, windows, padding, places)))
     covered = ops.constant(1, I64)
     for at, margin in enumerate(padding):
         start = ops.arange(sums.shape[at + 1], at + 1, sums.rank) * windows.strides[at] - margin
@@ -96,7 +96,7 @@ def _margins(
     )
 
 
-def _pooled(function: str, windows: ops.Windows, image: Value) -> Value:
+def pooled(function: str, windows: ops.Windows, image: Value) -> Value:
     spread = windows(image)
-    pooled = ops.reduce(function, spread, range(image.rank - 1, spread.rank - 1))
-    return ops.reshape(pooled, (*spread.shape[: image.rank - 1], image.shape[-1]))
+    reduced = ops.reduce(function, spread, range(image.rank - 1, spread.rank - 1))
+    return ops.reshape(reduced, (*spread.shape[: image.rank - 1], image.shape[-1]))

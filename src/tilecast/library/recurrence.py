@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I64
-from tilecast.ir.graph import Graph, Value
-from tilecast.ir.ops.sources import parameters
+from tilecast.ir.graph import Value
 from tilecast.library.elementwise import sigmoid
+from tilecast.library.regions import repeat_while
 
 
 def _gates(x: Value, count: int) -> list[Value]:
@@ -49,22 +49,39 @@ def recurrent_layer(
     `fed` is the input's part of the gates, as [time, batch, gates].
     """
     fed = ops.widen(fed)
-    length, batch, _ = fed.shape
-    carried = [
-        ops.constant(0, I64),
-        ops.broadcast(ops.constant(0, fed.dtype), (length, batch, state[0].shape[1])),
-        *(ops.reshape(ops.widen(it), (batch, it.shape[1])) for it in state),
-    ]
-    bias = ops.widen(bias) if bias else ops.constant(0, fed.dtype)
-    matrices = [ops.swap_axes(ops.widen(it), 0, 1) for it in (weight, projection) if it]
-    operands = *carried, fed, bias, *matrices
+    shift = ops.widen(bias) if bias else ops.constant(0, fed.dtype)
+    matrix, *projections = (ops.swap_axes(ops.widen(it), 0, 1) for it in (weight, projection) if it)
 
-    inputs = parameters(operand.type for operand in operands)
-    turn, history, *state = inputs[: len(carried)]
-    fed, bias, weight, *projections = inputs[len(carried) :]
-    time = ops.as_value(length - 1, I64) - turn if backwards else turn
-    recurrent = ops.matmul(state[0], weight) + bias
-    hidden, *others = _CELLS[cell](ops.Gather()(fed, time), recurrent, *state)
-    hidden = ops.matmul(hidden, *projections) if projections else hidden
-    body = Graph(inputs, (turn + 1, ops.Put()(history, hidden, time), hidden, *others))
-    return list(ops.While(Graph(inputs, (turn < length,)), body).apply(*operands)[1:])
+    def step(gates: Value, *state: Value) -> list[Value]:
+        hidden, *others = _CELLS[cell](gates, ops.matmul(state[0], matrix) + shift, *state)
+        return [ops.matmul(hidden, *projections) if projections else hidden, *others]
+
+    start = [ops.reshape(ops.widen(part), (fed.shape[1], part.shape[1])) for part in state]
+    return recur(step, fed, start, backwards)
+
+
+def recur(
+    step: Callable[..., list[Value]],
+    fed: Value,
+    start: Sequence[Value],
+    backwards: bool,
+    lengths: Value | None = None,
+) -> list[Value]:
+    """As `recurrent_layer`, for any `step` from a row of `fed` and the state to the next state.
+
+    Past its own length, a sequence gives zeros and keeps its state.
+    """
+    length = fed.shape[0]
+
+    def body(turn: Value, history: Value, *state: Value) -> list[Value]:
+        time = ops.as_value(length - 1, I64) - turn if backwards else turn
+        hidden, *_ = following = step(ops.Gather()(fed, time), *state)
+        if lengths:
+            is_real = time < ops.reshape(ops.cast(lengths, I64), (fed.shape[1], 1))
+            following = [ops.select(is_real, *pair) for pair in zip(following, state, strict=True)]
+            hidden = ops.select(is_real, hidden, 0)
+        return [turn + 1, ops.Put()(history, hidden, time), *following]
+
+    history = ops.broadcast(ops.constant(0, start[0].dtype), (length, *start[0].shape))
+    carried = [ops.constant(0, I64), history, *start]
+    return repeat_while(lambda turn, *_: turn < length, body, carried)[1:]

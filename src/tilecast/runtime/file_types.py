@@ -39,6 +39,13 @@ STABLEHLO = FileType(
     "compile it with `tc.compile` or `tilecast compile`",
     (".mlir", ".mlirbc"),
 )
+ONNX = FileType(
+    "an ONNX model",
+    # Protocol buffers have no signature, but ONNX's first field is its version, from 3 up.
+    rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]",
+    "compile it with `tc.compile` or `tilecast compile`",
+    (".onnx",),
+)
 _TYPES = (  # the first that matches wins
     NPY,
     STABLEHLO,
@@ -59,8 +66,7 @@ _TYPES = (  # the first that matches wins
         (".pt", ".pth", ".ckpt", ".pkl"),
     ),
     FileType("a NumPy archive", rb"PK\x03\x04.*\x93NUMPY", "read its arrays with `numpy.load`"),
-    # Protocol buffers have no signature, but ONNX's first field is its version, from 3 up.
-    _unsupported("an ONNX model", rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", ".onnx"),
+    ONNX,
     _unsupported("an ONNX Runtime model", rb".{4}ORTM", ".ort"),
     _unsupported("a GGUF model", rb"GGUF", ".gguf"),
     _unsupported("a TensorFlow Lite model", rb".{4}TFL3", ".tflite"),

@@ -5,9 +5,10 @@ symbolic.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
+from tilecast.bench.case import BenchCase
 from tilecast.bench.engines import iree, onnx, own, pytorch, xla
 from tilecast.bench.engines.job import Job, TimedCall
 
@@ -42,9 +43,15 @@ PEERS = {
     "iree": Engine(iree.set_up, ("iree", "jax"), {"cpu": ()}, True, "iree-base-compiler"),
 }
 TWIN = "tilecast-pytorch"  # beside tilecast on StableHLO: the same model from PyTorch
+READS_ONNX = {  # with no need to export
+    "tilecast": Engine(own.from_onnx, ("tilecast", "onnx"), _OWN.devices),
+    **{name: replace(PEERS[name], packages=(name,)) for name in ("onnxruntime", "openvino")},
+}
 
 
-def engine_named(name: str, is_stablehlo: bool) -> Engine:
-    if name == "tilecast" and is_stablehlo:
+def engine_named(name: str, case: BenchCase) -> Engine:
+    if case.is_onnx and name in READS_ONNX:
+        return READS_ONNX[name]
+    if name == "tilecast" and case.is_stablehlo:
         return _OWN_FROM_STABLEHLO
     return PEERS.get(name, _OWN)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tilecast.bench.case import ModuleFile
+from tilecast.bench.onnx_file import OnnxFile
 from tilecast.ir.dtypes import Array
 from tilecast.runtime.tensors import to_torch
 
@@ -28,7 +29,7 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Job:
-    source: Loaded | ModuleFile
+    source: Loaded | ModuleFile | OnnxFile
     arrays: dict[str, Array]
     folder: Path  # for what the engine compiles; an earlier run may have left some of that here
     threads: int

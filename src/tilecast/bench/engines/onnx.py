@@ -1,4 +1,4 @@
-"""The runtimes that take a PyTorch model by way of ONNX."""
+"""The runtimes that take an ONNX file, or a PyTorch model by way of one."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tilecast.bench.engines.job import Job, TimedCall
+from tilecast.bench.onnx_file import OnnxFile
 from tilecast.bench.store import digest
 
 if TYPE_CHECKING:
@@ -41,6 +42,8 @@ def openvino(job: Job) -> TimedCall:
 
 
 def _exported(job: Job) -> Path:
+    if isinstance(job.source, OnnxFile):
+        return job.source.path
     types = [(name, it.dtype, it.shape) for name, it in job.arrays.items()]
     exporters = [version(it) for it in ("torch", "transformers", "onnxscript")]
     folder = job.folder / digest({}, job.model.digest, types, exporters, _OPSET)

@@ -4,6 +4,7 @@ from typing import Any
 
 import tilecast
 from tilecast.bench.engines.job import Job, TimedCall
+from tilecast.bench.onnx_file import OnnxFile
 
 
 def from_pytorch(job: Job) -> TimedCall:
@@ -19,6 +20,13 @@ def from_stablehlo(job: Job) -> TimedCall:
         file.path, function=file.function, weights=file.weights, **_options(job)
     )
     return lambda: program(*inputs)
+
+
+def from_onnx(job: Job) -> TimedCall:
+    assert isinstance(job.source, OnnxFile)
+    inputs = job.arrays if job.device == "cpu" else job.tensors()
+    program = tilecast.compile(job.source.path, job.arrays, **_options(job))
+    return lambda: program(**inputs)
 
 
 def _options(job: Job) -> dict[str, Any]:

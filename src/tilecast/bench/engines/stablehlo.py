@@ -24,7 +24,7 @@ class EntryFunction:
 
 
 def read_entry(job: Job) -> EntryFunction:
-    from tilecast.frontends.stablehlo.arguments import bound_weights
+    from tilecast.frontends.bound_weights import bound_weights
     from tilecast.frontends.stablehlo.attributes import dtype_of, shape_of
     from tilecast.frontends.stablehlo.files import entry_of
     from tilecast.frontends.stablehlo.importer import body_of, functions_of

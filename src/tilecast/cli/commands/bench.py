@@ -16,6 +16,7 @@ from tilecast.bench import page
 from tilecast.bench.baseline import has_regressed, require_comparable
 from tilecast.bench.case import BenchCase, select
 from tilecast.bench.engines import PEERS
+from tilecast.bench.onnx_file import OnnxFile
 from tilecast.bench.report import print_entry
 from tilecast.bench.results import Entry, Results
 from tilecast.bench.runner import new_results, reason_to_skip, run_cases
@@ -26,6 +27,7 @@ from tilecast.cli.flags import amount, count, refuse_flags
 from tilecast.cli.models import STABLEHLO_SUFFIXES
 from tilecast.cli.output import console, note, require_writable
 from tilecast.errors import Error, FileError, OptionError
+from tilecast.frontends.onnx.sources import is_onnx
 from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.options import PRECISIONS
 
@@ -34,10 +36,13 @@ _LONGEST_CALL = 60  # seconds
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    kinds = "a Hugging Face model's name or folder, or a config.json for random weights"
+    kinds = (
+        "a Hugging Face model's name or folder, a config.json for random weights, or an ONNX file"
+    )
     parser.add_argument("model", nargs="?", metavar="MODEL", help=f"{kinds}; default: BERT-large")
     add = workload.add_workload(parser).add_argument
     add("--batch", type=count, action="append", metavar="N", help="may be repeated; default: 1")
+    add("--input", action="append", default=[], metavar="[NAME=]TENSOR", help="for an ONNX file")
 
     add = parser.add_argument_group("a suite, in place of MODEL; --batch filters it").add_argument
     add("--suite", nargs="?", type=Path, const=BUILT_IN, metavar="FILE", help="default: built in")
@@ -140,7 +145,7 @@ def _settings(options: argparse.Namespace) -> Settings:
 def _suite(options: argparse.Namespace) -> list[BenchCase]:
     if options.model is not None:
         raise OptionError("a suite takes no model", fix="choose its entries with --name")
-    refuse_flags(options, workload.FLAGS, "one model; a suite has its own inputs")
+    refuse_flags(options, ["--input", *workload.FLAGS], "one model; a suite has its own inputs")
     cases = read_suite(options.suite or BUILT_IN)
     return select(cases, options.name, options.tag, options.batch or ())
 
@@ -152,6 +157,11 @@ def _models(options: argparse.Namespace) -> list[BenchCase]:
         fix = "name a StableHLO file in a --suite, or time one file with `tilecast profile`"
         raise OptionError(f"{model} is not a Hugging Face model", fix=fix)
     batches = dict.fromkeys(options.batch or [1])
+    if is_onnx(model):
+        types = OnnxFile(Path(model)).input_types()
+        loads = (workload.onnx_workload_of(types, batch, options) for batch in batches)
+        return [BenchCase.of_onnx(model, inputs) for inputs in loads]
+    refuse_flags(options, ["--input"], "an ONNX file")
     return [BenchCase.of(workload.workload_of(model, batch, options)) for batch in batches]
 
 

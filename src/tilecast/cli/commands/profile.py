@@ -22,7 +22,9 @@ from tilecast.hub.loading import silence_transformers
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    kinds = "a Hugging Face model's name, folder or config.json, or a .tcast or StableHLO file"
+    kinds = (
+        "a Hugging Face model's name, folder or config.json, or a .tcast, StableHLO or ONNX file"
+    )
     add_model(parser, kinds, inputs="default: made up")
     parser.add_argument("--trace", type=Path, metavar="FILE", help="also write a Chrome trace")
     group = workload.add_workload(parser)
@@ -31,8 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    is_pretrained = kind_of(options) is ModelKind.PRETRAINED
-    if options.input or not is_pretrained:
+    kind = kind_of(options)
+    is_pretrained = kind is ModelKind.PRETRAINED
+    if kind is not ModelKind.ONNX and (options.input or not is_pretrained):
         purpose = "a Hugging Face model with no --input"
         refuse_flags(options, ["--batch", *workload.FLAGS], purpose)
     if options.trace:
@@ -47,7 +50,10 @@ def run(options: argparse.Namespace) -> None:
 
 def _opened(options: argparse.Namespace) -> tuple[tilecast.Program, dict[str, Any]]:
     program = open_file(options)
-    return program, example_for(program, options)
+    if kind_of(options) is not ModelKind.ONNX:
+        return program, example_for(program, options)
+    types = program._signature.tensors
+    return program, workload.onnx_workload_of(types, options.batch, options).arrays(types)
 
 
 def _compiled(options: argparse.Namespace) -> tuple[tilecast.Program, dict[str, Any]]:

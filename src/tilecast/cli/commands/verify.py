@@ -3,6 +3,8 @@
 import argparse
 
 import tilecast
+from tilecast.bench.onnx_file import OnnxWorkload
+from tilecast.cli.arrays import read_inputs
 from tilecast.cli.flags import add_options, amount, options_of, refuse_flags
 from tilecast.cli.models import (
     ModelKind,
@@ -15,9 +17,11 @@ from tilecast.cli.models import (
 )
 from tilecast.cli.output import show, stage
 
+_BATCH, _LENGTH = 2, 64  # of the inputs that are made up for an ONNX file
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    kinds = "the source: a Hugging Face model's name or folder, or a StableHLO file"
+    kinds = "the source: a Hugging Face model's name or folder, or a StableHLO or ONNX file"
     add_model(parser, kinds, inputs="default: made up")
     parser.add_argument("--program", metavar="FILE", help="a .tcast file; default: compile MODEL")
     parser.add_argument(
@@ -37,6 +41,11 @@ def run(options: argparse.Namespace) -> None:
     if kind is ModelKind.STABLEHLO:
         program = program or open_file(options)
         model, inputs = options.model, example_for(program, options)
+    elif kind is ModelKind.ONNX:
+        program = program or open_file(options)
+        types = program._signature.tensors
+        work = OnnxWorkload(_BATCH, _LENGTH, given=read_inputs(options.input, types))
+        model, inputs = options.model, work.arrays(types)
     else:
         model, inputs = load_pretrained(options)
         program = program or compile_pretrained(model, inputs, options)

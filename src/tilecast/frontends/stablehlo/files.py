@@ -6,7 +6,7 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from tilecast.errors import FileError, InputError, ModelError, OptionError, UnsupportedError
-from tilecast.frontends.stablehlo.arguments import bound_weights
+from tilecast.frontends.bound_weights import bound_weights
 from tilecast.frontends.stablehlo.attributes import dtype_of, shape_of
 from tilecast.frontends.stablehlo.importer import body_of, functions_of, translate
 from tilecast.frontends.stablehlo.origins import name_of

@@ -47,7 +47,7 @@ def _refuse_other_names(path: str) -> None:
     if path.endswith(".tcast"):
         raise FileError("this is a saved program", at=path, fix="open it with tc.load")
     if not os.path.isfile(path):
-        fix = "give a StableHLO file, or use tc.from_pretrained for a Hugging Face name or folder"
+        fix = "give a StableHLO or ONNX file, or use tc.from_pretrained for a Hugging Face model"
         problem = "this is not a file" if os.path.exists(path) else "there is no such file"
         raise FileError(problem, at=path, fix=fix)
     left_to_the_reader = STABLEHLO, EMPTY, NPY, WEB_PAGE

@@ -7,13 +7,20 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL
 from tilecast.ir.graph import Op, Value
 from tilecast.ir.sizes import Shape, Size, product
-from tilecast.passes.pattern import scalar_of, upstream
+from tilecast.passes.pattern import Pattern, scalar_of, upstream
 from tilecast.passes.recognition.rows import Rearrangement
 from tilecast.passes.rewrite import Answer, Decline, rule
 
 # Adding a float32 score to a number this negative leaves the number as it is.
 ABSORBS_SCORES = -1e30
 _MOST_STEPS = 12  # between the product and the softmax
+# Torch's ONNX exporters write this for rows that are wholly hidden. It is read as they mean it, so
+# a NaN among the scores shows in the result, as it does in torch.
+_X = Pattern("x")
+_NAN_AS_ZERO = Pattern(
+    test=lambda value: isinstance(value.op, ops.Select),
+    operands=(_X.differs(_X), Pattern(test=lambda value: scalar_of(value) == 0), _X),
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,8 @@ def recognise_attention(value: Value, op: Op, weights: Value, values: Value) -> 
         view, keys = found
         views.append(view)
         weights = weights.operands[0]
+    guarded = next(_NAN_AS_ZERO.matches(weights, {}), None)
+    weights = guarded["x"] if guarded else weights
     softmax = _made_from(weights, ops.Softmax)
     if softmax is None:
         return None
@@ -60,7 +69,7 @@ def recognise_attention(value: Value, op: Op, weights: Value, values: Value) -> 
     values = _for_every_row(values)
     for view in views:
         values = view.undone().of(values, 2)
-    result = _attention(scores, values, weights.shape)
+    result = _attention(scores, values, weights.shape, bool(guarded))
     if isinstance(result, Decline):
         return result
     for view in reversed(views):
@@ -77,7 +86,9 @@ def _made_from(value: Value, kind: type[Op]) -> Value | None:
     return next((it for it in upstream(value, _MOST_STEPS) if isinstance(it.op, kind)), None)
 
 
-def _attention(scores: _Scores, values: Value, shape: Shape) -> Value | Decline:
+def _attention(
+    scores: _Scores, values: Value, shape: Shape, zero_empty_rows: bool
+) -> Value | Decline:
     rows = shape[:-1]
     key, values = (ops.with_rank(it, len(rows) + 2) for it in (scores.key, values))
     kept = ops.broadcast_shapes(key.shape[:-2], values.shape[:-2])
@@ -96,7 +107,7 @@ def _attention(scores: _Scores, values: Value, shape: Shape) -> Value | Decline:
         return ops.swap_axes(ops.reshape(x, (batch, heads, *x.shape[-2:])), 1, 2)
 
     query = ops.broadcast(scores.query, (*merged.new, scores.query.shape[-1]))
-    result = ops.Attention(scores.scale, scores.fill, zero_empty_rows=False)(
+    result = ops.Attention(scores.scale, scores.fill, zero_empty_rows)(
         ops.swap_axes(query, 1, 2),
         by_key_head(key),
         by_key_head(values),

@@ -7,7 +7,7 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, I64, INTEGERS, extremes
 from tilecast.ir.graph import Op, Value
 from tilecast.ir.ops.views import broadcast_index
-from tilecast.ir.sizes import Shape, Size, at_most, maximum, minimum, terms_of
+from tilecast.ir.sizes import Shape, Size, at_most, flatten, maximum, minimum, terms_of
 from tilecast.passes.pattern import scalar_of
 from tilecast.passes.rewrite import rule
 
@@ -97,6 +97,17 @@ def gather_as_slices(value: Value, op: Op, table: Value, *indices: Value) -> Val
             return None
         table = ops.narrow(table, axis, start, length)
     return ops.reshape(table, value.shape)
+
+
+@rule(ops.Gather)
+def gather_as_reshape(
+    value: Value, op: Op, table: Value, index: Value, *others: Value
+) -> Value | None:
+    """Every row in turn, as where an exporter flattens a table to index it on several axes."""
+    formulas = None if others else _formulas((index,), index.shape)
+    is_whole = index.type.elements == table.shape[0]
+    in_turn = formulas == [flatten(_positions(index.shape), index.shape)]
+    return ops.reshape(table, value.shape) if is_whole and in_turn else None
 
 
 def _positions(shape: Shape) -> Shape:

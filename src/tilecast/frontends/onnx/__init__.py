@@ -1,0 +1,1 @@
+"""Imports ONNX files. Only `sources` may be imported without the `onnx` package."""
