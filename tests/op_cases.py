@@ -168,6 +168,12 @@ CASES = {
     "attention_nan_rows": _attention(ops.Attention(0.3, zero_empty_rows=False), keep=(R, 1)),
     "attention_soft_fill": _attention(ops.Attention(0.3, fill=-2.0), keep=(C,)),
     "attention_huge_fill": _attention(ops.Attention(0.3, fill=-3e38), value_size=1, keep=(R, 1)),
+    "attention_capped": _attention(ops.AdjustedAttention(0.3, cap=2.0), bias=(R, C), keep=(C,)),
+    "attention_with_sinks": _attention(
+        ops.AdjustedAttention(0.3, zero_empty_rows=False, has_sink=True),
+        bias=(2, 1, 1),
+        keep=(R, 1),
+    ),
     "attention_to_no_keys": build(
         ops.Attention(0.3, zero_empty_rows=False), (2, R, 1, 8), *[(2, 0, 1, 8)] * 2, (), ((), BOOL)
     ),

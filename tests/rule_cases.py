@@ -204,7 +204,7 @@ RECOGNITION = {
         lambda change, q, k, v: ops.matmul(ops.Softmax()(change(ops.matmul(q, flipped(k)))), v),
         lambda scores: scores / 2,
         "* attention *",
-        ops.tanh,
+        ops.exp,
         (2, R, 4),
         (2, C, 4),
         (2, C, 4),
@@ -286,6 +286,14 @@ LOWERING = {
 
 POOLING = build(lambda x: ops.Windows((1, 1), (2, 2), (1, 1))(x), IMAGE)
 WEIGHTED_MEAN = build(lambda scores, v: ops.matmul(ops.Softmax()(scores), v), (R, C), (C, 4))
+INDEXED = build(ops.IndexedMatMul(), (R, 4), (3, 4, C), ((R,), I64))
+
+
+def recurrence(dtype):
+    rows = 1, 2, R, 3
+    shapes = (1, 2, 3, C), rows, rows, (1, 2, R, C), (1, 2, R, 1, 1)
+    return build(ops.LinearRecurrence(), *shapes, dtype=dtype)
+
 
 CPU = {
     "_convolve_by_products": Case(
@@ -296,6 +304,8 @@ CPU = {
         "* packed_matmul",
         build(ops.MatMul().decompose, (R, 21), (21, 37)),
     ),
+    "sort_by_matrix": Case(INDEXED, "* gather * reduce_sum *", WEIGHTED_MEAN),
+    "_loop_over_doubles": Case(recurrence(F64), "* while *", recurrence(F32)),
     "pack_attention": Case(build(attention, *heads()), "* packed_attention", WEIGHTED_MEAN),
 }
 
@@ -316,6 +326,7 @@ CUDA = {
     "_attend_by_products": Case(
         build(attention, *heads(257)), "* softmax * matmul *", build(attention, *heads(256))
     ),
+    "_spell_out": Case(recurrence(F32), "* while *", WEIGHTED_MEAN),
     "_sort_by_merging": pair(
         lambda kind, x: kind(LESS, 1, 3)(x), ops.Sort, "merge_sort slice *", MergeSort, (R, 9)
     ),

@@ -1,6 +1,7 @@
 """Generating with experts, recurrent state and scaled RoPE, against transformers' own."""
 
 import copy
+import re
 
 import pytest
 import torch
@@ -108,3 +109,25 @@ def test_rope_that_changes_with_the_length(rope):
     models = pair("llama", max_position_embeddings=8, rope_parameters=rope, initializer_range=0.3)
     assert_generates_alike(models, prompts(2, 5), tokens=9)
     assert_generates_alike(models, prompts(1, 20))
+
+
+WINDOWED = {"sliding_window": 4, "layer_types": ["sliding_attention"]}
+LATENT = {"kv_lora_rank": 6, "q_lora_rank": 6, "qk_rope_head_dim": 8, "qk_nope_head_dim": 4}
+
+
+@slow
+@pytest.mark.parametrize(
+    ("kind", "attention", "changes"),
+    [
+        ("gemma2", "eager", WINDOWED | {"attn_logit_softcapping": 0.1}),
+        ("gpt_oss", "eager", WINDOWED | {"num_local_experts": 4}),
+        ("deepseek_v3", "sdpa", LATENT | {"v_head_dim": 12, "num_key_value_heads": 4}),
+    ],
+)
+def test_caps_sinks_and_latent_attention_read_the_cache_in_place(kind, attention, changes):
+    models = pair(kind, attention=attention, initializer_range=0.3, **changes)
+    assert_generates_alike(models, prompts(3, 70))
+    steps = models[0].programs[0].explain()
+    assert "packed_attention" in steps
+    whole = (line for line in steps.splitlines() if re.search(r"float32.*(past|pages)", line))
+    assert [line.split("->")[0].split()[-1] for line in whole] == ["put"] * 2

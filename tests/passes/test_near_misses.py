@@ -39,7 +39,10 @@ def unbiased_norm(x):
 
 
 ATTENTIONS = {
-    "the scores pass through tanh": lambda s, keep, bias: softmax(ops.tanh(s / 9) * 9 + bias),
+    "the scores pass through tanh": lambda s, keep, bias: softmax(ops.tanh(s / 9 + bias) * 9),
+    "a sink stands beside a mask that fills with a finite number": lambda s, keep, bias: ops.narrow(
+        softmax(ops.pad(ops.select(keep, s, -9), -1, 0, 1)), -1, 0, s.shape[-1]
+    ),
     "the scores pass through maximum": lambda s, keep, bias: softmax(s.maximum(-9)),
     "the scores pass through divide": lambda s, keep, bias: softmax(2 / s),
     "the scores are scaled after a bias or a mask": lambda s, keep, bias: softmax((s + bias) * 2),

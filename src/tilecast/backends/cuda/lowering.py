@@ -59,7 +59,8 @@ def _spell_out(value: Value, op: Composite, *operands: Value) -> Value:
 def _attend_by_products(value: Value, op: ops.Attention, *operands: Value) -> Value | None:
     sizes = operands[0].shape[3], value.shape[3]
     fits = all(isinstance(size, int) and size <= _LARGEST_HEAD for size in sizes)
-    suits_kernel = fits and value.dtype != F64 and not is_static(value)
+    is_plain = not op.cap and not op.has_sink
+    suits_kernel = fits and is_plain and value.dtype != F64 and not is_static(value)
     return None if suits_kernel else op.decompose(*operands)
 
 

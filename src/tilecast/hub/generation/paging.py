@@ -6,12 +6,12 @@ from dataclasses import replace
 from tilecast.errors import UnsupportedError
 from tilecast.hub.generation.examples import ENCODED, PAST
 from tilecast.hub.generation.fixed_state import FixedStates
+from tilecast.hub.generation.latent import joins_past, with_expansions_cached
 from tilecast.hub.generation.step import SYMBOLS
 from tilecast.hub.generation.traced_cache import WITHOUT_CACHE
 from tilecast.ir import ops
 from tilecast.ir.declared_state import TOKENS, KVState
 from tilecast.ir.graph import Graph, Node, Value, ancestors, rebuild, with_sizes
-from tilecast.ir.ops.views import viewed
 from tilecast.ir.sizes import Size, symbol, symbols_in
 from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.signature import Signature
@@ -23,7 +23,8 @@ UNSEEN = "unseen_states"
 def with_kv_cache(step: ImportedModel) -> ImportedModel:
     inputs = dict(zip(step.signature.tensors, step.graph.inputs, strict=True))
     past = inputs.pop(PAST)
-    _, cross, next_states = step.assemble(step.graph.outputs)
+    joining = with_expansions_cached(step.graph, past)
+    _, cross, next_states = step.assemble(joining.outputs)
     unseen_rows: dict[Value, Value] = {}
     if cross:
         (source,) = symbols_in(inputs[ENCODED].shape[1])
@@ -42,13 +43,13 @@ def with_kv_cache(step: ImportedModel) -> ImportedModel:
         return ops.swap_axes(table.appended(ops.swap_axes(rows, 1, 2)), 1, 2)
 
     def keep(node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:
-        if node.op == ops.Concat(2) and len(operands) == 2 and viewed(operands[0]) is past:
+        if joins_past(node, operands, past):
             return [appended(TOKENS, operands[1], node.result.shape[2])]
         if node.results[0] in unseen_rows:
             return [appended("encoder", unseen_rows[node.result], node.result.shape[2])]
         return fixed.changed(node, operands)
 
-    graph = rebuild(step.graph, keep)
+    graph = rebuild(joining, keep)
     spare = len(cross) + len(next_states)
     outputs = graph.outputs[: -spare or None]
     effects = *graph.effects, *fixed.writes(graph.outputs[len(outputs) + len(cross) :])

@@ -2,7 +2,7 @@
 
 from tilecast.ir.ops.activations import Activation
 from tilecast.ir.ops.assembly import Concat, Gather, concat, pad, take_along
-from tilecast.ir.ops.attention import Attention, attend
+from tilecast.ir.ops.attention import AdjustedAttention, Attention, attend
 from tilecast.ir.ops.checks import Assert, Check, CheckDivisor, CheckIndex
 from tilecast.ir.ops.control import Case, Control, While
 from tilecast.ir.ops.found_sizes import FindSize, RequireSize
@@ -53,6 +53,7 @@ from tilecast.ir.ops.windows import Convolution, Windows
 
 __all__ = [
     "Activation",
+    "AdjustedAttention",
     "Assert",
     "Attention",
     "Bitcast",

@@ -6,11 +6,20 @@ from dataclasses import dataclass
 from tilecast.ir.axes import AxisLayout, AxisMap, Factor, layout
 from tilecast.ir.dtypes import BOOL, FLOATS
 from tilecast.ir.graph import Composite, TensorType, Value, require
+from tilecast.ir.ops.assembly import pad
 from tilecast.ir.ops.norms import Softmax
-from tilecast.ir.ops.pointwise import broadcast_shapes, cast, select, widen
+from tilecast.ir.ops.pointwise import broadcast_shapes, cast, select, tanh, widen
 from tilecast.ir.ops.products import matmul
 from tilecast.ir.ops.reductions import reduce
-from tilecast.ir.ops.views import broadcast, repeat_each, reshape, swap_axes, transpose, with_rank
+from tilecast.ir.ops.views import (
+    broadcast,
+    narrow,
+    repeat_each,
+    reshape,
+    swap_axes,
+    transpose,
+    with_rank,
+)
 from tilecast.ir.sizes import exact_quotient, product
 
 
@@ -30,6 +39,8 @@ class Attention(Composite):
     adds_fill: bool = False
 
     has_kernels = True
+    cap = 0.0  # these two are set only by `AdjustedAttention`
+    has_sink = False
 
     def infer(self, *operands: TensorType) -> TensorType:
         query, key, value, bias, keep = operands
@@ -50,9 +61,11 @@ class Attention(Composite):
         query, key, value, bias, keep = map(widen, operands)
         key, value = (repeat_each(x, 2, query.shape[2]) for x in (key, value))
         scores = matmul(transpose(query, (0, 2, 1, 3)), transpose(key, (0, 2, 3, 1)))
-        scores = scores * self.scale + bias
+        scores = scores * self.scale
+        scores = (self.cap * tanh(scores) if self.cap else scores) + bias
         scores = select(keep, scores, scores + self.fill if self.adds_fill else self.fill)
-        weights = Softmax()(scores)
+        weights = Softmax()(pad(scores, -1, 0, int(self.has_sink)))
+        weights = narrow(weights, -1, 0, scores.shape[-1])
         if self.zero_empty_rows:
             weights = select(reduce("maximum", scores, [-1]).equals(-math.inf), 0, weights)
         mixed = matmul(weights, transpose(value, (0, 2, 1, 3)))
@@ -81,6 +94,21 @@ class Attention(Composite):
             ),
             grouped(result, "batch", "query", "heads", "column"),
         )
+
+
+@dataclass(frozen=True)
+class AdjustedAttention(Attention):
+    """With a `cap`, the scaled products become cap * tanh(products) before the bias is added.
+
+    If it `has_sink`, each row has one more score, of zero, whose value is zero.
+    """
+
+    cap: float = 0.0
+    has_sink: bool = False
+
+    @property
+    def name(self) -> str:
+        return "attention"
 
 
 def attend(

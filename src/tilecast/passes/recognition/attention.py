@@ -9,6 +9,7 @@ from tilecast.ir.graph import Op, Value
 from tilecast.ir.sizes import Shape, Size, product
 from tilecast.passes.pattern import Pattern, scalar_of, upstream
 from tilecast.passes.recognition.rows import Rearrangement
+from tilecast.passes.recognition.sinks import without_sink
 from tilecast.passes.rewrite import Answer, Decline, rule
 
 # Adding a float32 score to a number this negative leaves the number as it is.
@@ -37,11 +38,13 @@ class _Scores:
     bias: Value | None = None
     keep: Value | None = None
     fill: float = -math.inf
+    cap: float = 0.0  # as in `AdjustedAttention`
+    sink: Value | None = None  # as [*rows, 1]
 
     def rearranged(self, rows: Rearrangement) -> "_Scores":
         query, key = rows.of(self.query, 1), rows.of(self.key, 2)
-        bias, keep = (it and rows.of(it, 1) for it in (self.bias, self.keep))
-        return replace(self, query=query, key=key, bias=bias, keep=keep)
+        bias, keep, sink = (it and rows.of(it, 1) for it in (self.bias, self.keep, self.sink))
+        return replace(self, query=query, key=key, bias=bias, keep=keep, sink=sink)
 
 
 @rule(ops.MatMul)
@@ -57,10 +60,14 @@ def recognise_attention(value: Value, op: Op, weights: Value, values: Value) -> 
     softmax = _made_from(weights, ops.Softmax)
     if softmax is None:
         return None
-    scores = _read_scores(softmax.operands[0], -1, _MOST_STEPS)
+    logits, sink = without_sink(weights) or (softmax.operands[0], None)
+    scores = _read_scores(logits, -1, _MOST_STEPS)
     if not isinstance(scores, _Scores):
         return scores
-    if softmax is not weights:
+    if sink and scores.fill > ABSORBS_SCORES:
+        return _decline("a sink stands beside a mask that fills with a finite number")
+    scores = replace(scores, sink=sink)
+    if softmax is not weights and not sink:
         return _decline(f"the probabilities pass through {weights.op.name}")
     if keys != -1:
         return _decline("the softmax is not along the keys")
@@ -107,11 +114,16 @@ def _attention(
         return ops.swap_axes(ops.reshape(x, (batch, heads, *x.shape[-2:])), 1, 2)
 
     query = ops.broadcast(scores.query, (*merged.new, scores.query.shape[-1]))
-    result = ops.Attention(scores.scale, scores.fill, zero_empty_rows)(
+    op = ops.Attention(scores.scale, scores.fill, zero_empty_rows)
+    bias = scores.bias or ops.constant(0, values.dtype)
+    if scores.cap or scores.sink:
+        op = ops.AdjustedAttention(**op.attributes(), cap=scores.cap, has_sink=bool(scores.sink))
+        bias = bias - scores.sink if scores.sink else bias  # so that the sink's own score is zero
+    result = op(
         ops.swap_axes(query, 1, 2),
         by_key_head(key),
         by_key_head(values),
-        scores.bias or ops.constant(0, values.dtype),
+        bias,
         scores.keep or ops.constant(True, BOOL),
     )
     return turned.undone().of(merged.undone().of(ops.swap_axes(result, 1, 2), 1), 1)
@@ -154,6 +166,11 @@ def attend_to_nothing(value: Value, op: Op, query: Value, key: Value, *_: Value)
 def separate_mask(value: Value, op: ops.Attention, *operands: Value) -> Value | None:
     """A bias of select(mask, b, hugely negative) is a mask, whose hidden keys can be skipped."""
     *tensors, bias, keep = operands
+    if op.has_sink and bias.op.name == "subtract":  # the mask is in what the sink was taken from
+        mask, sink = bias.operands
+        if not isinstance(plain := separate_mask.replace(op(*tensors, mask, keep)), Value):
+            return None
+        return plain.op(*tensors, plain.operands[3] - sink, plain.operands[4])
     if isinstance(bias.op, ops.Broadcast) or isinstance(keep.op, ops.Broadcast):
         small = (it.operands[0] if isinstance(it.op, ops.Broadcast) else it for it in (bias, keep))
         return op(*tensors, *small)
@@ -224,6 +241,10 @@ def _read_scores(value: Value, keys: int, steps: int) -> _Scores | Decline | Non
             decline = decline or inner
         if decline:
             return decline
+    if value.op.name == "tanh":
+        inner = _read_scores(value.operands[0], keys, steps - 1)
+        if isinstance(inner, _Scores) and not (inner.bias or inner.keep or inner.cap):
+            return replace(inner, cap=1.0)
     is_near = _made_from(value, ops.MatMul)
     return _decline(f"the scores pass through {value.op.name}") if is_near else None
 
@@ -241,5 +262,10 @@ def _extend(scores: _Scores, function: str, other: Value) -> _Scores | Decline:
     if other.rank:
         return _decline("the scores are scaled by a tensor, and not by one number")
     if factor := scalar_of(other):
-        return replace(scores, scale=scores.scale * factor ** (1 if function == "multiply" else -1))
+        factor **= 1 if function == "multiply" else -1
+        if scores.cap:
+            return replace(scores, cap=scores.cap * factor)
+        return replace(scores, scale=scores.scale * factor)
+    if scores.cap:
+        return _decline("capped scores are scaled by a number that is not fixed")
     return replace(scores, query=ops.elementwise(function, scores.query, other))

@@ -35,6 +35,9 @@ class _Append(Composite):
 
 STORED_OPS = {
     "Activation": StoredOp(ops.Activation, "function"),
+    "AdjustedAttention": StoredOp(
+        ops.AdjustedAttention, "scale fill zero_empty_rows adds_fill cap has_sink"
+    ),
     "Append": StoredOp(_Append, "length"),
     "Assert": StoredOp(ops.Assert, "problem"),
     "Attention": StoredOp(ops.Attention, "scale fill zero_empty_rows adds_fill"),

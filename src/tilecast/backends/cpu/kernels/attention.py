@@ -8,7 +8,7 @@ from tilecast.backends.cpu.kernels.frame import SCALAR, Lanes
 from tilecast.backends.cpu.kernels.key_panels import Panels
 from tilecast.backends.cpu.kernels.matmul import finish_columns
 from tilecast.backends.cpu.kernels.microkernel import multiply_tile
-from tilecast.backends.cpu.lang.maths import exp_of_negative
+from tilecast.backends.cpu.lang.maths import exp_of_negative, tanh
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec, select
 from tilecast.backends.cpu.lowering.attention import PackedAttention
@@ -142,8 +142,10 @@ class _Head:
         with k.loop(0, height) as line:
             scores = self.scores + line * self.stride
             peak = self._mask_row(scores, self._score_index(row + line), start, stop)
+            peak = peak.maximum(0) if self.op.has_sink else peak
             weakest.value = weakest.value.minimum(peak)
             total = self._exponentiate(scores, select(peak.equals(-math.inf), 0, peak), start, stop)
+            total = total + exp_of_negative(-peak) if self.op.has_sink else total
             if_empty = 0 if self.op.zero_empty_rows else math.nan
             self.factors[line] = select(total.equals(0), if_empty, 1 / total)
         return weakest.value
@@ -154,6 +156,7 @@ class _Head:
         peak = k.variable(k.constant(-math.inf, F32).spread(k.target.lanes))
         for key, lanes in k.sweep(self.length, start, stop):
             score = (scores + k.size(key)).load(lanes.count)
+            score = tanh(score) * self.op.cap if self.op.cap else score
             if scalar_of(self.bias) != 0:
                 score += self._at_key(self.bias, index, key, lanes)
             hidden = score + self.op.fill if self.op.adds_fill else self.op.fill

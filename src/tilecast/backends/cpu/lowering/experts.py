@@ -4,6 +4,7 @@ On the way, such a product is spelled as one of all rows by all matrices, and a 
 rules for plain products then choose its format and prepack it, and the pick is merged back in.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,9 +12,9 @@ import numpy as np
 from tilecast.backends.cpu.lowering.packed_matmul import PackedMatMul
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, I64, Array, working_type
-from tilecast.ir.graph import Graph, Op, TensorType, Value
+from tilecast.ir.graph import Graph, Node, Op, TensorType, Value, rebuild
 from tilecast.library.sorting import leading
-from tilecast.passes.rewrite import rewrite, rule
+from tilecast.passes.rewrite import rule
 from tilecast.passes.static import is_static
 
 
@@ -59,12 +60,14 @@ def sort_by_matrix(value: Value, op: ops.IndexedMatMul, *operands: Value) -> Val
 def group_products(graph: Graph) -> Graph:
     """For a graph whose products are all packed."""
     has_picks = any(isinstance(node.op, _Pick) for node in graph.nodes)
-    return rewrite(graph, [_merge_pick], "group_products") if has_picks else graph
+    return rebuild(graph, _merge_pick) if has_picks else graph
 
 
-@rule(_Pick)
-def _merge_pick(value: Value, op: _Pick, products: Value, numbers: Value) -> Value:
+def _merge_pick(node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:
+    if not isinstance(node.op, _Pick):
+        return None
+    products, numbers = operands
     packed, (rows, panels, *_) = products.op, products.operands
     assert isinstance(packed, PackedMatMul)
     grouped = GroupedMatMul(packed.format, packed.depth, packed.columns)
-    return grouped(ops.reshape(rows, rows.shape[1:]), panels, numbers)
+    return [grouped(ops.reshape(rows, rows.shape[1:]), panels, numbers)]
