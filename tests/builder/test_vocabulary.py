@@ -206,6 +206,23 @@ case(
     combine="add",
 )
 
+
+def delta_rule(query, key, value, decay, rate, state):
+    results = []
+    for q, k, v, kept, share in zip(
+        *(x.unbind(1) for x in (query, key, value, decay, rate)), strict=True
+    ):
+        state = state * kept[..., None]
+        error = v - torch.einsum("bhk,bhkv->bhv", k, state)
+        state = state + torch.einsum("bh,bhk,bhv->bhkv", share, k, error)
+        results.append(torch.einsum("bhk,bhkv->bhv", q, state))
+    return torch.stack(results, 1), state
+
+
+SHARES, STATE = IMAGE.sigmoid(), torch.randn(2, 7, 6, 5, generator=random)
+for decay in (SHARES, SHARES[..., :1]):
+    case("delta_rule", delta_rule, -IMAGE, IMAGE / 4, IMAGE[..., 1:], decay, SHARES[..., 0], STATE)
+
 TESTED_ELSEWHERE = {
     "arange",
     "assign",

@@ -1,6 +1,13 @@
-"""Attention over a batch, and over sequences that lie back to back."""
+"""Attention over a batch and over sequences that lie back to back, and its linear kind."""
 
-from tilecast.frontends.builder.vocabulary.definition import checked, floats, integers, operation
+from tilecast.frontends.builder.operation import always
+from tilecast.frontends.builder.vocabulary.definition import (
+    checked,
+    floats,
+    integers,
+    operation,
+    require_fit,
+)
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, FLOATS
 from tilecast.ir.graph import Value, require
@@ -32,6 +39,34 @@ def attention(
     places = ops.arange(queries, 0, 2) + (keys - queries)
     keep = in_reach(places, ops.arange(keys, 1, 2), causal, window)
     return length_first(attended([query, key, value], mask, keep, scale), heads_first)
+
+
+def delta_rule(
+    query: Value, key: Value, value: Value, decay: Value, rate: Value, state: Value | None = None
+) -> tuple[Value, Value]:
+    """Linear attention on [batch, length, heads, size], and its last state, which starts at zero.
+
+    A head's state is [key size, value size]. Each token multiplies its rows by `decay`, which
+    broadcasts to the key, and moves what its key reads from it towards its value, by `rate`, which
+    is [batch, length, heads]. Then its query reads it.
+    """
+    fits = query.shape == key.shape and key.rank == value.rank == 4
+    fits = fits and key.shape[:3] == value.shape[:3] == rate.shape
+    require(fits, "query, key, value and rate must agree in batch, length and heads")
+    require_fit(decay, key, "the decay")
+    query, key, value, decay, rate = floats(query, key, value, decay, rate)
+    (batch, length, heads, size), rate = key.shape, ops.reshape(rate, (*rate.shape, 1))
+    shape = batch, heads, size, value.shape[3]
+    require(state is None or state.shape == shape, f"the state must be {list(shape)}")
+    start = ops.broadcast(ops.cast(state or ops.constant(0, key.dtype), key.dtype), shape)
+    series = query, key, value * rate, ops.with_rank(decay, 4), key * rate
+    query, key, value, decay, erased = (ops.swap_axes(x, 1, 2) for x in series)
+    decay = ops.reshape(decay, (*decay.shape, 1))
+    both = ops.LinearRecurrence()(start, query, key, value, decay, erased)
+    return ops.swap_axes(ops.narrow(both, 2, size, length), 1, 2), ops.narrow(both, 2, 0, size)
+
+
+operation(delta_rule, results=always(2))
 
 
 @operation
