@@ -226,6 +226,14 @@ case(
     *(TOKEN, BLOCKS[0], None, 4, PAGES),
     **AT_POSITIONS,
 )
+GATES = -randn(2, 4, 8).abs(), randn(2, 4, 8).sigmoid()
+case(
+    "transformer.chunk_gated_delta_rule transformer.fused_recurrent_gated_delta_rule",
+    *(randn(2, 4, 2, 5), randn(2, 4, 2, 5), Q, *GATES),
+    initial_state=randn(2, 8, 5, 6),
+    output_final_state=True,
+    use_qk_l2norm=True,
+)
 ROWS = randn(2, 5, 24)
 case("transformer.split_query_key_value_and_split_heads", ROWS, num_heads=4, num_kv_heads=1)
 case("experimental.split_query_key_value_and_split_heads", ROWS, num_heads=2)

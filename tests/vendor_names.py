@@ -18,7 +18,7 @@ PAGES = sorted((Path(__file__).parents[1] / "docs").glob("*.md"))
 BLOCK = re.compile(r"(<!-- list: (.+?) -->\n).*?(<!-- end of list -->)", re.DOTALL)
 TTNN_AREAS = {
     "types": "types tensor",
-    "memory": "memory",
+    "memory": "memory cores",
     "devices": "device system",
     "tuning": "tuning",
     "for tests": "config golden",
@@ -33,7 +33,7 @@ TTNN_AREAS = {
     "along dimensions": "reductions softmaxes",
     "movement": "movement indexing",
     "layers": "products caches experts",
-    "norms": "norms group_norms",
+    "norms": "norms group_norms spread_norms",
     "images": "convolution pooling resampling",
     "moreh": "moreh",
 }

@@ -61,12 +61,11 @@ def test_golden_functions_run_no_kernel(monkeypatch):
         reduce(getattr, name.split("."), ttnn).golden_function(*args, **options)
 
 
-def test_a_golden_function_takes_the_hints_and_the_type_of_its_op():
+def test_a_golden_function_takes_the_hints_and_the_type_of_its_op(caplog):
     add, x = ttnn.get_golden_function(ttnn.add), torch.tensor([1.001])
     hints = {"device": DEVICE, "memory_config": ttnn.L1_MEMORY_CONFIG}
     total = add(input_tensor_a=x, input_tensor_b=2, dtype=ttnn.bfloat16, **hints)
     assert (total.dtype, total.item()) == (torch.bfloat16, 3)
-    with pytest.raises(tc.UnsupportedError, match="with alpha"):
-        add(x, x, alpha=2)
+    assert add(x, x, alpha=2) == 2 * x and "alpha=2" in caplog.text
     with pytest.raises(tc.UnsupportedError, match=r"golden function of ttnn\.deallocate"):
         ttnn.get_golden_function(ttnn.deallocate)

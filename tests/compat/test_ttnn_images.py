@@ -196,3 +196,29 @@ def test_layers_can_be_left_in_torch():
     )
     assert parameters.heads[0].weight.shape == (6, 3) and list(parameters.stem) == [0, 1]
     assert torch.equal(copy.copy(parameters).stem[0].bias, parameters.stem[0].bias)
+
+
+@pytest.mark.parametrize(
+    ("layout", "shard"), [("HEIGHT", (32, 64)), ("WIDTH", (64, 32)), ("BLOCK", (32, 32))]
+)
+def test_a_sharded_result_has_a_spec_that_a_model_can_change_a_copy_of(device, layout, shard):
+    config = ttnn.Conv2dConfig(shard_layout=ttnn.TensorMemoryLayout[f"{layout}_SHARDED"])
+    operands = {
+        "input_tensor": put(flat(IMAGE), device),
+        "weight_tensor": on_host(torch.ones(40, 4, 1, 1)),
+    }
+    y = ttnn.conv2d(
+        **operands, kernel_size=(1, 1), conv_config=config, **SIZES | {"out_channels": 40}
+    )
+    changed = y.memory_config()
+    sizes = changed.shard_spec.shape
+    sizes[1] *= 2
+    changed.shard_spec.shape = sizes
+    assert y.memory_config().shard_spec.shape == shard and changed != y.memory_config()
+    assert changed.shard_spec.num_cores() * shard[0] * shard[1] == 64 * 64
+
+
+def test_a_bias_may_be_padded_to_a_tile(device):
+    x, bias = torch.randn(5, 5), torch.randn(1, 1, 1, 5)
+    y = ttnn.linear(put(x, device), put(x, device), bias=put(F.pad(bias, (0, 0, 0, 31)), device))
+    assert_values(y, x @ x + bias[0, 0])

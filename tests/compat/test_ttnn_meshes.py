@@ -137,3 +137,17 @@ def test_each_device_gets_the_weights_of_its_own_experts():
     own, used = ttnn.moe_expert_token_remap(scores, owners, chosen, reduction_size=2)
     assert [shard.flatten().tolist() for shard in shards_of(own)] == [[2, 0, 0, 0], [0, 4, 5, 8]]
     assert [shard.flatten().tolist() for shard in shards_of(used)] == [[1, 0], [1, 1]]
+
+
+def test_the_statistics_of_a_sharded_tensor_are_means_and_its_residual_is_added_in_place():
+    mesh, (x, residual) = mesh_of(1, 2), torch.randn(2, 1, 1, 3, 64)
+    config = ttnn.L1_WIDTH_SHARDED_MEMORY_CONFIG
+    ours, added = (put(tensor, mesh, dim=-1, memory_config=config) for tensor in (x, residual))
+    stats = ttnn.layer_norm_pre_all_gather(ours, residual_input_tensor=added, dtype=ttnn.float32)
+    half = (x + residual)[..., :32]
+    means = torch.stack([half.mean(-1), half.square().mean(-1)], -1)
+    torch.testing.assert_close(shards_of(stats)[0][..., ::32], means)
+    y = ttnn.layer_norm_post_all_gather(ours, ttnn.all_gather(stats, -1))
+    torch.testing.assert_close(
+        torch.cat(shards_of(y), -1), torch.layer_norm(x + residual, [64], eps=0)
+    )

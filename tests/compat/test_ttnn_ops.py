@@ -62,6 +62,23 @@ def operators(x):
         (lambda x: ttnn.split(x, 3, -1)[1], lambda x: x.split(3, -1)[1]),
         (lambda x: ttnn.chunk(x, 2, 1)[0], lambda x: x.chunk(2, 1)[0]),
         (lambda x: ttnn.slice(x, [0, 1, 0], [1, 3, 4], [1, 1, 2]), lambda x: x[:1, 1:, ::2]),
+        (
+            lambda x: ttnn.slice(
+                x, put_integers([1, 0, 0], DEVICE), put_integers([2, 2, 4], DEVICE)
+            ),
+            lambda x: x[1:, :2],
+        ),
+        (
+            lambda x: ttnn.pad(x, [2, 5, 4], [0, 1, 0], 7.0),
+            lambda x: F.pad(x, (0, 0, 1, 1), value=7),
+        ),
+        (lambda x: x.cpu().pad_to_tile(0).unpad_from_tile([2, 2, 4]), lambda x: x[:, :2]),
+        (
+            lambda x: ttnn.experimental.rotate_half(x),
+            lambda x: torch.cat([-x[..., 2:], x[..., :2]], -1),
+        ),
+        (lambda x: ttnn.experimental.convert_to_hwc(x[None]), lambda x: x.mT.reshape(1, 1, 8, 3)),
+        (lambda x: ttnn.experimental.convert_to_chw(x, dtype=ttnn.float32), lambda x: x.mT),
         (lambda x: ttnn.pad(x, [(1, 0), (0, 2)], 7.0), lambda x: F.pad(x, (0, 2, 1, 0), value=7)),
         (lambda x: ttnn.repeat(x, ttnn.Shape([2, 1, 3, 2])), lambda x: x.repeat(2, 1, 3, 2)),
         (lambda x: ttnn.repeat_interleave(x, 2, dim=1), lambda x: x.repeat_interleave(2, 1)),

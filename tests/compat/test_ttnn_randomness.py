@@ -22,6 +22,10 @@ def test_draws_have_their_distribution_and_follow_their_seed(device, draw, mean,
     assert first.float().var() == pytest.approx(variance, rel=0.1)
 
 
+def test_no_draw_is_rounded_up_to_the_end_of_its_range(device):
+    assert ttnn.to_torch(ttnn.rand([COUNT], device, seed=1)).max() < 1
+
+
 @pytest.mark.parametrize(
     ("k", "p", "chances"),
     [(4, 1, [1, 4, 2, 3]), (3, 1, [0, 4, 2, 3]), (4, 0.6, [0, 4, 0, 3]), (4, 0, [0, 1, 0, 0])],

@@ -28,7 +28,7 @@ def test_options_of_accuracy_are_logged_once(device, caplog):
         (lambda x: ttnn.linear(x, x, activation="prelu"), "'prelu' is not"),
         (lambda x: ttnn.SDPAProgramConfig(dropout=0.5), "SDPAProgramConfig with dropout"),
         (lambda x: ttnn.CoreGrid(x=1, y=1, z=1), "ttnn.CoreGrid with z"),
-        (lambda x: ttnn.MemoryConfig(nd_shard_spec=1), "ttnn.MemoryConfig with nd_shard_spec"),
+        (lambda x: ttnn.MemoryConfig(banks=1), "ttnn.MemoryConfig with banks"),
         (lambda x: ttnn.MeshShape(rows=1), "ttnn.MeshShape with rows"),
         (lambda x: ttnn.Tensor(torch.ones(1), halo=True), "ttnn.Tensor with halo"),
         (lambda x: ttnn.Tensor([1], [1], ttnn.int32, ttnn.TILE_LAYOUT), "in tiles from a list"),

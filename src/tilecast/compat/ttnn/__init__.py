@@ -21,6 +21,7 @@ from tilecast.compat.ttnn.comparison import pearson_correlation_coefficient  # n
 from tilecast.compat.ttnn.complex_numbers import *
 from tilecast.compat.ttnn.config import *
 from tilecast.compat.ttnn.convolution import *
+from tilecast.compat.ttnn.cores import *
 from tilecast.compat.ttnn.creation import *
 from tilecast.compat.ttnn.device import *
 from tilecast.compat.ttnn.distributed import *
@@ -40,6 +41,7 @@ from tilecast.compat.ttnn.randomness import *
 from tilecast.compat.ttnn.reductions import *
 from tilecast.compat.ttnn.resampling import *
 from tilecast.compat.ttnn.softmaxes import *
+from tilecast.compat.ttnn.spread_norms import *
 from tilecast.compat.ttnn.storage import *
 from tilecast.compat.ttnn.system import *
 from tilecast.compat.ttnn.tensor import *

@@ -61,6 +61,7 @@ _PLACEMENT = """
     config_tensor_in_dram num_out_blocks recip_tensor reciprocals vector_mode use_low_perf
     reshape_tile_mode skip_padding_fill use_l1_small_for_semaphores intermediate_tensor nnz
     enable_secondary_dm use_noc1_only fabric_config fabric_tensix_config reliability_mode
+    is_l1_aligned slice_dim num_devices
 """
 _ACCURACY_HINTS, _PLACEMENT_HINTS = frozenset(_ACCURACY.split()), frozenset(_PLACEMENT.split())
 # These are supported only at ttnn's default, which programs often spell out.
@@ -87,8 +88,13 @@ def require_kind(value: Any, kind: type) -> Any:
     return value
 
 
-def function(definition: Callable[..., Any], at: str = "") -> Callable[..., Any]:
-    """A public function. It also takes ttnn's other spellings and hints, and refuses all else."""
+def function(
+    definition: Callable[..., Any], at: str = "", is_lenient: bool = False
+) -> Callable[..., Any]:
+    """A public function. It also takes ttnn's other spellings and hints, and refuses all else.
+
+    If it `is_lenient`, other keywords are only logged.
+    """
     at = at or public_name(definition)
     signature = inspect.signature(definition)
     names = {it: own for own in signature.parameters for it in _SPELLINGS.get(own, "").split()}
@@ -97,7 +103,7 @@ def function(definition: Callable[..., Any], at: str = "") -> Callable[..., Any]
     @wraps(definition)
     def call(*args: Any, **kwargs: Any) -> Any:
         for key in kwargs.keys() - names.keys():
-            _dismiss(at, key, kwargs[key])
+            _dismiss(at, key, kwargs[key], is_lenient)
         known = {names[key]: value for key, value in kwargs.items() if key in names}
         given = bound(at, signature, *args, **known).arguments
         with reported(at):
@@ -131,9 +137,10 @@ def public_name(definition: Callable[..., Any]) -> str:
     return f"{package}.{definition.__qualname__.removesuffix('.__init__').lstrip('_')}"
 
 
-def _dismiss(at: str, key: str, value: object) -> None:
+def _dismiss(at: str, key: str, value: object, is_lenient: bool) -> None:
     is_default = value is None or (isinstance(value, int) and value == _DEFAULTS.get(key))
-    if key in _ACCURACY_HINTS:
-        log_ignored_once(at, {} if value is None or value is False else {key: value})
-    elif key not in _PLACEMENT_HINTS and not is_default:
+    if key in _PLACEMENT_HINTS or is_default:
+        return
+    if key not in _ACCURACY_HINTS and not is_lenient:
         refuse(f"{at} with {key}")
+    log_ignored_once(at, {} if value is False else {key: value})

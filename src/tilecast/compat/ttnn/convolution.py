@@ -3,7 +3,6 @@
 A result is always [1, 1, pixels, channels]. A weight is as torch holds it, or else prepared.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,12 @@ from tilecast.compat.ttnn.activations import activated
 from tilecast.compat.ttnn.calls import function, require, require_kind
 from tilecast.compat.ttnn.device import MeshDevice
 from tilecast.compat.ttnn.images import Setting, flattened, margins_of, pair_of, unflattened
-from tilecast.compat.ttnn.memory import DRAM_MEMORY_CONFIG, MemoryConfig
+from tilecast.compat.ttnn.memory import (
+    DRAM_MEMORY_CONFIG,
+    MemoryConfig,
+    TensorMemoryLayout,
+    sharded_to_fit,
+)
 from tilecast.compat.ttnn.operation import Op, Value, named, op, op_with
 from tilecast.compat.ttnn.tensor import Tensor, require_tensor
 from tilecast.compat.ttnn.transfers import to_device
@@ -53,6 +57,7 @@ def conv2d(
     conv_config: Any = None,
     dtype: DataType | None = None,
     memory_config: MemoryConfig | None = None,
+    slice_config: Any = None,
     return_output_dim: bool = False,
     return_weights_and_bias: bool = False,
 ) -> Any:
@@ -64,8 +69,10 @@ def conv2d(
     bias = None if bias is None else _prepared_bias(_on(x.device(), bias), config)
     result = _conv2d(
         *(x, weight, bias, image, window, strides, margins, gaps, groups or 1, config.activation),
-        **_output_options(config, dtype, memory_config),
+        layout=config.output_layout or Layout.TILE,
+        dtype=dtype,
     )
+    result._memory_config = _place_of(result, x, config, slice_config, memory_config)
     padded = (size + sum(pair) for size, pair in zip(image[1:], margins, strict=True))
     size = tuple(map(get_conv_output_dim, padded, window, strides, (0, 0), gaps))
     return _returned(result, return_output_dim and size, return_weights_and_bias and (weight, bias))
@@ -141,6 +148,7 @@ def conv_transpose2d(
     conv_config: Any = None,
     dtype: DataType | None = None,
     memory_config: MemoryConfig | None = None,
+    dram_slice_config: Any = None,
     mirror_kernel: bool = True,
     return_output_dim: bool = False,
     return_weights_and_bias: bool = False,
@@ -159,8 +167,10 @@ def conv_transpose2d(
     result = _conv_transpose2d(
         *(x, weight, bias, image, window, strides, extras, gaps, groups or 1, kept),
         activation=config.activation,
-        **_output_options(config, dtype, memory_config),
+        layout=config.output_layout or Layout.TILE,
+        dtype=dtype,
     )
+    result._memory_config = _place_of(result, x, config, dram_slice_config, memory_config)
     size = tuple(span.stop - span.start for span in kept)
     return _returned(result, return_output_dim and size, return_weights_and_bias and (weight, bias))
 
@@ -204,12 +214,18 @@ def _config(conv_config: Any) -> Any:
     return config
 
 
-def _output_options(config: Any, dtype: DataType | None, memory_config: Any) -> dict[str, Any]:
-    return {
-        "layout": config.output_layout or Layout.TILE,
-        "dtype": dtype,
-        "memory_config": memory_config or DRAM_MEMORY_CONFIG,
-    }
+def _place_of(result: Tensor, x: Tensor, config: Any, slicing: Any, asked: Any) -> MemoryConfig:
+    """A chip leaves the result in shards, whose spec models read, unless it works through DRAM."""
+    if asked is not None:
+        return require_kind(asked, MemoryConfig)
+    own = x.memory_config()
+    layout = config.shard_layout or (own.memory_layout if own.is_sharded() else None)
+    stays_on_cores = slicing.slice_type is NAMES["Conv2dL1Full"] if slicing else layout is not None
+    if not stays_on_cores:
+        return DRAM_MEMORY_CONFIG
+    return sharded_to_fit(
+        result.shape[2], result.shape[3], layout or TensorMemoryLayout.HEIGHT_SHARDED
+    )
 
 
 def _prepared_weight(
@@ -219,9 +235,9 @@ def _prepared_weight(
     shape = require_tensor(weight).shape
     if weight.layout is Layout.TILE and shape[:2] == (1, 1) and shape[3:] == (leading,):
         return weight
-    fits = len(shape) > 2 and shape[0] == leading and (*shape[2:], 1)[:2] == tuple(window)
-    is_of_line = len(shape) > 2 and shape[0] == leading and window[1] == 1
-    fits = fits or (is_of_line and math.prod(shape[2:]) == window[0])
+    taps, wanted = ([size for size in sizes if size != 1] for sizes in (shape[2:], window))
+    fits = len(shape) > 2 and shape[0] == leading and taps == wanted
+    fits = fits and (shape[2:] == window or window[1] == 1)  # those of `conv1d` may lie either way
     require(
         fits, f"the weight {list(shape)} is not [{leading}, channels, {window[0]}, {window[1]}]"
     )

@@ -12,7 +12,7 @@ import tilecast as tc
 from tilecast.compat.refusals import Misuse
 from tilecast.compat.ttnn import tuning
 from tilecast.compat.ttnn.calls import function, public_class, require, require_kind
-from tilecast.compat.ttnn.memory import CoreCoord, CoreGrid
+from tilecast.compat.ttnn.cores import CHIP, CoreCoord, CoreGrid
 from tilecast.compat.ttnn.system import ARCH, system_mesh
 from tilecast.compat.ttnn.types import MeshShape, reexporting
 from tilecast.runtime.mesh import coordinates_of
@@ -66,7 +66,7 @@ class MeshDevice:
 
     @property
     def core_grid(self) -> CoreGrid:
-        return CoreGrid(x=8, y=8)
+        return CHIP
 
     def compute_with_storage_grid_size(self) -> CoreCoord:
         return CoreCoord(self.core_grid.x, self.core_grid.y)

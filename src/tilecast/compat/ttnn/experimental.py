@@ -28,17 +28,12 @@ __all__ += ["paged_update_cache", "reduce_scatter_minimal_async", "rotary_embedd
 __all__ += ["broadcast_to", "concatenate_heads", "convert_to_chw", "rotary_embedding_llama"]
 __all__ += ["create_qkv_heads_from_separate_tensors", "indexed_fused_update_cache", "rotate_half"]
 __all__ += ["slice_write", "split_query_key_value_and_split_heads", "typecast", "view"]
+__all__ += ["convert_to_hwc"]
 __getattr__ = refusing("ttnn.experimental")
 
 all_gather_async, all_reduce_async = collectives.all_gather, collectives.all_reduce
 typecast, view = storage.typecast, movement.view
 broadcast_to = named("broadcast_to", lambda x, output_shape: ops.broadcast_to(x, output_shape))
-convert_to_chw = named(
-    "convert_to_chw",
-    lambda x: ops.swapaxes(x, -1, -2),
-    layout=Layout.ROW_MAJOR,
-    dtype=DataType.BFLOAT16,
-)
 
 
 @reported("ttnn.experimental.reduce_scatter_minimal_async")
@@ -48,6 +43,18 @@ def reduce_scatter_minimal_async(
     """The last of the buffers is for the result."""
     output = persistent_output_buffers[-1] if persistent_output_buffers else None
     return collectives.reduce_scatter(*args, output_tensor=output, **options)
+
+
+@op_with(dtype=DataType.BFLOAT16, layout=Layout.ROW_MAJOR)
+def convert_to_chw(x: Value) -> Value:
+    """[1, 1, pixels, channels] becomes [1, 1, channels, pixels]."""
+    return ops.swapaxes(x, -1, -2)
+
+
+@op_with(layout=Layout.ROW_MAJOR, memory_config=L1_HEIGHT_SHARDED_MEMORY_CONFIG)
+def convert_to_hwc(x: Value) -> Value:
+    """[1, batch, channels, pixels] becomes [1, 1, batch * pixels, channels]."""
+    return ops.reshape(ops.swapaxes(x, -1, -2), (1, 1, -1, sizes(x, 4)[2]))
 
 
 @op

@@ -9,10 +9,10 @@ from torch.nn import functional
 
 from tilecast import ops
 from tilecast.compat.ttnn.calls import function, require
+from tilecast.compat.ttnn.cores import CoreGrid
 from tilecast.compat.ttnn.device import MeshDevice
 from tilecast.compat.ttnn.distributed import ShardTensor2dMesh
 from tilecast.compat.ttnn.memory import (
-    CoreGrid,
     MemoryConfig,
     ShardOrientation,
     ShardStrategy,

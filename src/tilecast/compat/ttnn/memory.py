@@ -1,100 +1,85 @@
 """How a tensor would lie on the cores of one chip. It is only carried and compared."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tilecast.compat.ttnn.calls import function, public_class, require, require_kind
-from tilecast.compat.ttnn.types import TILE_SIZE, Shape, choice
+from tilecast.compat.ttnn.cores import (
+    CHIP,
+    CoreGrid,
+    CoreRangeSet,
+    cores_of,
+    num_cores_to_corerangeset,
+)
+from tilecast.compat.ttnn.types import TILE_SIZE, Shape, choice, tiles_in
 
 __all__ = ["DRAM_MEMORY_CONFIG", "L1_BLOCK_SHARDED_MEMORY_CONFIG", "L1_MEMORY_CONFIG"]
 __all__ += ["L1_HEIGHT_SHARDED_MEMORY_CONFIG", "L1_WIDTH_SHARDED_MEMORY_CONFIG", "BufferType"]
-__all__ += ["CoreCoord", "CoreGrid", "CoreRange", "CoreRangeSet", "MemoryConfig", "ShardSpec"]
-__all__ += ["ShardOrientation", "ShardStrategy", "TensorMemoryLayout"]
-__all__ += ["corerange_to_cores", "create_sharded_memory_config", "create_sharded_memory_config_"]
-__all__ += ["num_cores_to_corerangeset", "num_cores_to_corerangeset_in_subcoregrids"]
+__all__ += ["MemoryConfig", "NdShardSpec", "ShardDistributionStrategy", "ShardOrientation"]
+__all__ += ["ShardSpec", "ShardStrategy", "TensorMemoryLayout", "create_sharded_memory_config"]
+__all__ += ["create_sharded_memory_config_"]
 
 BufferType = choice("BufferType", "DRAM L1 L1_SMALL TRACE")
+ShardDistributionStrategy = choice(
+    "ShardDistributionStrategy", "ROUND_ROBIN_1D GRID_2D CONTIGUOUS_1D"
+)
 ShardOrientation = choice("ShardOrientation", "ROW_MAJOR COL_MAJOR")
 ShardStrategy = choice("ShardStrategy", "HEIGHT WIDTH BLOCK")
 TensorMemoryLayout = choice(
-    "TensorMemoryLayout", "INTERLEAVED HEIGHT_SHARDED WIDTH_SHARDED BLOCK_SHARDED"
+    "TensorMemoryLayout", "INTERLEAVED HEIGHT_SHARDED WIDTH_SHARDED BLOCK_SHARDED ND_SHARDED"
 )
 
 
-@public_class
-@dataclass(frozen=True, order=True)
-class CoreCoord:
-    x: int
-    y: int
+class _Sizes(list[int]):
+    """Equal to a tuple of them too."""
 
-    def __iter__(self) -> Iterator[int]:
-        return iter((self.x, self.y))
+    def __eq__(self, other: object) -> bool:
+        return Shape(self) == other
 
-
-@public_class
-@dataclass(frozen=True, kw_only=True)
-class CoreGrid:
-    x: int
-    y: int
-
-    @property
-    def num_cores(self) -> int:
-        return self.x * self.y
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
 
 @public_class
-@dataclass(frozen=True, order=True)
-class CoreRange:
-    """Both corners are inside."""
+@dataclass(unsafe_hash=True)
+class ShardSpec:
+    """Models change the shape of a copy, which `Tensor.memory_config` gives them."""
 
-    start: CoreCoord
-    end: CoreCoord
+    grid: CoreRangeSet
+    shard_shape: Sequence[int]
+    shard_orientation: Any = ShardOrientation.ROW_MAJOR
 
     def __post_init__(self) -> None:
-        vars(self).update(start=CoreCoord(*self.start), end=CoreCoord(*self.end))
+        self.shape = self.shard_shape
 
-    def grid_size(self) -> CoreCoord:
-        return CoreCoord(self.end.x - self.start.x + 1, self.end.y - self.start.y + 1)
+    @property
+    def shape(self) -> Sequence[int]:
+        return _Sizes(self.shard_shape)
+
+    @shape.setter
+    def shape(self, sizes: Sequence[int]) -> None:
+        self.shard_shape = Shape(sizes)
+
+    @property
+    def orientation(self) -> Any:
+        return self.shard_orientation
+
+    def num_cores(self) -> int:
+        return self.grid.num_cores()
 
 
 @public_class
 @dataclass(frozen=True)
-class CoreRangeSet:
-    core_ranges: Iterable[CoreRange]
+class NdShardSpec:
+    shard_shape: Sequence[int]
+    grid: CoreRangeSet
+    orientation: Any = ShardOrientation.ROW_MAJOR
+    shard_distribution_strategy: Any = ShardDistributionStrategy.ROUND_ROBIN_1D
 
     def __post_init__(self) -> None:
-        vars(self).update(core_ranges=tuple(sorted(self.core_ranges)))
-
-    def ranges(self) -> list[CoreRange]:
-        return list(self.core_ranges)
-
-    def num_cores(self) -> int:
-        return sum(math.prod(it.grid_size()) for it in self.core_ranges)
-
-    def bounding_box(self) -> CoreRange:
-        xs, ys = zip(*(at for it in self.core_ranges for at in (it.start, it.end)), strict=True)
-        return CoreRange(CoreCoord(min(xs), min(ys)), CoreCoord(max(xs), max(ys)))
-
-
-@public_class
-@dataclass(frozen=True, init=False)
-class ShardSpec:
-    grid: CoreRangeSet
-    shape: Shape
-    orientation: Any
-
-    def __init__(
-        self,
-        grid: CoreRangeSet,
-        shard_shape: Sequence[int],
-        shard_orientation: Any = ShardOrientation.ROW_MAJOR,
-    ) -> None:
-        vars(self).update(grid=grid, shape=Shape(shard_shape), orientation=shard_orientation)
-
-    def num_cores(self) -> int:
-        return self.grid.num_cores()
+        vars(self).update(shard_shape=Shape(self.shard_shape))
 
 
 @public_class
@@ -103,8 +88,14 @@ class MemoryConfig:
     memory_layout: Any = TensorMemoryLayout.INTERLEAVED
     buffer_type: Any = BufferType.DRAM
     shard_spec: ShardSpec | None = None
+    nd_shard_spec: NdShardSpec | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.buffer_type, NdShardSpec):  # it came after a buffer type, by position
+            vars(self).update(buffer_type=self.memory_layout, nd_shard_spec=self.buffer_type)
+        if self.nd_shard_spec is not None:
+            require_kind(self.nd_shard_spec, NdShardSpec)
+            vars(self).update(memory_layout=TensorMemoryLayout.ND_SHARDED)
         require_kind(self.memory_layout, TensorMemoryLayout)
         require_kind(self.buffer_type, BufferType)
 
@@ -133,7 +124,7 @@ def create_sharded_memory_config(
 ) -> MemoryConfig:
     require_kind(strategy, ShardStrategy)
     require(len(shape) > 1, f"the shape {shape} has no height and width")
-    core_grid = _cores(core_grid)
+    core_grid = cores_of(core_grid)
     orientation = orientation or ShardOrientation.ROW_MAJOR
     if use_height_and_width_as_shard_shape:
         *_, height, width = shape
@@ -159,7 +150,7 @@ def create_sharded_memory_config_(
     tile_layout: bool = False,
 ) -> MemoryConfig:
     """It also takes a memory layout as the strategy, and sizes that do not divide evenly."""
-    cores, strategy = _cores(core_grid), ShardStrategy[strategy.name.removesuffix("_SHARDED")]
+    cores, strategy = cores_of(core_grid), ShardStrategy[strategy.name.removesuffix("_SHARDED")]
     if not use_height_and_width_as_shard_shape:
         rows, columns = _shard_counts(cores, strategy, orientation)
         step = rows * (TILE_SIZE if tile_layout and strategy is ShardStrategy.BLOCK else 1)
@@ -172,15 +163,21 @@ def create_sharded_memory_config_(
 def sharded_over(
     grid: Any, shard: Sequence[int], layout: Any, orientation: Any = ShardOrientation.ROW_MAJOR
 ) -> MemoryConfig:
-    return MemoryConfig(layout, BufferType.L1, ShardSpec(_cores(grid), shard, orientation))
+    return MemoryConfig(layout, BufferType.L1, ShardSpec(cores_of(grid), shard, orientation))
 
 
-def _cores(grid: Any) -> CoreRangeSet:
-    """Of a set, or of the size of a grid."""
-    if isinstance(grid, CoreRangeSet):
-        return grid
-    x, y = (grid.x, grid.y) if isinstance(grid, CoreGrid) else grid
-    return CoreRangeSet([CoreRange(CoreCoord(0, 0), CoreCoord(x - 1, y - 1))])
+def sharded_to_fit(height: int, width: int, layout: Any) -> MemoryConfig:
+    """A matrix over as many cores as get whole tiles of it."""
+    side, is_block = CHIP.x, layout is TensorMemoryLayout.BLOCK_SHARDED
+    most = side if is_block else CHIP.num_cores
+    limits = (
+        (1, most) if layout is TensorMemoryLayout.WIDTH_SHARDED else (most, most if is_block else 1)
+    )
+    tiles = tiles_in(height), tiles_in(width)
+    shard = [-(-count // limit) for count, limit in zip(tiles, limits, strict=True)]
+    rows, columns = (-(-count // size) for count, size in zip(tiles, shard, strict=True))
+    cores = (columns, rows) if is_block else num_cores_to_corerangeset(rows * columns, CHIP, True)
+    return sharded_over(cores, [size * TILE_SIZE for size in shard], layout)
 
 
 def _shard_counts(cores: CoreRangeSet, strategy: Any, orientation: Any) -> tuple[int, int]:
@@ -191,49 +188,3 @@ def _shard_counts(cores: CoreRangeSet, strategy: Any, orientation: Any) -> tuple
         return 1, cores.num_cores()
     x, y = cores.bounding_box().grid_size()
     return (y, x) if orientation is ShardOrientation.ROW_MAJOR else (x, y)
-
-
-@function
-def num_cores_to_corerangeset(
-    target_num_cores: int, grid_size: Any, row_wise: bool = False
-) -> CoreRangeSet:
-    """The first cores of a grid: whole columns or rows, and then a part of one."""
-    size = (grid_size.x, grid_size.y) if isinstance(grid_size, CoreGrid) else tuple(grid_size)
-    require(0 < target_num_cores <= math.prod(size), f"{grid_size} has no {target_num_cores} cores")
-    order = 1 if row_wise else -1
-    length = size[::order][0]
-    lines, rest = divmod(target_num_cores, length)
-    corners = [((0, 0), (length - 1, lines - 1)), ((0, lines), (rest - 1, lines))]
-    return CoreRangeSet(
-        CoreRange(CoreCoord(*start[::order]), CoreCoord(*end[::order]))
-        for start, end in corners
-        if min(end) >= 0
-    )
-
-
-@function
-def corerange_to_cores(
-    core_range_set: CoreRangeSet, max_cores: int | None = None, row_wise: bool = False
-) -> list[CoreCoord]:
-    cores: list[CoreCoord] = []
-    for block in require_kind(core_range_set, CoreRangeSet).ranges():
-        xs, ys = (
-            range(first, last + 1) for first, last in zip(block.start, block.end, strict=True)
-        )
-        inside = (CoreCoord(x, y) for x in xs for y in ys)
-        cores += sorted(inside, key=lambda core: core.y) if row_wise else inside
-    return cores[:max_cores]
-
-
-@function
-def num_cores_to_corerangeset_in_subcoregrids(
-    start_core: CoreCoord,
-    target_num_cores: int,
-    sub_core_grids: CoreRangeSet,
-    row_wise: bool = False,
-) -> CoreRangeSet:
-    """So many of the cores of a set from `start_core` on, each as a range of its own."""
-    cores = corerange_to_cores(sub_core_grids, row_wise=row_wise)
-    chosen = cores[cores.index(start_core) :][:target_num_cores]
-    require(len(chosen) == target_num_cores, f"there are no {target_num_cores} cores from there")
-    return CoreRangeSet(CoreRange(core, core) for core in chosen)

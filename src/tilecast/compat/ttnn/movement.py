@@ -8,6 +8,7 @@ from typing import Any
 from tilecast import ops
 from tilecast.compat.formulas import axis_of, narrowed, new_axis_of, stacked, tiled
 from tilecast.compat.ttnn.calls import function, require
+from tilecast.compat.ttnn.distributed import get_device_tensors
 from tilecast.compat.ttnn.memory import DRAM_MEMORY_CONFIG, MemoryConfig
 from tilecast.compat.ttnn.operation import Value, named, op, op_with
 from tilecast.compat.ttnn.tensor import Tensor, require_tensor
@@ -140,8 +141,18 @@ def chunk(x: Value, chunks: int, dim: int = 0) -> list[Value]:
     return _split(x, -(-x.shape[axis_of(x, dim)] // chunks), dim)
 
 
+def slice(*args: Any, **kwargs: Any) -> Tensor:
+    """The starts and the ends may be tensors too, which the host then reads."""
+
+    def listed(value: Any) -> Any:
+        return get_device_tensors(value)[0].tolist() if isinstance(value, Tensor) else value
+
+    bounds = {key: listed(kwargs[key]) for key in kwargs.keys() & {"starts", "ends"}}
+    return _slice(*args[:1], *map(listed, args[1:]), **kwargs | bounds)
+
+
 @op
-def slice(
+def _slice(
     x: Value,
     slice_start: Sequence[int],
     slice_end: Sequence[int],

@@ -80,7 +80,7 @@ def op(
         if output is not None:
             return output._write(result)
         layout = options.get("layout", model.layout)
-        memory_config = options.get("memory_config", first.memory_config())
+        memory_config = options.get("memory_config", first._memory_config)
         return _each(result, lambda it: Tensor._of(it, layout, first.device(), memory_config))
 
     return function(with_keywords(run, own, SHARED_OPTIONS))

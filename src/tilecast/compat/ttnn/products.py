@@ -10,7 +10,7 @@ from tilecast.compat.ttnn.calls import function, require
 from tilecast.compat.ttnn.memory import DRAM_MEMORY_CONFIG, MemoryConfig
 from tilecast.compat.ttnn.operation import Value, named, op_with
 from tilecast.compat.ttnn.tensor import Tensor, require_tensor
-from tilecast.compat.ttnn.types import DataType, Layout
+from tilecast.compat.ttnn.types import TILE_SIZE, DataType, Layout
 
 __all__ = ["addmm", "embedding", "linear", "matmul", "matmul_batched_weights", "sparse_matmul"]
 
@@ -25,11 +25,17 @@ def product(
     activation: Any = None,
     fused_activation: Any = None,
 ) -> Value:
-    """b is [inputs, outputs]. A program config supplies `fused_activation`."""
+    """b is [inputs, outputs]. A program config supplies `fused_activation`.
+
+    A bias has one row, a row for each of the result's, or one that is padded to a tile.
+    """
     a = ops.swapaxes(a, -1, -2) if transpose_a else a
     b = ops.swapaxes(b, -1, -2) if transpose_b else b
     result = ops.matmul(a, b)
     if bias is not None:
+        rows = (1, *bias.shape)[-2]
+        is_padded = rows == TILE_SIZE != (1, *result.shape)[-2]
+        bias = bias[..., :1, :] if is_padded else bias
         result += ops.reshape(bias, [-1]) if math.prod(bias.shape[:-1]) == 1 else bias
     return activated(result, fused_activation, activation)
 

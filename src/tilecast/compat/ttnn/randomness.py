@@ -13,6 +13,7 @@ from tilecast.compat.ttnn.operation import Value, named, op_with, sizes
 from tilecast.compat.ttnn.tensor import Tensor, require_tensor
 from tilecast.compat.ttnn.transfers import layout_for, placed
 from tilecast.compat.ttnn.types import DataType, Layout, Shape
+from tilecast.ir.dtypes import BY_NAME
 
 __all__ = ["bernoulli", "rand", "randn", "sampling", "uniform"]
 
@@ -36,6 +37,9 @@ def rand(
 ) -> Tensor:
     layout = layout_for(dtype, layout)
     numbers = _generator(device, seed).uniform(low, high, Shape(shape))
+    if dtype in (DataType.BFLOAT16, DataType.FLOAT32):  # so that none is rounded up to `high`
+        ends = np.array([high, low]).astype(BY_NAME[dtype.value])
+        numbers = np.minimum(numbers, float(np.nextafter(*ends)))
     return placed(stored(numbers, dtype.value), layout, device, memory_config)
 
 
@@ -75,7 +79,7 @@ def bernoulli(
     return _is_hit(x, draws, dtype=dtype, memory_config=memory_config, output_tensor=output_tensor)
 
 
-_is_hit = named("bernoulli", lambda x, draws: (draws < x) | (x >= 1))  # a draw may round to 1
+_is_hit = named("bernoulli", lambda x, draws: draws < x)
 
 
 @function

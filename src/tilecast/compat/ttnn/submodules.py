@@ -17,11 +17,12 @@ _PLAIN = """
     operations.embedding operations.losses operations.matmul operations.pool operations.reduction
     operations.ternary operations.transformer operations.unary
 """
-# What each has besides. Nothing is traced or reported, but conftest files tidy up after both.
+# What each has besides. Nothing is traced, reported or kept in L1, but tests ask after all three.
 OWN_NAMES: dict[str, dict[str, Any]] = {
     "cluster": {"ClusterType": system.ClusterType, "get_cluster_type": system.get_cluster_type},
     "database": {"SQLITE_CONNECTION": None, "DEVICE_IDS_IN_DATABASE": set()},
     "_ttnn.operations.experimental.ccl_experimental": {"GlobalSemaphoreArg": object},
+    "_ttnn.reports": {"get_buffer_pages": lambda device: [], "get_buffers": lambda device: []},
     "tracer": {"disable_tracing": tuning.idle},
     "dot_access": {
         "DotAccessDict": parameters.DotAccessDict,

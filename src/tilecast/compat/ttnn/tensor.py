@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -164,7 +165,8 @@ class Tensor:
         return self._device
 
     def memory_config(self) -> MemoryConfig:
-        return self._memory_config
+        config = self._memory_config
+        return replace(config, shard_spec=copy(config.shard_spec)) if config.shard_spec else config
 
     def storage_type(self) -> StorageType:
         return StorageType.DEVICE if self._device else StorageType.HOST
@@ -193,6 +195,17 @@ class Tensor:
 
     def to_torch(self, mesh_composer: object = None) -> Any:
         return _API.to_torch(self, mesh_composer=mesh_composer)
+
+    def to_numpy(self, mesh_composer: object = None) -> Any:
+        values = self.to_torch(mesh_composer)
+        return (values.float() if values.is_floating_point() else values).numpy()
+
+    def pad_to_tile(self, pad_value: float) -> Tensor:
+        """Only the padding changes, which no op here reads."""
+        return self._view()
+
+    def unpad_from_tile(self, output_tensor_shape: Sequence[int]) -> Tensor:
+        return self[tuple(map(slice, output_tensor_shape))]
 
     def tolist(self) -> Any:
         return self.to_torch().tolist()

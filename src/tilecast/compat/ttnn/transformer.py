@@ -7,6 +7,7 @@ from tilecast import ops
 from tilecast.compat.refusals import refusing, reported
 from tilecast.compat.ttnn.caches import as_positions, same_position
 from tilecast.compat.ttnn.calls import require
+from tilecast.compat.ttnn.delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
 from tilecast.compat.ttnn.heads import join_heads, split_heads
 from tilecast.compat.ttnn.memory import DRAM_MEMORY_CONFIG
 from tilecast.compat.ttnn.movement import narrow
@@ -21,6 +22,7 @@ __all__ += ["joint_scaled_dot_product_attention", "split_query_key_value_and_spl
 __all__ += ["chunked_flash_mla_prefill", "flash_mla_prefill", "flash_multi_latent_attention_decode"]
 __all__ += ["paged_flash_multi_latent_attention_decode"]
 __all__ += ["ring_distributed_scaled_dot_product_attention"]
+__all__ += ["chunk_gated_delta_rule", "fused_recurrent_gated_delta_rule"]
 __getattr__ = refusing("ttnn.transformer")
 
 _ON_CACHES: dict[str, Any] = {"stored": ["k", "v"], "memory_config": DRAM_MEMORY_CONFIG}

@@ -44,7 +44,7 @@ def attach() -> None:
 
 
 def _like_its_op(name: str, golden: Golden) -> Golden:
-    """It also takes the spellings, the hints and the options that all ops share."""
+    """It takes its op's spellings and shared options. As in ttnn, other keywords do nothing."""
     own = inspect.signature(golden).parameters
 
     def definition(**given: Any) -> Any:
@@ -53,6 +53,5 @@ def _like_its_op(name: str, golden: Golden) -> Golden:
             return result.to(ttnn_dtype_to_torch_dtype(given["dtype"]))
         return result
 
-    return function(
-        with_keywords(definition, own, SHARED_OPTIONS), at=f"the golden function of ttnn.{name}"
-    )
+    at = f"the golden function of ttnn.{name}"
+    return function(with_keywords(definition, own, SHARED_OPTIONS), at, is_lenient=True)

@@ -104,6 +104,38 @@ def _ring_share(q: Any, k: Any, v: Any, ring_size: int, ring_id: int, scale: Any
     return chunks[:, :, [ring_id, -1 - ring_id]].flatten(2, 3)
 
 
+def _delta_rule(
+    q: Any,
+    k: Any,
+    v: Any,
+    g: Any,
+    beta: Any,
+    scale: Any = None,
+    initial_state: Any = None,
+    output_final_state: bool = False,
+    chunk_size: Any = None,
+    use_qk_l2norm: bool = False,
+    output_head_major: bool = False,
+) -> tuple[Any, Any]:
+    q, k = (x.float().repeat_interleave(v.shape[2] // x.shape[2], 2) for x in (q, k))
+    if use_qk_l2norm:
+        q, k = (x / (x.square().sum(-1, keepdim=True) + 1e-6).sqrt() for x in (q, k))
+    state = (
+        k.new_zeros(len(k), *k.shape[2:], v.shape[3]) if initial_state is None else initial_state
+    )
+    rows = []
+    for token in range(v.shape[1]):
+        key, decay = k[:, token, :, None], g[:, token].float().exp()
+        state = state * decay.reshape(*decay.shape[:2], -1, 1)
+        state = state + key.mT * beta[:, token, :, None, None] * (
+            v[:, token, :, None] - key @ state
+        )
+        rows.append(q[:, token, :, None] @ state * (scale or k.shape[3] ** -0.5))
+    result = torch.cat(rows, 2)
+    result = result.flatten(0, 1) if output_head_major else result.transpose(1, 2)
+    return result, state if output_final_state else None
+
+
 def _heads(x: Any, count: int) -> Any:
     return x.reshape(len(x), x.shape[-2], count, -1).transpose(1, 2)
 
@@ -166,6 +198,8 @@ _TRANSFORMER: dict[str, Callable[..., Any]] = {
     ),
     "flash_multi_latent_attention_decode": _latent_decode,
     "paged_flash_multi_latent_attention_decode": _latent_decode,
+    "chunk_gated_delta_rule": _delta_rule,
+    "fused_recurrent_gated_delta_rule": _delta_rule,
     "split_query_key_value_and_split_heads": _split,
     "concatenate_heads": lambda x: x.transpose(1, 2).flatten(2),
     "attention_softmax": _softmax,
