@@ -2,6 +2,7 @@
 
 import queue
 
+import onnx
 import pybuda
 import pytest
 import torch
@@ -209,6 +210,22 @@ def test_a_transformers_pipeline():
     assert len(ours.model.programs) == 1 and pybuda.transformers.pipeline is pipeline
 
 
+@pytest.mark.parametrize("batch", ["1", "N"])
+def test_an_onnx_module(batch, tmp_path):
+    model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17]>
+        g (float[{batch}, 4] x, float[{batch}, 4] y) => (float[{batch}, 4] z)
+        {{ z = Sub(x, y) }}""")
+    module, (x, y) = pybuda.OnnxModule("onnx", model, "unread.onnx"), torch.randn(2, 3, 4)
+    assert_gives(pybuda.run_inference(module, [(x, y)], _verify_cfg=VerifyConfig()).get(), x - y)
+    assert_gives(pybuda.run_inference(module, [{"y": x, "x": y}]).get(), y - x)
+    pybuda.pybuda_reset()
+    device, module.input_names = pybuda.TTDevice("tt0", module=module), []
+    device.compile_to_image(img_path=tmp_path / "onnx.tti", sample_inputs=(x[:1], y[:1]))
+    pybuda.pybuda_reset()
+    pybuda.TTDevice.load_image(img_path=tmp_path / "onnx.tti").push_to_inputs(x[1:2], y[1:2])
+    assert_gives(pybuda.run_inference().get(), (x - y)[1:2])
+
+
 def looping_back():
     pybuda.config._get_global_compiler_config().loopback_outputs = {"past": 1}
     Affine().run(torch.ones(1, 4))
@@ -223,6 +240,7 @@ def pushing_to_the_second():
 @pytest.mark.parametrize(
     ("action", "words"),
     [
+        (lambda: pybuda.OnnxModule("m", "m.onnx", "m.onnx"), "str is no onnx.ModelProto"),
         (lambda: pybuda.TFModule, "pybuda.TFModule is not supported"),
         (lambda: pybuda.initialize_pipeline(training=True), "with training is not supported"),
         (lambda: pybuda.TTDevice("tt0", optimizer="sgd"), "with optimizer is not supported"),

@@ -17,12 +17,11 @@ from tilecast.cli.flags import options_of, refuse_flags
 from tilecast.cli.output import stage
 from tilecast.errors import InputError, ModelError
 from tilecast.frontends.onnx.sources import is_onnx
-from tilecast.frontends.stablehlo.sources import BYTECODE
 from tilecast.hub import loading
 from tilecast.hub.heads import choose_class
 from tilecast.ir.dtypes import F32, FLOATS, I64, Array
 from tilecast.ir.sizes import evaluate, symbols_in
-from tilecast.runtime.file_types import refuse_other_types
+from tilecast.runtime.file_types import BYTECODE, refuse_other_types
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel

@@ -25,6 +25,7 @@ def _unsupported(name: str, signature: bytes, *suffixes: str) -> FileType:
 
 _NO_SIGNATURE = rb"(?!)"
 # Safetensors, as a .tcast file also is, start with a length that may resemble any signature.
+BYTECODE = b"ML\xefR"  # how a file of MLIR bytecode starts
 _SAFETENSORS = rb".{4}\x00{4}\{"
 
 EMPTY = FileType("an empty file", rb"\Z", "copy it again, or save it again")
@@ -35,7 +36,7 @@ LFS_POINTER = FileType(
 NPY = FileType("a NumPy array", rb"\x93NUMPY", "pass it as an input")
 STABLEHLO = FileType(
     "MLIR",
-    rb"ML\xefR|(\xef\xbb\xbf)?(\s|//[^\n]*\n)*+(module\b|func\.func\b|#loc)",
+    BYTECODE + rb"|(\xef\xbb\xbf)?(\s|//[^\n]*\n)*+(module\b|func\.func\b|#loc)",
     "compile it with `tc.compile` or `tilecast compile`",
     (".mlir", ".mlirbc"),
 )

@@ -29,6 +29,7 @@ from tilecast.compat.pybuda.config import (
 from tilecast.compat.pybuda.cpudevice import CPUDevice
 from tilecast.compat.pybuda.device import Device
 from tilecast.compat.pybuda.module import Module, PyBudaModule, PyTorchModule
+from tilecast.compat.pybuda.onnx_module import OnnxModule
 from tilecast.compat.pybuda.pybudaglobal import pybuda_reset, shutdown
 from tilecast.compat.pybuda.run import (
     detect_available_devices,
@@ -56,6 +57,7 @@ __all__ = [
     "Device",
     "MathFidelity",
     "Module",
+    "OnnxModule",
     "Parameter",
     "PerfTraceLevel",
     "PyBudaModule",

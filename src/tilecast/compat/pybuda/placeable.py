@@ -62,9 +62,12 @@ class Placeable:
         """`notes` are tensors for the program to keep among its weights."""
         raise Misuse("it has nothing to compile", at=self, fix="use PyTorchModule or PyBudaModule")
 
+    def _outputs(self, program: tc.Program, inputs: Inputs) -> tuple[Any, ...]:
+        return tuple(flattened(called(program, inputs)))
+
     def _verified(self, program: tc.Program, inputs: Inputs, tolerance: float) -> tuple[Any, Any]:
         """A report on all that was compared, and one on the outputs alone."""
-        actual = tuple(flattened(called(program, inputs)))
+        actual = self._outputs(program, inputs)
         report = tc.compare(self._uncompiled(inputs), actual, tolerance=tolerance)
         return report, report
 

@@ -11,7 +11,7 @@ from tilecast.compat.pybuda._C import DataFormat
 from tilecast.compat.pybuda._C.backend_api import BackendDevice, BackendType
 from tilecast.compat.pybuda.config import CompilerConfig, _get_global_compiler_config
 from tilecast.compat.pybuda.device import Device, Stage
-from tilecast.compat.pybuda.inputs import Inputs, called, flattened, input_set
+from tilecast.compat.pybuda.inputs import Inputs, input_set
 from tilecast.compat.pybuda.placeable import Placeable
 from tilecast.compat.pybuda.tti import TTDeviceImage, shape_notes
 from tilecast.compat.pybuda.verification import VerifyConfig
@@ -104,7 +104,7 @@ class TTDevice(Device):
                     programs[module] = module._compiled(inputs, precision, {})
                 if verify_cfg is not None:
                     verify_cfg._check(programs[module], module, inputs)
-                inputs = tuple(flattened(called(programs[module], inputs)))
+                inputs = module._outputs(programs[module], inputs)
             return tuple(inputs)
 
         return stage

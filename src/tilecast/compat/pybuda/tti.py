@@ -54,7 +54,8 @@ class TTDeviceImage:
         weights = self._program._module.weights.sources
         notes = [*takewhile(weights.by_name.__contains__, map(_SHAPE_NOTE.format, count()))]
         if not notes:
-            raise Misuse("it keeps no shapes, as compile_to_image did not write it", at=self._path)
+            problem = "it keeps no shapes, as it is of an ONNX model or not from compile_to_image"
+            raise Misuse(problem, at=self._path)
         return [weights[name].tolist() for name in notes]
 
     def info(self) -> None:

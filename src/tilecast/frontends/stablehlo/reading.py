@@ -17,8 +17,8 @@ from jaxlib.mlir.dialects import stablehlo
 
 from tilecast.errors import Error, FileError, UnsupportedError
 from tilecast.frontends.stablehlo.nesting import check_nesting
-from tilecast.frontends.stablehlo.sources import BYTECODE
 from tilecast.runtime.cache import CacheEntry
+from tilecast.runtime.file_types import BYTECODE
 from tilecast.runtime.files import PathLike, identity_of
 from tilecast.runtime.system import crash_of
 

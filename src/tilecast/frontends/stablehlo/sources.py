@@ -10,8 +10,6 @@ from tilecast.runtime.file_types import EMPTY, NPY, STABLEHLO, WEB_PAGE, refuse_
 from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.weights.overlaps import unshared
 
-BYTECODE = b"ML\xefR"  # how a file of MLIR bytecode starts
-
 
 def is_stablehlo(model: object) -> bool:
     """A path, an export, or a plain function in a process that uses JAX."""
