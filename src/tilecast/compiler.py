@@ -14,9 +14,10 @@ from tilecast.backends.slicing import in_slices
 from tilecast.errors import UnsupportedError
 from tilecast.frontends.registry import CompileRequest, front_end_for
 from tilecast.inspection.compilation import compilation, stage
-from tilecast.ir.dtypes import Array
+from tilecast.ir.dtypes import Array, DType
 from tilecast.ir.graph import Graph
 from tilecast.ir.sizes import from_atom, minimum
+from tilecast.passes.lowering.tables import narrow_tables
 from tilecast.passes.padding.mask import mask_ties
 from tilecast.passes.pipeline import optimise
 from tilecast.passes.segments import has_segments
@@ -169,8 +170,12 @@ def build(graph: Graph, store: WeightStore, options: Options) -> Executable:
         return SegmentedExecutable(graph, lambda segment: build(segment, store, options))
     back_end = back_end_of(options)
 
+    def narrow_type(weight: str, module: str) -> DType | None:
+        source = store.sources.by_name.get(weight)
+        return source.narrow_type if source and options.precision_of(module) != "float32" else None
+
     def lowered(optimised: Graph, options: Options) -> Executable:
-        return back_end.build(optimised, store, options)
+        return back_end.build(narrow_tables(optimised, narrow_type), store, options)
 
     def whole(source: Graph) -> Executable:
         return lowered(optimise(source, options.skipped_by), options)

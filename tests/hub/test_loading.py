@@ -19,7 +19,7 @@ def configured(**changes):
 
 def as_adapter(folder):
     (folder / "config.json").unlink()
-    (folder / "adapter_config.json").write_text('{"base_model_name_or_path": "some/base"}')
+    (folder / "adapter_config.json").write_text('{"r": 2}')
 
 
 def as_onnx(folder):
@@ -29,7 +29,7 @@ def as_onnx(folder):
 @pytest.mark.parametrize(
     ("spoil", "advice"),
     [
-        (as_adapter, "is an adapter.*base model 'some/base', and call load_adapter"),
+        (as_adapter, "is an adapter that names no base model"),
         (as_onnx, "no weights for PyTorch; ONNX is not read"),
         (lambda it: (it / "config.json").unlink(), "has no config.json"),
         (lambda it: (it / "config.json").write_text("{"), "damaged"),

@@ -10,7 +10,6 @@ from typing import Any
 from tilecast.errors import Error, ModelError, ResourceError, first_line
 from tilecast.runtime.file_types import LFS_POINTER, type_of
 
-_ADAPTER_CONFIG = "adapter_config.json"
 _WEIGHT_SUFFIXES = ".safetensors", ".bin"
 _A_CHECKPOINT = "give a Hugging Face model's name, or a folder that `save_pretrained` wrote"
 _BY_SUFFIX = {
@@ -27,7 +26,7 @@ _BY_SIGN = {
     "HFValidationError": _A_CHECKPOINT,
     "OfflineModeIsEnabled": "it is not in the local cache, so unset HF_HUB_OFFLINE",
     "LocalEntryNotFoundError": "check the name, the network and HF_HUB_OFFLINE, or give a folder",
-    "trust_remote_code": "load it with transformers if you trust its code, and use tc.compile",
+    "trust_remote_code": "if you trust its code, give trust_remote_code=True",
     "does not recognize this architecture": "upgrade transformers",
     "Unrecognized configuration class": "name a class that this kind of model has, with head=",
     "ImportError": "install the package that it needs",
@@ -44,13 +43,12 @@ _BY_SIGN = {
 def load_failure(name: str, error: Exception) -> Error:
     if isinstance(error, MemoryError) or "allocate memory" in str(error):
         return ResourceError(f"cannot load {name!r}: out of memory", fix="use a smaller model")
-    advice = _advice_for(error)
-    problem, fix = _fault_in_files(name, may_download=advice is None) or (first_line(error), advice)
+    problem, fix = _fault_in_files(name) or (first_line(error), _advice_for(error))
     fix = fix or "check that it is a whole checkpoint, which transformers can load"
     return ModelError(f"cannot load {name!r}: {problem}", fix=fix)
 
 
-def _fault_in_files(name: str, may_download: bool) -> tuple[str, str] | None:
+def _fault_in_files(name: str) -> tuple[str, str] | None:
     """What is wrong and how to fix it, where the files say more than transformers' error does."""
     if os.path.isfile(name):
         return "it is a file", _BY_SUFFIX.get(Path(name).suffix, "give the model's folder")
@@ -58,11 +56,7 @@ def _fault_in_files(name: str, may_download: bool) -> tuple[str, str] | None:
     if not is_folder and (name.startswith(("/", ".", "~")) or name.count("/") > 1):
         return "there is no such folder", _A_CHECKPOINT
 
-    config = _json_in(name, "config.json", may_download=False)  # the failed load asked for it
-    if config is None and (adapter := _json_in(name, _ADAPTER_CONFIG, may_download)) is not None:
-        base = adapter.get("base_model_name_or_path")
-        fix = f"load its base model{f' {base!r}' if base else ''}, and call load_adapter on that"
-        return "it is an adapter, and no whole model", fix
+    config = _config_of(name)
     if config and config.get("quantization_config"):
         return "it is quantised", "use the checkpoint before quantising, with precision='8bit'"
     if not is_folder or not os.access(name, os.R_OK | os.X_OK):
@@ -78,12 +72,12 @@ def _fault_in_files(name: str, may_download: bool) -> tuple[str, str] | None:
     return None
 
 
-def _json_in(name: str, file: str, may_download: bool) -> dict[str, Any] | None:
-    """From the folder, or from the hub. None if it cannot be had, for whatever reason."""
+def _config_of(name: str) -> dict[str, Any] | None:
+    """As the failed load found it. None if it cannot be had, for whatever reason."""
     from transformers.utils import cached_file
 
     with suppress(Exception):
-        path = cached_file(name, file, local_files_only=not may_download)
+        path = cached_file(name, "config.json", local_files_only=True)
         return dict(json.loads(Path(str(path)).read_bytes()))
     return None
 

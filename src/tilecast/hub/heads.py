@@ -55,6 +55,9 @@ def choose_class(
         return head.auto_class if head and head in among else HEADLESS
     if _is_model_class(saved):
         return saved
+    remote = (getattr(config, "auto_map", None) or {}).items()
+    for auto_class in (key for key, path in remote if str(path).endswith(f".{saved}")):
+        return auto_class
     if may_drop_head:
         return HEADLESS
     problem = f"the model was saved from {saved}, which transformers does not have"

@@ -3,60 +3,124 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from tilecast.errors import ModelError
+from tilecast.errors import Error, ModelError
 from tilecast.extras import require_extra
+from tilecast.hub.checkpoint import ADAPTER_CONFIG, CONFIG, Checkpoint
 from tilecast.hub.diagnosis import load_failure
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 _IMAGE_SIDE = 224  # unless the config says
+_ADAPTED_CLASSES = {
+    "CAUSAL_LM": "AutoModelForCausalLM",
+    "FEATURE_EXTRACTION": "AutoModel",
+    "QUESTION_ANS": "AutoModelForQuestionAnswering",
+    "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
+    "SEQ_CLS": "AutoModelForSequenceClassification",
+    "TOKEN_CLS": "AutoModelForTokenClassification",
+}
 
 
-def load(auto_class: str, name: str, **options: Any) -> Any:
-    """`transformers.<auto_class>.from_pretrained`, failing with one clear line."""
+@contextmanager
+def loading(name: str | Checkpoint) -> Iterator[Checkpoint]:
+    """Whatever transformers raises in the block becomes one clear line."""
     require_extra("torch", "torch", "transformers")
-    import transformers
-
+    checkpoint = Checkpoint(name) if isinstance(name, str) else name
     try:
-        return getattr(transformers, auto_class).from_pretrained(
-            name, trust_remote_code=False, **options
-        )
+        yield checkpoint
+    except Error:
+        raise
     except Exception as error:
-        raise load_failure(name, error) from error
+        raise load_failure(checkpoint.name, error) from error
 
 
-def load_config(name: str) -> PreTrainedConfig:
-    return load("AutoConfig", name)
+def load(auto_class: str, name: str | Checkpoint, **options: Any) -> Any:
+    """`transformers.<auto_class>.from_pretrained`."""
+    with loading(name) as checkpoint:
+        import transformers
+
+        return getattr(transformers, auto_class).from_pretrained(
+            checkpoint.name,
+            trust_remote_code=checkpoint.trust_remote_code,
+            **checkpoint.where,
+            **options,
+        )
 
 
-def load_model(auto_class: str, name: str) -> PreTrainedModel:
+def base_of(name: str | Checkpoint) -> Checkpoint | None:
+    """The model that a PEFT adapter was trained on. None if the checkpoint is no adapter."""
+    with loading(name) as checkpoint:
+        if checkpoint.file(CONFIG) or not (adapter := checkpoint.json(ADAPTER_CONFIG)):
+            return None
+    if not isinstance(base := adapter.get("base_model_name_or_path"), str):
+        problem = f"cannot load {checkpoint.name!r}: it is an adapter that names no base model"
+        raise ModelError(problem, fix="load its base model, and call load_adapter on that")
+    return replace(checkpoint, name=base, revision=adapter.get("revision"), subfolder="")
+
+
+def adapted_class(checkpoint: Checkpoint) -> str | None:
+    """The class that a PEFT adapter was trained in, if it says. Its base may have another head."""
+    adapter = checkpoint.json(ADAPTER_CONFIG) if base_of(checkpoint) else {}
+    return _ADAPTED_CLASSES.get(adapter.get("task_type", ""))
+
+
+def load_config(name: str | Checkpoint) -> PreTrainedConfig:
+    return load("AutoConfig", base_of(name) or name)
+
+
+def load_model(auto_class: str, name: str | Checkpoint) -> PreTrainedModel:
     """In float32, however it is stored. No layer may be left with random weights."""
-    require_extra("torch", "torch")
-    import torch
+    with loading(name) as checkpoint:
+        import torch
 
-    with torch.inference_mode(False):  # or torch would not count later writes to the weights
-        model, report = load(auto_class, name, dtype="float32", output_loading_info=True)
+        with torch.inference_mode(False):  # or torch would not count later writes to the weights
+            model, report = _load_weights(auto_class, checkpoint)
+    name = checkpoint.name
     missing = report["missing_keys"]
     if any(it.startswith("pooler.") for it in missing) and _may_lack_a_pooler(model):
         model.pooler = None
     # A missing layer lacks its matrix. A lone vector, as training may add, keeps its default.
-    state = model.state_dict()
+    state = model.state_dict(keep_vars=True)
     if untrained := sorted(it for it in missing if it in state and state[it].ndim > 1):
         problem = f"{name!r} has no trained {untrained[0]}, which {type(model).__name__} needs"
         raise ModelError(problem, fix="use a model that was fine-tuned for this task")
     return model.eval()
 
 
+def _load_weights(auto_class: str, checkpoint: Checkpoint) -> tuple[Any, dict[str, Any]]:
+    import transformers
+
+    from tilecast.hub.mapping import mapped_model, stored_tensors
+
+    if base := base_of(checkpoint):
+        require_extra("adapters", "peft")
+        model, report = _load_weights(auto_class, base)
+        where = {key: value for key, value in checkpoint.where.items() if value}
+        model.load_adapter(checkpoint.name, adapter_kwargs=where)
+        trained = checkpoint.json(ADAPTER_CONFIG).get("modules_to_save") or ()
+        missing = [it for it in report["missing_keys"] if not {*it.split(".")} & {*trained}]
+        return model, report | {"missing_keys": missing}
+    config = load_config(checkpoint)
+    if checkpoint.file(ADAPTER_CONFIG) or not (stored := stored_tensors(checkpoint, config)):
+        return load(auto_class, checkpoint, dtype="float32", output_loading_info=True)
+    return mapped_model(getattr(transformers, auto_class), checkpoint, config, stored)
+
+
 def _may_lack_a_pooler(model: PreTrainedModel) -> bool:
     return "add_pooling_layer" in inspect.signature(type(model)).parameters
 
 
-def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
+def load_tokenizer(name: str | Checkpoint) -> PreTrainedTokenizerBase:
     """One that can pad. For a folder with no tokenizer, transformers makes one with no words."""
-    tokenizer = load("AutoTokenizer", name)
+    with loading(name) as checkpoint:
+        base = None if checkpoint.file("tokenizer_config.json") else base_of(checkpoint)
+    tokenizer, name = load("AutoTokenizer", base or checkpoint), checkpoint.name
     if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:  # T5's then has a mark for spaces
         raise ModelError(f"{name!r} has no tokenizer", fix="save one beside the model")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from tilecast.compiler import check_device
 from tilecast.frontends.keywords import options_from
+from tilecast.hub.checkpoint import Checkpoint
 from tilecast.hub.heads import choose_class
-from tilecast.hub.loading import load_config, load_model
+from tilecast.hub.loading import adapted_class, load_config, load_model
 from tilecast.runtime.options import Options
 
 if TYPE_CHECKING:
@@ -21,13 +22,15 @@ def from_pretrained(
     """Load a Hugging Face model in float32, to call, to `.generate` with, or for a pipeline.
 
     `head` names a transformers class, such as "AutoModel"; by default it is the one that the
-    checkpoint was saved from. `options` are those of `compile`. The first call with each set of
-    arguments compiles a program, which `.programs` then lists.
+    checkpoint was saved from. `options` are those of `compile`, and transformers' `revision`,
+    `token`, `subfolder`, `cache_dir`, `local_files_only` and `trust_remote_code`. The first call
+    with each set of arguments compiles a program, which `.programs` then lists.
     """
+    checkpoint = Checkpoint.taken_from(name_or_folder, options)
     chosen = options_from(options)
     check_device(chosen)
-    name = str(name_or_folder)
-    return compiled(load_model(choose_class(load_config(name), head), name), chosen)
+    model_class = choose_class(load_config(checkpoint), head or adapted_class(checkpoint))
+    return compiled(load_model(model_class, checkpoint), chosen)
 
 
 def compiled(model: PreTrainedModel, options: Options) -> PreTrainedModel:

@@ -19,8 +19,16 @@ def interpret(
     weight: Callable[[str], Array] | None = None,
     sizes: Mapping[Symbol, int] | None = None,
 ) -> list[Array]:
-    """The graph's outputs. Symbols that an input or the data gives need not be in `sizes`."""
+    """The graph's outputs. Symbols that an input or the data gives need not be in `sizes`.
+
+    `weight` may give a stand-in for an array, which is then read anew by each op that needs it.
+    """
     values = dict(zip(graph.inputs, arguments, strict=True))
+    weights: dict[Value, Array] = {}
+
+    def read(value: Value) -> Array:
+        return np.asarray(weights[value]) if value in weights else values[value]
+
     sizes = dict(sizes or {})
     for parameter, argument in values.items():
         _learn_sizes(parameter, argument, sizes)
@@ -31,13 +39,13 @@ def interpret(
             _check_sizes(node, sizes)
         if isinstance(node.op, Weight):
             assert weight is not None
-            values[node.result] = weight(node.op.label)
+            weights[node.result] = weight(node.op.label)
         elif isinstance(node.op, Control):
             run_region = partial(interpret, weight=weight, sizes=sizes)
-            results = node.op.run(run_region, *(values[operand] for operand in node.operands))
+            results = node.op.run(run_region, *map(read, node.operands))
             values.update(zip(node.results, results, strict=True))
         elif not isinstance(node.op, Input):
-            results = run_node(node, [values[operand] for operand in node.operands], sizes)
+            results = run_node(node, [*map(read, node.operands)], sizes)
             for result, array in zip(node.results, results, strict=True):
                 _learn_sizes(result, array, sizes)
                 expected = tuple(evaluate(size, sizes) for size in result.shape)
@@ -47,8 +55,8 @@ def interpret(
                 sizes |= dict.fromkeys(node.op.defines, int(results[0]))
         for operand in set(node.operands).difference(graph.outputs):
             if last_reader[operand] is node:
-                del values[operand]
-    return [values[output] for output in graph.outputs]
+                values.pop(operand, None)
+    return [*map(read, graph.outputs)]
 
 
 def _check_sizes(node: Node, sizes: Mapping[Symbol, int]) -> None:

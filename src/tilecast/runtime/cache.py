@@ -81,10 +81,11 @@ class CacheEntry:
             os.utime(self.path)  # the least recently used go first
         return data
 
-    def write(self, data: bytes | memoryview) -> None:
+    def write(self, data: bytes | memoryview) -> bool:
+        """Whether it was kept."""
         limit, size, folder = size_limit(), _on_disk(len(data) + _CHECKSUM_BYTES), cache_folder()
         if size > limit:
-            return
+            return False
         with suppress(OSError):
             if _allowance.get(folder, 0) < size:
                 _allowance[folder] = min(trim(limit - size) + size, limit / 100)
@@ -94,6 +95,8 @@ class CacheEntry:
             with replacing(self.path) as draft, draft.open("wb") as file:
                 file.write(data)
                 file.write(self._checksum(data))
+            return True
+        return False
 
     def _checksum(self, data: bytes | memoryview) -> bytes:
         checksum = xxhash.xxh3_128(self.key.encode())

@@ -25,6 +25,7 @@ from tilecast.runtime.system import open_replaceable, read_at, replace_file
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _LENGTH_BYTES = 8  # a safetensors file starts with the length of its header
+_WORTH_RELEASING = 1 << 18  # bytes
 _TYPE_CODES = ("BOOL", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64", "F16", "BF16", "F32")
 _DTYPES: dict[str, DType] = {code: getattr(dtypes, code) for code in (*_TYPE_CODES, "F64")}
 
@@ -92,11 +93,20 @@ class Extent:
     shape: tuple[int, ...]
 
     def read(self) -> Array:
-        """A read-only view."""
+        """A read-only view, whose pages leave the process with it."""
         if self.size == 0:
             return np.empty(self.shape, self.dtype)
         mapping = self.file.mapped(self.start + self.size)
-        return np.ndarray(self.shape, self.dtype, mapping, self.start)
+        array: Array = np.ndarray(self.shape, self.dtype, mapping, self.start)
+        if self.size >= _WORTH_RELEASING:
+            weakref.finalize(array, self._release, mapping).atexit = False
+        return array
+
+    def _release(self, mapping: mmap.mmap) -> None:
+        """Or reading a checkpoint from end to end would leave all of it resident."""
+        first = self.start - self.start % mmap.PAGESIZE
+        with suppress(AttributeError, OSError):
+            mapping.madvise(mmap.MADV_DONTNEED, first, self.start + self.size - first)
 
 
 @dataclass(frozen=True)

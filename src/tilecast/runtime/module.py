@@ -51,6 +51,7 @@ class Module:
     options: Options
     weights: WeightStore = field(default_factory=WeightStore)
     functions: dict[str, Function] = field(default_factory=dict)
+    pipeline: Any = None  # as JSON: the tokenizer or processor, and the settings of a task
 
     def function_of(self, imported: ImportedModel, state: Mapping[str, Array]) -> Function:
         """Take in the weights that are new. Those named in `state` are the same in all functions.

@@ -18,6 +18,7 @@ from tilecast.runtime.profile import Ceilings, Profile, StepTimes
 from tilecast.runtime.profiling import measure
 from tilecast.runtime.signature import BoundCall, Sizes
 from tilecast.runtime.submission import CallQueue
+from tilecast.runtime.tcast.compact import compacted
 from tilecast.runtime.tcast.file import write_module
 from tilecast.runtime.tensors import adopter_for, to_torch
 from tilecast.runtime.weights.store import PreparedWeights
@@ -104,10 +105,14 @@ class Program:
         # It keeps the module as it is now: a function may leave the one that it was added to.
         return self._builder(replace(self._module, functions=dict(self._module.functions)), name)
 
-    def save(self, path: PathLike) -> None:
-        """Write a file for `tilecast.load`, with the current weights. Calls go on meanwhile."""
-        self._module.weights.exclusively(
-            "save", lambda: write_module(self._module, self._name, path)
+    def save(self, path: PathLike, *, compact: bool = False) -> None:
+        """Write a file for `tilecast.load`, with the current weights. Calls go on meanwhile.
+
+        With `compact`, matrices are stored only as finely as the precision needs.
+        """
+        module = self._module
+        module.weights.exclusively(
+            "save", lambda: write_module(compacted(module) if compact else module, self._name, path)
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -70,11 +70,11 @@ class TorchArray:
 
 
 def is_torch(candidate: object) -> bool:
-    return "torch" in sys.modules and isinstance(candidate, sys.modules["torch"].Tensor)
+    return (torch := sys.modules.get("torch")) is not None and isinstance(candidate, torch.Tensor)
 
 
 def is_jax(candidate: object) -> bool:
-    return "jax" in sys.modules and isinstance(candidate, sys.modules["jax"].Array)
+    return (jax := sys.modules.get("jax")) is not None and isinstance(candidate, jax.Array)
 
 
 def is_tensor(candidate: object) -> bool:

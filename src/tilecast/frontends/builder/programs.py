@@ -74,8 +74,8 @@ class UntypedProgram(Program):
     def update_weights(self, weights: Mapping[str, Any] | PathLike) -> None:
         self._module.weights.update(weights, self._module.options.threads or usable_cores())
 
-    def save(self, path: PathLike) -> None:
-        self._latest().save(path)
+    def save(self, path: PathLike, *, compact: bool = False) -> None:
+        self._latest().save(path, compact=compact)
 
     def explain(self) -> str:
         return self._latest().explain()

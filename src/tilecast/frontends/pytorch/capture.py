@@ -18,24 +18,25 @@ from tilecast.frontends.pytorch.example import Example
 from tilecast.frontends.pytorch.export import export
 from tilecast.frontends.pytorch.fallback import draws_random_numbers
 from tilecast.frontends.pytorch.importer import translate
+from tilecast.frontends.pytorch.mapped import weight_of
 from tilecast.frontends.pytorch.size_one import admit_ones, gives
 from tilecast.frontends.pytorch.state import refuse_state
 from tilecast.ir.dtypes import Array
 from tilecast.runtime.module import ImportedModel
-from tilecast.runtime.tensors import is_tensor, to_numpy
+from tilecast.runtime.tensors import is_tensor
 
 
 def state_of(module: torch.nn.Module) -> dict[str, Array]:
     """The tensors of its `state_dict`, uncopied. The importer refuses any it needs that are not."""
     try:
-        tensors = module.state_dict()
+        tensors = module.state_dict(keep_vars=True)
     except Exception as error:  # whatever the user's code raises
         raise ModelError(f"the model's state_dict fails: {described(error)}") from error
     state = {}
     for name, tensor in tensors.items():
         with suppress(InputError):
             if is_tensor(tensor) and not torch.nn.parameter.is_lazy(tensor):
-                state[name] = to_numpy(tensor, name)
+                state[name] = weight_of(tensor, name)
     return state
 
 

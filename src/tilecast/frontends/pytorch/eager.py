@@ -14,6 +14,7 @@ from torch.overrides import BaseTorchFunctionMode
 from tilecast.frontends.pytorch.example import Example
 from tilecast.frontends.pytorch.internals import OpOverload, SchemaInfo, TorchDispatchMode, pytree
 from tilecast.frontends.pytorch.isolation import ONE_AT_A_TIME, warnings_ignored
+from tilecast.frontends.pytorch.mapped import source_of, values_of
 from tilecast.frontends.pytorch.replica import Replica, for_inference
 from tilecast.frontends.pytorch.side_effects import leaks_removed
 from tilecast.ir.dtypes import Array
@@ -87,6 +88,7 @@ class _Sandbox(TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         self._generator = torch.Generator().manual_seed(0)
         self._made: WeakValueDictionary[int, torch.Tensor] = WeakValueDictionary()
+        self._has_mapped = any(map(source_of, tensors))
         self._sharers = defaultdict(list)
         for tensor in tensors:
             self._sharers[tensor.untyped_storage().data_ptr()].append(tensor)
@@ -98,6 +100,8 @@ class _Sandbox(TorchDispatchMode):  # type: ignore[misc]
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
+        if self._has_mapped:  # one op's weights at a time are in memory
+            args, kwargs = pytree.tree_map_only(torch.Tensor, values_of, (args, kwargs))
         kwargs = dict(kwargs or {})
         if not hasattr(op, "_schema"):  # a branch or a loop, whose bodies may have no side effects
             return op(*args, **kwargs)

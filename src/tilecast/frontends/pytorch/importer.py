@@ -22,6 +22,7 @@ from tilecast.frontends.pytorch.aten.registry import arguments_of
 from tilecast.frontends.pytorch.example import Example
 from tilecast.frontends.pytorch.fallback import run_by_torch
 from tilecast.frontends.pytorch.internals import is_alias_of, pytree
+from tilecast.frontends.pytorch.mapped import source_of, weight_of
 from tilecast.frontends.pytorch.shapes import MustBeFixed, TracedShapes, dtype_of
 from tilecast.frontends.pytorch.state import PASS_THE_STATE, keeps_state
 from tilecast.ir import ops
@@ -32,7 +33,6 @@ from tilecast.ir.ops.sources import parameters, weight_names
 from tilecast.ir.sizes import Expr, Size, Symbol, product
 from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.signature import Signature
-from tilecast.runtime.tensors import to_numpy
 
 
 def translate(
@@ -117,12 +117,13 @@ class _Importer:
         tensor = (self.program.state_dict if in_state else self.program.constants)[name]
         tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
         try:
-            array = to_numpy(tensor, name)
+            array = weight_of(tensor, name)
         except InputError as error:
             raise ModelError(f"the weight {error.problem}", fix=error.fix) from None
-        if not in_state and array.ndim == 0 and not self._is_view_of_state(tensor):
+        if not in_state and not array.shape and not self._is_view_of_state(tensor):
             return ops.constant(array, array.dtype)
-        storage = tensor.data_ptr(), array.dtype, array.shape, array.strides  # tied weights are one
+        # Tied weights are one.
+        storage = source_of(tensor) or (tensor.data_ptr(), array.dtype, array.shape, array.strides)
         if storage not in self._by_storage:
             self.weights[name] = array
             self._by_storage[storage] = ops.Weight(name, array.dtype, array.shape)()

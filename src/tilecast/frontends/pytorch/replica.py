@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from tilecast.frontends.pytorch.mapped import MappedParameter, twin_of
 from tilecast.frontends.pytorch.objects import Surroundings, entries, is_record
 
 _DICTS = dict, OrderedDict, defaultdict, Counter
@@ -54,7 +55,7 @@ class Replica:
         kind = type(item)
         if id(item) in self._copies:
             return self._copies[id(item)][1]
-        if kind in (torch.Tensor, torch.nn.Parameter):
+        if kind in (torch.Tensor, torch.nn.Parameter, MappedParameter):
             return self._tensor(item)
         if kind is FunctionType:
             return self._function(item)
@@ -79,8 +80,8 @@ class Replica:
     def _tensor(self, tensor: torch.Tensor) -> torch.Tensor:
         if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
             return tensor
-        twin = tensor.data
-        if type(tensor) is torch.nn.Parameter:
+        twin = twin_of(tensor) if type(tensor) is MappedParameter else tensor.data
+        if type(tensor) is not torch.Tensor:
             twin = torch.nn.Parameter(twin, tensor.requires_grad)
         vars(twin).update(vars(tensor))
         self.tensors.append(twin)

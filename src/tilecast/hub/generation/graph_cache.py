@@ -6,12 +6,12 @@ from contextlib import suppress
 from typing import Any
 
 from tilecast.errors import UnsupportedError
+from tilecast.frontends.pytorch.mapped import weight_of
 from tilecast.hub.generation.step import import_step
 from tilecast.ir.ops.sources import weight_names
 from tilecast.runtime.cache import CacheEntry
 from tilecast.runtime.module import Function, ImportedModel
 from tilecast.runtime.tcast.functions import read_function, write_function
-from tilecast.runtime.tensors import to_numpy
 
 
 def cached_step(
@@ -26,7 +26,7 @@ def cached_step(
 
     if (data := entry.read()) is not None:
         function = read_function(json.loads(bytes(data)))
-        weights = {name: to_numpy(tensors[name], name) for name in weight_names(function.graph)}
+        weights = {name: weight_of(tensors[name], name) for name in weight_names(function.graph)}
         return ImportedModel(function.graph, weights, function.signature, function.assemble)
 
     step = import_step(model, inputs, fallback)

@@ -37,6 +37,7 @@ from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from tilecast.errors import InputError, UnsupportedError
+from tilecast.frontends.pytorch.mapped import weight_of
 from tilecast.hub.tracking.libraries import home_of, is_installed, version_of
 from tilecast.hub.tracking.places import WatchedPlaces
 from tilecast.runtime.tensors import to_numpy
@@ -259,7 +260,7 @@ class Walk:
 def has_values(tensor: Any) -> bool:
     """Not so a sparse or lazy one, or a fake one that a hook has kept."""
     with suppress(InputError, RuntimeError, TypeError, ValueError):
-        return isinstance(tensor, torch.Tensor) and to_numpy(tensor, "") is not None
+        return isinstance(tensor, torch.Tensor) and weight_of(tensor, "") is not None
     return False
 
 

@@ -20,6 +20,10 @@ class Page(NamedTuple):
     dtype: DType
     shape: tuple[int, ...]
 
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
 
 class PagePool:
     """A page has one number in all tensors. Sequences that share it must not write to it.
@@ -47,7 +51,7 @@ class PagePool:
         if needed <= self.capacity and memory == self._memory:
             return
         capacity = 1 << (needed - 1).bit_length()
-        page_bytes = sum(math.prod(it.shape) * it.dtype.itemsize for it in self.layout.values())
+        page_bytes = sum(page.nbytes for page in self.layout.values())
         require_memory((capacity - self.capacity) * page_bytes)
         if memory != self._memory or any(len(it) < capacity for it in self._reserved.values()):
             most = psutil.virtual_memory().total // max(page_bytes, 1)

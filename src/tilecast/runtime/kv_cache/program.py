@@ -7,7 +7,9 @@ from typing import Any
 
 from tilecast.errors import InputError
 from tilecast.ir import ops
+from tilecast.ir.declared_state import TOKENS
 from tilecast.ir.dtypes import Array
+from tilecast.ir.ops.paging import PAGE_SLOTS
 from tilecast.ir.ops.sources import label_of
 from tilecast.ir.sizes import as_symbol, evaluate
 from tilecast.runtime.kv_cache.pool import Page, PagePool
@@ -29,6 +31,12 @@ class StatefulProgram(Program):
     With `counts`, the batch is ragged: so many of each row's new tokens are real, and pasts may
     differ in length. The inputs are then padded as `ops.Spans` says, and their mask hides that.
     """
+
+    @property
+    def bytes_per_token(self) -> int:
+        """In the KV cache."""
+        tables = (table for table in self._tables if table.op.label == TOKENS)
+        return sum(page.nbytes for table in tables for page in table.layout.values()) // PAGE_SLOTS
 
     @cached_property
     def _tables(self) -> list[DeclaredTable]:

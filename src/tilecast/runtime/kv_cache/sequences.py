@@ -32,6 +32,11 @@ class CachedSequence:
     def length(self) -> int:
         return self.lengths[TOKENS]
 
+    @property
+    def can_go_back(self) -> bool:
+        """Whether it can be truncated, which recurrent state cannot."""
+        return not any(pool.is_fixed_size for pool in self.cache.pools.values())
+
     def fork(self) -> CachedSequence:
         """A twin on the same pages. Whichever next writes to a page gets a copy of it."""
         twin = CachedSequence(self.cache)
@@ -46,7 +51,7 @@ class CachedSequence:
         if length <= 0:
             self.clear()
         elif length < self.length:
-            if any(pool.is_fixed_size for pool in self.cache.pools.values()):
+            if not self.can_go_back:
                 problem = "recurrent state cannot go back to an earlier token"
                 raise UnsupportedError(problem, fix="fork the sequence before it goes on")
             pages, kept = self.pages[TOKENS], -(-length // PAGE_SLOTS)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,28 +20,31 @@ from tilecast.errors import (
     first_line,
 )
 from tilecast.ir import ops
-from tilecast.ir.graph import Graph
+from tilecast.ir.dtypes import BF16, BY_NAME, F16, F32, U8
 from tilecast.runtime.cache import CacheEntry
 from tilecast.runtime.files import PathLike, Safetensors, identity_of, open_safetensors, replacing
 from tilecast.runtime.machine import usable_cores
-from tilecast.runtime.module import FORWARD, Module
+from tilecast.runtime.module import FORWARD, Function, Module
 from tilecast.runtime.options import Options
 from tilecast.runtime.tcast.functions import read_function, write_function
 from tilecast.runtime.tcast.values import expect, list_of, typed
 from tilecast.runtime.weights.overlaps import SharedView
-from tilecast.runtime.weights.sources import Source, SourceWeights, digest_of
+from tilecast.runtime.weights.rounding import Rounding
+from tilecast.runtime.weights.sources import Source, SourceWeights, digest_of, digests_of
 from tilecast.runtime.weights.store import WeightStore
 
 FORMAT = 2
 _GET_ANOTHER = "copy it again, or save it again"
 
 
-def write_module(module: Module, entry: str, path: PathLike) -> None:
-    """`entry` names the function that loading the file gives."""
+def write_module(
+    module: Module, entry: str, path: PathLike, outside: Collection[Source] = ()
+) -> None:
+    """`entry` names the function that loading gives. The reader must supply what is `outside`."""
     if not isinstance(path, str | os.PathLike):
         raise FileError(f"the path is {type(path).__name__}", fix="give the name of a file")
     options, sources = module.options, module.weights.sources
-    names = sources.names()
+    names = {source: own for source, own in sources.names().items() if source not in outside}
     description = {
         "functions": [{"name": name, **it} for name, it in module.written(entry, write_function)],
         "options": {
@@ -51,14 +54,15 @@ def write_module(module: Module, entry: str, path: PathLike) -> None:
             "winograd": bool(options.winograd),
         },
         "weights": [
-            [names[source], source.place.dtype.name, source.place.shape, digest]
-            for source, digest in sources.digests().items()
+            [names[source], source.place.dtype.name, source.place.shape, digest, *_coding(source)]
+            for source, digest in digests_of(names).items()
         ],
         "overlaps": sources.overlaps,
+        "pipeline": module.pipeline,
     }
     text = json.dumps(description, separators=(",", ":"), allow_nan=False)
     metadata = {"tilecast": str(FORMAT), "model": text, "sha256": _checksum(text)}
-    tensors = {aliases[0]: source.read() for source, aliases in names.items()}
+    tensors = {aliases[0]: source.stored() for source, aliases in names.items()}
     try:
         target = Path(path).resolve()
         if target.exists() and not target.is_file():
@@ -74,7 +78,16 @@ def write_module(module: Module, entry: str, path: PathLike) -> None:
         raise FileError(f"cannot write the file: {reason}", at=path) from None
 
 
-def read_module(path: PathLike, is_mapped: bool) -> Module:
+def _coding(source: Source) -> list[Any]:
+    """How a weight follows from its stored tensor, unless it is that."""
+    if source.rounding:
+        return ["rounded", source.rounding.integer.name, source.shape]
+    return ["widened"] if source.widened_to else []
+
+
+def read_module(
+    path: PathLike, is_mapped: bool, outside: Mapping[str, Source] | None = None
+) -> Module:
     """Its first function is the entry. `is_mapped` is as for a `WeightStore`."""
     stored = open_safetensors(path, ".tcast")
     version, text = stored.metadata.get("tilecast"), stored.metadata.get("model", "")
@@ -92,10 +105,11 @@ def read_module(path: PathLike, is_mapped: bool) -> Module:
         listed = [{**description, "name": FORWARD}] if version == "1" else description["functions"]
         functions = {typed(it["name"], str): read_function(it) for it in listed}
         expect(0 < len(functions) == len(listed), "the functions lack names of their own")
-        sources = _read_weights(description, stored, (it.graph for it in functions.values()))
+        inside = _read_sources(description["weights"], stored)
+        sources = _read_weights(description, {**(outside or {}), **inside}, functions.values())
         options = _read_options(description["options"])
-    _check_data(sources, stored)
-    return Module(options, WeightStore(sources, is_mapped), functions)
+    _check_data(SourceWeights(inside), stored)
+    return Module(options, WeightStore(sources, is_mapped), functions, description.get("pipeline"))
 
 
 @contextmanager
@@ -127,18 +141,31 @@ def _read_options(data: Any) -> Options:
         raise UnsupportedError(error.problem, fix="upgrade tilecast") from None
 
 
-def _read_weights(description: Any, stored: Safetensors, graphs: Iterable[Graph]) -> SourceWeights:
+def _read_sources(listed: Any, stored: Safetensors) -> dict[str, Source]:
     sources: dict[str, Source] = {}
-    for names, dtype, shape, digest in description["weights"]:
+    for names, dtype, shape, digest, *coding in listed:
         extent = stored.tensors.get(name := list_of(names, str)[0])
         fits = extent is not None and [extent.dtype.name, [*extent.shape]] == [dtype, shape]
         expect(fits, f"weight {name!r} is missing, or has another type")
-        sources |= dict.fromkeys(names, Source(stored.tensors[name], typed(digest, str)))
-    for op in (
-        node.op for graph in graphs for node in graph.nodes if isinstance(node.op, ops.Weight)
-    ):
-        place = sources[op.label].place if op.label in sources else None
-        fits = place is not None and (place.dtype, place.shape) == (op.dtype, op.shape)
+        source = Source(stored.tensors[name], typed(digest, str), F32 if coding else None)
+        match coding:
+            case ["rounded", "int8" | "int16" as integer, sizes]:
+                source.rounding = Rounding(BY_NAME[integer], tuple(list_of(sizes, int)))
+                fits = min(sizes) > 0 and (dtype, shape) == (U8.name, [source.rounding.nbytes])
+            case _:
+                fits = not coding or (coding == ["widened"] and dtype in (F16.name, BF16.name))
+        expect(fits, f"weight {name!r} is stored in an unknown way")
+        sources |= dict.fromkeys(names, source)
+    return sources
+
+
+def _read_weights(
+    description: Any, sources: Mapping[str, Source], functions: Iterable[Function]
+) -> SourceWeights:
+    nodes = (node for function in functions for node in function.graph.nodes)
+    for op in (node.op for node in nodes if isinstance(node.op, ops.Weight)):
+        source = sources.get(op.label)
+        fits = source is not None and (source.dtype, source.shape) == (op.dtype, op.shape)
         expect(fits, f"weight {op.label!r} is missing, or has another type")
     overlaps = description.get("overlaps", [])  # older files do not say
     return SourceWeights(
@@ -150,7 +177,7 @@ def _read_view(data: Any, sources: Mapping[str, Source]) -> SharedView:
     name, offset, strides = data
     view, place = (
         SharedView(name, typed(offset, int), tuple(list_of(strides, int))),
-        sources[name].place,
+        sources[name],
     )
     low, high = view.bounds(place.shape, place.dtype.itemsize)
     fits = 0 <= low < high and all(abs(it) < 2**62 for it in (high, *view.strides))
@@ -165,7 +192,7 @@ def _check_data(weights: SourceWeights, stored: Safetensors) -> None:
         return
     names = weights.names()
     with ThreadPoolExecutor(usable_cores()) as helpers:
-        digests = helpers.map(lambda source: digest_of(source.read()), names)
+        digests = helpers.map(lambda source: digest_of(source.stored()), names)
         for source, digest in zip(names, digests, strict=True):
             if digest != source.known_digest:
                 problem = f"weight {names[source][0]!r} is damaged"

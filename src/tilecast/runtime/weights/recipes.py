@@ -10,14 +10,14 @@ import numpy as np
 
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph
-from tilecast.ir.interpreter import interpret
 from tilecast.ir.ops.sources import weight_names
 from tilecast.ir.sizes import evaluate
 from tilecast.ir.structure import structure_of
 from tilecast.runtime.cache import CacheEntry
 from tilecast.runtime.memory import aligned, allocate, require_memory
+from tilecast.runtime.weights.strips import interpret_in_strips
 
-Reader: TypeAlias = Callable[[str], Array]  # gives a source weight by name
+Reader: TypeAlias = Callable[[str], Array]  # gives a source weight by name, or a stand-in
 
 
 def computed(recipes: Sequence[Graph], source: Reader, threads: int) -> list[Array]:
@@ -26,14 +26,15 @@ def computed(recipes: Sequence[Graph], source: Reader, threads: int) -> list[Arr
 
 
 def mapped(
-    recipes: Sequence[Graph], source: Reader, threads: int, digest: Callable[[str], str]
+    recipes: Sequence[Graph], source: Reader, threads: int, key: Callable[[str], str]
 ) -> list[Array]:
-    """The same, mapped from the cache so that processes share it. `digest` is of a source."""
-    entry = CacheEntry.of("weights", [structure_of(recipe, digest) for recipe in recipes])
+    """The same, mapped from the cache so that processes share it. `key` stands for a source."""
+    entry = CacheEntry.of("weights", [structure_of(recipe, key) for recipe in recipes])
     if (block := entry.read()) is None:
-        private = _compute(recipes, source, threads)
-        entry.write(private)
-        block = entry.read() or private
+        block = _compute(recipes, source, threads)
+        if entry.write(block):
+            del block  # first, or the weights would be in memory twice
+            block = entry.read() or _compute(recipes, source, threads)
     return _carve(recipes, block)
 
 
@@ -44,7 +45,7 @@ def follow_all(
 
     def follow(numbers: list[int]) -> None:
         together = Graph((), tuple(recipes[number].outputs[0] for number in numbers))
-        for number, result in zip(numbers, interpret(together, weight=source), strict=True):
+        for number, result in zip(numbers, interpret_in_strips(together, source), strict=True):
             take(number, result)
 
     with ThreadPoolExecutor(threads) as helpers:  # NumPy releases the GIL
@@ -56,11 +57,14 @@ def size_of(recipe: Graph) -> int:
 
 
 def _batches_of(recipes: Sequence[Graph]) -> Iterable[list[int]]:
-    """The numbers of recipes that read the same sources, and so may have work in common."""
+    """The numbers of recipes that read the same sources, and so may have work in common.
+
+    The largest come first, while there is most room for what they need along the way.
+    """
     batches = defaultdict(list)
     for number, recipe in enumerate(recipes):
         batches[frozenset(weight_names(recipe))].append(number)
-    return batches.values()
+    return sorted(batches.values(), key=lambda batch: -max(size_of(recipes[it]) for it in batch))
 
 
 def _compute(recipes: Sequence[Graph], source: Reader, threads: int) -> memoryview:

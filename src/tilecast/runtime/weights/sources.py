@@ -1,33 +1,86 @@
 """Weights as the model gave them: always reachable, but not resident."""
 
 import hashlib
+import math
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
 from itertools import count
+from typing import Any, cast
 
 import numpy as np
 
 from tilecast.errors import FileError
-from tilecast.ir.dtypes import Array
-from tilecast.runtime.files import Extent, OpenFile, bytes_of
+from tilecast.ir.dtypes import BF16, F32, Array, DType
+from tilecast.runtime.files import Extent, OpenFile, bytes_of, identity_of
 from tilecast.runtime.machine import cache_folder, usable_cores
 from tilecast.runtime.memory import aligned
 from tilecast.runtime.system import at_fork, write_at
 from tilecast.runtime.weights.overlaps import Overlap, merged, overlaps_in
+from tilecast.runtime.weights.rounding import Rounding
 
 
 @dataclass(eq=False)
 class Source:
-    """One tensor. Tied weights are one source under several names."""
+    """One tensor. Tied weights are one source under several names.
+
+    It can stand in for its own array, and is then read only when, and as far as, NumPy asks.
+    """
 
     place: Extent | Array  # in memory only if no disk would take it
     known_digest: str | None = None
+    widened_to: DType | None = None  # the model's type for it, if it is stored in a narrower one
+    is_in_checkpoint: bool = False  # then the file's identity vouches for it, and no digest
+    rounding: Rounding | None = None  # then its place holds bytes
+
+    @staticmethod
+    def in_checkpoint(extent: Extent) -> "Source":
+        """Of floats, which the model has as float32."""
+        return Source(
+            extent, widened_to=None if extent.dtype == F32 else F32, is_in_checkpoint=True
+        )
+
+    @property
+    def narrow_type(self) -> DType | None:
+        """A 16-bit type that holds its values as finely as its file does, if there is one."""
+        if self.rounding:
+            return BF16 if self.rounding.integer.itemsize == 1 else None
+        return self.place.dtype if self.widened_to else None
+
+    @property
+    def dtype(self) -> DType:
+        return self.widened_to or self.place.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.rounding or self.place).shape
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def deferred(self) -> Any:
+        """Itself, typed so that it may stand in for an `Array`."""
+        return self
+
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
+        return np.array(self.read(), dtype, copy=copy or None)
+
+    def __getitem__(self, index: Any) -> Array:
+        """Takes a slice, or one for each of the first axes."""
+        rows, *others = index if isinstance(index, tuple) else (index,)
+        if self.rounding:
+            return self.rounding.decode(self.stored(), rows)[:, *others]
+        return self.stored()[index].astype(self.dtype, copy=False)
 
     def read(self) -> Array:
+        return self[:] if self.rounding else self.stored().astype(self.dtype, copy=False)
+
+    def stored(self) -> Array:
         if not isinstance(self.place, Extent):
             return self.place
         array, file = self.place.read(), self.place.file
@@ -38,12 +91,19 @@ class Source:
         return array
 
     def digest(self) -> str:
-        self.known_digest = self.known_digest or digest_of(self.read())
+        self.known_digest = self.known_digest or digest_of(self.stored())
         return self.known_digest
+
+    def key(self) -> str:
+        """Stands for its values in the cache."""
+        place = self.place
+        if self.is_in_checkpoint and isinstance(place, Extent):
+            return repr((identity_of(place.file.opened), place.start, place.dtype.name))
+        return f"{self.digest()} {place.dtype.name} {self.rounding}"
 
 
 class SourceWeights:
-    """Each lies in the file that the program was loaded from, or in a nameless one of our own."""
+    """Each lies in the file that it was loaded from, or in a nameless one of our own."""
 
     def __init__(
         self, sources: Mapping[str, Source] | None = None, overlaps: Iterable[Overlap] = ()
@@ -67,8 +127,11 @@ class SourceWeights:
         return [(names, source.read().copy()) for source, names in self.names().items()]
 
     def __getitem__(self, name: str) -> Array:
+        return np.asarray(self.deferred(name))
+
+    def deferred(self, name: str) -> Array:
         original = self._at_hand.get(name)
-        return self.by_name[name].read() if original is None else original
+        return self.by_name[name].deferred() if original is None else original
 
     @contextmanager
     def at_hand(self, originals: Mapping[str, Array]) -> Iterator[None]:
@@ -96,15 +159,18 @@ class SourceWeights:
             names[source].append(name)
         return names
 
-    def digests(self) -> dict[Source, str]:
-        sources = self.names()
-        with ThreadPoolExecutor(usable_cores()) as helpers:  # hashing releases the GIL
-            return dict(zip(sources, helpers.map(Source.digest, sources), strict=True))
-
     def add(self, tensors: Mapping[str, Array]) -> None:
-        """Copy those that are not here yet. Names for the same memory share one copy."""
+        """Copy those that are not here yet. Names for the same memory share one copy.
+
+        One that is deferred stays in its file.
+        """
         first_names: dict[object, str] = {}
+        linked: dict[Source, Source] = {}  # twins, since an update here must not reach the model
         for name, tensor in tensors.items():
+            if isinstance(deferred := cast(object, tensor), Source):
+                twin = linked.get(deferred) or self.by_name.get(name) or copy(deferred)
+                linked[deferred] = self.by_name.setdefault(name, twin)
+                continue
             memory = tensor.ctypes.data, tensor.dtype, tensor.shape, tensor.strides
             first = first_names.setdefault(memory, name)
             if name not in self.by_name:
@@ -115,7 +181,13 @@ class SourceWeights:
     def replace(self, tensors: Mapping[Source, Array]) -> None:
         """Each has the type and shape of its source."""
         for source, tensor in tensors.items():
-            source.place, source.known_digest = self._store(tensor, source.place), None
+            source.place = self._store(tensor, source.place)
+            source.known_digest = source.widened_to = source.rounding = None
+            source.is_in_checkpoint = False
+
+    def spilled(self, tensor: Array) -> Extent | Array:
+        """A copy that takes no memory."""
+        return self._store(tensor, None)
 
     def _store(self, tensor: Array, old: Extent | Array | None) -> Extent | Array:
         try:
@@ -129,6 +201,11 @@ class SourceWeights:
 
 def same_bits(a: Array, b: Array) -> bool:
     return a is b or np.array_equal(bytes_of(a), bytes_of(b))
+
+
+def digests_of(sources: Collection[Source]) -> dict[Source, str]:
+    with ThreadPoolExecutor(usable_cores()) as helpers:  # hashing releases the GIL
+        return dict(zip(sources, helpers.map(Source.digest, sources), strict=True))
 
 
 def digest_of(array: Array) -> str:

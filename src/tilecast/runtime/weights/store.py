@@ -109,10 +109,8 @@ class WeightStore:
     def _followed(self, recipes: Sequence[Graph], threads: int) -> list[Array]:
         sources = self.sources
         if not self._is_mapped:
-            return computed(recipes, sources.__getitem__, threads)
-        return mapped(
-            recipes, sources.__getitem__, threads, lambda it: sources.by_name[it].digest()
-        )
+            return computed(recipes, sources.deferred, threads)
+        return mapped(recipes, sources.deferred, threads, lambda it: sources.by_name[it].key())
 
     def _staged(self, tensors: Mapping[Source, Array], threads: int) -> dict[Prepared, Array]:
         """The new result of each recipe that reads one of `tensors`."""
@@ -126,7 +124,7 @@ class WeightStore:
         results = {}
 
         def read(name: str) -> Array:
-            return new[name] if name in new else self.sources[name]
+            return new[name] if name in new else self.sources.deferred(name)
 
         def keep(number: int, result: Array) -> None:
             stale[number].memory.expect_write(stale[number].array)

@@ -67,7 +67,7 @@ def _like(source: Source, name: str, tensor: Any) -> Array:
     if not is_tensor(tensor):
         problem = f"weight {name!r} is {type(tensor).__name__}"
         raise InputError(problem, fix="pass a torch tensor or a NumPy array")
-    array, dtype, shape = to_numpy(tensor, name), source.place.dtype, source.place.shape
+    array, dtype, shape = to_numpy(tensor, name), source.dtype, source.shape
     if array.shape != shape:
         problem = f"weight {name!r} has shape {list(array.shape)}"
         raise InputError(problem, fix=f"the program takes {list(shape)}")

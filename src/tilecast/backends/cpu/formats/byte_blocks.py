@@ -23,6 +23,7 @@ from tilecast.backends.cpu.formats.register_tile import PanelRow, RegisterTile, 
 from tilecast.backends.cpu.lang.dot_products import as_pairs
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec
+from tilecast.ir.axes import AxisMap, aligned_axes
 from tilecast.ir.dtypes import F32, F64, I8, I16, I32, U8, Array
 from tilecast.ir.graph import Op, TensorType, Value
 from tilecast.ir.sizes import ceildiv
@@ -96,6 +97,9 @@ class QuantisePanels(Op):
         *outer, depth, width = operands[0].shape
         column_bytes = ceildiv(depth, _RUN) * _RUN_BYTES + ceildiv(depth, BLOCK) * F32.itemsize
         return TensorType(I8, (*outer, column_bytes, width))
+
+    def axes(self, result: TensorType, *operands: TensorType) -> AxisMap:
+        return aligned_axes([operands[0].shape], result.shape, [result.rank - 2, result.rank - 1])
 
     def reference(self, panels: Array) -> Array:
         *outer, depth, width = panels.shape

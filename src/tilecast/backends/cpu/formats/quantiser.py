@@ -6,6 +6,7 @@ from typing import ClassVar
 from tilecast.backends.cpu.lang.code import Code
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec
+from tilecast.ir.axes import AxisMap, aligned_axes
 from tilecast.ir.dtypes import I32, Array
 from tilecast.ir.graph import Op, TensorType
 from tilecast.ir.sizes import evaluate
@@ -42,6 +43,9 @@ class Quantiser(Op):
     def infer(self, *operands: TensorType) -> TensorType:
         *rows, depth = operands[0].shape
         return TensorType(I32, (*rows, self.words(evaluate(depth, {}))))
+
+    def axes(self, result: TensorType, *operands: TensorType) -> AxisMap:
+        return aligned_axes([it.shape for it in operands], result.shape, [result.rank - 1])
 
     def dequantise(self, rows: Array) -> Array:
         """The values that quantised rows stand for, their padding included."""

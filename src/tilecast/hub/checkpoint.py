@@ -1,0 +1,63 @@
+"""Names a Hugging Face checkpoint, and finds its files."""
+
+import json
+import os
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from tilecast.errors import ModelError, OptionError
+
+CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A name on the hub or a folder. The other fields mean what they do in transformers."""
+
+    name: str
+    revision: str | None = None
+    token: str | bool | None = field(default=None, repr=False)
+    subfolder: str = ""
+    cache_dir: str | os.PathLike[str] | None = None
+    local_files_only: bool = False
+    trust_remote_code: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.trust_remote_code, bool):  # None would ask on the terminal
+            problem = f"trust_remote_code is {self.trust_remote_code!r}"
+            raise OptionError(problem, fix="use True or False")
+
+    @staticmethod
+    def taken_from(name: str | os.PathLike[str], options: dict[str, Any]) -> "Checkpoint":
+        """Removes its own keywords from `options`."""
+        return Checkpoint(
+            str(name), **{key: options.pop(key) for key in KEYWORDS if key in options}
+        )
+
+    @property
+    def where(self) -> dict[str, Any]:
+        """Keywords that make transformers find its files."""
+        return {key: getattr(self, key) for key in KEYWORDS if key != "trust_remote_code"}
+
+    def file(self, name: str) -> Path | None:
+        """Downloaded if need be. None if the checkpoint has no such file."""
+        from transformers.utils import cached_file
+
+        path = cached_file(
+            self.name, name, **self.where, _raise_exceptions_for_missing_entries=False
+        )
+        return Path(path) if path else None
+
+    def json(self, name: str) -> Any:
+        """The contents of a file, or None if there is none."""
+        if (path := self.file(name)) is None:
+            return None
+        try:
+            return json.loads(path.read_bytes())
+        except ValueError as error:
+            fix = "a file is damaged, so copy or download it again"
+            raise ModelError(f"{name} of {self.name!r} is not JSON ({error})", fix=fix) from None
+
+
+KEYWORDS = tuple(entry.name for entry in fields(Checkpoint) if entry.name != "name")
