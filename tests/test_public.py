@@ -16,7 +16,7 @@ import pytest
 import torch
 
 import tilecast as tc
-from tilecast.cli.main import COMMANDS
+from tilecast.cli.main import COMMANDS, command_named
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = (ROOT / "docs" / "reference.md").read_text()
@@ -38,7 +38,7 @@ def spelling(name):
 
 def flags_of(command):
     parser = argparse.ArgumentParser(add_help=False)
-    COMMANDS[command].add_arguments(parser)
+    command_named(command).add_arguments(parser)
     return set(parser._option_string_actions)
 
 

@@ -19,6 +19,7 @@ from tilecast.errors import (
 )
 from tilecast.frontends.builder.graph import Graph
 from tilecast.frontends.builder.operation import fuse
+from tilecast.hub.opening import pipeline
 from tilecast.hub.pretrained import from_pretrained
 from tilecast.runtime.mesh import Mesh
 from tilecast.runtime.program import Program
@@ -50,6 +51,7 @@ __all__ = [
     "nn",
     "onnx",
     "ops",
+    "pipeline",
     "tensor",
     "trace",
     "verify",

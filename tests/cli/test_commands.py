@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tilecast.backends.cpu.targets import chosen_target
-from tilecast.cli.main import COMMANDS, _parser, main
+from tilecast.cli.main import COMMANDS, _parser, command_named, main
 
 PAGE = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
 
@@ -25,7 +25,7 @@ def flags_in(text):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_the_manual_has_each_flag_and_no_other(command):
     parser = argparse.ArgumentParser(add_help=False)
-    COMMANDS[command].add_arguments(parser)
+    command_named(command).add_arguments(parser)
     rows = [line.split(" | ") for line in section(command).splitlines() if line.startswith("| `")]
     shared = [line.split(" | ") for line in section("Shared flags").splitlines() if " | " in line]
     rows += [row for row in shared if command in row[1].split(", ")]

@@ -18,8 +18,9 @@ from tilecast.hub.loading import (
     load_tokenizer,
     silence_transformers,
 )
-from tilecast.hub.question_answering import WINDOW, Question
+from tilecast.hub.question_answering import Question
 from tilecast.ir.dtypes import F32, I64, Array
+from tilecast.pipelines.questions import WINDOW
 
 if TYPE_CHECKING:
     import torch

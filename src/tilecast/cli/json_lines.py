@@ -11,9 +11,9 @@ from typing import Any, TextIO
 
 from rich.progress import Progress
 
+from tilecast.cli.answers import Answers
 from tilecast.cli.output import console
 from tilecast.errors import Error, FileError, InputError, first_line
-from tilecast.hub.tasks import Task
 
 LONGEST_LINE = 10_000_000  # characters
 _NOT_PLAIN_ASCII = re.compile(r"[^\x00-~]+")
@@ -34,7 +34,7 @@ def open_lines(path: Path) -> TextIO:
         raise FileError(f"cannot read the file: {error.strerror}", at=path) from None
 
 
-def answer_lines(file: TextIO, task: Task, batch_size: int, answer_field: str) -> None:
+def answer_lines(file: TextIO, task: Answers, batch_size: int, answer_field: str) -> None:
     """A bad line ends the run, once every line before it has its answer."""
     screen = console(stderr=True)
     with Progress(console=screen, redirect_stdout=os.isatty(1), transient=True) as progress:
@@ -47,11 +47,6 @@ def answer_lines(file: TextIO, task: Task, batch_size: int, answer_field: str) -
 
 def dumps(answer: object) -> str:
     return json.dumps(answer, default=lambda number: number.item())  # pipelines give NumPy's
-
-
-def require_text(name: str, text: str) -> None:
-    if not _is_text(text):
-        raise InputError(f"the {name} is not valid UTF-8")
 
 
 def _is_text(text: str) -> bool:
@@ -75,7 +70,7 @@ def _batches(lines: Iterator[_Line], size: int) -> Iterator[list[_Line]]:
         yield batch
 
 
-def _answered(batch: Sequence[_Line], task: Task) -> Iterator[tuple[_Line, object]]:
+def _answered(batch: Sequence[_Line], task: Answers) -> Iterator[tuple[_Line, object]]:
     try:
         answers = task.answer([line.record for line in batch])
     except Error as error:

@@ -6,23 +6,16 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
+from types import ModuleType
 from typing import NoReturn
 
 import tilecast
-from tilecast.cli.commands import bench, cache, compat, compile, info, profile, run, verify
 from tilecast.cli.output import complain
 from tilecast.errors import first_line
 
-COMMANDS = {
-    "run": run,
-    "compile": compile,
-    "verify": verify,
-    "profile": profile,
-    "bench": bench,
-    "cache": cache,
-    "info": info,
-    "compat": compat,
-}
+# Each is a module of `commands`, imported only if it is needed: a start should be quick.
+COMMANDS = "run", "chat", "compile", "verify", "profile", "bench", "cache", "info", "compat"
 _SIGNALLED = 128  # a shell adds the signal's number to this
 _SIGPIPE = 13  # which Windows has no name for
 
@@ -35,7 +28,7 @@ class _Parser(argparse.ArgumentParser):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
-    options = _parser().parse_args(arguments or ["--help"])
+    options = _parser(arguments[:1]).parse_args(arguments or ["--help"])
     try:
         _run(options)
     except tilecast.Error as error:
@@ -60,10 +53,10 @@ def _run(options: argparse.Namespace) -> None:
     """Standard output is left alone for `compat`, where it is the user's program's."""
     output = sys.stdout
     if options.command == "compat" or not isinstance(output, io.TextIOWrapper):
-        COMMANDS[options.command].run(options)
+        command_named(options.command).run(options)
     else:
         output.reconfigure(errors="backslashreplace")  # its encoding may lack a character
-        COMMANDS[options.command].run(options)
+        command_named(options.command).run(options)
         output.flush()
 
 
@@ -75,12 +68,17 @@ def _drop_unwritable_output() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _parser() -> argparse.ArgumentParser:
+def command_named(name: str) -> ModuleType:
+    return import_module(f"tilecast.cli.commands.{name}")
+
+
+def _parser(named: Sequence[str] = ()) -> argparse.ArgumentParser:
     """Flags are never abbreviated, since a later one could make an abbreviation ambiguous."""
     parser = _Parser(prog="tilecast", description=tilecast.__doc__, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"tilecast {tilecast.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, command in COMMANDS.items():
+    for name in [it for it in named if it in COMMANDS] or COMMANDS:
+        command = command_named(name)
         summary = command.__doc__
         own = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         own.set_defaults(default_of=own.get_default)  # for `refuse_flags`

@@ -13,13 +13,19 @@ import numpy as np
 
 import tilecast
 from tilecast.cli.arrays import read_inputs, tensors_in
-from tilecast.cli.flags import options_of, refuse_flags
+from tilecast.cli.flags import (
+    CHECKPOINT_FLAGS,
+    checkpoint_of,
+    options_of,
+    refuse_flags,
+)
 from tilecast.cli.output import stage
-from tilecast.errors import InputError, ModelError
 from tilecast.frontends.onnx.sources import is_onnx
 from tilecast.hub import loading
+from tilecast.hub.checkpoint import Checkpoint
+from tilecast.hub.examples import made_up_inputs
 from tilecast.hub.heads import choose_class
-from tilecast.ir.dtypes import F32, FLOATS, I64, Array
+from tilecast.ir.dtypes import FLOATS, Array
 from tilecast.ir.sizes import evaluate, symbols_in
 from tilecast.runtime.file_types import BYTECODE, refuse_other_types
 
@@ -27,8 +33,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
 STABLEHLO_SUFFIXES = ".mlir", ".mlirbc"
-_TEXTS = ["A compiler turns a model into native code.", "It is short."]
-_EXAMPLE_SIZE = 2  # of a batch, and of any size that a file leaves free
+_EXAMPLE_SIZE = 2  # of any size that a file leaves free
 
 
 class ModelKind(Enum):
@@ -54,6 +59,12 @@ def add_model(parser: argparse.ArgumentParser, kinds: str, inputs: str) -> None:
 
 
 def kind_of(options: argparse.Namespace) -> ModelKind:
+    if (kind := _kind_of(options)) is not ModelKind.PRETRAINED and "revision" in options:
+        refuse_flags(options, CHECKPOINT_FLAGS, "a Hugging Face model")
+    return kind
+
+
+def _kind_of(options: argparse.Namespace) -> ModelKind:
     suffix, is_file = Path(options.model).suffix.lower(), os.path.isfile(options.model)
     if suffix != ".tcast" and is_onnx(options.model):
         return ModelKind.ONNX
@@ -109,9 +120,10 @@ def load_pretrained(options: argparse.Namespace) -> tuple[PreTrainedModel, dict[
     with stage(f"Loading {options.model}", "Loaded"):
         inputs = read_inputs(options.input, {})
         loading.silence_transformers()
-        model_class = choose_class(loading.load_config(options.model), may_drop_head=True)
-        model = loading.load_model(model_class, options.model)
-        return model, inputs or _made_up_inputs(options.model, model)
+        checkpoint = Checkpoint(options.model, **checkpoint_of(options))
+        config, adapted = loading.load_config(checkpoint), loading.adapted_class(checkpoint)
+        model = loading.load_model(choose_class(config, adapted, may_drop_head=True), checkpoint)
+        return model, inputs or made_up_inputs(checkpoint, model)
 
 
 def compile_pretrained(
@@ -125,20 +137,3 @@ def _is_bytecode(path: str) -> bool:
     with suppress(OSError), open(path, "rb") as file:
         return file.read(len(BYTECODE)) == BYTECODE
     return False
-
-
-def _made_up_inputs(name: str, model: PreTrainedModel) -> dict[str, Array]:
-    if model.main_input_name == "pixel_values":
-        shape = _EXAMPLE_SIZE, *loading.image_shape(model.config)
-        return {"pixel_values": np.random.default_rng(0).standard_normal(shape, F32)}
-    if model.main_input_name != "input_ids":
-        fix = f"give --input {model.main_input_name}=@FILE.npy"
-        raise InputError(f"{type(model).__name__} needs an example of its inputs", fix=fix)
-    try:
-        inputs = dict(loading.load_tokenizer(name)(_TEXTS, padding=True, return_tensors="np"))
-    except ModelError:  # a model may be compiled without its tokenizer
-        ids = np.array([[3, 4, 5, 6, 7], [8, 9, 3, 0, 0]], I64)
-        inputs = {"input_ids": ids, "attention_mask": (ids > 0).astype(I64)}
-    if model.config.is_encoder_decoder:
-        inputs["decoder_input_ids"] = np.zeros((_EXAMPLE_SIZE, 3), I64)
-    return inputs

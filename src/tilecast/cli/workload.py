@@ -7,9 +7,9 @@ from tilecast.bench.onnx_file import OnnxWorkload
 from tilecast.bench.workload import Workload
 from tilecast.cli.arrays import read_inputs
 from tilecast.cli.flags import count, refuse_flags
-from tilecast.cli.json_lines import require_text
-from tilecast.hub.question_answering import WINDOW
 from tilecast.ir.graph import TensorType
+from tilecast.pipelines.questions import WINDOW
+from tilecast.pipelines.tokenizer import require_text
 from tilecast.runtime.memory import require_memory
 
 FLAGS = "--length", "--shortest", "--question", "--context"
@@ -37,8 +37,8 @@ def onnx_workload_of(
 
 
 def workload_of(model: str, batch: int, options: argparse.Namespace) -> Workload:
-    require_text("question", options.question or "")
-    require_text("context", options.context or "")
+    require_text(options.question or "", "question")
+    require_text(options.context or "", "context")
     require_memory(batch * options.length * _BYTES_PER_TOKEN)  # a tokenizer would abort
     return Workload(
         model, batch, options.length, options.question, options.context, options.shortest

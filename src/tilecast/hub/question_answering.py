@@ -1,4 +1,4 @@
-"""Extractive question answering: from text to tokens, and from logits to a span of the text."""
+"""A question and its context as a transformers model takes them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilecast.errors import InputError
-
-WINDOW = 384  # tokens, as these models were fine-tuned
-_LONGEST_ANSWER = 30
+from tilecast.pipelines.questions import best_span, require_short
 
 
 @dataclass(frozen=True)
@@ -26,9 +24,8 @@ class Question:
         for name, text in {"question": question, "context": context}.items():
             if not tokenizer.tokenize(text.strip()):
                 raise InputError(f"the {name} is empty")
-        asked = len(tokenizer.tokenize(question)) + tokenizer.num_special_tokens_to_add(pair=True)
-        if asked > window // 2:
-            raise InputError(f"the question has {asked} tokens", fix=f"keep it to {window // 2}")
+        marks = tokenizer.num_special_tokens_to_add(pair=True)
+        require_short(len(tokenizer.tokenize(question)) + marks, window)
         encoding = tokenizer(
             question,
             context,
@@ -44,15 +41,5 @@ class Question:
 
     def answer(self, start_logits: Any, end_logits: Any) -> str:
         """The likeliest span that lies within the context."""
-        starts, ends = np.asarray(start_logits), np.asarray(end_logits)
-        spans = []
-        for window in range(len(starts)):
-            (inside,) = np.nonzero([part == 1 for part in self.encoding.sequence_ids(window)])
-            lengths = inside[None, :] - inside[:, None]
-            scores = np.add.outer(starts[window, inside], ends[window, inside])
-            scores[(lengths < 0) | (lengths >= _LONGEST_ANSWER)] = -np.inf
-            first, last = np.unravel_index(scores.argmax(), scores.shape)
-            offsets = self.encoding["offset_mapping"][window]
-            spans.append((scores[first, last], offsets[inside[first], 0], offsets[inside[last], 1]))
-        _, begin, end = max(spans)
-        return self.context[begin:end]
+        starts, ends = [*np.asarray(start_logits)], [*np.asarray(end_logits)]
+        return best_span(self.context, self.encoding.encodings, starts, ends)

@@ -1,20 +1,20 @@
-"""What a model is for: from texts, images and prompts to answers that JSON can hold."""
+"""Answers the command's requests through transformers, for a model that no pipeline takes."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tilecast.errors import FileError, InputError, ModelError, first_line
-from tilecast.extras import require_extra
+from tilecast.errors import InputError, ModelError, first_line
+from tilecast.hub.checkpoint import Checkpoint
 from tilecast.hub.heads import Head, head_of
 from tilecast.hub.loading import context_length, load, load_tokenizer
-from tilecast.hub.question_answering import WINDOW, Question
+from tilecast.hub.question_answering import Question
+from tilecast.pipelines.images import read_image
+from tilecast.pipelines.questions import WINDOW
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
     from transformers import BatchEncoding, Pipeline, PreTrainedModel, TextStreamer
 
 Request: TypeAlias = Mapping[str, str]
@@ -23,7 +23,7 @@ Request: TypeAlias = Mapping[str, str]
 class Task:
     fields: tuple[str, ...] = ("text",)
 
-    def __init__(self, name: str, model: PreTrainedModel) -> None:
+    def __init__(self, name: Checkpoint, model: PreTrainedModel) -> None:
         self.model = model
 
     def answer(self, requests: Sequence[Request]) -> Sequence[object]:
@@ -38,7 +38,7 @@ class Task:
 
 
 class _TextTask(Task):
-    def __init__(self, name: str, model: PreTrainedModel) -> None:
+    def __init__(self, name: Checkpoint, model: PreTrainedModel) -> None:
         super().__init__(name, model)
         self.tokenizer = load_tokenizer(name)
         self.tokenizer.padding_side = "right"  # or a text's positions would depend on its batch
@@ -106,9 +106,11 @@ class _Answers(_TextTask):
 
 
 class Generation(_TextTask):
-    fields = ("prompt",)
+    fields: tuple[str, ...] = ("prompt",)
 
-    def __init__(self, name: str, model: PreTrainedModel, most_tokens: int, as_chat: bool) -> None:
+    def __init__(
+        self, name: Checkpoint, model: PreTrainedModel, most_tokens: int, as_chat: bool
+    ) -> None:
         super().__init__(name, model)
         self._most_tokens, self._as_chat = most_tokens, as_chat
         if as_chat and not self.tokenizer.chat_template:
@@ -147,13 +149,12 @@ class Generation(_TextTask):
 class _ImageEmbedding(Task):
     fields = ("image",)
 
-    def __init__(self, name: str, model: PreTrainedModel) -> None:
+    def __init__(self, name: Checkpoint, model: PreTrainedModel) -> None:
         super().__init__(name, model)
-        require_extra("torch", "PIL")
         self.processor = load("AutoImageProcessor", name, backend="pil")
 
     def _answers(self, requests: Sequence[Request]) -> Sequence[object]:
-        images = [_read_image(it["image"]) for it in requests]
+        images = [read_image(it["image"]) for it in requests]
         result = self.model(**self.processor(images, return_tensors="pt"))
         pooled = result.get("pooler_output", result.last_hidden_state[:, 0])
         return pooled.flatten(1).tolist()
@@ -165,7 +166,7 @@ class _ImageLabels(_ImageEmbedding):
         return _pipeline("image-classification", self.model, image_processor=self.processor)
 
     def _answers(self, requests: Sequence[Request]) -> Sequence[object]:
-        images = [_read_image(it["image"]) for it in requests]
+        images = [read_image(it["image"]) for it in requests]
         return self._run(images, batch_size=len(images))
 
 
@@ -194,14 +195,3 @@ def _pipeline(task: str, model: PreTrainedModel, **preprocessor: Any) -> Pipelin
     import transformers
 
     return transformers.pipeline(task, model=model, device="cpu", **preprocessor)
-
-
-def _read_image(path: str) -> Image:
-    from PIL import Image, ImageOps
-
-    try:
-        with Image.open(Path(path).expanduser()) as image:
-            return ImageOps.exif_transpose(image).convert("RGB")
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        reason = getattr(error, "strerror", None) or first_line(error)
-        raise FileError(f"cannot read the image: {reason}", at=path) from None

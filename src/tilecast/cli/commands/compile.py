@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from tilecast.cli.flags import add_options, refuse_flags
+from tilecast.cli.flags import add_checkpoint, add_options, refuse_flags
 from tilecast.cli.models import (
     ModelKind,
     add_model,
@@ -12,7 +12,10 @@ from tilecast.cli.models import (
     load_pretrained,
     open_file,
 )
-from tilecast.cli.output import require_writable, show, stage
+from tilecast.cli.output import note, require_writable, show, stage
+from tilecast.cli.tasks import open_pipeline
+from tilecast.errors import ModelError, OptionError, UnsupportedError
+from tilecast.runtime.program import Program
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,16 +24,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", required=True, type=Path, metavar="FILE", help="the .tcast file to write"
     )
+    parser.add_argument(
+        "--compact", action="store_true", help="store matrices only as finely as --precision needs"
+    )
+    add_checkpoint(parser)
     add_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     require_writable(options.output)
-    if kind_of(options) is ModelKind.PRETRAINED:
-        program = compile_pretrained(*load_pretrained(options), options=options)
+    is_pretrained = kind_of(options) is ModelKind.PRETRAINED
+    if options.compact and is_pretrained and options.precision in (None, "float32"):
+        raise OptionError("--compact needs a --precision below float32")
+    if is_pretrained:
+        program = None if options.input else _with_pipeline(options)
+        program = program or compile_pretrained(*load_pretrained(options), options=options)
     else:
         refuse_flags(options, ["--input"], "a Hugging Face model; a file needs no example")
         program = open_file(options)
     with stage(f"Saving {options.output}", "Saved"):
-        program.save(options.output)
+        program.save(options.output, compact=options.compact)
     show(program)
+
+
+def _with_pipeline(options: argparse.Namespace) -> Program | None:
+    """The forward pass, in a module that also has the checkpoint's pipeline."""
+    try:
+        with stage(f"Loading and compiling {options.model}", "Compiled"):
+            return open_pipeline(options)._forward_program()
+    except (ModelError, UnsupportedError) as error:
+        note(f"The file will take only arrays: {error.problem}")
+        return None

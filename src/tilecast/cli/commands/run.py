@@ -1,9 +1,9 @@
-"""Run a .tcast or StableHLO file on arrays, or a Hugging Face model on texts, images or prompts."""
+"""Run a model on texts, images, sounds or prompts, or a file on arrays."""
 
 import argparse
 
 from tilecast.cli import files, tasks
-from tilecast.cli.flags import add_options, refuse_flags
+from tilecast.cli.flags import add_checkpoint, add_options, refuse_flags
 from tilecast.cli.models import ModelKind, add_model, kind_of
 
 
@@ -12,15 +12,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser, kinds, inputs="for a file")
     files.add_file_arguments(parser)
     tasks.add_task_arguments(parser)
+    add_checkpoint(parser)
     add_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
-    if kind_of(options) is ModelKind.PRETRAINED:
-        purpose = "a .tcast or StableHLO file; `tilecast compile` makes one"
+    kind = kind_of(options)
+    if kind is ModelKind.PRETRAINED or (kind is ModelKind.TCAST and tasks.has_task_input(options)):
+        purpose = "a .tcast or StableHLO file that is run on arrays"
         refuse_flags(options, files.FLAGS, purpose)
         tasks.run_task(options)
     else:
-        purpose = "a Hugging Face model; a file holds no tokenizer, and takes --input"
+        purpose = "a Hugging Face model or its pipeline; this file takes --input"
         refuse_flags(options, tasks.FLAGS, purpose)
         files.run_file(options)

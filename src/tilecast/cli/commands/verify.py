@@ -5,7 +5,7 @@ import argparse
 import tilecast
 from tilecast.bench.onnx_file import OnnxWorkload
 from tilecast.cli.arrays import read_inputs
-from tilecast.cli.flags import add_options, amount, options_of, refuse_flags
+from tilecast.cli.flags import add_checkpoint, add_options, amount, options_of, refuse_flags
 from tilecast.cli.models import (
     ModelKind,
     add_model,
@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tolerance", type=amount, metavar="ERROR", help="the largest relative error that passes"
     )
+    add_checkpoint(parser)
     add_options(parser)
 
 

@@ -1,0 +1,216 @@
+"""Chooses a checkpoint's task, and captures the functions and settings that it needs."""
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from tilecast.errors import OptionError, UnsupportedError
+from tilecast.frontends.pytorch.capture import import_module, state_of
+from tilecast.hub import examples
+from tilecast.hub.checkpoint import ADAPTER_CONFIG, CONFIG, Checkpoint
+from tilecast.hub.export import generation
+from tilecast.hub.export.image_processors import image_settings
+from tilecast.hub.export.sentence_transformers import pair_activation, sentences_of
+from tilecast.hub.export.tokenizers import USE_TRANSFORMERS, tokenizer_settings
+from tilecast.hub.heads import HEADLESS, Head, choose_class, head_of
+from tilecast.hub.loading import (
+    adapted_class,
+    base_of,
+    context_length,
+    load,
+    load_config,
+    load_model,
+    load_tokenizer,
+    loading,
+)
+from tilecast.inspection.compilation import stage
+from tilecast.ir.dtypes import Array
+from tilecast.pipelines.embedding import EmbeddingSettings
+from tilecast.pipelines.labels import LabelSettings
+from tilecast.pipelines.pipeline import ENCODE, STEP
+from tilecast.runtime.forks import forks_delayed
+from tilecast.runtime.module import FORWARD, ImportedModel, Module
+from tilecast.runtime.options import Options
+
+_HEADS = {
+    "image-classification": Head.IMAGE_CLASSIFICATION,
+    "question-answering": Head.QUESTION_ANSWERING,
+    "text-classification": Head.SEQUENCE_CLASSIFICATION,
+    "token-classification": Head.TOKEN_CLASSIFICATION,
+    "reranking": Head.SEQUENCE_CLASSIFICATION,
+}
+_NO_LIMIT = 1 << 30  # a tokenizer that knows of none gives a larger length
+
+
+class Export:
+    """A checkpoint, loaded in torch for one task."""
+
+    def __init__(self, checkpoint: Checkpoint, task: str | None, options: Options) -> None:
+        with loading(checkpoint):
+            self._sentences = sentences_of(checkpoint)
+        self._whole, self._checkpoint, self._options = (
+            checkpoint,
+            self._sentences.transformer,
+            options,
+        )
+        config = load_config(self._checkpoint)
+        self._model = load_model(self._class_for(task, config), self._checkpoint)
+        options.check_patterns(dict(self._model.named_modules()))
+        self.task = _task_of(self._model)
+        if task not in (None, self.task) and (task, self.task) != (
+            "text-classification",
+            "reranking",
+        ):
+            raise OptionError(f"{checkpoint.name!r} is a model for {self.task}, and not for {task}")
+
+    def folders(self) -> list[Path]:
+        """Those whose files it was made from."""
+        root = _folder_of(self._checkpoint)
+        whole = self._whole.file("modules.json")
+        modules = [whole.parent / path for path in ("", *self._sentences.folders)] if whole else []
+        base = [_folder_of(found)] if (found := base_of(self._checkpoint)) else []
+        return [*dict.fromkeys([root, root / "additional_chat_templates", *modules, *base])]
+
+    @forks_delayed()
+    def module(self) -> Module:
+        module = Module(self._options)
+        describe: Callable[[Module], dict[str, Any]] = {
+            "generation": self._generation,
+            "transcription": self._transcription,
+            "image-classification": self._images,
+            "image-embedding": self._images,
+        }.get(self.task, self._texts)
+        return replace(module, pipeline={"task": self.task, **describe(module)})
+
+    @forks_delayed()
+    def add_forward(self, module: Module) -> None:
+        """A generator runs without it, but a file has it."""
+        if self.task == "transcription":
+            inputs = examples.with_decoder_ids(self._sound())
+        else:
+            inputs = examples.made_up_inputs(self._checkpoint, self._model)
+        self._add(module, FORWARD, self._imported(self._model, inputs))
+
+    def _class_for(self, task: str | None, config: Any) -> str:
+        if task in _HEADS:
+            return _HEADS[task].auto_class
+        if task in ("embedding", "image-embedding") or self._sentences.settings:
+            has_decoder = hasattr(config, "num_decoder_layers")
+            return "AutoModelForTextEncoding" if has_decoder else HEADLESS
+        return choose_class(config, adapted_class(self._checkpoint), may_drop_head=True)
+
+    def _texts(self, module: Module) -> dict[str, Any]:
+        model, sentences = self._model, self._sentences
+        sentences.prepare(self._tokenizer)
+        limits = sentences.longest or self._tokenizer.model_max_length, context_length(model.config)
+        described = self._described_tokenizer(*limits)
+        inputs = dict(
+            self._tokenizer(examples.TEXTS, padding=True, padding_side="right", return_tensors="np")
+        )
+        if extra := inputs.keys() - {"input_ids", "attention_mask", "token_type_ids"}:
+            raise UnsupportedError(
+                f"the model needs {min(extra)} beside a text", fix=USE_TRANSFORMERS
+            )
+        # The forward pass in a file takes the decoder's ids too, which a classifier makes itself.
+        name = ENCODE if model.config.is_encoder_decoder else FORWARD
+        self._add(module, name, self._imported(model, inputs))
+        module.weights.sources.add(sentences.weights)
+        if self.task == "embedding":
+            return described | {"settings": asdict(sentences.settings or EmbeddingSettings())}
+        labels = replace(self._labels(), pair_activation=pair_activation(sentences, model.config))
+        return described | {"settings": asdict(labels)}
+
+    def _images(self, module: Module) -> dict[str, Any]:
+        processor = load(
+            "AutoImageProcessor", base_of(self._checkpoint) or self._checkpoint, backend="pil"
+        )
+        settings = image_settings(processor)
+        shape = settings.pixels_of(Image.new("RGB", (320, 240))).shape
+        inputs = {"pixel_values": examples.noise(*shape)}
+        self._add(module, FORWARD, self._imported(self._model, inputs))
+        return {"images": asdict(settings), "settings": asdict(self._labels())}
+
+    def _generation(self, module: Module) -> dict[str, Any]:
+        ids = self._tokenizer(examples.TEXTS[:1] * 2, return_tensors="np")["input_ids"]
+        return self._generator(module, {"input_ids": ids}, self._tokenizer.model_max_length)
+
+    def _transcription(self, module: Module) -> dict[str, Any]:
+        settings = generation.whisper_settings(self._model, self._extractor)
+        return self._generator(module, self._sound(), None) | settings
+
+    def _generator(
+        self, module: Module, encoder_inputs: Mapping[str, Array], longest: int | None
+    ) -> dict[str, Any]:
+        model, encoder = self._model, None
+        described = self._described_tokenizer(longest, generation.generated_length(model.config))
+        if model.config.is_encoder_decoder:
+            # The whole model stands for its encoder, so that weights keep their names.
+            whole, part = copy.copy(model), model.get_encoder()
+            whole.forward = lambda **inputs: part(**inputs)
+            encoder = self._imported(whole, encoder_inputs)
+            self._add(module, ENCODE, encoder)
+        with stage("capture"):
+            step = generation.import_decoder(model, encoder)
+        self._add(module, STEP, step)
+        return described | generation.generation_settings(model, step)
+
+    def _described_tokenizer(self, *limits: int | None) -> dict[str, Any]:
+        return {
+            "tokenizer": asdict(tokenizer_settings(self._tokenizer)),
+            "context_length": min((it for it in limits if it and it < _NO_LIMIT), default=None),
+        }
+
+    def _labels(self) -> LabelSettings:
+        config = self._model.config
+        kind = getattr(config, "problem_type", None)
+        if kind == "regression":
+            activation = "identity"
+        else:
+            is_binary = kind == "multi_label_classification" or config.num_labels == 1
+            activation = "sigmoid" if is_binary else "softmax"
+        return LabelSettings([label for _, label in sorted(config.id2label.items())], activation)
+
+    def _sound(self) -> dict[str, Array]:
+        extractor = self._extractor
+        return {"input_features": examples.noise(extractor.feature_size, extractor.nb_max_frames)}
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return load_tokenizer(self._checkpoint)
+
+    @cached_property
+    def _extractor(self) -> Any:
+        return load("AutoFeatureExtractor", base_of(self._checkpoint) or self._checkpoint)
+
+    @stage("capture")
+    def _imported(self, model: Any, inputs: Mapping[str, Array]) -> ImportedModel:
+        return import_module(model, inputs, self._options.check)
+
+    def _add(self, module: Module, name: str, imported: ImportedModel) -> None:
+        module.functions[name] = module.function_of(imported, state_of(self._model))
+
+
+def _task_of(model: Any) -> str:
+    head, takes = head_of(type(model).__name__), model.main_input_name
+    if head is Head.SEQUENCE_CLASSIFICATION and model.config.num_labels == 1:
+        return "reranking"
+    if head in _HEADS.values():
+        return next(task for task, own in _HEADS.items() if own is head)
+    if head is None and model.can_generate():
+        if takes == "input_ids":
+            return "generation"
+        if hasattr(model, "detect_language"):
+            return "transcription"
+    is_bare = model.base_model is model and not model.config.is_encoder_decoder
+    if head is None and is_bare and takes in ("input_ids", "pixel_values"):
+        return "embedding" if takes == "input_ids" else "image-embedding"
+    raise UnsupportedError(f"no pipeline runs a {type(model).__name__}", fix=USE_TRANSFORMERS)
+
+
+def _folder_of(checkpoint: Checkpoint) -> Path:
+    return Path(str(checkpoint.file(CONFIG) or checkpoint.file(ADAPTER_CONFIG))).parent.absolute()

@@ -1,0 +1,91 @@
+"""`pipeline`: from a name, a folder or a file to something that takes text, images or sound."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tilecast.compiler import check_device
+from tilecast.errors import FileError, OptionError
+from tilecast.extras import require_extra
+from tilecast.frontends.keywords import options_from
+from tilecast.hub.checkpoint import Checkpoint
+from tilecast.hub.warm_starts import WarmStart
+from tilecast.pipelines.tasks import TASKS, pipeline_of
+from tilecast.runtime.files import PathLike
+from tilecast.runtime.module import Module
+from tilecast.runtime.options import Options
+from tilecast.runtime.tcast.file import blaming, read_module
+
+
+def pipeline(name_or_folder_or_file: PathLike, task: str | None = None, **options: Any) -> Any:
+    """A Hugging Face checkpoint or a saved pipeline, compiled, with its tokenizer or processor.
+
+    `task` is by default the one that the checkpoint was saved for. `options` are those of
+    `from_pretrained`. Only the first start from a checkpoint needs torch and transformers.
+    """
+    return open_pipeline(name_or_folder_or_file, task, options)
+
+
+def open_pipeline(
+    path: PathLike,
+    task: str | None,
+    options: dict[str, Any],
+    before_loading: Callable[[], None] = lambda: None,
+) -> Any:
+    """`before_loading` is called if transformers is about to be used."""
+    if task is not None and task not in TASKS:
+        raise OptionError(f"task is {task!r}", fix=f"use {' or '.join(map(repr, TASKS))}")
+    name = os.fspath(path)
+    if Path(name).suffix == ".tcast" or os.path.isfile(name):
+        return _from_file(name, task, options)
+    checkpoint = Checkpoint.taken_from(name, options)
+    chosen = options_from({"check": "error"} | options)
+    check_device(chosen)
+
+    def export() -> Any:
+        require_extra("torch", "torch", "transformers")
+        before_loading()
+        from tilecast.hub.export.module import Export  # torch is an extra
+
+        return Export(checkpoint, task, chosen)
+
+    start = WarmStart(checkpoint, task, chosen.check)
+    module = start.module() or _exported(export, start, is_kept=chosen.check != "warn")
+    made = pipeline_of(_with_options(module, chosen))
+    made._add_forward = lambda: export().add_forward(module)
+    return made
+
+
+def _from_file(path: str, task: str | None, options: dict[str, Any]) -> Any:
+    options_from(options)  # to name a keyword that is unknown
+    module = read_module(path, is_mapped=True)
+    if module.pipeline is None:
+        fix = "open it with tilecast.load, or make one with `tilecast compile NAME`"
+        raise FileError("the file holds a model without a tokenizer or processor", at=path, fix=fix)
+    chosen = replace(module.options, **options)
+    check_device(chosen)
+    with blaming(path):
+        made = pipeline_of(_with_options(module, chosen))
+    if task not in (None, made.task):
+        raise OptionError(f"the file holds a pipeline for {made.task}, and not for {task}", at=path)
+    return made
+
+
+def _exported(export: Callable[[], Any], start: WarmStart, is_kept: bool) -> Module:
+    """One that may have given a warning is not kept, since the next start would give none."""
+    began = time.time_ns()
+    loaded = export()
+    module = loaded.module()
+    if is_kept:
+        start.keep(module, loaded.folders(), began)
+    return start.module() or module
+
+
+def _with_options(module: Module, options: Options) -> Module:
+    if options.precisions.keys() != {"*"}:
+        graphs = (function.graph for function in module.functions.values())
+        options.check_patterns({node.origin.module for graph in graphs for node in graph.nodes})
+    return replace(module, options=options)

@@ -1,0 +1,107 @@
+"""Keeps a checkpoint's module in the cache, so that the next start imports no torch.
+
+The cache holds a `.tcast` file without the weights that lie in the checkpoint, and an index: where
+those are, and the state of every file that the module was made from.
+"""
+
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tilecast.errors import Error
+from tilecast.hub.checkpoint import Checkpoint
+from tilecast.runtime.cache import CacheEntry, size_limit, trim
+from tilecast.runtime.files import Extent, identity_of, open_safetensors
+from tilecast.runtime.module import Module
+from tilecast.runtime.tcast.file import read_module, write_module
+from tilecast.runtime.weights.sources import Source
+
+# Where huggingface_hub looks for a name.
+_SETTINGS = "HF_ENDPOINT", "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "XDG_CACHE_HOME"
+_SNAPSHOTS = "snapshots"  # in the hub's cache, the folder of a repository's commits
+_NEVER_READ = ".jsonl", ".log", ".md", ".tcast"
+
+
+class WarmStart:
+    def __init__(self, checkpoint: Checkpoint, *choices: object) -> None:
+        """`choices` are all else that the module depends on."""
+        is_folder = os.path.isdir(checkpoint.name)
+        name = os.path.abspath(checkpoint.name) if is_folder else checkpoint.name
+        cache = checkpoint.cache_dir and os.path.abspath(checkpoint.cache_dir)
+        place = name, checkpoint.revision, checkpoint.subfolder, cache, *map(os.getenv, _SETTINGS)
+        self._index = CacheEntry.of("graphs", place, checkpoint.trust_remote_code, choices)
+
+    def module(self) -> Module | None:
+        """None unless it was kept, and no file has changed since."""
+        if (data := self._index.read()) is None:
+            return None
+        index = json.loads(bytes(data))
+        with suppress(Error, OSError):
+            outside = _opened(index["weights"])  # first, so that these are the files checked
+            if _state_of([*map(Path, index["folders"])]) == index["state"]:
+                return read_module(self._file(index["state"]), True, outside)
+        return None
+
+    def keep(self, module: Module, folders: Sequence[Path], began: int) -> None:
+        """The module was made from files in those folders, from the time `began` in nanoseconds."""
+        # Files in the hub's cache never change, but they may have just been downloaded.
+        own = _files_in([folder for folder in folders if _SNAPSHOTS not in folder.parts])
+        if any(path.stat().st_ctime_ns >= began for path in own):
+            return
+        state = _state_of(folders)
+        names = module.weights.sources.names()
+        outside = {
+            it: it.place for it in names if it.is_in_checkpoint and isinstance(it.place, Extent)
+        }
+        weights = [
+            [os.path.abspath(place.file.name), place.start, names[source]]
+            for source, place in outside.items()
+        ]
+        index = {"folders": [*map(str, folders)], "state": state, "weights": weights}
+        is_unchanged = all(
+            identity_of(file.opened) == identity_of(os.stat(file.name))
+            for file in {place.file for place in outside.values()}
+        )
+        if is_unchanged and self._index.write(json.dumps(index).encode()):
+            with suppress(Error, OSError):
+                (file := self._file(state)).parent.mkdir(mode=0o700, exist_ok=True)
+                write_module(module, next(iter(module.functions)), file, outside)
+                trim(size_limit())
+
+    def _file(self, state: list[Any]) -> Path:
+        return CacheEntry.of("models", self._index.key, state).path.with_suffix(".tcast")
+
+
+def _state_of(folders: Sequence[Path]) -> list[Any]:
+    """What tells that a file came, went or changed, or that a branch of the hub's cache moved."""
+    state: list[Any] = [[str(path), *identity_of(path.stat())] for path in _files_in(folders)]
+    for snapshots in sorted(
+        {it for folder in folders for it in folder.parents if it.name == _SNAPSHOTS}
+    ):
+        branches = filter(Path.is_file, sorted(snapshots.with_name("refs").rglob("*")))
+        state += ([str(branch), branch.read_text()] for branch in branches)
+    return state
+
+
+def _files_in(folders: Sequence[Path]) -> list[Path]:
+    paths = (path for folder in folders if folder.is_dir() for path in sorted(folder.iterdir()))
+    return [
+        it for it in paths if it.is_file() and it.suffix not in _NEVER_READ and it.name[0] != "."
+    ]
+
+
+def _opened(weights: list[Any]) -> dict[str, Source]:
+    extents = {
+        (path, extent.start): extent
+        for path in {path for path, *_ in weights}
+        for extent in open_safetensors(path).tensors.values()
+        if extent.size
+    }
+    sources: dict[str, Source] = {}
+    for path, start, names in weights:
+        if (extent := extents.get((path, start))) is not None:
+            sources |= dict.fromkeys(names, Source.in_checkpoint(extent))
+    return sources

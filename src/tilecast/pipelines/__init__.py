@@ -1,0 +1,1 @@
+"""Text, images or sound in, and answers out. Nothing here imports torch or transformers."""

@@ -1,0 +1,1 @@
+"""The decode loop: from a prompt and its settings to tokens and text."""

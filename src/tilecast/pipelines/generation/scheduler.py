@@ -1,0 +1,187 @@
+"""Continuous batching: each turn reads a chunk of one prompt, and decodes for all the others.
+
+It has no thread of its own. Whichever caller is waiting takes the next turn, for everyone.
+"""
+
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from tilecast.pipelines.generation.decoder import Decoder
+from tilecast.pipelines.generation.job import Job
+from tilecast.pipelines.generation.prefixes import Prefix, Prefixes
+from tilecast.runtime.concurrency import PerProcess
+from tilecast.runtime.kv_cache.sequences import CachedSequence, KVCache
+
+MOST_RUNNING = 32
+_CHUNK, _CHUNK_WHILE_OTHERS_WAIT = 512, 128  # tokens of a prompt in one turn
+_HEADROOM = 64  # tokens that a job is taken to add, when deciding whether it may start
+
+
+class Scheduler(PerProcess):
+    """The KV cache holds `capacity` tokens, or those of one job if that is more.
+
+    When it is full, kept prefixes go first. Then the youngest job gives up its part, and computes
+    it again once there is room.
+    """
+
+    def __init__(self, decoder: Decoder, capacity: int) -> None:
+        self._decoder, self.capacity = decoder, capacity
+        self.preemptions = 0
+        super().__init__()
+
+    def reset(self) -> None:
+        self.waiting: deque[Job] = deque()
+        self.running: list[Job] = []  # the oldest first
+        self._preempted: list[Job] = []
+        self._cache, self._prefixes = KVCache(), Prefixes()
+        self._turns, self._is_busy = threading.Condition(), False
+
+    def add(self, job: Job) -> None:
+        self.waiting.append(job)
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.waiting or self.running or self._preempted)
+
+    def run_until(self, is_ready: Callable[[], object]) -> None:
+        while not is_ready():
+            with self._turn(unless=is_ready) as is_ours:
+                if is_ours:
+                    self._step(may_admit=True)
+
+    def between_jobs(self, work: Callable[[], None]) -> None:
+        """Finish the jobs that have begun, forget all that is cached, and then do `work`."""
+        with self._turn(unless=lambda: False):
+            while self.running or self._preempted:
+                self._step(may_admit=False)
+                with self._turns:
+                    self._turns.notify_all()
+            self._prefixes.trim(0)
+            work()
+
+    @contextmanager
+    def _turn(self, unless: Callable[[], object]) -> Iterator[bool]:
+        is_ours = False
+        try:
+            with self._turns:
+                self._turns.wait_for(lambda: unless() or not self._is_busy)
+                if not unless():
+                    is_ours = self._is_busy = True
+            yield is_ours
+        finally:
+            if is_ours:
+                with self._turns:
+                    self._is_busy = False
+                    self._turns.notify_all()
+
+    def _step(self, may_admit: bool) -> None:
+        self._retire()
+        self._admit(may_admit)
+        self._make_room()
+        decoding = [job for job in self.running if job.sequence and len(_unread(job)) == 1]
+        reading = [job for job in self.running if job not in decoding]
+        if reading:  # the shortest first, so that a long prompt holds no short one up
+            job = min(reading, key=lambda it: len(_unread(it)))
+            with self._blaming([job]):
+                self._read(job, _CHUNK_WHILE_OTHERS_WAIT if len(self.running) > 1 else _CHUNK)
+        for batch in self._batches(decoding):
+            with self._blaming(batch):
+                self._decode(batch)
+        self._retire()
+
+    def _admit(self, may_admit: bool) -> None:
+        def fits(job: Job) -> bool:
+            needed = sum(len(it.tokens) + _HEADROOM for it in (*self.running, job))
+            has_room = needed <= self.capacity and len(self.running) < MOST_RUNNING
+            return has_room or job.is_done or not self.running
+
+        while self._preempted and fits(self._preempted[-1]):
+            self.running.append(self._preempted.pop())
+        while may_admit and not self._preempted and self.waiting and fits(self.waiting[0]):
+            self.running.append(self.waiting.popleft())
+        self._retire()
+
+    def _make_room(self) -> None:
+        while (needed := sum(len(it.tokens) for it in self.running)) > self.capacity:
+            if len(self.running) == 1:
+                break
+            self._preempted.append(job := self.running.pop())
+            self.preemptions += 1
+            _forget(job)
+        self._prefixes.trim(self.capacity - needed)
+
+    def _retire(self) -> None:
+        for job in [it for it in self.running if it.is_done]:
+            self.running.remove(job)
+            if job.sequence and job.sequence.length and not job.encode and not job.error:
+                self._prefixes.keep(Prefix.of(job.tokens, job.sequence))
+                job.sequence = None
+            _forget(job)
+
+    def _read(self, job: Job, chunk: int) -> None:
+        if job.sequence is None or not _unread(job):  # a turn was interrupted after its call
+            _forget(job)
+            job.encoded = job.encode() if job.encode else None
+            job.sequence = self._start_for(job)
+            if len(job.tokens) == job.prompted:
+                job.cached_tokens = job.sequence.length
+        unread = _unread(job)
+        logits = self._decoder.logits([job.sequence], [unread[:chunk]], encoded=job.encoded)
+        if len(unread) <= chunk:
+            job.advance(logits[0, -1])
+
+    def _start_for(self, job: Job) -> CachedSequence:
+        if job.encode:  # its keys depend on more than its tokens
+            return self._cache.sequence()
+        running = (Prefix.of(it.tokens, it.sequence) for it in self.running if it.sequence)
+        return self._prefixes.start_for(job.tokens, running) or self._cache.sequence()
+
+    def _batches(self, jobs: Sequence[Job]) -> list[list[Job]]:
+        batches: dict[object, list[Job]] = defaultdict(list)
+        for job in jobs:
+            length = None if self._decoder.takes_ragged_batches else len(job.tokens)
+            batches[job if job.encode else length].append(job)
+        return [*batches.values()]
+
+    def _decode(self, batch: Sequence[Job]) -> None:
+        sequences = [job.sequence for job in batch if job.sequence]
+        if len(batch) == 1 and sequences[0].can_go_back and (draft := batch[0].draft()):
+            self._verify(batch[0], sequences[0], draft)
+            return
+        tokens = [job.tokens[-1:] for job in batch]
+        rows = self._decoder.logits(sequences, tokens, encoded=batch[0].encoded)
+        for job, logits in zip(batch, rows, strict=True):
+            with self._blaming([job]):
+                job.advance(logits[-1])
+
+    def _verify(self, job: Job, sequence: CachedSequence, draft: list[int]) -> None:
+        """Each token is chosen as it would be without the draft, so the text is the same."""
+        tokens = [job.tokens[-1], *draft]
+        try:
+            (rows,) = self._decoder.logits([sequence], [tokens], len(tokens), job.encoded)
+            for logits, guess in zip(rows, [*draft, None], strict=True):
+                if job.advance(logits) != guess or job.is_done:
+                    break
+        finally:
+            sequence.truncate(len(job.tokens) - 1)
+
+    @contextmanager
+    def _blaming(self, jobs: Sequence[Job]) -> Iterator[None]:
+        """An error reaches the owners of these jobs, and not whoever took the turn."""
+        try:
+            yield
+        except Exception as error:
+            for job in jobs:
+                job.error = error
+
+
+def _unread(job: Job) -> list[int]:
+    return job.tokens[job.sequence.length if job.sequence else 0 :]
+
+
+def _forget(job: Job) -> None:
+    if job.sequence:
+        job.sequence.clear()
+    job.sequence = job.encoded = None

@@ -1,0 +1,86 @@
+"""Whisper's pipeline on a tiny random model, against transformers."""
+
+import io
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+import transformers
+from tiny_models import from_config, word_tokenizer
+
+import tilecast as tc
+
+RATE = 16000
+
+
+@pytest.fixture(scope="module")
+def whisper(tmp_path_factory):
+    """Its window is two seconds, and its tokens from 99 on are timestamps."""
+    folder = tmp_path_factory.mktemp("whisper")
+    torch.manual_seed(0)
+    sizes = {"max_source_positions": 100, "max_target_positions": 24, "vocab_size": 200}
+    ids = {"eos_token_id": 90, "pad_token_id": 90, "decoder_start_token_id": 91}
+    source = from_config("whisper", "AutoModelForSpeechSeq2Seq", **sizes, **ids)
+    source.generation_config = transformers.GenerationConfig(
+        **ids,
+        is_multilingual=True,
+        lang_to_id={"<|en|>": 92, "<|de|>": 93, "<|fr|>": 94},
+        task_to_id={"translate": 95, "transcribe": 96},
+        no_timestamps_token_id=98,
+        max_initial_timestamp_index=10,
+        suppress_tokens=[*range(91, 98)],
+        begin_suppress_tokens=[90],
+        max_length=24,
+        forced_decoder_ids=[[1, None], [2, 96]],
+    )
+    extractor = transformers.WhisperFeatureExtractor(chunk_length=2)
+    for part in (source, extractor, word_tokenizer()):
+        part.save_pretrained(folder)
+    return source, extractor, tc.pipeline(folder)
+
+
+def noise(seconds):
+    return np.random.default_rng(0).uniform(-0.5, 0.5, int(seconds * RATE)).astype(np.float32)
+
+
+@pytest.mark.parametrize("settings", [{}, {"language": "french", "task": "translate"}], ids=str)
+def test_a_short_sound(whisper, settings):
+    source, extractor, pipe = whisper
+    features = extractor(noise(1.3), sampling_rate=RATE, return_tensors="pt").input_features
+    settings = settings | {"max_new_tokens": 8, "suppress_tokens": [*range(91, 200)]}
+    expected = source.generate(features, **settings)[0].tolist()
+    assert pipe.transcribe(noise(1.3), **settings).tokens == [it for it in expected if it != 90]
+
+
+def test_a_long_sound_goes_by_timestamps(whisper):
+    source, extractor, pipe = whisper
+    whole = {"truncation": False, "padding": "longest", "return_attention_mask": True}
+    inputs = extractor(noise(5.1), sampling_rate=RATE, return_tensors="pt", **whole)
+    expected = source.generate(**inputs, return_timestamps=True, max_new_tokens=12)[0].tolist()
+    actual = pipe.transcribe(noise(5.1), max_new_tokens=12).tokens
+    assert [it for it in actual if it < 90] == [it for it in expected if it < 90] != []
+
+
+def test_a_stereo_file_at_another_rate(whisper):
+    tone = lambda rate: np.sin(np.arange(rate) * 2000 / rate) * np.hanning(rate)  # noqa: E731
+    file = io.BytesIO()
+    soundfile.write(file, np.stack([tone(44100)] * 2, 1), 44100, "FLOAT", format="WAV")
+    heard = whisper[2].transcribe(file.getvalue(), max_new_tokens=3)
+    assert heard == whisper[2].transcribe(tone(RATE), max_new_tokens=3)
+
+
+@pytest.mark.parametrize(
+    ("sound", "settings", "problem"),
+    [
+        (b"RIFF", {}, "cannot read the sound"),
+        ("absent.wav", {}, "absent.wav: cannot read the sound"),
+        (np.zeros(0, np.float32), {}, "empty"),
+        (np.zeros(9, np.int16), {}, "int16"),
+        (np.zeros(9), {"sampling_rate": -1}, "at -1 a second"),
+        (np.zeros(9), {"language": "xx"}, "one of de, en, fr"),
+    ],
+)
+def test_bad_input_is_named(whisper, sound, settings, problem):
+    with pytest.raises(tc.Error, match=problem):
+        whisper[2](sound, **settings)
