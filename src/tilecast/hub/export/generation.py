@@ -30,7 +30,7 @@ _LACKING_FOR_SAMPLING = {"epsilon_cutoff": 0, "eta_cutoff": 0, "top_h": 0, "typi
 _FED_BY_THE_LOOP = {"input_ids", "attention_mask", "position_ids", "cache_position"}
 
 
-def import_decoder(model: Any, encoder: ImportedModel | None) -> ImportedModel:
+def import_decoder(model: Any, encoder: ImportedModel | None, fallback: bool) -> ImportedModel:
     """One step on a KV cache, with the inputs that the decode loop gives."""
     ids, takes = torch.ones(1, 3, dtype=torch.int64), inspect.signature(model.forward).parameters
     if encoder is None:
@@ -42,7 +42,7 @@ def import_decoder(model: Any, encoder: ImportedModel | None) -> ImportedModel:
         inputs = {"decoder_input_ids": ids, "decoder_attention_mask": ids}
         inputs[ENCODED] = torch.zeros(1, 2, width)
     inputs |= {"logits_to_keep": ids[0]} if "logits_to_keep" in takes else {}
-    return with_kv_cache(import_step(model, inputs))
+    return with_kv_cache(import_step(model, inputs, fallback))
 
 
 def generation_settings(model: Any, step: ImportedModel) -> dict[str, Any]:

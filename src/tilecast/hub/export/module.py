@@ -155,7 +155,7 @@ class Export:
             encoder = self._imported(whole, encoder_inputs)
             self._add(module, ENCODE, encoder)
         with stage("capture"):
-            step = generation.import_decoder(model, encoder)
+            step = generation.import_decoder(model, encoder, self._options.fallback)
         self._add(module, STEP, step)
         return described | generation.generation_settings(model, step)
 
@@ -189,7 +189,7 @@ class Export:
 
     @stage("capture")
     def _imported(self, model: Any, inputs: Mapping[str, Array]) -> ImportedModel:
-        return import_module(model, inputs, self._options.check)
+        return import_module(model, inputs, self._options.check, fallback=self._options.fallback)
 
     def _add(self, module: Module, name: str, imported: ImportedModel) -> None:
         module.functions[name] = module.function_of(imported, state_of(self._model))
