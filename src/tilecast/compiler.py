@@ -14,7 +14,7 @@ from tilecast.backends.slicing import in_slices
 from tilecast.errors import UnsupportedError
 from tilecast.frontends.registry import CompileRequest, front_end_for
 from tilecast.inspection.compilation import compilation, stage
-from tilecast.ir.dtypes import Array, DType
+from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph
 from tilecast.ir.sizes import from_atom, minimum
 from tilecast.passes.lowering.tables import narrow_tables
@@ -28,6 +28,7 @@ from tilecast.runtime.mesh import Mesh
 from tilecast.runtime.module import FORWARD, Function, ImportedModel, Importer, Module
 from tilecast.runtime.options import Options
 from tilecast.runtime.program import Executable, Program
+from tilecast.runtime.remembered import made_from
 from tilecast.runtime.signature import Guard
 from tilecast.runtime.tcast.file import blaming, read_module
 from tilecast.runtime.weights.store import WeightStore
@@ -170,15 +171,21 @@ def build(graph: Graph, store: WeightStore, options: Options) -> Executable:
         return SegmentedExecutable(graph, lambda segment: build(segment, store, options))
     back_end = back_end_of(options)
 
-    def narrow_type(weight: str, module: str) -> DType | None:
-        source = store.sources.by_name.get(weight)
-        return source.narrow_type if source and options.precision_of(module) != "float32" else None
+    sources = store.sources.by_name.items()
+    narrow = {name: dtype for name, source in sources if (dtype := source.narrow_type)}
+
+    def narrowed(optimised: Graph) -> Graph:
+        return narrow_tables(optimised, narrow, lambda it: options.precision_of(it) != "float32")
 
     def lowered(optimised: Graph, options: Options) -> Executable:
-        return back_end.build(narrow_tables(optimised, narrow_type), store, options)
+        return back_end.build(narrowed(optimised), store, options)
 
     def whole(source: Graph) -> Executable:
-        return lowered(optimise(source, options.skipped_by), options)
+        choices = "optimised", options.skipped_by, options.precision, narrow
+        optimised = made_from(
+            source, choices, lambda: narrowed(optimise(source, options.skipped_by)), lambda it: [it]
+        )
+        return back_end.build(optimised, store, options)
 
     if options.mesh is None:
         return in_slices(graph, whole) if back_end.runs_in_slices else whole(graph)

@@ -48,7 +48,7 @@ def test_help_is_printed(arguments, capsys):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("run m.tcast --question w1", "a file holds no tokenizer"),
+        ("run m.tcast --chat", "this file takes --input"),
         ("run M.MLIR --function f --chat", "--chat is only for a Hugging Face model"),
         ("run m.tcast --function f", "--function is only for a StableHLO file"),
         ("run model --text a --expected_rtol 0", "--expected_rtol is only for a .tcast"),

@@ -104,13 +104,13 @@ def _answer(request: Request, options: argparse.Namespace) -> None:
     elif "prompt" in request:
         _stream_through_transformers(answers, request)
     else:
-        with stage("Answering", "Answered"):
+        with stage("Answering", "Ran and answered"):
             (answer,) = answers.answer([request])
         show_answer(answer if isinstance(answer, str) else dumps(answer))
 
 
 def _load(options: argparse.Namespace, task: str | None = None) -> Answers:
-    with stage(f"Loading and compiling {options.model}", "Ready"):
+    with stage(f"Loading and compiling {options.model}", "Loaded"):
         try:
             made = open_pipeline(options, task)
         except (ModelError, UnsupportedError):

@@ -101,6 +101,10 @@ class Expr:
     def __repr__(self) -> str:
         return self._text
 
+    def __reduce__(self) -> tuple[type[Expr], tuple[object, ...]]:
+        """Without its hash, which differs between processes."""
+        return Expr, (self.terms,)
+
     @cached_property
     def _hash(self) -> int:
         return hash(self.terms)

@@ -14,24 +14,40 @@ from tilecast.ir.graph import Graph, Op
 from tilecast.ir.ops import Weight
 from tilecast.ir.sizes import Symbol, symbols_in
 
+_KEPT_AS = "_skeleton"
+
 
 def structure_of(graph: Graph, name_of: Callable[[str], str] = str) -> str:
     """`name_of` gives what a weight's label stands for, as when several labels name one tensor."""
-    text = repr((_nodes_of(graph, name_of), _bounds_of(graph.symbols)))
-    return xxhash.xxh3_128_hexdigest(text.encode(errors="surrogatepass"))
+    skeleton, labels = skeleton_of(graph)
+    return _digest((skeleton, [*map(name_of, labels)])) if labels else skeleton
 
 
-def _nodes_of(graph: Graph, name_of: Callable[[str], str]) -> list[Any]:
+def skeleton_of(graph: Graph) -> tuple[str, list[str]]:
+    """The structure less the labels of its weights, and those. The graph keeps it."""
+    if _KEPT_AS not in vars(graph):
+        labels: list[str] = []
+        skeleton = _digest((_nodes_of(graph, labels), _bounds_of(graph.symbols)))
+        vars(graph)[_KEPT_AS] = skeleton, labels
+    return vars(graph)[_KEPT_AS]
+
+
+def _digest(description: object) -> str:
+    return xxhash.xxh3_128_hexdigest(repr(description).encode(errors="surrogatepass"))
+
+
+def _nodes_of(graph: Graph, labels: list[str]) -> list[Any]:
     """Values are numbered as the graph's ends reach them, so the order of building is not seen."""
 
     def described(part: Any) -> Any:
         if isinstance(part, Weight):
-            return "weight", name_of(part.label), described(part.dtype), part.shape
+            labels.append(part.label)
+            return "weight", described(part.dtype), part.shape
         if isinstance(part, Op):
             fields = map(described, part.attributes().values())
             return type(part).__module__, type(part).__qualname__, *fields
         if isinstance(part, Graph):
-            return _nodes_of(part, name_of)
+            return _nodes_of(part, labels)
         if isinstance(part, tuple):
             return tuple(map(described, part))
         return part.char if isinstance(part, np.dtype) and part.isbuiltin == 1 else part

@@ -80,6 +80,9 @@ class Signature:
         self._names = {*tensors, *fixed}
         self.sizes_for = lru_cache(256)(self._solve)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Signature, (self.parameters, self.tensors, self.fixed, self.guards, self.written)
+
     def with_guards(self, guards: Iterable[Guard]) -> Signature:
         """The same inputs under other guards, less those that always hold."""
         kept = [guard for guard in guards if not at_most(0, guard.margin)]

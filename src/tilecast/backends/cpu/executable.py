@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import lru_cache, partial
 
 import numpy as np
@@ -40,6 +41,7 @@ from tilecast.runtime.machine import usable_cores
 from tilecast.runtime.memory import Arenas, address_of, format_bytes, require_memory
 from tilecast.runtime.options import Options
 from tilecast.runtime.profile import Ceilings, StepTimes
+from tilecast.runtime.remembered import made_from
 from tilecast.runtime.signature import Sizes
 from tilecast.runtime.weights.store import WeightStore
 
@@ -62,7 +64,12 @@ class CpuExecutable:
     ) -> None:
         self.target, self.threads = target, int(options.threads or usable_cores())
         self._optimised = graph
-        self.graph, recipes = lower(graph, target, options)
+        self.graph, recipes = made_from(
+            graph,
+            ("lowered", target, replace(options, threads=None, check="off")),
+            lambda: lower(graph, target, options),
+            lambda made: [made[0], *made[1].values()],
+        )
         self.steps = [node for node in self.graph.nodes if isinstance(node.op, ops.Fused)]
         with ThreadPoolExecutor(1) as helper:  # NumPy and LLVM both release the GIL
             preparing = helper.submit(in_this_compile(store.prepare), recipes, self.threads)

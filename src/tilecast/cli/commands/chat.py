@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    with stage(f"Loading and compiling {options.model}", "Ready"):
+    with stage(f"Loading and compiling {options.model}", "Loaded"):
         pipeline = open_pipeline(options, "generation")
     if not pipeline.tokenizer.settings.chat_templates:
         raise ModelError("the model has no chat template", fix="use `tilecast run --prompt`")

@@ -103,7 +103,10 @@ def read_module(
         description = json.loads(text)
         # Format 1 has one function, whose parts lie beside the weights.
         listed = [{**description, "name": FORWARD}] if version == "1" else description["functions"]
-        functions = {typed(it["name"], str): read_function(it) for it in listed}
+        functions = {
+            typed(it["name"], str): read_function(it, (stored.metadata["sha256"], version, at))
+            for at, it in enumerate(listed)
+        }
         expect(0 < len(functions) == len(listed), "the functions lack names of their own")
         inside = _read_sources(description["weights"], stored)
         sources = _read_weights(description, {**(outside or {}), **inside}, functions.values())

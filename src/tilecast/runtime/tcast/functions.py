@@ -5,9 +5,11 @@ from typing import Any
 
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I64
-from tilecast.ir.graph import Value
+from tilecast.ir.graph import Graph, Value
 from tilecast.ir.sizes import as_symbol, symbols_in
 from tilecast.runtime.module import Function
+from tilecast.runtime.remembered import remembered
+from tilecast.runtime.signature import Signature
 from tilecast.runtime.tcast.graphs import read_graph, write_graph
 from tilecast.runtime.tcast.results import read_result, write_result
 from tilecast.runtime.tcast.signatures import read_signature, write_signature
@@ -22,11 +24,17 @@ def write_function(function: Function) -> dict[str, Any]:
     }
 
 
-def read_function(data: Any) -> Function:
-    graph = read_graph(data["graph"])
-    signature = read_signature(data["signature"], graph)
-    given = len(signature.tensors)
-    _check_state(graph.inputs[:given], graph.inputs[given:])
+def read_function(data: Any, key: tuple[object, ...] | None = None) -> Function:
+    """With a `key` that stands for the data, the cache saves reading and checking it again."""
+
+    def read() -> tuple[Graph, Signature]:
+        graph = read_graph(data["graph"])
+        signature = read_signature(data["signature"], graph)
+        given = len(signature.tensors)
+        _check_state(graph.inputs[:given], graph.inputs[given:])
+        return graph, signature
+
+    graph, signature = remembered(key, read, lambda parts: parts[:1]) if key else read()
     return Function(graph, signature, read_result(data["result"], len(graph.outputs)))
 
 
