@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from tilecast.backends.cpu.formats.block_float import BlockFloat
 from tilecast.backends.cpu.formats.byte_blocks import ByteBlocks
+from tilecast.backends.cpu.formats.float16 import FLOAT16
 from tilecast.backends.cpu.formats.float32 import FLOAT32
 from tilecast.backends.cpu.formats.format import Format
 from tilecast.backends.cpu.formats.register_tile import MultiplyAdd
@@ -46,6 +47,7 @@ MICROKERNELS = (
     Microkernel(ByteBlocks(), _PLAIN_X86, vpmaddwd),
     Microkernel(BlockFloat(), _VNNI, vpdpwssd, skips_zeros=True),
     Microkernel(BlockFloat(), _PLAIN_X86, vpmaddwd, skips_zeros=True),
+    Microkernel(FLOAT16, _VNNI + _PLAIN_X86),
     Microkernel(FLOAT32, _VNNI + _PLAIN_X86, skips_zeros=True),
     Microkernel(FLOAT32, None),
 )

@@ -133,6 +133,7 @@ class _Head:
                 b=self.cache.keys_from(key),
                 c=self.scores + key,
                 c_stride=self.stride,
+                format=self.cache.format,
             )
 
     def _soften(self, row: Vec, height: Vec, start: Vec, stop: Vec) -> Vec:
@@ -190,6 +191,7 @@ class _Head:
                     c=self.mixed,
                     c_stride=width,
                     start=select(first.equals(start), k.constant(Start.AFRESH), Start.CARRY_ON),
+                    format=self.cache.format,
                 )
             with k.loop(0, height) as line:
                 index = self.batch, self._query_index(row + line), self.head

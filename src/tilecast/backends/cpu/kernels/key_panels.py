@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tilecast.backends.cpu.formats.float16 import FLOAT16
+from tilecast.backends.cpu.formats.float32 import FLOAT32
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec
@@ -21,6 +23,7 @@ class Panels:
         key_width, value_width = self._keys.shape[4], self._values.shape[4]
         assert isinstance(key_width, int) and isinstance(value_width, int)
         self.widths = key_width, value_width
+        self.format = FLOAT16 if self._keys.dtype == FLOAT16.dtype else FLOAT32
         self._k, self._batch = k, batch
         self._group = head // (query.shape[2] // self._keys.shape[1])
         self._table = paging[0] if paging else None

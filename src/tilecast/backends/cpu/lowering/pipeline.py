@@ -32,7 +32,7 @@ def lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[s
 
 def _lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[str, Graph]]:
     graph = trim_unseen_keys(graph)
-    rules = *TIDY, sort_by_matrix, *product_rules(target, options), attention_rule(target)
+    rules = *TIDY, sort_by_matrix, *product_rules(target, options), attention_rule(target, options)
     graph = rewrite(graph, (*rules, _loop_over_doubles), "pack_operands")
     graph = spell_out_paging(group_products(quantise_products(graph, target)))
     graph, recipes = extract_recipes(graph)
