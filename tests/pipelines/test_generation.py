@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from graph_support import has_block_float
 from tiny_models import POSITIONS, from_config, saved, word_tokenizer
 
 import tilecast as tc
@@ -188,3 +189,18 @@ def test_bad_input_is_named_and_harms_nothing(llama, prompt, settings, problem):
     with pytest.raises(tc.Error, match=problem):
         pipe(prompt, **settings)
     assert pipe.generate([8], max_new_tokens=3).tokens == expected(source, [8], max_new_tokens=3)
+
+
+def test_a_cache_of_16_bits_holds_large_keys_and_values(tmp_path):
+    source = saved(tmp_path, "llama", "AutoModelForCausalLM")
+    attention = source.model.layers[0].self_attn
+    with torch.no_grad():  # past the range of float16
+        for name, factor in {"q": 2**-15, "k": 2**15, "v": 2**15, "o": 2**-15}.items():
+            getattr(attention, f"{name}_proj").weight *= factor
+    source.save_pretrained(tmp_path)
+    pipe = tc.pipeline(tmp_path, precision="16bit")
+    made = pipe.generate(PROMPTS[2], max_new_tokens=5, min_new_tokens=5, logprobs=0)
+    logs = source(torch.tensor([PROMPTS[2] + made.tokens])).logits[0, -6:-1].log_softmax(1).detach()
+    expected = logs[range(5), made.tokens]
+    np.testing.assert_allclose([it.logprob for it in made.logprobs], expected, atol=3e-3)
+    assert ("put -> float16" in pipe.explain()) == has_block_float()

@@ -56,6 +56,7 @@ class Programs:
         self._model_class, self._options = model_class, options
         self._variants: list[_Variant] = []  # the last used comes last
         self._lock = ReentrantMutex()
+        self.may_compile = True
 
     def listed(self, model: Any) -> list[Program]:
         with self._lock.held:
@@ -120,6 +121,11 @@ class Programs:
     def _compiled(
         self, model: Any, variant: _Variant, part: str, kind: str, trace: Tracer
     ) -> Program:
+        if not self.may_compile:
+            problem = (
+                "no program takes this call of the model as it now is, and compiles are forbidden"
+            )
+            raise UnsupportedError(problem, fix="make such a call before `forbid_compiles`")
         before, source = variant.snapshot, self._source(model)
         key = f"{before.fingerprint} {kind}" if before.is_portable else None
         program = add_function(variant.module, lambda: trace(source, key), state_of(source), part)
