@@ -1,4 +1,4 @@
-"""Decoding speed through `generate`, beside torch eager and llama.cpp. Run on a quiet machine."""
+"""Decoding speed through `generate` and a pipeline, beside torch eager and llama.cpp."""
 
 import argparse
 import shutil
@@ -16,7 +16,6 @@ import torch
 
 import tilecast as tc
 from tilecast.hub.loading import load, load_model, silence_transformers
-from tilecast.ir import ops
 from tilecast.runtime.options import PRECISIONS
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -48,13 +47,25 @@ def generate(model: Any, ids: torch.Tensor) -> tuple[float, float]:
     return PROMPT_TOKENS / (clock[1] - clock[0]), (NEW_TOKENS - 1) / (clock[-1] - clock[1])
 
 
+def decode(pipeline: Any, ids: torch.Tensor) -> tuple[float, float]:
+    """The same through a pipeline's own loop, which is made to read the whole prompt again."""
+    pipeline.scheduler.between_jobs(lambda: None)
+    job = pipeline.job(
+        ids[0].tolist(), do_sample=False, eos_token_id=None, max_new_tokens=NEW_TOKENS
+    )
+    clock = [time.perf_counter()]
+    pipeline.scheduler.add(job)
+    for is_ready in (lambda: job.generated, lambda: job.is_done):
+        pipeline.scheduler.run_until(is_ready)
+        clock.append(time.perf_counter())
+    return PROMPT_TOKENS / (clock[1] - clock[0]), (NEW_TOKENS - 1) / (clock[2] - clock[1])
+
+
 def bytes_per_token(model: Any) -> int:
     """The packed matrices, and the mean size of the KV cache."""
     executable = model.programs[0]._executable
     types = (it.recipe.outputs[0].type for it in executable.weights.by_label.values())
-    pools = sum(isinstance(it.op, ops.Pages) for it in executable.graph.inputs)
-    row = model.config.num_key_value_heads * model.config.head_dim * 4
-    cache = pools * row * (PROMPT_TOKENS + NEW_TOKENS // 2)
+    cache = model.programs[0].bytes_per_token * (PROMPT_TOKENS + NEW_TOKENS // 2)
     return sum(it.nbytes for it in types if it.rank == 3) + cache
 
 
@@ -67,6 +78,9 @@ def main(rounds: int, folder: Path) -> None:
     contestants: dict[str, Callable[[], tuple[float, float]]] = {
         name: partial(generate, it, ids) for name, it in {"torch eager": source, **models}.items()
     }
+    for precision in PRECISIONS:
+        pipeline = tc.pipeline(MODEL, precision=precision)
+        contestants[f"{precision}, pipeline"] = partial(decode, pipeline, ids)
     if llama_bench:
         llama_peer.write_gguf(source, gguf := folder / "model.gguf")
         lengths = PROMPT_TOKENS, NEW_TOKENS

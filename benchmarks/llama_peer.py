@@ -1,9 +1,10 @@
-"""llama.cpp as a peer, timed by its own `llama-bench`."""
+"""llama.cpp as a peer, timed by its own `llama-bench`. Run with NAME FILE, it writes a GGUF."""
 
 import ctypes
 import json
 import re
 import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -71,3 +72,9 @@ def write_gguf(source: Any, path: Path) -> None:
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+if __name__ == "__main__":
+    from tilecast.hub.loading import load_model
+
+    write_gguf(load_model("AutoModelForCausalLM", sys.argv[1]), Path(sys.argv[2]))

@@ -33,6 +33,7 @@ from tilecast.ir.ops.sources import label_of
 from tilecast.ir.printer import describe
 from tilecast.ir.sizes import Size
 from tilecast.ir.storage import body_of
+from tilecast.ir.structure import structure_of
 from tilecast.passes.near_misses import describe_near_misses
 from tilecast.runtime.concurrency import run_to_the_end
 from tilecast.runtime.device_memory import HOST, DeviceMemory
@@ -71,12 +72,18 @@ class CpuExecutable:
             lambda made: [made[0], *made[1].values()],
         )
         self.steps = [node for node in self.graph.nodes if isinstance(node.op, ops.Fused)]
+        found: dict[str, CompiledKernel] = {}  # layers repeat
+
+        def kernel_of(body: Graph) -> CompiledKernel:
+            if runs_on_host(body):
+                return host_kernel(body)
+            if (structure := structure_of(body)) not in found:
+                found[structure] = kernel_for(body, target)
+            return found[structure]
+
         with ThreadPoolExecutor(1) as helper:  # NumPy and LLVM both release the GIL
             preparing = helper.submit(in_this_compile(store.prepare), recipes, self.threads)
-            self._kernels = kernels = [
-                host_kernel(body) if runs_on_host(body) else kernel_for(body, target)
-                for body in map(body_of, self.steps)
-            ]
+            self._kernels = kernels = [*map(kernel_of, map(body_of, self.steps))]
             self.weights = preparing.result()
         bodies = dict(zip(kernels, map(body_of, self.steps), strict=True))
         work = sum(_work_in(bodies[it]) * uses for it, uses in Counter(kernels).items())
