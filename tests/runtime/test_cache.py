@@ -88,7 +88,7 @@ def test_damage_heals(cache, tmp_path, forget_kernels, damage):
     forget_kernels()
     assert tc.compare(expected, tc.load(tmp_path / "m.tcast")(X))
     healed = {path.parent.name for path in whole if CacheEntry(path).read() is not None}
-    assert healed == {"checks", "kernels", "weights"}
+    assert healed == {"checks", "graphs", "kernels", "weights"}
 
 
 def test_kernels_are_told_apart_by_the_bounds_of_their_bounds(cache):
@@ -173,6 +173,7 @@ def test_a_full_disk_is_harmless(cache, tmp_path):
 
 @pytest.mark.posix
 def test_processes_may_race_after_one_was_killed_while_writing(cache, tmp_path):
-    kill = "tc.runtime.cache.CacheEntry._checksum = lambda *_: os.kill(os.getpid(), signal.SIGKILL)"
+    kill = "from tilecast.runtime.cache import CacheEntry; "
+    kill += "CacheEntry._checksum = lambda *_: os.kill(os.getpid(), signal.SIGKILL)"
     assert run_loaders(tmp_path, kill) == [-9]
     assert run_loaders(tmp_path, "", "") == [0, 0]
