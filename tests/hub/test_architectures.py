@@ -97,6 +97,7 @@ FORWARD = {
     "XLNet": ("xlnet", tokens, {"d_inner": 40, "d_head": 8, "use_mems_eval": False}),
 }
 GENERATING = {
+    "GPT-Neo": ("gpt_neo", CAUSAL, FORWARD["GPT-Neo"][2]),
     "GPT-NeoX": ("gpt_neox", CAUSAL, {}),
     "GPTBigCode": ("gpt_bigcode", CAUSAL, {}),
     "OPT": ("opt", CAUSAL, FORWARD["OPT"][2]),

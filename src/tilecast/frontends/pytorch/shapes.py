@@ -62,6 +62,21 @@ def dtype_of(dtype: torch.dtype) -> DType:
     return dtypes.BY_NAME[name]
 
 
+def _unclamped(conditions: Iterable[sympy.Basic]) -> dict[sympy.Basic, sympy.Basic]:
+    """The plain size that a guard makes each clamped one equal, as after slicing a causal mask."""
+
+    def is_clamp(size: sympy.Basic) -> bool:
+        return type(size).__name__ in ("Min", "Max")
+
+    equations = (condition.args for condition in conditions if isinstance(condition, sympy.Eq))
+    return {
+        side: other
+        for sides in equations
+        for side, other in (sides, sides[::-1])
+        if is_clamp(side) and other.free_symbols and not other.find(is_clamp)
+    }
+
+
 class TracedShapes:
     def __init__(
         self, program: ExportedProgram, inputs: Mapping[str, Node], fixed: set[Any]
@@ -91,6 +106,7 @@ class TracedShapes:
         self._found_floats: dict[sympy.Symbol, Value] = {}
         conditions = self._source_conditions()
         self._conditions = [it for it in conditions if it.free_symbols <= self._traced.keys()]
+        self._unclamped = _unclamped(self._conditions)
         same = tied_symbols(program.graph_module, self._conditions, self._traced, axes)
         self.traced: dict[Symbol, int] = {}
         self._sizes: dict[sympy.Symbol, Size] = {
@@ -154,7 +170,9 @@ class TracedShapes:
         return ops.as_value(self._margin(recorded.node.expr), I64) >= 0
 
     def size(self, size: int | torch.SymInt) -> Size:
-        return self._convert(size.node.expr) if isinstance(size, torch.SymInt) else size
+        if not isinstance(size, torch.SymInt):
+            return size
+        return self._convert(size.node.expr.xreplace(self._unclamped))
 
     def number(self, number: Any) -> Any:
         """A float that depends on sizes becomes a scalar tensor."""
