@@ -4,12 +4,15 @@ A list lies between the lines `<!-- list: NAME -->` and `<!-- end of list -->`.
 """
 
 import re
+import textwrap
 from pathlib import Path
 
 import tilecast.compat
 
 tilecast.compat.install()
 
+import pybuda  # noqa: E402
+import torch  # noqa: E402
 import ttnn  # noqa: E402
 
 from tilecast.compat.ttnn import submodules  # noqa: E402
@@ -75,7 +78,22 @@ def ttnn_members():
     return table(("class", "members"), {name: members(x) for name, x in instances.items()})
 
 
+def pybuda_ops():
+    ops = (
+        name for name, value in vars(pybuda.op).items() if getattr(value, "__name__", "") == "op"
+    )
+    return textwrap.fill(quoted(ops), 100) + "\n"
+
+
+def pybuda_members():
+    module, tensor = pybuda.PyBudaModule("module"), pybuda.Tensor.create_from_torch(torch.ones(1))
+    rows = {"`pybuda.PyBudaModule`": members(module), "`pybuda.Tensor`": members(tensor)}
+    return table(("class", "members"), rows)
+
+
 LISTS = {
+    "pybuda ops": pybuda_ops,
+    "pybuda members": pybuda_members,
     "ttnn names": ttnn_names,
     "ttnn modules": ttnn_modules,
     "ttnn members": ttnn_members,
@@ -88,4 +106,4 @@ def up_to_date(text):
 
 if __name__ == "__main__":
     for page in PAGES:
-        page.write_text(up_to_date(page.read_text()))
+        page.write_text(up_to_date(page.read_text(encoding="utf-8")), "utf-8", newline="\n")
