@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from graph_support import COLUMNS, ROWS, build
 
+from tilecast.backends.cpu.formats.float32 import FLOAT32
+from tilecast.backends.cpu.lowering.packed_matmul import packed_matmul
+from tilecast.backends.cpu.targets import PORTABLE
 from tilecast.backends.cuda.ops import MergeSort
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BF16, BOOL, F16, F32, F64, I8, I32, I64
@@ -56,6 +59,11 @@ def heads(size=4, keys=C):
 
 def convolution(stride, x, filters):
     return ops.Convolution((stride, stride), (1, 1), ((1, 1), (1, 1)))(x, filters)
+
+
+def product_of_windows(dilation, signal, matrix):
+    windows = ops.Windows((2,), (1,), (dilation,))(signal)
+    return packed_matmul(ops.reshape(windows, (*windows.shape[:2], 6)), matrix, FLOAT32, PORTABLE)
 
 
 def repeat_heads(axis, x):
@@ -304,6 +312,7 @@ CPU = {
         "* packed_matmul",
         build(ops.MatMul().decompose, (R, 21), (21, 37)),
     ),
+    "slide_over_signal": pair(product_of_windows, 1, "* sliding_matmul", 2, (R, 9, 3), (6, 5)),
     "sort_by_matrix": Case(INDEXED, "* gather * reduce_sum *", WEIGHTED_MEAN),
     "_loop_over_doubles": Case(recurrence(F64), "* while *", recurrence(F32)),
     "pack_attention": Case(build(attention, *heads()), "* packed_attention", WEIGHTED_MEAN),

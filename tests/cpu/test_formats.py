@@ -23,6 +23,7 @@ PAIRS = [
     pytest.param(format, target, id=f"{format.name}-{target.name}")
     for target in runnable_targets()
     for format in microkernels_of(target)
+    if format.sum_dtype == F32
 ]
 
 
@@ -31,7 +32,11 @@ def test_a_format_keeps_its_meaning_and_its_tolerance(format, target):
     assert_format_works(format, target)
 
 
-@pytest.mark.parametrize("format", microkernels_of(chosen_target()), ids=lambda format: format.name)
+@pytest.mark.parametrize(
+    "format",
+    [own for own in microkernels_of(chosen_target()) if own.sum_dtype == F32],
+    ids=lambda format: format.name,
+)
 def test_a_row_sets_its_own_register_tile_and_cache_blocks(format):
     usual, cache = microkernels_of(chosen_target())[format], CacheBlocks(8192, 64, 3, 2)
     with first_in_the_table(replace(usual, rows=7, vectors=1, unroll=2, cache=cache)):
@@ -42,7 +47,7 @@ def test_the_table_is_spelt_right():
     names = {target.name for target in TARGETS}
     assert all(names.issuperset(row.targets or ()) for row in MICROKERNELS)
     formats = {row.format for row in MICROKERNELS}
-    assert {format.precision for format in formats} == set(PRECISIONS)
+    assert {format.precision for format in formats} == {*PRECISIONS, "any"}
     assert len({format.name for format in formats}) == len(formats)
 
 

@@ -119,6 +119,7 @@ def test_sixteen_bit_floats_convert_exactly(dtype, target):
         *((it, 1e-3, 50) for it in ("log", "log2", "log10")),
         ("erf", -6, 6),
         ("tanh", -12, 12),
+        *((it, -reach, reach) for it in ("sin", "cos") for reach in (10, 2e6)),
     ],
 )
 def test_vector_maths_is_within_three_ulps(function, low, high, target):

@@ -8,8 +8,8 @@ from tilecast.extras import require_extra
 from tilecast.frontends.bound_weights import bound_weights
 from tilecast.frontends.onnx.sources import OnnxModel
 from tilecast.ir.dtypes import Array
-from tilecast.runtime.tolerances import BY_PRECISION
 
+_WHOLE_STEPS = 0.2  # on a quantised MiniLM, ONNX Runtime's own levels of optimisation differ by 0.1
 _ONLY_FATAL = 4  # a level of its log; errors are raised as well
 
 
@@ -39,4 +39,4 @@ def least_tolerance(model: OnnxModel) -> float:
     """Where a model quantises activations, a difference in the last bit can become a whole step."""
     kinds = {node.op_type for node in model.proto.graph.node}
     quantises = any(kind.startswith(("Quantize", "DynamicQuantize")) for kind in kinds)
-    return BY_PRECISION["8bit"].verified if quantises else 0.0
+    return _WHOLE_STEPS if quantises else 0.0

@@ -23,6 +23,7 @@ class Format(ABC):
     precision: ClassVar[str]  # the option that permits it
     tolerance: ClassVar[float]  # a bound on the relative error of one product of normal variates
     dtype: ClassVar[DType]  # of a panel's elements
+    sum_dtype: ClassVar[DType] = F32  # of the product
     quantiser: ClassVar[Quantiser | None] = None  # of the left operand, if not read as float32
 
     @abstractmethod

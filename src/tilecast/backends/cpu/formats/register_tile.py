@@ -10,7 +10,7 @@ from tilecast.backends.cpu.abi import CACHE_LINE
 from tilecast.backends.cpu.lang.code import Code, Variable
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Like, Vec, fma
-from tilecast.ir.dtypes import F32, U8, DType
+from tilecast.ir.dtypes import F32, I32, U8, DType
 
 _STREAMING_DISTANCE = 4096  # bytes: the next page, where the CPU's own prefetcher does not look
 
@@ -89,6 +89,18 @@ class RegisterTile:
                 total.value += self._c[cell].load(self.lanes)
         for cell, total in sums.items():
             self._c[cell].store(total.value)
+
+    def sum_integers(self, block_words: int) -> None:
+        """The whole microkernel, for rows whose scales are all 1. Then c holds int32."""
+        sums, places = self._zeros(), {cell: at.viewed_as(I32) for cell, at in self._c.items()}
+        with self.k.when(self._start.differs(Start.AFRESH)):
+            for cell, total in sums.items():
+                total.value = places[cell].load(self.lanes)
+        with self.k.loop(0, self._depth, block_words) as start:
+            stop = self._depth.minimum(start + block_words)
+            self.add_products(sums, start + 1, stop, self.load_row)
+        for cell, total in sums.items():
+            places[cell].store(total.value)
 
     @contextmanager
     def blocks(self, block_words: int) -> Iterator[tuple[Sums, Vec, Vec]]:

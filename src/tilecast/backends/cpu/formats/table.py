@@ -8,6 +8,7 @@ from tilecast.backends.cpu.formats.float16 import FLOAT16
 from tilecast.backends.cpu.formats.float32 import FLOAT32
 from tilecast.backends.cpu.formats.format import Format
 from tilecast.backends.cpu.formats.register_tile import MultiplyAdd
+from tilecast.backends.cpu.formats.small_integers import SMALL_INTEGERS
 from tilecast.backends.cpu.lang.dot_products import vpdpwssd, vpmaddwd
 from tilecast.backends.cpu.lang.vec import fma
 from tilecast.backends.cpu.targets import Target
@@ -45,6 +46,8 @@ _VNNI, _PLAIN_X86 = ("avx512-vnni", "avx2-vnni"), ("avx512", "avx2")
 MICROKERNELS = (
     Microkernel(ByteBlocks(), _VNNI, vpdpwssd),
     Microkernel(ByteBlocks(), _PLAIN_X86, vpmaddwd),
+    Microkernel(SMALL_INTEGERS, _VNNI, vpdpwssd),
+    Microkernel(SMALL_INTEGERS, _PLAIN_X86, vpmaddwd),
     Microkernel(BlockFloat(), _VNNI, vpdpwssd, skips_zeros=True),
     Microkernel(BlockFloat(), _PLAIN_X86, vpmaddwd, skips_zeros=True),
     Microkernel(FLOAT16, _VNNI + _PLAIN_X86),

@@ -21,10 +21,12 @@ from tilecast.backends.cpu.kernels.microkernel_check import load_with_microkerne
 from tilecast.backends.cpu.kernels.put import put_kernel
 from tilecast.backends.cpu.kernels.recurrence import recurrence_kernel
 from tilecast.backends.cpu.kernels.scalars import fold_kernel, sort_kernel
+from tilecast.backends.cpu.kernels.sliding import sliding_kernel
 from tilecast.backends.cpu.kernels.winograd import image_kernel, result_kernel
 from tilecast.backends.cpu.lowering.attention import PackedAttention
 from tilecast.backends.cpu.lowering.experts import GroupedMatMul
 from tilecast.backends.cpu.lowering.packed_matmul import PackedMatMul
+from tilecast.backends.cpu.lowering.sliding import SlidingMatMul
 from tilecast.backends.cpu.lowering.winograd import WinogradImage, WinogradResult
 from tilecast.backends.cpu.targets import Target
 from tilecast.backends.elements import size_parameters
@@ -37,6 +39,7 @@ from tilecast.passes.lowering.fusion import anchor_of, spelled_out
 
 _GENERATORS = {
     GroupedMatMul: grouped_kernel,
+    SlidingMatMul: sliding_kernel,
     PackedMatMul: matmul_kernel,
     Quantiser: quantise_kernel,
     ops.TruePositions: positions_kernel,

@@ -10,7 +10,7 @@ from tilecast.backends.cpu.kernels.quantise import quantise_row, staging_size
 from tilecast.backends.cpu.kernels.sparse import FLAG_WORDS, SparseRows
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec, select
-from tilecast.ir.dtypes import BOOL, I64
+from tilecast.ir.dtypes import BOOL, I64, working_type
 from tilecast.ir.graph import Node
 from tilecast.ir.ops.views import broadcast_index
 from tilecast.ir.sizes import Shape, Size, evaluate, flatten, product
@@ -182,7 +182,7 @@ def finish_columns(
     staged: Ptr | None = None,
 ) -> None:
     """Apply the epilogue to part of a row of the anchor's result, which is in `sums`."""
-    shape = anchor.result.shape
+    shape, sums = anchor.result.shape, sums.viewed_as(working_type(anchor.result.dtype))
     if shape[-1] == 1:
         k.pinned[anchor.result] = sums[0] * factor if factor else sums[0]
         k.finish(shape, (*row, 0), SCALAR, staged)

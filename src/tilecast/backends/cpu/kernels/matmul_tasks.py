@@ -18,7 +18,7 @@ from tilecast.backends.cpu.lang.vec import Vec
 from tilecast.backends.cpu.lowering.packed_matmul import PackedMatMul
 from tilecast.backends.cpu.lowering.sparsity import SparseMatMul, panels_at_once
 from tilecast.ir.graph import Node
-from tilecast.ir.sizes import ceildiv, maximum, minimum, product
+from tilecast.ir.sizes import Size, ceildiv, maximum, minimum, product
 
 _FEWEST_ROWS_IN_A_SHARE = 24  # with fewer, reading every panel takes longer than multiplying it
 
@@ -37,7 +37,8 @@ class MatMulTask:
 class MatMulPlan:
     """The sizes of a packed product, and its cache blocks."""
 
-    def __init__(self, k: Kernel, anchor: Node) -> None:
+    def __init__(self, k: Kernel, anchor: Node, depth: Size | None = None) -> None:
+        """`depth` is by default the length of the left operand's rows."""
         assert isinstance(anchor.op, PackedMatMul)
         self.k, self.anchor, self.format = k, anchor, anchor.op.format
         self.microkernel = microkernels_of(k.target)[self.format]
@@ -45,7 +46,7 @@ class MatMulPlan:
         self.a, self.b, *_ = anchor.operands
         *batch, self.panels, self.panel_rows, width = self.b.shape
         assert isinstance(width, int)
-        self.width, self.depth, shape = width, self.a.shape[-1], anchor.result.shape
+        self.width, self.depth, shape = width, depth or self.a.shape[-1], anchor.result.shape
         self.batch_shape, self.row_shape = shape[: len(batch)], shape[len(batch) : -1]
         self.rows = product(self.row_shape)
 

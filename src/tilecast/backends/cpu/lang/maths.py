@@ -38,6 +38,12 @@ _LOG_ERFC = (
 _TANH = (-0.333332993, 0.133319582, -0.053786683, 0.0208053825, -0.00590586586)
 # 2 * (atanh(s) / s - 1) / s^2 in s^2, for |s| <= 0.172
 _ATANH = (0.666667765, 0.39977527, 0.298721554)
+# (sin(r) / r - 1) / r^2 and (cos(r) - 1) / r^2 in r^2, for |r| <= pi / 4: Taylor's series
+_SIN = (-1 / 6, 1 / 120, -1 / 5040, 1 / 362880)
+_COS = (-1 / 2, 1 / 24, -1 / 720, 1 / 40320, -1 / 3628800)
+_QUARTER_TURN_HIGH = round(math.pi * 2**30) / 2**31  # its product with a count of them is exact
+_QUARTER_TURN_LOW = math.cos(_QUARTER_TURN_HIGH)  # the sine of the rest, which is that to 1e-30
+_WIDEST_ANGLE = 2.0**20
 
 
 def apply(function: str, *operands: Vec) -> Vec:
@@ -103,6 +109,26 @@ def tanh(x: Vec) -> Vec:
     far = 1 - 2 / (_exp_in_range(2 * size.minimum(10)) + 1)  # exactly 1 from 10 on
     near = fma(size * x * x, _polynomial(x * x, _TANH), size)
     return intrinsic("copysign", select(size < 0.6, near, far), x)
+
+
+def sine(function: str, x: Vec) -> Vec:
+    """Either "sin" or "cos". Quarter turns are taken off in float64."""
+    is_wide = abs(x) > _WIDEST_ANGLE
+    angle = select(is_wide, 0, x)
+    shifted = fma(angle, 2 / math.pi, ROUNDER)
+    turns, quadrant = (shifted - ROUNDER).to(F64), shifted.bits_as(I32) + int(function == "cos")
+    r = fma(turns, -_QUARTER_TURN_LOW, fma(turns, -_QUARTER_TURN_HIGH, angle.to(F64))).to(F32)
+    odd, even = fma(r * r * r, _polynomial(r * r, _SIN), r), _polynomial(r * r, (1, *_COS))
+    size = select((quadrant & 1).equals(0), select(x.equals(0), x, odd), even)
+    near = (size.bits_as(I32) ^ ((quadrant & 2) << 30)).bits_as(F32)
+
+    builder, before = x.builder, x.builder.block
+    with builder.if_then(is_wide.any().raw, likely=False):
+        mended, inside = select(is_wide, _from_c_library(function, x), near), builder.block
+    result = builder.phi(near.raw.type)
+    result.add_incoming(near.raw, before)
+    result.add_incoming(mended.raw, inside)
+    return near.holding(result)
 
 
 def _polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
@@ -191,6 +217,8 @@ _FLOAT32: dict[str, Callable[..., Vec]] = {
     "log10": partial(log_in_base, 10),
     "erf": erf,
     "tanh": tanh,
+    "sin": partial(sine, "sin"),
+    "cos": partial(sine, "cos"),
 }
 _GUARDED: dict[str, Callable[..., Vec]] = {
     "divide": _divide,

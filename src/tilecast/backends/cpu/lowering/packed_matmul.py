@@ -9,14 +9,14 @@ from tilecast.backends.cpu.formats.panels import panel_width
 from tilecast.backends.cpu.formats.table import microkernels_of
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir import ops
-from tilecast.ir.dtypes import F32, Array
+from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Op, TensorType, Value
 from tilecast.ir.sizes import Size
 
 
 @dataclass(frozen=True)
 class PackedMatMul(Op):
-    """The float32 product of rows and panels. The panels have no batch axes, or those of the rows.
+    """The product of rows and panels. The panels have no batch axes, or those of the rows.
 
     The rows are quantised if the format has a quantiser.
     """
@@ -32,7 +32,7 @@ class PackedMatMul(Op):
     def infer(self, *operands: TensorType) -> TensorType:
         rows, panels, *_ = operands
         batch = ops.broadcast_shapes(rows.shape[:-2], panels.shape[:-3])
-        return TensorType(F32, (*batch, rows.shape[-2], self.columns))
+        return TensorType(self.format.sum_dtype, (*batch, rows.shape[-2], self.columns))
 
     def multiplications(self, result: TensorType, *operands: TensorType) -> Size:
         return result.elements * self.depth

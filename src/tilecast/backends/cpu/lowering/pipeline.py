@@ -7,6 +7,7 @@ from tilecast.backends.cpu.lowering.packed_matmul import PackedMatMul
 from tilecast.backends.cpu.lowering.products import product_rules
 from tilecast.backends.cpu.lowering.quantisers import absorb_quantisers
 from tilecast.backends.cpu.lowering.rounded import quantise_products
+from tilecast.backends.cpu.lowering.sliding import slide_over_signal
 from tilecast.backends.cpu.lowering.winograd import Transform, with_winograd
 from tilecast.backends.cpu.targets import Target
 from tilecast.inspection.compilation import stage
@@ -33,7 +34,7 @@ def lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[s
 def _lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[str, Graph]]:
     graph = trim_unseen_keys(graph)
     rules = *TIDY, sort_by_matrix, *product_rules(target, options), attention_rule(target, options)
-    graph = rewrite(graph, (*rules, _loop_over_doubles), "pack_operands")
+    graph = rewrite(graph, (*rules, slide_over_signal, _loop_over_doubles), "pack_operands")
     graph = spell_out_paging(group_products(quantise_products(graph, target)))
     graph, recipes = extract_recipes(graph)
     steps = protect_tables(absorb_quantisers(fuse(graph, _access)))

@@ -1,12 +1,13 @@
 """Turns matrix products and convolutions into products on prepacked panels."""
 
 from tilecast.backends.cpu.formats.table import choose_format
+from tilecast.backends.cpu.lowering.integers import integer_product
 from tilecast.backends.cpu.lowering.packed_matmul import packed_matmul
 from tilecast.backends.cpu.lowering.rounded import RoundedMatMul
 from tilecast.backends.cpu.lowering.sparsity import skipping_zeros
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir import ops
-from tilecast.ir.dtypes import F32, working_type
+from tilecast.ir.dtypes import F32
 from tilecast.ir.graph import Value
 from tilecast.ir.ops.windows import pad_image
 from tilecast.passes.rewrite import Rule, rule
@@ -25,13 +26,13 @@ def _convolve_by_products(value: Value, op: ops.Convolution, x: Value, filters: 
 def product_rules(target: Target, options: Options) -> tuple[Rule, ...]:
     @rule(ops.MatMul)
     def pack_matmul(value: Value, op: ops.MatMul, a: Value, b: Value) -> Value:
-        if working_type(value.dtype) != F32:
-            return op.decompose(a, b)
         if all(size == 1 for size in b.shape[:-2]):
             b = ops.reshape(b, b.shape[-2:])
         else:
             b = ops.with_rank(b, value.rank)
         a, b = ops.with_rank(ops.widen(a), value.rank), ops.widen(b)
+        if a.dtype != F32:
+            return integer_product(a, b, target) or op.decompose(*value.operands)
         format = choose_format(target, options.precision_of(value.node.origin.module), a, b)
         if format.quantiser:
             return ops.cast(RoundedMatMul(format)(a, b), value.dtype)
