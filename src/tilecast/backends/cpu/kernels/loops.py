@@ -53,7 +53,7 @@ def quantise_kernel(k: Kernel, anchor: Node) -> None:
         (staged,) = k.scratch(staging_size(k, depth))
         with k.walk(tuple(pieces), k.constant(0), k.size(product(pieces))) as piece:
             start = staged + k.size(flatten(piece, pieces) * width)
-            for column, lanes in k.sweep(width) if width != 1 else [(0, SCALAR)]:
+            for column, lanes in k.sweep(width):
                 k.finish((*outer, *inner), (*row, *piece, column), lanes, start)
         quantise_row(k, staged, flatten(row, outer))
 

@@ -19,7 +19,7 @@ _EXACT_IN_FLOAT32 = 2**24
 def integer_product(a: Value, b: Value, target: Target) -> Value | None:
     """The exact a @ b, or None unless both are known to be small. Their batch axes are aligned."""
     depth, sizes = a.shape[-1], [_largest_in(operand) for operand in (a, b)]
-    if a.dtype != I32 or not isinstance(depth, int) or not depth or max(sizes) > _LARGEST:
+    if a.dtype != I32 or not isinstance(depth, int) or depth < 2 or max(sizes) > _LARGEST:
         return None
     a, b = _as_floats(a), _as_floats(b)
     if SMALL_INTEGERS in microkernels_of(target):
