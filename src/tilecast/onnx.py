@@ -149,7 +149,7 @@ class InferenceSession:
 
     @forks_delayed()
     def _compile(self, model: object, inputs: Any, flags: Mapping[str, Array]) -> Program:
-        return compile_into(self._module, CompileRequest(model, inputs, weights=flags))
+        return compile_into(self._module, CompileRequest(model, inputs, weights=flags or None))
 
     def _identity_now(self) -> tuple[int, ...] | None:
         is_there = isinstance(self._source, Path) and self._source.exists()

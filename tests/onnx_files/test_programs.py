@@ -153,3 +153,29 @@ def test_the_manual_runs(tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
     assert names["y"].shape == (5, 3)
+
+
+def test_a_second_start_parses_nothing(path):
+    tc.compile(path)
+    script = (
+        f"import sys, tilecast; tilecast.compile({str(path)!r}); assert 'onnx' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+def test_weights_stay_in_their_file_and_a_new_one_is_noticed(is_external, tmp_path):
+    def write(weight):
+        model = parsed("(float[n, 40] x) => (y) { y = MatMul(x, w) }", w=weight)
+        (data := tmp_path / "data").unlink(missing_ok=True)
+        if is_external and (tmp_path / "model.onnx").exists():
+            return data.write_bytes(weight.tobytes())
+        return saved(model, tmp_path, save_as_external_data=is_external, location="data")
+
+    (old, new), x = floats(2, 40, 30), np.eye(40, dtype="float32")
+    program = tc.compile(path := write(old))
+    assert program._module.weights.sources.by_name["w"].is_in_checkpoint
+    program.update_weights({"w": -old})
+    assert np.array_equal(tc.compile(path)(x)[0], old)
+    write(new)
+    assert np.array_equal(tc.compile(path)(x)[0], new) and np.array_equal(program(x)[0], -old)

@@ -9,7 +9,7 @@ from typing import Any
 from tilecast.errors import ModelError, OptionError
 from tilecast.frontends.builder.graph import Graph
 from tilecast.frontends.builder.programs import compile_graph
-from tilecast.frontends.onnx.sources import import_onnx, is_onnx
+from tilecast.frontends.onnx.sources import import_onnx, is_onnx, path_of
 from tilecast.frontends.stablehlo.sources import import_stablehlo, is_stablehlo
 from tilecast.runtime.module import Module
 from tilecast.runtime.program import Compiler, Program
@@ -54,6 +54,7 @@ def _compile_graph(request: CompileRequest, module: Module, compiler: Compiler) 
 
 def _compile_onnx(request: CompileRequest, module: Module, compiler: Compiler) -> Program:
     arguments = request.model, request.inputs, request.function, request.weights
+    module.weights.is_mapped = path_of(request.model) is not None
     return compiler(module, lambda: import_onnx(*arguments), {})
 
 

@@ -6,18 +6,16 @@ from tilecast.errors import Error, ShapeError, UnsupportedError
 from tilecast.frontends.bound_weights import bound_weights
 from tilecast.frontends.onnx.importer import OnnxImporter
 from tilecast.frontends.onnx.inputs import arrays_for, example_of, inputs_of, slots_for
+from tilecast.frontends.onnx.remembering import Translated
 from tilecast.frontends.onnx.sources import OnnxModel
 from tilecast.frontends.onnx.survey import survey
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph, Value, with_sizes
-from tilecast.ir.ops.sources import label_of
-from tilecast.runtime.arguments import Parameters
-from tilecast.runtime.module import ImportedModel
-from tilecast.runtime.signature import Signature, all_guards_of
+from tilecast.runtime.signature import all_guards_of
 from tilecast.runtime.weights.overlaps import unshared
 
 
-def import_model(model: OnnxModel, inputs: object, weights: object) -> ImportedModel:
+def translate_model(model: OnnxModel, inputs: object, weights: object) -> Translated:
     """With an example, a model that cannot be compiled for all sizes is compiled for its sizes."""
     try:
         survey(model.proto)
@@ -25,31 +23,28 @@ def import_model(model: OnnxModel, inputs: object, weights: object) -> ImportedM
         bound = arrays_for(types, bound_weights(weights, [*types]))
         types = {name: type_ for name, type_ in types.items() if name not in bound}
         example = example_of(types, inputs)
-        stored = {
-            tensor.name: model.tensors.read(tensor) for tensor in model.proto.graph.initializer
-        }
-        stored = unshared(stored | bound)
+        stored = model.tensors.read_all(model.proto.graph.initializer) | unshared(bound)
         try:
-            imported = _import(model, stored, slots_for(types, example), example)
+            translated = _translate(model, stored, slots_for(types, example), example)
             if example.keys() == types.keys():
-                imported.signature.bind((), example)
-            return imported
+                translated.signature.bind((), example)
+            return translated
         except Error:
             if not example:
                 raise
-        return _import(model, stored, slots_for(types, example, is_fixed=True), example)
+        return _translate(model, stored, slots_for(types, example, is_fixed=True), example)
     except Error as error:
         raise type(error)(
             error.problem, at=error.at or model.name, fix=error.fix
         ) from error.__cause__
 
 
-def _import(
+def _translate(
     model: OnnxModel,
     stored: Mapping[str, Array],
     slots: tuple[Value, ...],
     example: Mapping[str, Array],
-) -> ImportedModel:
+) -> Translated:
     while True:
         importer = OnnxImporter(model, slots, example)
         try:
@@ -66,7 +61,6 @@ def _import(
     for guard in all_guards_of(graph):
         if isinstance(guard.margin, int) and guard.margin < 0:
             raise ShapeError(f"the model needs {guard.requirement}")
-    tensors = {label_of(slot): slot.type for slot in graph.inputs}
+    kept = {name: model.tensors.place_of(array) or array for name, array in weights.items()}
     guards = [*dict.fromkeys(importer.shapes.guards)]
-    signature = Signature(Parameters(tuple(tensors)), tensors, {}, guards)
-    return ImportedModel(graph, weights, signature, tuple)
+    return Translated(graph, guards, kept, model.tensors.identities())

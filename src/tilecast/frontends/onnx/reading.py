@@ -3,14 +3,16 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
 
 from tilecast.errors import FileError, UnsupportedError
-from tilecast.frontends.onnx.sources import OnnxModel
-from tilecast.frontends.onnx.tensors import TensorReader
+from tilecast.frontends.onnx.sources import OnnxModel, path_of
+from tilecast.frontends.onnx.tensors import TensorReader, open_file
 from tilecast.runtime.file_types import ONNX, refuse_other_types
+from tilecast.runtime.files import OpenFile
 from tilecast.runtime.memory import require_memory
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
@@ -21,10 +23,10 @@ def read_model(source: object) -> OnnxModel:
     """From a path, a `ModelProto` or its bytes. Only a path can have external data."""
     if isinstance(source, OnnxModel):
         return source
-    path = Path(os.fsdecode(source)) if isinstance(source, str | os.PathLike) else None
-    name = str(path or "the ONNX model")
-    if not isinstance(proto := _contents(path) if path else source, onnx.ModelProto):
-        assert isinstance(proto, bytes)
+    path = path_of(source)
+    name, file = str(path or "the ONNX model"), _open(path) if path else None
+    proto: Any = memoryview(file.mapped(file.opened.st_size)) if file else source
+    if not isinstance(proto, onnx.ModelProto):
         try:
             proto = onnx.ModelProto.FromString(proto)
         except DecodeError:
@@ -34,7 +36,7 @@ def read_model(source: object) -> OnnxModel:
         problem = "this is not a whole ONNX model, since it lacks outputs or an opset"
         raise FileError(problem, at=name, fix="copy it again, or export it again")
     _check_opset(opsets_of(proto.opset_import).get(""), name)
-    return OnnxModel(proto, path, TensorReader(path))
+    return OnnxModel(proto, path, TensorReader(file))
 
 
 def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
@@ -46,19 +48,17 @@ def domain_of(entry: onnx.OperatorSetIdProto | onnx.NodeProto | onnx.FunctionPro
     return "" if entry.domain == "ai.onnx" else entry.domain
 
 
-def _contents(path: Path) -> bytes:
+def _open(path: Path) -> OpenFile:
     if not os.path.isfile(path):
         problem = "this is not a file" if os.path.exists(path) else "there is no such file"
         raise FileError(problem, at=path)
     refuse_other_types(path, ONNX.name, ONNX)
-    try:
-        if (size := path.stat().st_size) > _LARGEST_FILE:
-            fix = "save it with its weights as external data"
-            raise FileError("an ONNX file cannot be over 2 GiB", at=path, fix=fix)
-        require_memory(2 * size)
-        return path.read_bytes()
-    except OSError as error:
-        raise FileError(f"cannot read the file: {error.strerror or error}", at=path) from None
+    file = open_file(path)
+    if file.opened.st_size > _LARGEST_FILE:
+        fix = "save it with its weights as external data"
+        raise FileError("an ONNX file cannot be over 2 GiB", at=path, fix=fix)
+    require_memory(file.opened.st_size)
+    return file
 
 
 def _check_opset(version: int | None, name: str) -> None:

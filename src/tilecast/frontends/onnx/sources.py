@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tilecast.errors import OptionError
+from tilecast.errors import FileError, OptionError
 from tilecast.extras import require_extra
+from tilecast.frontends.onnx.remembering import Translated, recalled
 from tilecast.runtime.file_types import ONNX, type_of
 from tilecast.runtime.module import ImportedModel
 
@@ -32,20 +33,33 @@ class OnnxModel:
 
 def is_onnx(model: object) -> bool:
     """A file with its suffix or its first bytes, or a `ModelProto`."""
-    if isinstance(model, str | os.PathLike):
-        path = Path(os.fsdecode(model))
+    if isinstance(model, OnnxModel):
+        return True
+    if path := path_of(model):
         return path.suffix.lower() in ONNX.suffixes or type_of(path) is ONNX
-    is_proto = "onnx" in sys.modules and isinstance(model, sys.modules["onnx"].ModelProto)
-    return is_proto or isinstance(model, OnnxModel)
+    return "onnx" in sys.modules and isinstance(model, sys.modules["onnx"].ModelProto)
 
 
 def import_onnx(
     model: object, inputs: object, function: str | None, weights: object
 ) -> ImportedModel:
-    opened = open_onnx(model, function)
-    from tilecast.frontends.onnx.model import import_model
+    def translate() -> Translated:
+        opened = open_onnx(model, function)
+        from tilecast.frontends.onnx.model import translate_model
 
-    return import_model(opened, inputs, weights)
+        return translate_model(opened, inputs, weights)
+
+    path, is_plain = path_of(model), all(own is None for own in (inputs, function, weights))
+    imported = (recalled(path, translate) if path and is_plain else None) or translate().opened()
+    if imported is None:
+        raise FileError("the file changed while it was being read", at=path)
+    return imported
+
+
+def path_of(model: object) -> Path | None:
+    if isinstance(model, OnnxModel):
+        return model.path
+    return Path(os.fsdecode(model)) if isinstance(model, str | os.PathLike) else None
 
 
 def open_onnx(model: object, function: str | None = None) -> OnnxModel:

@@ -55,7 +55,7 @@ class PreparedWeights:
 class WeightStore:
     def __init__(self, sources: SourceWeights | None = None, is_mapped: bool = False) -> None:
         """If `is_mapped`, prepared weights come from the cache, and processes share them."""
-        self.sources, self._is_mapped = sources or SourceWeights(), is_mapped
+        self.sources, self.is_mapped = sources or SourceWeights(), is_mapped
         self.lock = ReadWriteLock()  # of the prepared weights: a call reads, and an update writes
         self._sources_in_use = Mutex()
         self._prepared: WeakValueDictionary[tuple[DeviceMemory, str], Prepared] = (
@@ -108,7 +108,7 @@ class WeightStore:
 
     def _followed(self, recipes: Sequence[Graph], threads: int) -> list[Array]:
         sources = self.sources
-        if not self._is_mapped:
+        if not self.is_mapped:
             return computed(recipes, sources.deferred, threads)
         return mapped(recipes, sources.deferred, threads, lambda it: sources.by_name[it].key())
 

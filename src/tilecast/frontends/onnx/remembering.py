@@ -1,0 +1,71 @@
+"""Keeps a file's import in the cache, so that a second start neither parses nor translates it.
+
+Only the graph is kept. The weights are extents of the model's own files.
+"""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tilecast.ir.dtypes import Array, DType
+from tilecast.ir.graph import Graph
+from tilecast.ir.ops.sources import label_of
+from tilecast.runtime.arguments import Parameters
+from tilecast.runtime.files import Extent, OpenFile, identity_of
+from tilecast.runtime.module import ImportedModel
+from tilecast.runtime.remembered import remembered
+from tilecast.runtime.signature import Guard, Signature
+from tilecast.runtime.system import open_replaceable
+from tilecast.runtime.weights.sources import Source
+
+
+class Place(NamedTuple):
+    """Where a tensor lies in the file at a path."""
+
+    path: str
+    start: int
+    size: int
+    dtype: DType
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Translated:
+    """A model's graph, in a form that can be pickled."""
+
+    graph: Graph
+    guards: list[Guard]
+    weights: Mapping[str, Array | Place]
+    identities: Mapping[str, tuple[int, ...]]  # of each file that was read, by its path
+
+    @property
+    def signature(self) -> Signature:
+        tensors = {label_of(slot): slot.type for slot in self.graph.inputs}
+        return Signature(Parameters(tuple(tensors)), tensors, {}, self.guards)
+
+    def opened(self) -> ImportedModel | None:
+        """None if any of its files is no longer what it was."""
+        try:
+            files = {path: OpenFile(open_replaceable(path), path) for path in self.identities}
+        except OSError:
+            return None
+        if any(identity_of(files[path].opened) != own for path, own in self.identities.items()):
+            return None
+
+        def weight(stored: Array | Place) -> Any:
+            if not isinstance(stored, Place):
+                return stored
+            return Source(Extent(files[stored.path], *stored[1:]), is_in_checkpoint=True)
+
+        weights = {name: weight(stored) for name, stored in self.weights.items()}
+        return ImportedModel(self.graph, weights, self.signature, tuple)
+
+
+def recalled(path: Path, translate: Callable[[], Translated]) -> ImportedModel | None:
+    """The import of a file with no example, from the cache if it is there."""
+    if not os.path.isfile(path):
+        return None
+    key = "onnx", str(path.absolute()), identity_of(path.stat())
+    return remembered(key, translate, lambda made: [made.graph]).opened()
