@@ -48,7 +48,12 @@ class Prefixes:
         return sequence
 
     def keep(self, new: Prefix) -> None:
-        """It takes the place of those that it goes on from."""
+        """It takes the place of those that it goes on from, unless one holds all of it."""
+        for at, old in enumerate(self._kept):
+            if old.usable_by(new.tokens) == len(new.tokens):
+                self._kept.append(self._kept.pop(at))
+                new.sequence.clear()
+                return
         for at, old in reversed([*enumerate(self._kept)]):
             if new.sequence.can_go_back and old.usable_by(new.tokens) == len(old.tokens):
                 self._kept.pop(at).sequence.clear()

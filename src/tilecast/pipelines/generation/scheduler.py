@@ -37,6 +37,8 @@ class Scheduler(PerProcess):
         self._preempted: list[Job] = []
         self._cache, self._prefixes = KVCache(), Prefixes()
         self._turns, self._is_busy = threading.Condition(), False
+        self._urgent: set[object] = set()  # callers that go before all others
+        self._reads = 0
 
     def add(self, job: Job) -> None:
         self.waiting.append(job)
@@ -47,13 +49,16 @@ class Scheduler(PerProcess):
 
     def run_until(self, is_ready: Callable[[], object]) -> None:
         while not is_ready():
-            with self._turn(unless=is_ready) as is_ours:
-                if is_ours:
-                    self._step(may_admit=True)
+            self.take_turn(unless=is_ready)
+
+    def take_turn(self, unless: Callable[[], object] = lambda: False) -> None:
+        with self._turn(unless) as is_ours:
+            if is_ours:
+                self._step(may_admit=True)
 
     def between_jobs(self, work: Callable[[], None]) -> None:
         """Finish the jobs that have begun, forget all that is cached, and then do `work`."""
-        with self._turn(unless=lambda: False):
+        with self._turn(unless=lambda: False, is_urgent=True):
             while self.running or self._preempted:
                 self._step(may_admit=False)
                 with self._turns:
@@ -62,18 +67,26 @@ class Scheduler(PerProcess):
             work()
 
     @contextmanager
-    def _turn(self, unless: Callable[[], object]) -> Iterator[bool]:
-        is_ours = False
+    def _turn(self, unless: Callable[[], object], is_urgent: bool = False) -> Iterator[bool]:
+        """Whoever ends a turn tends to win the next too, so an urgent caller bars the others."""
+        is_ours, caller = False, object()
+
+        def is_free() -> bool:
+            return not self._is_busy and (is_urgent or not self._urgent)
+
         try:
             with self._turns:
-                self._turns.wait_for(lambda: unless() or not self._is_busy)
-                if not unless():
+                if is_urgent:
+                    self._urgent.add(caller)
+                self._turns.wait_for(lambda: unless() or is_free())
+                if is_free() and not unless():
                     is_ours = self._is_busy = True
             yield is_ours
         finally:
-            if is_ours:
+            if is_ours or is_urgent:
                 with self._turns:
-                    self._is_busy = False
+                    self._is_busy &= not is_ours
+                    self._urgent.discard(caller)
                     self._turns.notify_all()
 
     def _step(self, may_admit: bool) -> None:
@@ -82,8 +95,8 @@ class Scheduler(PerProcess):
         self._make_room()
         decoding = [job for job in self.running if job.sequence and len(_unread(job)) == 1]
         reading = [job for job in self.running if job not in decoding]
-        if reading:  # the shortest first, so that a long prompt holds no short one up
-            job = min(reading, key=lambda it: len(_unread(it)))
+        if reading:
+            job = self._next_to_read(reading)
             with self._blaming([job]):
                 self._read(job, _CHUNK_WHILE_OTHERS_WAIT if len(self.running) > 1 else _CHUNK)
         for batch in self._batches(decoding):
@@ -91,17 +104,24 @@ class Scheduler(PerProcess):
                 self._decode(batch)
         self._retire()
 
+    def _next_to_read(self, jobs: Sequence[Job]) -> Job:
+        """The shortest and the oldest by turns: neither long prompts nor short ones starve."""
+        self._reads += 1
+        return min(jobs, key=lambda job: len(_unread(job))) if self._reads % 2 else jobs[0]
+
     def _admit(self, may_admit: bool) -> None:
         def fits(job: Job) -> bool:
             needed = sum(len(it.tokens) + _HEADROOM for it in (*self.running, job))
             has_room = needed <= self.capacity and len(self.running) < MOST_RUNNING
-            return has_room or job.is_done or not self.running
+            return has_room or not self.running
 
+        self._preempted = [job for job in self._preempted if not job.is_done]
+        for job in [job for job in self.waiting.copy() if job.is_done]:  # others may be adding
+            self.waiting.remove(job)
         while self._preempted and fits(self._preempted[-1]):
             self.running.append(self._preempted.pop())
         while may_admit and not self._preempted and self.waiting and fits(self.waiting[0]):
             self.running.append(self.waiting.popleft())
-        self._retire()
 
     def _make_room(self) -> None:
         while (needed := sum(len(it.tokens) for it in self.running)) > self.capacity:
