@@ -1,6 +1,6 @@
 """Speech to text with Whisper's prompts. A long sound is read window by window, by timestamps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
@@ -62,11 +62,13 @@ class Transcription(Generator):
         sampling_rate: int | None = None,
         language: str | None = None,
         task: str | None = None,
+        before_window: Callable[[], None] = lambda: None,
         **settings: Any,
     ) -> Transcript:
         """`sound` is a path, a file's bytes, or samples at `sampling_rate`.
 
         `language` is a code or an English name. `task="translate"` gives English text.
+        `before_window` may raise, to end the work.
         """
         chosen = self.defaults.changed(**{"num_beams": 1} | settings)
         if chosen.num_beams > 1:
@@ -75,20 +77,26 @@ class Transcription(Generator):
         features, code = self._sound.spectrogram(samples), self._code_of(language)
         after_language = self._task_tokens(task)
         tokens, code = self._steady.while_reading(
-            self._read, features, code, after_language, chosen
+            self._read, features, code, after_language, chosen, before_window
         )
         spoken = [token for token in tokens if token < self._whisper.no_timestamps]
         seconds = len(samples) / self._sound.sampling_rate
         return Transcript(self.tokenizer.decode(spoken), tokens, code, seconds)
 
     def _read(
-        self, features: Array, code: str | None, task: list[int], settings: GenerationSettings
+        self,
+        features: Array,
+        code: str | None,
+        task: list[int],
+        settings: GenerationSettings,
+        before_window: Callable[[], None],
     ) -> tuple[list[int], str]:
         whisper, width = self._whisper, self._sound.frames
         is_long = features.shape[1] > width
         tokens: list[int] = []
         at = 0
         while at < features.shape[1]:
+            before_window()
             window = features[None, :, at : at + width]
             window = np.pad(window, [(0, 0), (0, 0), (0, width - window.shape[2])])
             encoded = self._encoded(input_features=window)
