@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO_MODEL ?= distilbert/distilbert-base-cased-distilled-squad
+SERVE_MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo serve test test-slow lint bench
 
 demo: .venv/has-torch
 	$(BIN)/tilecast run $(DEMO_MODEL) \
 		--question "What does tilecast turn a model into?" \
 		--context "tilecast is written in pure Python. It turns a model into native code in a few seconds."
+
+serve: .venv/has-torch .venv/has-serve
+	$(BIN)/tilecast serve $(SERVE_MODEL) --precision 8bit
 
 # Many tests start a process, which imports tilecast from the bytecode written here.
 test: .venv/has-dev

@@ -5,9 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import transformers
-from tiny_models import bert, from_config, word_tokenizer
+from tiny_models import bert, from_config, saved, word_tokenizer
+
+import tilecast as tc
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -54,6 +57,18 @@ def test_generation(run, tmp_path):
     model.generation_config = transformers.GenerationConfig(pad_token_id=1)
     names = run("generation.py", save_with_tokenizer(model, tmp_path))
     assert names["tokens"].equal(model.generate(**names["prompt"], max_new_tokens=40))
+
+
+def test_a_dask_job_embeds_a_corpus(tmp_path):
+    saved(tmp_path / "bert", "bert")
+    (pipeline := tc.pipeline(tmp_path / "bert")).save(file := tmp_path / "bert.tcast")
+    shards = {"a": ["w1 w2", "w3"], "b": ["w4 " * 200], "c": ["w5", "", "w6"]}
+    for name, lines in shards.items():
+        (tmp_path / f"{name}.txt").write_text("\n".join(lines) + "\n")
+    subprocess.run([sys.executable, EXAMPLES / "dask_embedding.py", file, tmp_path], check=True)
+    for name, lines in shards.items():
+        expected = pipeline(lines, truncate=True)
+        np.testing.assert_array_equal(np.load(tmp_path / f"{name}.npy"), expected)
 
 
 def test_a_vendors_program():

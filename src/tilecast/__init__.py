@@ -29,11 +29,13 @@ if TYPE_CHECKING:
     from tilecast.hub.pretrained import from_pretrained
     from tilecast.runtime.mesh import Mesh
     from tilecast.runtime.program import Program
+    from tilecast.serving.engine import Engine
 
 __version__ = "0.1.0"
 
 # docs/reference.md promises these names for good. Every other submodule is private.
 __all__ = [
+    "Engine",
     "Error",
     "FileError",
     "Graph",
@@ -67,6 +69,7 @@ __all__ = [
 
 # A name is imported when it is first used, so that a start pays only for what it runs.
 _HOMES = {
+    "Engine": "serving.engine",
     "Graph": "frontends.builder.graph",
     "Mesh": "runtime.mesh",
     "Program": "runtime.program",

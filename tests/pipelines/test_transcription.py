@@ -5,9 +5,7 @@ import io
 import numpy as np
 import pytest
 import soundfile
-import torch
-import transformers
-from tiny_models import from_config, word_tokenizer
+from tiny_models import saved_whisper
 
 import tilecast as tc
 
@@ -16,27 +14,7 @@ RATE = 16000
 
 @pytest.fixture(scope="module")
 def whisper(tmp_path_factory):
-    """Its window is two seconds, and its tokens from 99 on are timestamps."""
-    folder = tmp_path_factory.mktemp("whisper")
-    torch.manual_seed(0)
-    sizes = {"max_source_positions": 100, "max_target_positions": 24, "vocab_size": 200}
-    ids = {"eos_token_id": 90, "pad_token_id": 90, "decoder_start_token_id": 91}
-    source = from_config("whisper", "AutoModelForSpeechSeq2Seq", **sizes, **ids)
-    source.generation_config = transformers.GenerationConfig(
-        **ids,
-        is_multilingual=True,
-        lang_to_id={"<|en|>": 92, "<|de|>": 93, "<|fr|>": 94},
-        task_to_id={"translate": 95, "transcribe": 96},
-        no_timestamps_token_id=98,
-        max_initial_timestamp_index=10,
-        suppress_tokens=[*range(91, 98)],
-        begin_suppress_tokens=[90],
-        max_length=24,
-        forced_decoder_ids=[[1, None], [2, 96]],
-    )
-    extractor = transformers.WhisperFeatureExtractor(chunk_length=2)
-    for part in (source, extractor, word_tokenizer()):
-        part.save_pretrained(folder)
+    source, extractor = saved_whisper(folder := tmp_path_factory.mktemp("whisper"))
     return source, extractor, tc.pipeline(folder)
 
 

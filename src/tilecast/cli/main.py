@@ -15,7 +15,18 @@ from tilecast.cli.output import complain
 from tilecast.errors import first_line
 
 # Each is a module of `commands`, imported only if it is needed: a start should be quick.
-COMMANDS = "run", "chat", "compile", "verify", "profile", "bench", "cache", "info", "compat"
+COMMANDS = (
+    "run",
+    "chat",
+    "serve",
+    "compile",
+    "verify",
+    "profile",
+    "bench",
+    "cache",
+    "info",
+    "compat",
+)
 _SIGNALLED = 128  # a shell adds the signal's number to this
 _SIGPIPE = 13  # which Windows has no name for
 

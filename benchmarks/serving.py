@@ -1,0 +1,146 @@
+"""The server's speed under many clients, or with --soak its answers and memory under abuse.
+
+The clients run on the server's cores. Run on a quiet machine.
+"""
+
+import argparse
+import random
+import statistics
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
+from typing import Any
+
+import numpy as np
+from served import Served, events, post, served
+
+import tilecast as tc
+
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+NEW_TOKENS, CONVERSATION, PASSAGES = 128, 1000, 320
+SENTENCE = "the quick red fox ran over a small hill and saw some old green trees near water"
+WORDS = SENTENCE.split()  # each is one token for both models
+
+draw = random.Random(0)
+
+
+def words(count: int) -> str:
+    """Never the same twice, so that no prompt is found in the cache by chance."""
+    return " ".join(draw.choices(WORDS, k=count))
+
+
+def timed(work: Callable[..., object], *arguments: Any) -> float:
+    began = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - began
+
+
+def chat(server: Served, messages: list[Any], tokens: int) -> tuple[float, str, Any]:
+    """The seconds to the first token, the text and the usage."""
+    body = {"messages": messages, "max_tokens": tokens, "min_tokens": tokens, "temperature": 0}
+    body |= {"stream": True, "stream_options": {"include_usage": True}}
+    with server.connect() as connection:
+        began = time.perf_counter()
+        stream = events(post(connection, "/v1/chat/completions", body))
+        next(stream)  # the role, which comes with the first token
+        seconds = time.perf_counter() - began
+        *chunks, last = stream
+    text = "".join(chunk["choices"][0]["delta"].get("content", "") for chunk in chunks)
+    return seconds, text, last["usage"]
+
+
+def turn(text: str, role: str = "user") -> list[dict[str, str]]:
+    return [{"role": role, "content": text}]
+
+
+def decoding_rate(server: Served, clients: int) -> float:
+    """New tokens a second, with the time to read the prompts included."""
+    chats = [turn(f"Write a story about: {words(8)}") for _ in range(clients)]
+    with ThreadPoolExecutor(clients) as threads:
+        began = time.perf_counter()
+        answers = [*threads.map(lambda messages: chat(server, messages, NEW_TOKENS), chats)]
+    return sum(usage["completion_tokens"] for *_, usage in answers) / (time.perf_counter() - began)
+
+
+def two_turns(server: Served) -> tuple[float, float]:
+    messages = turn(words(CONVERSATION))
+    first, text, _ = chat(server, messages, 16)
+    return first, chat(server, messages + turn(text, "assistant") + turn("Go on."), 16)[0]
+
+
+def measure_chats(model: str, rounds: int) -> None:
+    with served(model, "--precision", "8bit") as server:
+        decoding_rate(server, 8)
+        rates = [(decoding_rate(server, 1), decoding_rate(server, 8)) for _ in range(rounds)]
+        turns = [two_turns(server) for _ in range(rounds)]
+    (one, eight), gain = np.median(rates, 0), statistics.median(b / a for a, b in rates)
+    print(f"1 client {one:.0f}, 8 clients {eight:.0f} tokens/s: {gain:.2f}x")
+    (first, second), gain = np.median(turns, 0) * 1e3, statistics.median(a / b for a, b in turns)
+    print(f"first token: first turn {first:.0f} ms, second turn {second:.0f} ms: {gain:.1f}x")
+
+
+def embed(connection: HTTPConnection, text: str) -> None:
+    response = post(connection, "/v1/embeddings", {"input": text, "encoding_format": "base64"})
+    answer = response.read()
+    assert response.status == 200, answer
+
+
+def under_load(server: Served, passages: list[str]) -> tuple[float, list[float]]:
+    """The seconds that 16 clients take, and those of each query that a 17th sent meanwhile."""
+    waiting, is_over, latencies = iter(passages), threading.Event(), []
+
+    def client(_: int) -> None:
+        with server.connect() as connection:
+            for text in waiting:
+                embed(connection, text)
+
+    def probe() -> None:
+        with server.connect() as connection:
+            while not is_over.wait(draw.uniform(0.05, 0.15)):
+                latencies.append(timed(embed, connection, "water"))
+
+    with ThreadPoolExecutor(17) as threads:
+        probing = threads.submit(probe)
+        try:
+            seconds = timed(lambda: [*threads.map(client, range(16))])
+        finally:
+            is_over.set()
+        probing.result()
+    return seconds, latencies
+
+
+def measure_embeddings(model: str, rounds: int) -> None:
+    offline = tc.pipeline(model)
+    passages = [words(draw.randint(8, 256) - 2) for _ in range(PASSAGES)]
+    offline(passages[:32])
+    times, idle, busy = [], [], []
+    with served(model) as server:
+        for _ in range(rounds):
+            with server.connect() as connection:
+                idle += [timed(embed, connection, "water") for _ in range(100)]
+            seconds, latencies = under_load(server, passages)
+            times.append((timed(offline, passages), seconds))
+            busy += latencies
+    (alone, online), share = PASSAGES / np.median(times, 0), np.median([a / b for a, b in times])
+    print(f"offline {alone:.1f}, 16 clients {online:.1f} passages/s: {share:.0%}")
+    calm, slow = np.median(idle) * 1e3, np.percentile(busy, 95) * 1e3
+    print(f"one word: idle {calm:.1f} ms, 95th percentile {slow:.1f} ms: {slow / calm:.1f}x")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--chat-model", default=CHAT_MODEL)
+    parser.add_argument("--encoder", default=ENCODER)
+    parser.add_argument("--soak", type=float, metavar="MINUTES")
+    options = parser.parse_args()
+    if options.soak:
+        from soak import soak  # it needs torch
+
+        soak(options.soak)
+    else:
+        measure_chats(options.chat_model, options.rounds)
+        measure_embeddings(options.encoder, options.rounds)

@@ -1,0 +1,85 @@
+"""`tilecast serve`, its page in the manual, and the soak."""
+
+import re
+import runpy
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from serving_support import END, KEY, Site, chat_of, expected_text
+
+from tilecast.cli.main import main
+
+ROOT = Path(__file__).parents[2]
+WITHOUT_TORCH = """
+import sys
+sys.modules["torch"] = sys.modules["transformers"] = None
+from tilecast.cli.main import main
+sys.exit(main())
+"""
+
+
+@pytest.mark.posix
+def test_it_serves_without_torch_and_finishes_after_sigterm(llama, bert, tmp_path, monkeypatch):
+    bert.pipeline.save(file := tmp_path / "bert.tcast")
+    monkeypatch.setenv("TILECAST_API_KEY", KEY)
+    flags = ["--name=chat", "--name=embed", "--port=0", "--cache-tokens=300", "--threads=1"]
+    command = [sys.executable, "-c", WITHOUT_TORCH, "serve", llama.folder, file, *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            site = Site(next(line for line in process.stderr if "Serving at" in line).split()[-1])
+            assert site.ask("/v1/models", key="other")[0] == 401
+            assert site.ask("/embed", {"inputs": "w1"})[0] == 200
+            usual = {"model": "chat", "messages": chat_of("Hello")}
+            answer = site.client.chat.completions.create(**usual, max_tokens=9)
+            stream = site.client.chat.completions.create(
+                **usual, max_tokens=300, n=2, logit_bias={END: -100}, stream=True
+            )
+            process.send_signal(signal.SIGTERM)
+            reasons = [chunk.choices[0].finish_reason for chunk in stream]
+            assert (process.wait(60), process.stderr.read()) == (0, "")
+        finally:
+            process.kill()
+    assert answer.choices[0].message.content == expected_text(llama.source, chat_of("Hello"), 9)
+    assert reasons.count("length") == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "problem"),
+    [
+        ("a a", {}, "a name of its own"),
+        ("a", {"API": ""}, "TILECAST_API_KEY is not a key"),
+        ("a --weights-folder .", {}, "a key of its own"),
+        ("a --weights-folder .", {"API": "same", "ADMIN": "same"}, "a key of its own"),
+        ("a --weights-folder lost", {"ADMIN": "key"}, "no such folder"),
+        ("m.gguf", {}, "GGUF"),
+        ("a --port 70000", {}, "cannot listen"),
+        ("a --port {taken}", {}, "cannot listen"),
+    ],
+)
+def test_a_bad_start(arguments, variables, problem, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("m.gguf").write_bytes(b"GGUF\3\0\0\0" + bytes(100))
+    for name, value in variables.items():
+        monkeypatch.setenv(f"TILECAST_{name}_KEY", value)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        listed = arguments.format(taken=taken.getsockname()[1]).split()
+        assert main(["serve", "--port", "0", *listed]) == 1
+    assert problem in capsys.readouterr().err
+
+
+def test_the_example_in_the_manual(llama, monkeypatch, capsys):
+    monkeypatch.setattr("tilecast.pipeline", lambda *_, **__: llama.pipeline)
+    page = (ROOT / "docs" / "serving.md").read_text().partition("## The engine")[2]
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    text = expected_text(llama.source, chat_of("Why is the sky blue?"), 40)
+    assert capsys.readouterr().out == f"{text}\n{text}"
+
+
+@pytest.mark.slow
+def test_a_short_soak(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    runpy.run_path(str(ROOT / "benchmarks" / "soak.py"))["soak"](minutes=0.3)
