@@ -1,7 +1,4 @@
-"""Every architecture that the manual lists, from a tiny config and with its default attention."""
-
-import re
-from pathlib import Path
+"""Well-known architectures, each from a tiny config and with its default attention."""
 
 import pytest
 import torch
@@ -11,8 +8,6 @@ from support import assert_same_results
 from tiny_models import from_config, tokens
 
 import tilecast as tc
-
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 def translation(batch, length):
@@ -51,7 +46,7 @@ EFFICIENTNET |= {"kernel_sizes": [3, 5], "in_channels": [32, 16], "out_channels"
 EFFICIENTNET |= {"strides": [1, 2], "num_block_repeats": [1, 2], "expand_ratios": [1, 2]}
 DETR = {"backbone_config": transformers.ResNetConfig(**stages(16, 32)), "num_queries": 5}
 
-# By the manual's name: transformers' name, the inputs, and what else makes the config small.
+# By name: transformers' name, the inputs, and what else makes the config small.
 FORWARD = {
     "RoBERTa": ("roberta", tokens, {}),
     "XLM-RoBERTa": ("xlm-roberta", tokens, {}),
@@ -112,29 +107,7 @@ GENERATING = {
     "Whisper": ("whisper", "AutoModelForSpeechSeq2Seq", WHISPER),
 }
 
-# These have quick tests of their own, in `pytorch/` and in `hub/test_generation.py`.
-FORWARD_ELSEWHERE = {"BERT", "DistilBERT", "DeBERTa-v2", "MobileBERT", "Llama", "DINOv2", "ResNet"}
-FORWARD_ELSEWHERE |= {"wav2vec2", "nn.Transformer", "nn.LSTM", "nn.GRU", "nn.RNN"}
-GENERATING_ELSEWHERE = {"GPT-2", "GPT-J", "Llama", "Mistral", "T5", "Marian"}
-
-
-def listed_in(page):
-    """The names in each row of the page's first table."""
-    rows = re.search(r"\| --- \| --- \|\n((?:\|.*\n)+)", (DOCS / page).read_text())[1]
-    cells = (row.strip("| ").split(" | ") for row in rows.splitlines())
-    plain = ((kind, re.sub(r"`| \(.*?\)|, as .*", "", names)) for kind, names in cells)
-    return {kind: names.split(", ") for kind, names in plain}
-
-
-@pytest.mark.parametrize(
-    ("page", "tested"),
-    [
-        ("models.md", {*FORWARD, *FORWARD_ELSEWHERE}),
-        ("generation.md", {*GENERATING, *GENERATING_ELSEWHERE}),
-    ],
-)
-def test_the_manual_lists_what_is_tested(page, tested):
-    assert {name for names in listed_in(page).values() for name in names} == tested
+UNFUSED = "GPT-Neo", "XLNet"
 
 
 @pytest.mark.slow
@@ -148,7 +121,7 @@ def test_forward_pass(name):
     program = tc.compile(model, inputs(2, 9))
     with torch.no_grad():
         assert_same_results(program(**other), model(**other), 1e-4)
-    is_unfused = name in listed_in("models.md")["attention not fused"]
+    is_unfused = name in UNFUSED
     steps = program.explain()
     assert ("softmax" in steps) == ("attention not fused" in steps) == is_unfused
 

@@ -48,7 +48,6 @@ FORWARD_HOOKS = "_forward_pre_hooks", "_forward_hooks"
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device)
 # Of torch's own attributes, only these bear on a forward pass, besides the forward hooks.
 _NOT_TRACED = {*vars(torch.nn.Module()), "_output_capturing_hooks_installed"}
-_NOT_TRACED |= {"rope_deltas"}  # Python keeps it, to work out the positions that programs are given
 _NOT_TRACED -= {"training", "_parameters", "_buffers", "_modules"}
 # What is set on the outermost module under these names runs in Python, around the programs.
 _AROUND_PROGRAMS = {"forward", "generation_config", *vars(GenerationMixin)}
@@ -76,12 +75,12 @@ class Walk:
             if hooks:
                 problem = "a compiled model cannot run the hooks that are set for all modules"
                 raise UnsupportedError(problem, fix="remove them, or hook single modules")
-        attributes = self._attributes(model, _NOT_TRACED | _AROUND_PROGRAMS)
+        attributes = self._attributes(model, _untraced(model) | _AROUND_PROGRAMS)
         return self._describe([model_class, torch.nn.functional, *attributes])
 
     def module(self, module: torch.nn.Module) -> list[object]:
         self.places.instances.append(module)
-        return self._describe([type(module), *self._attributes(module, _NOT_TRACED)])
+        return self._describe([type(module), *self._attributes(module, _untraced(module))])
 
     def hooks_of(self, module: torch.nn.Module) -> list[object]:
         self._is_in_hook = True
@@ -255,6 +254,12 @@ class Walk:
         self.is_portable = False
         self.places.kept.append(item)
         return id(item)
+
+
+def _untraced(module: torch.nn.Module) -> set[str]:
+    """Python works out positions on several axes, and programs take them as an input."""
+    has_own_positions = hasattr(type(module), "compute_3d_position_ids")
+    return _NOT_TRACED | {"rope_deltas"} if has_own_positions else _NOT_TRACED
 
 
 def has_values(tensor: Any) -> bool:
