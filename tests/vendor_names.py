@@ -37,7 +37,7 @@ TTNN_AREAS = {
     "movement": "movement indexing",
     "layers": "products caches experts",
     "norms": "norms group_norms spread_norms",
-    "images": "convolution pooling resampling",
+    "images": "convolution conv_weights pooling resampling",
     "moreh": "moreh",
 }
 TTNN_MODULES = "transformer experimental model_preprocessing comparison config_serialization"

@@ -61,7 +61,7 @@ def test_names_come_from_the_modules_that_define_them():
     [
         "from ttnn import add_bw",
         "from ttnn.types import KernelDescriptor",
-        "from ttnn.tracer import trace",
+        "from ttnn.tracer import codegen",
         "from ttnn.operations.moreh import empty",
         "from ttnn.operations.unary_backward import anything",
         "from ttnn.model_preprocessing import git_hash",

@@ -23,6 +23,7 @@ def test_options_of_accuracy_are_logged_once(device, caplog):
         (lambda x: ttnn.add_bw, "ttnn.add_bw is not"),
         (lambda x: ttnn.experimental.dropout, "ttnn.experimental.dropout is not"),
         (lambda x: ttnn.UnaryOpType.DROPOUT, "ttnn.UnaryOpType.DROPOUT is not"),
+        (lambda x: ttnn.tracer.trace(), "ttnn.tracer.trace is not"),
         (lambda x: x.host_buffer, "ttnn.Tensor.host_buffer is not"),
         (lambda x: ttnn.add(x, x, round_mode="floor"), "ttnn.add with round_mode"),
         (lambda x: ttnn.linear(x, x, activation="prelu"), "'prelu' is not"),

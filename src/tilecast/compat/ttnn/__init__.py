@@ -20,6 +20,7 @@ from tilecast.compat.ttnn.collectives import *
 from tilecast.compat.ttnn.comparison import pearson_correlation_coefficient  # noqa: F401
 from tilecast.compat.ttnn.complex_numbers import *
 from tilecast.compat.ttnn.config import *
+from tilecast.compat.ttnn.conv_weights import *
 from tilecast.compat.ttnn.convolution import *
 from tilecast.compat.ttnn.cores import *
 from tilecast.compat.ttnn.creation import *

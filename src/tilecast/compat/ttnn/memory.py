@@ -43,28 +43,29 @@ class _Sizes(list[int]):
 
 
 @public_class
-@dataclass(unsafe_hash=True)
+@dataclass(init=False, unsafe_hash=True)
 class ShardSpec:
-    """Models change the shape of a copy, which `Tensor.memory_config` gives them."""
+    """Models change the copy that `Tensor.memory_config` gives them."""
 
     grid: CoreRangeSet
-    shard_shape: Sequence[int]
-    shard_orientation: Any = ShardOrientation.ROW_MAJOR
+    _shape: Shape
+    orientation: Any
 
-    def __post_init__(self) -> None:
-        self.shape = self.shard_shape
+    def __init__(
+        self,
+        grid: CoreRangeSet,
+        shard_shape: Sequence[int],
+        shard_orientation: Any = ShardOrientation.ROW_MAJOR,
+    ) -> None:
+        self.grid, self.shape, self.orientation = grid, shard_shape, shard_orientation
 
     @property
     def shape(self) -> Sequence[int]:
-        return _Sizes(self.shard_shape)
+        return _Sizes(self._shape)
 
     @shape.setter
     def shape(self, sizes: Sequence[int]) -> None:
-        self.shard_shape = Shape(sizes)
-
-    @property
-    def orientation(self) -> Any:
-        return self.shard_orientation
+        self._shape = Shape(sizes)
 
     def num_cores(self) -> int:
         return self.grid.num_cores()

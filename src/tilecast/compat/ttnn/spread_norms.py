@@ -17,18 +17,25 @@ __all__ = ["fused_rms_minimal", "layer_norm_post_all_gather", "layer_norm_pre_al
 __all__ += ["rms_norm_post_all_gather", "rms_norm_pre_all_gather"]
 
 
+def _order(is_centred: bool, is_sharded: bool) -> list[str]:
+    """What each tile of the statistics is taken over."""
+    if not is_centred:
+        return ["squares"]
+    return ["values", "squares"] if is_sharded else ["squares", "values"]
+
+
 def _before_gathering(name: str, is_centred: bool) -> Op:
     """Gives a tile across for each statistic of a row, with that in its first column.
 
-    They are the sum of squares and then the sum. Of a sharded tensor, as on the hardware, they are
-    the mean and then the mean square, and the residual is added to the tensor itself.
+    They are sums. Of a sharded tensor, as on the hardware, they are means, and the residual is
+    added to the tensor itself.
     """
 
     def statistics(x: Value, residual: Value, is_sharded: bool) -> Value:
         x = x if residual is None else x + residual
-        reduce, order = (ops.mean, -1) if is_sharded else (ops.sum, 1)
+        reduce, terms = ops.mean if is_sharded else ops.sum, {"squares": x * x, "values": x}
         columns = (
-            reduce(terms, -1, keepdims=True) for terms in [x * x, x][: 1 + is_centred][::order]
+            reduce(terms[kind], -1, keepdims=True) for kind in _order(is_centred, is_sharded)
         )
         return ops.concat([ops.pad(column, [(0, TILE_SIZE - 1)]) for column in columns], -1)
 
@@ -59,15 +66,13 @@ def _after_gathering(name: str, is_centred: bool) -> Op:
         width = TILE_SIZE * (1 + is_centred)
         fits = stats.shape[:-1] == x.shape[:-1] and stats.shape[-1] % width == 0
         require(fits, f"{list(stats.shape)} is not the tiles of each device for {list(x.shape)}")
-        count, order = (1, -1) if is_sharded else (x.shape[-1], 1)
-        square, mean, *_ = (
-            *(
-                ops.mean(stats[..., column::width], -1, keepdims=True) / count
-                for column in range(0, width, TILE_SIZE)[::order]
-            ),
-            0,
-        )
-        y = (x - mean) * ops.rsqrt(square - mean * mean + epsilon)
+        count = 1 if is_sharded else x.shape[-1]
+        means = {
+            kind: ops.mean(stats[..., tile * TILE_SIZE :: width], -1, keepdims=True) / count
+            for tile, kind in enumerate(_order(is_centred, is_sharded))
+        }
+        mean = means.get("values", 0)
+        y = (x - mean) * ops.rsqrt(means["squares"] - mean * mean + epsilon)
         y = y if weight is None else y * parameter_row(weight, x)
         return y if bias is None else y + parameter_row(bias, x)
 

@@ -1,10 +1,11 @@
 """The modules that ttnn spreads its names over. Each also gives every name of the package."""
 
 import sys
+from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
-from tilecast.compat.refusals import refusing
+from tilecast.compat.refusals import refuse, refusing
 from tilecast.compat.ttnn import caches, group_norms, moreh, parameters, system, tuning
 from tilecast.compat.ttnn.golden.elementwise import of_activation
 from tilecast.compat.ttnn.types import PACKAGE, reexporting
@@ -17,13 +18,23 @@ _PLAIN = """
     operations.embedding operations.losses operations.matmul operations.pool operations.reduction
     operations.ternary operations.transformer operations.unary
 """
+
+
+def _refused_when_called(name: str) -> Callable[..., NoReturn]:
+    """For what a helper of many tests imports, and few of them call."""
+    return lambda *args, **kwargs: refuse(name)
+
+
 # What each has besides. Nothing is traced, reported or kept in L1, but tests ask after all three.
 OWN_NAMES: dict[str, dict[str, Any]] = {
     "cluster": {"ClusterType": system.ClusterType, "get_cluster_type": system.get_cluster_type},
     "database": {"SQLITE_CONNECTION": None, "DEVICE_IDS_IN_DATABASE": set()},
     "_ttnn.operations.experimental.ccl_experimental": {"GlobalSemaphoreArg": object},
     "_ttnn.reports": {"get_buffer_pages": lambda device: [], "get_buffers": lambda device: []},
-    "tracer": {"disable_tracing": tuning.idle},
+    "tracer": {
+        "disable_tracing": tuning.idle,
+        **{name: _refused_when_called(f"ttnn.tracer.{name}") for name in ("trace", "visualize")},
+    },
     "dot_access": {
         "DotAccessDict": parameters.DotAccessDict,
         "make_dot_access_dict": parameters.make_dot_access_dict,
