@@ -58,3 +58,12 @@ def test_what_is_no_folder(tmp_path, monkeypatch):
     ]:
         with pytest.raises(tc.ModelError, match=advice):
             tc.from_pretrained(name)
+
+
+def test_a_checkpoint_of_sentence_transformers_may_lack_its_saved_head(tmp_path):
+    saved(tmp_path, "bert")
+    configured(architectures=["BertForMaskedLM"])(tmp_path)
+    with pytest.raises(tc.ModelError, match="has no trained"):
+        tc.from_pretrained(tmp_path)
+    (tmp_path / "modules.json").write_text("[]")
+    assert type(tc.from_pretrained(tmp_path)).__name__ == "BertModel"

@@ -24,7 +24,6 @@ from tilecast.frontends.onnx.sources import is_onnx
 from tilecast.hub import loading
 from tilecast.hub.checkpoint import Checkpoint
 from tilecast.hub.examples import made_up_inputs
-from tilecast.hub.heads import choose_class
 from tilecast.ir.dtypes import FLOATS, Array
 from tilecast.ir.sizes import evaluate, symbols_in
 from tilecast.runtime.file_types import BYTECODE, refuse_other_types
@@ -121,8 +120,7 @@ def load_pretrained(options: argparse.Namespace) -> tuple[PreTrainedModel, dict[
         inputs = read_inputs(options.input, {})
         loading.silence_transformers()
         checkpoint = Checkpoint(options.model, **checkpoint_of(options))
-        config, adapted = loading.load_config(checkpoint), loading.adapted_class(checkpoint)
-        model = loading.load_model(choose_class(config, adapted, may_drop_head=True), checkpoint)
+        model = loading.load_as_saved(checkpoint, may_drop_head=True)
         return model, inputs or made_up_inputs(checkpoint, model)
 
 

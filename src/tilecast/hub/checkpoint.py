@@ -42,12 +42,15 @@ class Checkpoint:
 
     def file(self, name: str) -> Path | None:
         """Downloaded if need be. None if the checkpoint has no such file."""
-        from transformers.utils import cached_file
+        if os.path.isdir(self.name):
+            return path if (path := Path(self.name, self.subfolder, name)).is_file() else None
+        from huggingface_hub import hf_hub_download  # slow to import, and a warm start needs none
+        from huggingface_hub.errors import EntryNotFoundError
 
-        path = cached_file(
-            self.name, name, **self.where, _raise_exceptions_for_missing_entries=False
-        )
-        return Path(path) if path else None
+        try:
+            return Path(hf_hub_download(self.name, name, **self.where))
+        except EntryNotFoundError:  # or the hub is out of reach, and its cache has none
+            return None
 
     def json(self, name: str) -> Any:
         """The contents of a file, or None if there is none."""

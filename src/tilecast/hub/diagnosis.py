@@ -1,6 +1,5 @@
 """Why transformers could not load something, as an error whose advice fits the cause."""
 
-import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tilecast.errors import Error, ModelError, ResourceError, first_line
+from tilecast.hub.checkpoint import CONFIG, Checkpoint
 from tilecast.runtime.file_types import LFS_POINTER, type_of
 
 _WEIGHT_SUFFIXES = ".safetensors", ".bin"
@@ -74,11 +74,8 @@ def _fault_in_files(name: str) -> tuple[str, str] | None:
 
 def _config_of(name: str) -> dict[str, Any] | None:
     """As the failed load found it. None if it cannot be had, for whatever reason."""
-    from transformers.utils import cached_file
-
     with suppress(Exception):
-        path = cached_file(name, "config.json", local_files_only=True)
-        return dict(json.loads(Path(str(path)).read_bytes()))
+        return dict(Checkpoint(name, local_files_only=True).json(CONFIG))
     return None
 
 

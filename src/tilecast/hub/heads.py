@@ -49,7 +49,9 @@ def choose_class(
             fix = f"name a class of transformers, like {HEADLESS!r}"
             raise OptionError(f"head is {named!r}", fix=fix)
         return named
-    saved, *_ = config.architectures or [HEADLESS]
+    is_timm_classifier = getattr(config, "pretrained_cfg", None) and config.num_labels
+    unnamed = Head.IMAGE_CLASSIFICATION.auto_class if is_timm_classifier else HEADLESS
+    saved, *_ = config.architectures or [unnamed]
     if among is not None:
         head = head_of(saved)
         return head.auto_class if head and head in among else HEADLESS

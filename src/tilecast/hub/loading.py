@@ -12,6 +12,7 @@ from tilecast.errors import Error, ModelError
 from tilecast.extras import require_extra
 from tilecast.hub.checkpoint import ADAPTER_CONFIG, CONFIG, Checkpoint
 from tilecast.hub.diagnosis import load_failure
+from tilecast.hub.heads import HEADLESS, choose_class
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
@@ -28,9 +29,10 @@ _ADAPTED_CLASSES = {
 
 
 @contextmanager
-def loading(name: str | Checkpoint) -> Iterator[Checkpoint]:
-    """Whatever transformers raises in the block becomes one clear line."""
-    require_extra("torch", "torch", "transformers")
+def loading(name: str | Checkpoint, *, needs_torch: bool = True) -> Iterator[Checkpoint]:
+    """Whatever transformers or the hub raises in the block becomes one clear line."""
+    if needs_torch:
+        require_extra("torch", "torch", "transformers")
     checkpoint = Checkpoint(name) if isinstance(name, str) else name
     try:
         yield checkpoint
@@ -74,6 +76,23 @@ def load_config(name: str | Checkpoint) -> PreTrainedConfig:
     return load("AutoConfig", base_of(name) or name)
 
 
+def load_as_saved(
+    checkpoint: Checkpoint, head: str | None = None, *, may_drop_head: bool = False
+) -> PreTrainedModel:
+    """In the class named `head`, or else in the one that it was saved from.
+
+    sentence-transformers saves a base model under the name of the class that it once came from.
+    """
+    config, named = load_config(checkpoint), head or adapted_class(checkpoint)
+    chosen = choose_class(config, named, may_drop_head=may_drop_head)
+    try:
+        return load_model(chosen, checkpoint)
+    except ModelError:
+        if named or chosen == HEADLESS or not checkpoint.file("modules.json"):
+            raise
+    return load_model(HEADLESS, checkpoint)
+
+
 def load_model(auto_class: str, name: str | Checkpoint) -> PreTrainedModel:
     """In float32, however it is stored. No layer may be left with random weights."""
     with loading(name) as checkpoint:
@@ -83,8 +102,11 @@ def load_model(auto_class: str, name: str | Checkpoint) -> PreTrainedModel:
             model, report = _load_weights(auto_class, checkpoint)
     name = checkpoint.name
     missing = report["missing_keys"]
-    if any(it.startswith("pooler.") for it in missing) and _may_lack_a_pooler(model):
-        model.pooler = None
+    for path in {it.rpartition("pooler.")[0] for it in missing if "pooler" in it.split(".")}:
+        owner = model.get_submodule(path.rstrip("."))
+        # A head on a base model may need its pooler, and a decoder on an encoder never does.
+        if owner in (model, getattr(model, "encoder", None)) and _may_lack_a_pooler(owner):
+            owner.pooler = None
     # A missing layer lacks its matrix. A lone vector, as training may add, keeps its default.
     state = model.state_dict(keep_vars=True)
     if untrained := sorted(it for it in missing if it in state and state[it].ndim > 1):

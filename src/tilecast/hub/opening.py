@@ -12,6 +12,7 @@ from tilecast.errors import FileError, OptionError
 from tilecast.extras import require_extra
 from tilecast.frontends.keywords import options_from
 from tilecast.hub.checkpoint import Checkpoint
+from tilecast.hub.loading import loading
 from tilecast.hub.warm_starts import WarmStart
 from tilecast.pipelines.tasks import TASKS, pipeline_of
 from tilecast.runtime.files import PathLike
@@ -24,7 +25,8 @@ def pipeline(name_or_folder_or_file: PathLike, task: str | None = None, **option
     """A Hugging Face checkpoint or a saved pipeline, compiled, with its tokenizer or processor.
 
     `task` is by default the one that the checkpoint was saved for. `options` are those of
-    `from_pretrained`. Only the first start from a checkpoint needs torch and transformers.
+    `from_pretrained`, and `onnx_file` for an encoder that the repository also has in that form.
+    Only the first start from PyTorch's weights needs torch and transformers.
     """
     return open_pipeline(name_or_folder_or_file, task, options)
 
@@ -41,18 +43,23 @@ def open_pipeline(
     name = os.fspath(path)
     if Path(name).suffix == ".tcast" or os.path.isfile(name):
         return _from_file(name, task, options)
-    checkpoint = Checkpoint.taken_from(name, options)
+    checkpoint, onnx_file = Checkpoint.taken_from(name, options), options.pop("onnx_file", None)
     chosen = options_from({"check": "error"} | options)
     check_device(chosen)
 
     def export() -> Any:
+        from tilecast.hub.export.onnx_repository import OnnxExport, usual_onnx_file
+
+        with loading(checkpoint, needs_torch=False):
+            if file := onnx_file or usual_onnx_file(checkpoint):
+                return OnnxExport(checkpoint, file, task, chosen)
         require_extra("torch", "torch", "transformers")
         before_loading()
-        from tilecast.hub.export.module import Export  # torch is an extra
+        from tilecast.hub.export.torch_checkpoint import TorchExport  # torch is an extra
 
-        return Export(checkpoint, task, chosen)
+        return TorchExport(checkpoint, task, chosen)
 
-    start = WarmStart(checkpoint, task, chosen.check)
+    start = WarmStart(checkpoint, task, onnx_file, chosen.check)
     module = start.module() or _exported(export, start, is_kept=chosen.check != "warn")
     made = pipeline_of(_with_options(module, chosen))
     made._add_forward = lambda: export().add_forward(module)

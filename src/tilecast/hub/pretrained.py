@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tilecast.compiler import check_device
 from tilecast.frontends.keywords import options_from
 from tilecast.hub.checkpoint import Checkpoint
-from tilecast.hub.heads import choose_class
-from tilecast.hub.loading import adapted_class, load_config, load_model
+from tilecast.hub.loading import load_as_saved
 from tilecast.runtime.options import Options
 
 if TYPE_CHECKING:
@@ -29,8 +28,7 @@ def from_pretrained(
     checkpoint = Checkpoint.taken_from(name_or_folder, options)
     chosen = options_from(options)
     check_device(chosen)
-    model_class = choose_class(load_config(checkpoint), head or adapted_class(checkpoint))
-    return compiled(load_model(model_class, checkpoint), chosen)
+    return compiled(load_as_saved(checkpoint, head), chosen)
 
 
 def compiled(model: PreTrainedModel, options: Options) -> PreTrainedModel:

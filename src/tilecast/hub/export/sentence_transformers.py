@@ -1,10 +1,11 @@
 """Reads what sentence-transformers keeps beside a checkpoint: pooling, prompts and limits."""
 
 import posixpath
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tokenizers import normalizers
+from tokenizers import Tokenizer, normalizers
 
 from tilecast.errors import UnsupportedError
 from tilecast.hub.checkpoint import Checkpoint
@@ -39,11 +40,11 @@ class Sentences:
     weights: dict[str, Array] = field(default_factory=dict)
     folders: list[str] = field(default_factory=list)
 
-    def prepare(self, tokenizer: Any) -> None:
-        if self.lowers_case:
-            own = tokenizer.backend_tokenizer.normalizer
+    def prepare(self, tokenizer: Tokenizer | None) -> None:
+        if self.lowers_case and tokenizer:
+            own = tokenizer.normalizer
             steps = [normalizers.Lowercase(), *([own] if own else [])]
-            tokenizer.backend_tokenizer.normalizer = normalizers.Sequence(steps)
+            tokenizer.normalizer = normalizers.Sequence(steps)
 
 
 def sentences_of(checkpoint: Checkpoint) -> Sentences:
@@ -85,10 +86,10 @@ def sentences_of(checkpoint: Checkpoint) -> Sentences:
     return found
 
 
-def pair_activation(sentences: Sentences, config: Any) -> str:
+def pair_activation(sentences: Sentences, config: Mapping[str, Any]) -> str:
     """What a `CrossEncoder` applies to its one logit."""
-    newer = getattr(config, "sentence_transformers", {}).get("activation_fn")
-    older = getattr(config, "sbert_ce_default_activation_function", None)
+    newer = config.get("sentence_transformers", {}).get("activation_fn")
+    older = config.get("sbert_ce_default_activation_function")
     return _activation(sentences.pair_activation or newer or older or "Sigmoid")
 
 

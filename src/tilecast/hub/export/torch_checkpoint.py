@@ -9,64 +9,44 @@ from typing import Any
 
 from PIL import Image
 
-from tilecast.errors import OptionError, UnsupportedError
+from tilecast.errors import UnsupportedError
 from tilecast.frontends.pytorch.capture import import_module, state_of
 from tilecast.hub import examples
 from tilecast.hub.checkpoint import ADAPTER_CONFIG, CONFIG, Checkpoint
-from tilecast.hub.export import generation
+from tilecast.hub.export import generation, tasks
 from tilecast.hub.export.image_processors import image_settings
-from tilecast.hub.export.sentence_transformers import pair_activation, sentences_of
+from tilecast.hub.export.sentence_transformers import sentences_of
 from tilecast.hub.export.tokenizers import USE_TRANSFORMERS, tokenizer_settings
-from tilecast.hub.heads import HEADLESS, Head, choose_class, head_of
+from tilecast.hub.heads import HEADLESS, head_of
 from tilecast.hub.loading import (
-    adapted_class,
     base_of,
     context_length,
     load,
+    load_as_saved,
     load_config,
-    load_model,
     load_tokenizer,
     loading,
 )
 from tilecast.inspection.compilation import stage
 from tilecast.ir.dtypes import Array
-from tilecast.pipelines.embedding import EmbeddingSettings
-from tilecast.pipelines.labels import LabelSettings
 from tilecast.pipelines.pipeline import ENCODE, STEP
 from tilecast.runtime.forks import forks_delayed
 from tilecast.runtime.module import FORWARD, ImportedModel, Module
 from tilecast.runtime.options import Options
 
-_HEADS = {
-    "image-classification": Head.IMAGE_CLASSIFICATION,
-    "question-answering": Head.QUESTION_ANSWERING,
-    "text-classification": Head.SEQUENCE_CLASSIFICATION,
-    "token-classification": Head.TOKEN_CLASSIFICATION,
-    "reranking": Head.SEQUENCE_CLASSIFICATION,
-}
-_NO_LIMIT = 1 << 30  # a tokenizer that knows of none gives a larger length
 
-
-class Export:
+class TorchExport:
     """A checkpoint, loaded in torch for one task."""
 
     def __init__(self, checkpoint: Checkpoint, task: str | None, options: Options) -> None:
         with loading(checkpoint):
             self._sentences = sentences_of(checkpoint)
-        self._whole, self._checkpoint, self._options = (
-            checkpoint,
-            self._sentences.transformer,
-            options,
-        )
-        config = load_config(self._checkpoint)
-        self._model = load_model(self._class_for(task, config), self._checkpoint)
+        self._whole, self._checkpoint = checkpoint, self._sentences.transformer
+        self._options = options
+        self._model = load_as_saved(self._checkpoint, self._class_for(task), may_drop_head=True)
         options.check_patterns(dict(self._model.named_modules()))
         self.task = _task_of(self._model)
-        if task not in (None, self.task) and (task, self.task) != (
-            "text-classification",
-            "reranking",
-        ):
-            raise OptionError(f"{checkpoint.name!r} is a model for {self.task}, and not for {task}")
+        tasks.require_task(checkpoint.name, self.task, task)
 
     def folders(self) -> list[Path]:
         """Those whose files it was made from."""
@@ -96,34 +76,30 @@ class Export:
             inputs = examples.made_up_inputs(self._checkpoint, self._model)
         self._add(module, FORWARD, self._imported(self._model, inputs))
 
-    def _class_for(self, task: str | None, config: Any) -> str:
-        if task in _HEADS:
-            return _HEADS[task].auto_class
+    def _class_for(self, task: str | None) -> str | None:
+        if task in tasks.HEADS:
+            return tasks.HEADS[task].auto_class
         if task in ("embedding", "image-embedding") or self._sentences.settings:
-            has_decoder = hasattr(config, "num_decoder_layers")
+            has_decoder = hasattr(load_config(self._checkpoint), "num_decoder_layers")
             return "AutoModelForTextEncoding" if has_decoder else HEADLESS
-        return choose_class(config, adapted_class(self._checkpoint), may_drop_head=True)
+        return None
 
     def _texts(self, module: Module) -> dict[str, Any]:
         model, sentences = self._model, self._sentences
-        sentences.prepare(self._tokenizer)
+        sentences.prepare(getattr(self._tokenizer, "backend_tokenizer", None))
         limits = sentences.longest or self._tokenizer.model_max_length, context_length(model.config)
         described = self._described_tokenizer(*limits)
         inputs = dict(
             self._tokenizer(examples.TEXTS, padding=True, padding_side="right", return_tensors="np")
         )
-        if extra := inputs.keys() - {"input_ids", "attention_mask", "token_type_ids"}:
-            raise UnsupportedError(
-                f"the model needs {min(extra)} beside a text", fix=USE_TRANSFORMERS
-            )
+        tasks.require_text_inputs(inputs)
         # The forward pass in a file takes the decoder's ids too, which a classifier makes itself.
         name = ENCODE if model.config.is_encoder_decoder else FORWARD
         self._add(module, name, self._imported(model, inputs))
         module.weights.sources.add(sentences.weights)
-        if self.task == "embedding":
-            return described | {"settings": asdict(sentences.settings or EmbeddingSettings())}
-        labels = replace(self._labels(), pair_activation=pair_activation(sentences, model.config))
-        return described | {"settings": asdict(labels)}
+        return described | {
+            "settings": tasks.text_settings(self.task, sentences, model.config.to_dict())
+        }
 
     def _images(self, module: Module) -> dict[str, Any]:
         processor = load(
@@ -133,7 +109,8 @@ class Export:
         shape = settings.pixels_of(Image.new("RGB", (320, 240))).shape
         inputs = {"pixel_values": examples.noise(*shape)}
         self._add(module, FORWARD, self._imported(self._model, inputs))
-        return {"images": asdict(settings), "settings": asdict(self._labels())}
+        labels = tasks.label_settings(self._model.config.to_dict())
+        return {"images": asdict(settings), "settings": asdict(labels)}
 
     def _generation(self, module: Module) -> dict[str, Any]:
         ids = self._tokenizer(examples.TEXTS[:1] * 2, return_tensors="np")["input_ids"]
@@ -162,18 +139,8 @@ class Export:
     def _described_tokenizer(self, *limits: int | None) -> dict[str, Any]:
         return {
             "tokenizer": asdict(tokenizer_settings(self._tokenizer)),
-            "context_length": min((it for it in limits if it and it < _NO_LIMIT), default=None),
+            "context_length": tasks.least_limit(*limits),
         }
-
-    def _labels(self) -> LabelSettings:
-        config = self._model.config
-        kind = getattr(config, "problem_type", None)
-        if kind == "regression":
-            activation = "identity"
-        else:
-            is_binary = kind == "multi_label_classification" or config.num_labels == 1
-            activation = "sigmoid" if is_binary else "softmax"
-        return LabelSettings([label for _, label in sorted(config.id2label.items())], activation)
 
     def _sound(self) -> dict[str, Array]:
         extractor = self._extractor
@@ -197,10 +164,8 @@ class Export:
 
 def _task_of(model: Any) -> str:
     head, takes = head_of(type(model).__name__), model.main_input_name
-    if head is Head.SEQUENCE_CLASSIFICATION and model.config.num_labels == 1:
-        return "reranking"
-    if head in _HEADS.values():
-        return next(task for task, own in _HEADS.items() if own is head)
+    if task := tasks.task_with(head, model.config.to_dict()):
+        return task
     if head is None and model.can_generate():
         if takes == "input_ids":
             return "generation"

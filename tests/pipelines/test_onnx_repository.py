@@ -1,0 +1,34 @@
+"""A folder that holds its encoder as an ONNX file, against the model that was exported."""
+
+import pytest
+import torch
+import transformers
+from tiny_models import assert_same_answers, saved, word_tokenizer
+
+import tilecast as tc
+
+TEXTS = ["w1 w2", "w3 w4 w5 w6 w7"]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_classifier(tmp_path):
+    source = saved(tmp_path, "bert", "AutoModelForSequenceClassification", attention="eager")
+    inputs = dict(word_tokenizer()(TEXTS, padding=True, return_tensors="pt"))
+    names = ["input_ids", "attention_mask", "token_type_ids"]
+    (tmp_path / "onnx").mkdir()
+    torch.onnx.export(
+        source,
+        (),
+        tmp_path / "onnx/model.onnx",
+        kwargs=inputs,
+        input_names=names,
+        output_names=["logits"],
+        dynamic_shapes={name: {0: "batch", 1: "length"} for name in inputs},
+    )
+    (tmp_path / "model.safetensors").unlink()
+    theirs = transformers.pipeline("text-classification", source, tokenizer=word_tokenizer())
+    assert_same_answers(tc.pipeline(tmp_path)([*TEXTS, "w9"]), theirs([*TEXTS, "w9"]))
+    with pytest.raises(tc.UnsupportedError, match="no output 'last_hidden_state'"):
+        tc.pipeline(tmp_path, "embedding")
+    with pytest.raises(tc.ModelError, match=r"has no other\.onnx"):
+        tc.pipeline(tmp_path, onnx_file="other.onnx")
