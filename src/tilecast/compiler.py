@@ -60,7 +60,7 @@ def compile(
     file or a JAX function, by name or position: the example and the calls then leave those out.
 
     `device` is "cpu", "cuda" or one GPU such as "cuda:1".
-    `precision` is "float32", "16bit" or "8bit", or maps module name patterns to those.
+    `precision` is "float32", "16bit", "8bit", "int8" or "4bit", or maps module patterns to those.
     `skip_padding` does no work at the positions that the input named `mask` hides. `threads`
     defaults to the cores that this process may use. The rows of a `mesh` split the batch, and its
     columns the weights. `winograd=False` keeps every convolution a plain sum.

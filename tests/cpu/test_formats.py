@@ -4,13 +4,17 @@ from dataclasses import replace
 
 import pytest
 from format_support import assert_format_works, first_in_the_table
+from graph_support import has_block_float
 
 from tilecast.backends.cpu.formats.block_float import BlockFloat
 from tilecast.backends.cpu.formats.byte_blocks import ByteBlocks
 from tilecast.backends.cpu.formats.float32 import FLOAT32
+from tilecast.backends.cpu.formats.nibbles import Nibbles
+from tilecast.backends.cpu.formats.rotated_bytes import RotatedBytes
 from tilecast.backends.cpu.formats.table import (
     MICROKERNELS,
     CacheBlocks,
+    Microkernel,
     choose_format,
     microkernels_of,
 )
@@ -48,7 +52,22 @@ def test_the_table_is_spelt_right():
     assert all(names.issuperset(row.targets or ()) for row in MICROKERNELS)
     formats = {row.format for row in MICROKERNELS}
     assert {format.precision for format in formats} == {*PRECISIONS, "any"}
-    assert len({format.name for format in formats}) == len(formats)
+    for own in map(microkernels_of, TARGETS):
+        assert len({format.name for format in own}) == len(own)
+
+
+def dot_of_bytes(a, b, total):
+    """What VNNI does in one instruction."""
+    for shift in (0, 8, 16, 24):
+        total += (a << shift >> 24) * (b << shift >> 24 & 255)
+    return total
+
+
+@pytest.mark.skipif(not has_block_float(), reason="needs x86")
+@pytest.mark.parametrize("format", [RotatedBytes(), Nibbles(False)], ids=lambda it: it.name)
+def test_formats_for_vnni_work_on_a_stand_in_for_it(format):
+    with first_in_the_table(Microkernel(format, None, dot_of_bytes, rows=3)):
+        assert_format_works(format, chosen_target())
 
 
 @pytest.mark.parametrize(

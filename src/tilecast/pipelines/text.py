@@ -23,7 +23,7 @@ class TextPipeline(Pipeline):
     """A text's answer never depends on the others.
 
     Where the compiler proves that padding has no effect, texts of all lengths share a batch and the
-    padding is skipped. In any other model, only texts of one length do.
+    padding is skipped. In any other model, each text runs alone.
     """
 
     def __init__(self, module: Module) -> None:
@@ -72,9 +72,8 @@ class TextPipeline(Pipeline):
         """Longest first, so that the first of a batch gives its width."""
         batch: list[int] = []
         for at in sorted(range(len(lengths)), key=lambda it: -lengths[it]):
-            width = lengths[batch[0]] if batch else 0
-            is_full = (len(batch) + 1) * width > TOKENS_IN_A_BATCH
-            if batch and (is_full or not (self._may_pad or lengths[at] == width)):
+            is_full = batch and (len(batch) + 1) * lengths[batch[0]] > TOKENS_IN_A_BATCH
+            if is_full or (batch and not self._may_pad):
                 yield batch
                 batch = []
             batch.append(at)

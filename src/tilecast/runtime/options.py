@@ -13,7 +13,7 @@ from tilecast.errors import OptionError
 from tilecast.runtime.mesh import Mesh
 
 MOST_THREADS = 1024
-PRECISIONS = ("float32", "16bit", "8bit")
+PRECISIONS = ("float32", "16bit", "8bit", "int8", "4bit")
 
 
 @dataclass(frozen=True)

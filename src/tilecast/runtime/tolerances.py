@@ -16,6 +16,8 @@ BY_PRECISION = {
     "float32": Tolerance(0, BY_DTYPE[F32]),  # verified by the model's own types
     "16bit": Tolerance(1e-2, 1e-3),
     "8bit": Tolerance(5e-2, 5e-2),
+    "int8": Tolerance(0.15, 0.15),
+    "4bit": Tolerance(0.5, 0.5),
 }
 
 

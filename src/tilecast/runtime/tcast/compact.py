@@ -15,14 +15,15 @@ from tilecast.runtime.weights.rounding import Rounding
 from tilecast.runtime.weights.sources import Source, SourceWeights
 from tilecast.runtime.weights.store import WeightStore
 
-_ROUNDED = {"16bit", "8bit"}
+_COARSE = {"8bit", "int8", "4bit"}
+_ROUNDED = {"16bit", *_COARSE}
 _THINNEST = 64  # products on thinner matrices stay in float32
 
 
 def compacted(module: Module) -> Module:
     """A twin to write to a file. Its other weights are the module's own."""
     if not _ROUNDED.intersection(module.options.precisions.values()):
-        raise OptionError("float32 rounds no weights", fix="give a precision of 16bit or 8bit")
+        raise OptionError("float32 rounds no weights", fix="give a lower precision")
     sources = module.weights.sources
     overlapping = {sources.by_name[view.name] for run in sources.overlaps for view in run}
     twin, rounded = SourceWeights(overlaps=sources.overlaps), {}
@@ -50,6 +51,6 @@ def _integers_of(module: Module) -> dict[Source, DType]:
         precisions = {module.options.precision_of(node.origin.module) for node in nodes}
         kinds = {type(node.op) for node in nodes}
         if precisions <= _ROUNDED and kinds <= {ops.MatMul, ops.Convolution, ops.Gather}:
-            is_coarse = precisions == {"8bit"} and kinds != {ops.Gather}
+            is_coarse = precisions <= _COARSE and kinds != {ops.Gather}
             integers[source] = I8 if is_coarse else I16
     return integers

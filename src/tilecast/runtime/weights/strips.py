@@ -9,7 +9,7 @@ import numpy as np
 
 from tilecast.ir import ops
 from tilecast.ir.dtypes import Array
-from tilecast.ir.graph import Graph, Pointwise, Value
+from tilecast.ir.graph import Graph, Value
 from tilecast.ir.interpreter import interpret, run_node
 
 _FOLLOWED_WHOLE = 8 << 20  # elements
@@ -80,8 +80,8 @@ class _Strips:
 def _operand_axes(value: Value, axis: int) -> list[int | None] | None:
     """Where each operand has that axis, if at all. None if the op cannot run on a part of it."""
     op = value.op
-    names_no_shape = isinstance(op, Pointwise | ops.Transpose | ops.Slice | ops.Concat)
-    if len(value.node.results) > 1 or not (names_no_shape or not op.attributes()):
+    names_a_shape = any(isinstance(it, tuple) for it in op.attributes().values())
+    if len(value.node.results) > 1 or (names_a_shape and not isinstance(op, ops.Transpose)):
         return None
     axes = op.axes(value.type, *(operand.type for operand in value.operands))
     if len(factors := axes.result[axis]) != 1:

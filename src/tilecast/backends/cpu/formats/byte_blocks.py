@@ -18,14 +18,13 @@ from tilecast.backends.cpu.formats.block_float import (
     repays_quantising_rows,
 )
 from tilecast.backends.cpu.formats.format import Format
-from tilecast.backends.cpu.formats.panels import pack
+from tilecast.backends.cpu.formats.panels import PanelOp, pack
 from tilecast.backends.cpu.formats.register_tile import PanelRow, RegisterTile, Sums
 from tilecast.backends.cpu.lang.dot_products import as_pairs
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec
-from tilecast.ir.axes import AxisMap, aligned_axes
 from tilecast.ir.dtypes import F32, F64, I8, I16, I32, U8, Array
-from tilecast.ir.graph import Op, TensorType, Value
+from tilecast.ir.graph import TensorType, Value
 from tilecast.ir.sizes import ceildiv
 
 _RUN = 32
@@ -90,16 +89,13 @@ def _add_runs(tile: RegisterTile, sums: Sums, start: Vec, stop: Vec, runs: Ptr) 
 
 
 @dataclass(frozen=True)
-class QuantisePanels(Op):
+class QuantisePanels(PanelOp):
     """Panels of float32 to panels of bytes, whose last two axes only give their size."""
 
     def infer(self, *operands: TensorType) -> TensorType:
         *outer, depth, width = operands[0].shape
         column_bytes = ceildiv(depth, _RUN) * _RUN_BYTES + ceildiv(depth, BLOCK) * F32.itemsize
         return TensorType(I8, (*outer, column_bytes, width))
-
-    def axes(self, result: TensorType, *operands: TensorType) -> AxisMap:
-        return aligned_axes([operands[0].shape], result.shape, [result.rank - 2, result.rank - 1])
 
     def reference(self, panels: Array) -> Array:
         *outer, depth, width = panels.shape

@@ -4,10 +4,21 @@ A matrix is packed as [..., panel, depth, width]: each `width` of its columns wi
 and zeros past the last column.
 """
 
+from dataclasses import dataclass
+
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir import ops
-from tilecast.ir.graph import Value
+from tilecast.ir.axes import AxisMap, aligned_axes
+from tilecast.ir.graph import Op, TensorType, Value
 from tilecast.ir.sizes import Size, ceildiv
+
+
+@dataclass(frozen=True)
+class PanelOp(Op):
+    """Turns each panel of float32, for itself, into one of a format. Only ever part of a recipe."""
+
+    def axes(self, result: TensorType, *operands: TensorType) -> AxisMap:
+        return aligned_axes([operands[0].shape], result.shape, [result.rank - 2, result.rank - 1])
 
 
 def panel_widths(target: Target, vectors: int | None = None) -> range:

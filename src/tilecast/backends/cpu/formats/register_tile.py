@@ -62,9 +62,9 @@ class RegisterTile:
         """A tile `is_short` if it has fewer rows than its microkernel can take."""
         given = TileArguments(*k.parameters)
         self.k, self.width, self.lanes = k, width, k.target.lanes
-        self.columns = range(0, width, self.lanes)
+        self.rows, self.columns = range(rows), range(0, width, self.lanes)
         self._depth, self._start = given.depth, given.start
-        self._multiply_add, self._unroll, self._is_short = multiply_add, unroll, is_short
+        self.multiply_add, self.unroll, self._is_short = multiply_add, unroll, is_short
         self._a = [Ptr.at(given.a, row_dtype) + row * given.a_stride for row in range(rows)]
         self.panel = Ptr.at(given.b, panel_dtype)
         self._c = {
@@ -78,7 +78,7 @@ class RegisterTile:
 
     def sum_floats(self, read_row: RowReader) -> None:
         """The whole microkernel, for left rows of float32."""
-        sums, unrolled = self._zeros(), self._depth & -self._unroll
+        sums, unrolled = self._zeros(), self._depth & -self.unroll
         with self.k.when(self._start.equals(Start.CARRY_ON)):
             for cell, total in sums.items():
                 total.value = self._c[cell].load(self.lanes)
@@ -108,20 +108,29 @@ class RegisterTile:
         with self.k.loop(0, self._depth, block_words) as start:
             yield self._zeros(), start, self._depth.minimum(start + block_words)
 
+    @contextmanager
+    def turns(self, start: Vec, stop: Vec, steps: int | None = None) -> Iterator[Vec]:
+        """The unrolled loop, which prefetches as it goes."""
+        with self.k.loop(start, stop, steps or self.unroll) as step:
+            self._prefetch()
+            yield step
+
+    def element(self, row: int, step: Vec, offset: int = 0) -> Vec:
+        """Of a left row, in every lane."""
+        return (self._a[row] + step)[offset].spread(self.lanes)
+
     def add_products(
         self, sums: Sums, start: Vec, stop: Vec, read_row: RowReader, unroll: int | None = None
     ) -> None:
         """Add the steps from `start` to `stop`, which must be whole turns of the unrolled loop."""
-        unroll = unroll or self._unroll
-        with self.k.loop(start, stop, unroll) as step:
-            self._prefetch()
-            for offset in range(unroll):
+        with self.turns(start, stop, unroll) as step:
+            for offset in range(unroll or self.unroll):
                 b = read_row(step, offset)
-                for row, a in enumerate(self._a):
-                    element = (a + step)[offset].spread(self.lanes)
+                for row in self.rows:
+                    element = self.element(row, step, offset)
                     for column in self.columns:
                         total = sums[row, column]
-                        total.value = self._multiply_add(element, b[column], total.value)
+                        total.value = self.multiply_add(element, b[column], total.value)
 
     def store_block(self, sums: Sums, start: Vec, column_scales: Ptr) -> None:
         """Scale the integer sums of the block at `start`, and add them to c."""

@@ -7,9 +7,11 @@ from tilecast.backends.cpu.formats.byte_blocks import ByteBlocks
 from tilecast.backends.cpu.formats.float16 import FLOAT16
 from tilecast.backends.cpu.formats.float32 import FLOAT32
 from tilecast.backends.cpu.formats.format import Format
+from tilecast.backends.cpu.formats.nibbles import Nibbles
 from tilecast.backends.cpu.formats.register_tile import MultiplyAdd
+from tilecast.backends.cpu.formats.rotated_bytes import RotatedBytes, RotatedSevenBits
 from tilecast.backends.cpu.formats.small_integers import SMALL_INTEGERS
-from tilecast.backends.cpu.lang.dot_products import vpdpwssd, vpmaddwd
+from tilecast.backends.cpu.lang.dot_products import vpdpbusd, vpdpwssd, vpmaddubsw, vpmaddwd
 from tilecast.backends.cpu.lang.vec import fma
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir.graph import Value
@@ -42,8 +44,16 @@ class Microkernel:
 
 _VNNI, _PLAIN_X86 = ("avx512-vnni", "avx2-vnni"), ("avx512", "avx2")
 
-# Narrowest first. A product takes its precision's first format that pays, or else float32.
+# What a product falls back on, in turn, if no format of its own precision pays. Last is float32.
+_FALLBACKS = {"4bit": ("8bit",), "int8": ("16bit",)}
+
+# Narrowest first. A product takes its precision's first format that pays.
 MICROKERNELS = (
+    # A tile of nibbles has two sums for each cell. Those of a run must stay in registers.
+    Microkernel(Nibbles(sums_in_halves=False), _VNNI, vpdpbusd, rows=4, unroll=16),
+    Microkernel(Nibbles(sums_in_halves=True), _PLAIN_X86, vpmaddubsw, rows=4, unroll=16),
+    Microkernel(RotatedBytes(), _VNNI, vpdpbusd),
+    Microkernel(RotatedSevenBits(), _PLAIN_X86, vpmaddubsw, rows=4),
     Microkernel(ByteBlocks(), _VNNI, vpdpwssd),
     Microkernel(ByteBlocks(), _PLAIN_X86, vpmaddwd),
     Microkernel(SMALL_INTEGERS, _VNNI, vpdpwssd),
@@ -68,5 +78,10 @@ def microkernels_of(target: Target) -> dict[Format, Microkernel]:
 
 def choose_format(target: Target, precision: str, a: Value, b: Value) -> Format:
     """The best format for a @ b that the precision permits."""
-    permitted = (format for format in microkernels_of(target) if format.precision == precision)
+    permitted = (
+        format
+        for own in (precision, *_FALLBACKS.get(precision, ()))
+        for format in microkernels_of(target)
+        if format.precision == own
+    )
     return next((format for format in permitted if format.pays_for(a, b)), FLOAT32)

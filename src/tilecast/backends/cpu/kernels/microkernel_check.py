@@ -51,7 +51,8 @@ def _is_right(routine: Routine, address: int) -> bool:
     rows = format.quantiser.reference(a) if format.quantiser else a
     left = format.quantiser.dequantise(rows) if format.quantiser else a
     (right,) = format.dequantise(panels.astype(working_type(panels.dtype)))
-    expected = before + np.einsum("ik,kj", left[:, :_DEPTH], right[:_DEPTH], dtype=F64)
+    depth = min(left.shape[1], len(right))
+    expected = before + np.einsum("ik,kj", left[:, :depth], right[:depth], dtype=F64)
 
     panels = np.ascontiguousarray(panels)
     for count in range(1, height + 1):

@@ -3,7 +3,7 @@
 from llvmlite import ir
 
 from tilecast.backends.cpu.lang.vec import Vec, call, llvm_type
-from tilecast.ir.dtypes import I16
+from tilecast.ir.dtypes import I8, I16, I32, DType
 
 
 def vpdpwssd(a: Vec, b: Vec, total: Vec) -> Vec:
@@ -20,10 +20,33 @@ def vpmaddwd(a: Vec, b: Vec, total: Vec) -> Vec:
     return _settled(total + total.holding(products))
 
 
+def vpdpbusd(a: Vec, b: Vec, total: Vec) -> Vec:
+    """Four signed bytes of `a` by unsigned ones of `b`, in one instruction of VNNI."""
+    name = f"llvm.x86.avx512.vpdpbusd.{32 * total.lanes}"
+    arguments = [total.raw, _regrouped(b, I8).raw, _regrouped(a, I8).raw]
+    return total.holding(call(total.builder, name, total.raw.type, arguments))
+
+
+def vpmaddubsw(a: Vec, b: Vec, total: Vec) -> Vec:
+    """The same in AVX2 or AVX-512, but two go to each half of the total, which must fit int16."""
+    name = {8: "llvm.x86.avx2.pmadd.ub.sw", 16: "llvm.x86.avx512.pmaddubs.w.512"}[total.lanes]
+    halves, arguments = as_pairs(total), [_regrouped(b, I8).raw, _regrouped(a, I8).raw]
+    products = halves.holding(call(total.builder, name, halves.raw.type, arguments))
+    return _settled(as_words(halves + products))
+
+
 def as_pairs(words: Vec) -> Vec:
-    """The same bits, as int16."""
-    lanes = words.lanes * words.dtype.itemsize // I16.itemsize
-    return Vec(words.builder, words.builder.bitcast(words.raw, llvm_type(I16, lanes)), I16, lanes)
+    return _regrouped(words, I16)
+
+
+def as_words(pairs: Vec) -> Vec:
+    return _regrouped(pairs, I32)
+
+
+def _regrouped(x: Vec, dtype: DType) -> Vec:
+    """The same bits, in lanes of another type."""
+    lanes = x.lanes * x.dtype.itemsize // dtype.itemsize
+    return Vec(x.builder, x.builder.bitcast(x.raw, llvm_type(dtype, lanes)), dtype, lanes)
 
 
 def _settled(total: Vec) -> Vec:

@@ -44,7 +44,8 @@ class PackedMatMul(Op):
         if self.format.quantiser:
             rows = self.format.quantiser.dequantise(rows)
         matrix = np.concatenate(np.moveaxis(self.format.dequantise(panels), -3, 0), -1)
-        return rows[..., : self.depth] @ matrix[..., : self.depth, : self.columns]
+        depth = min(rows.shape[-1], matrix.shape[-2])  # rotated padding is not zero
+        return rows[..., :depth] @ matrix[..., :depth, : self.columns]
 
 
 def packed_matmul(rows: Value, matrix: Value, format: Format, target: Target) -> Value:

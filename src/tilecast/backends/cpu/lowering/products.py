@@ -5,14 +5,19 @@ from tilecast.backends.cpu.lowering.integers import integer_product
 from tilecast.backends.cpu.lowering.packed_matmul import packed_matmul
 from tilecast.backends.cpu.lowering.rounded import RoundedMatMul
 from tilecast.backends.cpu.lowering.sparsity import skipping_zeros
+from tilecast.backends.cpu.lowering.winograd import WinogradImage
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32
 from tilecast.ir.graph import Value
+from tilecast.ir.ops.views import viewed
 from tilecast.ir.ops.windows import pad_image
 from tilecast.passes.rewrite import Rule, rule
 from tilecast.passes.static import is_static
 from tilecast.runtime.options import Options
+
+# Its transforms magnify rounding, and save more multiplications than bytes would.
+_TOO_COARSE_FOR_WINOGRAD = "int8", "4bit"
 
 
 @rule(ops.Convolution)
@@ -33,7 +38,10 @@ def product_rules(target: Target, options: Options) -> tuple[Rule, ...]:
         a, b = ops.with_rank(ops.widen(a), value.rank), ops.widen(b)
         if a.dtype != F32:
             return integer_product(a, b, target) or op.decompose(*value.operands)
-        format = choose_format(target, options.precision_of(value.node.origin.module), a, b)
+        precision = options.precision_of(value.node.origin.module)
+        if precision in _TOO_COARSE_FOR_WINOGRAD and isinstance(viewed(a).op, WinogradImage):
+            precision = "16bit"
+        format = choose_format(target, precision, a, b)
         if format.quantiser:
             return ops.cast(RoundedMatMul(format)(a, b), value.dtype)
         result = packed_matmul(a, b, format, target)

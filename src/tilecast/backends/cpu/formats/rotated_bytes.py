@@ -1,0 +1,109 @@
+"""int8: weights and activations both rotated, and both bytes with a scale for each block of 256.
+
+A panel holds, for each block, the float32 scale of every column, and then rows of four weights.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from tilecast.backends.cpu.formats.block_float import BLOCK, SMALLEST_SCALE, repays_quantising_rows
+from tilecast.backends.cpu.formats.byte_rows import ByteRows, SevenBitRows
+from tilecast.backends.cpu.formats.format import Format
+from tilecast.backends.cpu.formats.panels import PanelOp, pack
+from tilecast.backends.cpu.formats.register_tile import RegisterTile, RowReader, Sums
+from tilecast.backends.cpu.formats.rotation import SPAN, rotated_columns
+from tilecast.backends.cpu.lang.dot_products import vpmaddwd
+from tilecast.backends.cpu.lang.vec import Vec
+from tilecast.ir.dtypes import F32, F64, I32, U8, Array
+from tilecast.ir.graph import TensorType, Value
+from tilecast.ir.sizes import ceildiv
+
+_BLOCK_ROWS = 1 + BLOCK // 4
+
+
+class RotatedBytes(Format):
+    name = "int8"
+    precision = "int8"
+    tolerance = 1.3e-2
+    dtype = I32
+    quantiser = ByteRows()
+    offset: ClassVar[int] = 128  # of a stored weight
+
+    def prepack(self, matrix: Value, width: int) -> Value:
+        return RoundToBytes(self.offset)(pack(matrix, width))
+
+    def dequantise(self, panels: Array) -> Array:
+        *outer, size, width = panels.shape
+        parts = []
+        for block in np.split(
+            np.ascontiguousarray(panels), range(_BLOCK_ROWS, size, _BLOCK_ROWS), -2
+        ):
+            fours = block[..., 1:, :].view(U8).reshape(*outer, -1, width, 4).swapaxes(-1, -2)
+            weights = fours.reshape(*outer, -1, width).astype(F64) - self.offset
+            parts.append(weights * block[..., :1, :].view(F32))
+        return np.concatenate(parts, -2)
+
+    def panel_row(self, step: Vec) -> Vec:
+        return step - step // self.block_steps
+
+    def multiply(self, tile: RegisterTile) -> None:
+        with tile.blocks(self.block_steps) as (sums, start, stop):
+            skipped = start // self.block_steps + 1  # a panel has no rows for the sums
+            for (row, _), total in sums.items():
+                total.value = tile.element(row, start, 1) * -self.offset
+            self._add(
+                tile, sums, start + 2, stop, lambda at, more: tile.load_row(at - skipped, more)
+            )
+            scales = tile.panel + self.panel_row(start) * tile.width
+            tile.store_block(sums, start, scales.viewed_as(F32))
+
+    def pays_for(self, a: Value, b: Value) -> bool:
+        return repays_quantising_rows(b) and super().pays_for(a, b)
+
+    def _add(self, tile: RegisterTile, sums: Sums, start: Vec, stop: Vec, read: RowReader) -> None:
+        tile.add_products(sums, start, stop, read)
+
+
+class RotatedSevenBits(RotatedBytes):
+    """Without VNNI, products are summed in int16 first. With 7 bits on each side, four fit."""
+
+    name = "int7"
+    tolerance = 2.6e-2
+    quantiser = SevenBitRows()
+    offset = 64
+
+    def _add(self, tile: RegisterTile, sums: Sums, start: Vec, stop: Vec, read: RowReader) -> None:
+        zero, ones = (tile.k.constant(it, I32).spread(tile.lanes) for it in (0, 0x10001))
+        with tile.turns(start, stop) as step:
+            for offset in range(0, tile.unroll, 2):
+                first, second = read(step, offset), read(step, offset + 1)
+                for row in tile.rows:
+                    a, later = (tile.element(row, step, offset + it) for it in (0, 1))
+                    for column in tile.columns:
+                        halves = tile.multiply_add(a, first[column], zero)
+                        halves = tile.multiply_add(later, second[column], halves)
+                        sums[row, column].value = vpmaddwd(halves, ones, sums[row, column].value)
+
+
+@dataclass(frozen=True)
+class RoundToBytes(PanelOp):
+    offset: int
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        *outer, depth, width = operands[0].shape
+        rows = ceildiv(depth, SPAN) * (SPAN // 4) + ceildiv(depth, BLOCK)
+        return TensorType(I32, (*outer, rows, width))
+
+    def reference(self, panels: Array) -> Array:
+        *outer, depth, width = panels.shape
+        parts = []
+        for start in range(0, depth, BLOCK):
+            block = rotated_columns(panels[..., start : start + BLOCK, :])
+            peak = np.maximum(block.max(-2, keepdims=True), -block.min(-2, keepdims=True))
+            scale = np.maximum(peak / (self.offset - 1), SMALLEST_SCALE)
+            weights = (np.rint(block / scale) + self.offset).astype(U8)
+            fours = np.ascontiguousarray(weights.reshape(*outer, -1, 4, width).swapaxes(-1, -2))
+            parts += [scale.view(I32), fours.view(I32)[..., 0]]
+        return np.concatenate(parts, -2)
