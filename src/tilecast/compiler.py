@@ -11,7 +11,8 @@ from tilecast.backends.mesh.rank import RankExecutable
 from tilecast.backends.registry import back_end_of
 from tilecast.backends.segments import SegmentedExecutable
 from tilecast.backends.slicing import in_slices
-from tilecast.errors import UnsupportedError
+from tilecast.errors import OptionError, UnsupportedError
+from tilecast.frontends.examples import split_example
 from tilecast.frontends.registry import CompileRequest, front_end_for
 from tilecast.inspection.compilation import compilation, stage
 from tilecast.ir.dtypes import Array
@@ -32,6 +33,7 @@ from tilecast.runtime.remembered import made_from
 from tilecast.runtime.signature import Guard
 from tilecast.runtime.tcast.file import blaming, read_module
 from tilecast.runtime.weights.store import WeightStore
+from tilecast.tuning.precision import AUTO, DEFAULT_TOLERANCE, PrecisionSearch, checked_tolerance
 
 
 @forks_delayed()
@@ -50,6 +52,7 @@ def compile(
     winograd: bool = True,
     check: str = "warn",
     fallback: bool = False,
+    tolerance: float | None = None,
 ) -> Program:
     """Compile a `torch.nn.Module`, a `tc.Graph`, a JAX function, or a StableHLO or ONNX file.
 
@@ -61,6 +64,7 @@ def compile(
 
     `device` is "cpu", "cuda" or one GPU such as "cuda:1".
     `precision` is "float32", "16bit", "8bit", "int8" or "4bit", or maps module patterns to those.
+    "auto" measures the fastest such mix whose relative error on the example is within `tolerance`.
     `skip_padding` does no work at the positions that the input named `mask` hides. `threads`
     defaults to the cores that this process may use. The rows of a `mesh` split the batch, and its
     columns the weights. `winograd=False` keeps every convolution a plain sum.
@@ -70,11 +74,36 @@ def compile(
 
     With `fallback`, a PyTorch op that has no translation runs in torch, as a host step.
     """
+    is_auto = isinstance(precision, str) and precision == AUTO
+    if tolerance is not None and not is_auto:
+        raise OptionError("tolerance is only for precision='auto'")
+    precision = "float32" if is_auto else precision
     options = Options(
         str(device), precision, skip_padding, mask, threads, mesh, winograd, check, fallback
     )
     check_device(options)
-    return compile_into(Module(options), CompileRequest(model, inputs, function, weights))
+    request = CompileRequest(model, inputs, function, weights)
+    if is_auto:
+        return _tuned(options, request, DEFAULT_TOLERANCE if tolerance is None else tolerance)
+    return compile_into(Module(options), request)
+
+
+def _tuned(options: Options, request: CompileRequest, tolerance: float) -> Program:
+    limit = checked_tolerance(tolerance)
+    if request.inputs is None or options.mesh is not None:
+        problem = "precision='auto' needs example inputs, and no mesh"
+        raise OptionError(problem, fix="give real inputs, or name a precision")
+    exact = compile_into(Module(options), request)
+    if type(exact) is not Program:
+        raise OptionError("precision='auto' is not for a tc.Graph", fix="name a precision")
+    module, call = exact._module, exact._bind(*split_example(request.inputs))
+    search = PrecisionSearch(
+        exact._function.graph, call, options, lambda graph, it: build(graph, module.weights, it)
+    )
+    chosen = replace(options, precision=search.fastest_within(limit))
+    return program_for(
+        replace(module, options=chosen, functions=dict(module.functions)), exact._name
+    )
 
 
 def compile_into(module: Module, request: CompileRequest) -> Program:

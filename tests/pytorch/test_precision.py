@@ -1,4 +1,4 @@
-"""precision="16bit" and "8bit", against float64."""
+"""Precisions below float32, against float64."""
 
 import math
 
@@ -17,6 +17,7 @@ import tilecast as tc
 from tilecast.backends.cpu.formats.block_float import BLOCK_QUANTISER
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, I16
+from tilecast.runtime.options import PRECISIONS
 
 needs_blocks = pytest.mark.skipif(not has_block_float(), reason="this CPU keeps float32")
 WIDE = {"hidden_size": 128, "intermediate_size": 320, "initializer_range": 0.05}
@@ -79,7 +80,7 @@ def test_eight_bit_model():
     assert program.explain().count("byte_matmul") == 6
 
 
-@pytest.mark.parametrize("precision", ["16bit", "8bit"])
+@pytest.mark.parametrize("precision", PRECISIONS[1:])
 def test_rotary_angles_stay_float32(precision):
     config = transformers.LlamaConfig(hidden_size=256, num_attention_heads=2)
     rotary, x = LlamaRotaryEmbedding(config), torch.zeros(1, 1)
@@ -121,7 +122,9 @@ INPUT_SCALES = {
 
 
 @pytest.mark.parametrize("case", INPUT_SCALES)
-@pytest.mark.parametrize(("precision", "bound"), [("16bit", 1e-3), ("8bit", 1.5e-2)])
+@pytest.mark.parametrize(
+    ("precision", "bound"), [("16bit", 1e-3), ("8bit", 1.5e-2), ("int8", 6e-2), ("4bit", 0.2)]
+)
 def test_inputs_of_any_size_with_weights_to_match(case, precision, bound):
     random = np.random.default_rng(0)
     scales = INPUT_SCALES[case](random)

@@ -148,6 +148,8 @@ class Program:
         """The inputs that the program takes, and the kernels that one call runs, in order."""
         lines = [f"input {name}: {type_}" for name, type_ in self._signature.tensors.items()]
         lines += dict.fromkeys(f"  where {guard.requirement}" for guard in self._signature.guards)
+        if isinstance(precision := self._module.options.precision, Mapping):
+            lines += (f"precision of {pattern}: {own}" for pattern, own in precision.items())
         return "\n".join([*lines, self._executable.explain()])
 
     def __repr__(self) -> str:

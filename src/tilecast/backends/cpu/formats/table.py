@@ -53,7 +53,7 @@ MICROKERNELS = (
     Microkernel(Nibbles(sums_in_halves=False), _VNNI, vpdpbusd, rows=4, unroll=16),
     Microkernel(Nibbles(sums_in_halves=True), _PLAIN_X86, vpmaddubsw, rows=4, unroll=16),
     Microkernel(RotatedBytes(), _VNNI, vpdpbusd),
-    Microkernel(RotatedSevenBits(), _PLAIN_X86, vpmaddubsw, rows=4),
+    Microkernel(RotatedSevenBits(), _PLAIN_X86, vpmaddubsw, rows=4, unroll=8),
     Microkernel(ByteBlocks(), _VNNI, vpdpwssd),
     Microkernel(ByteBlocks(), _PLAIN_X86, vpmaddwd),
     Microkernel(SMALL_INTEGERS, _VNNI, vpdpwssd),
