@@ -14,14 +14,12 @@ TEXTS = ["w1 w2", "w3 w4 w5 w6 w7"]
 def test_a_classifier(tmp_path):
     source = saved(tmp_path, "bert", "AutoModelForSequenceClassification", attention="eager")
     inputs = dict(word_tokenizer()(TEXTS, padding=True, return_tensors="pt"))
-    names = ["input_ids", "attention_mask", "token_type_ids"]
     (tmp_path / "onnx").mkdir()
     torch.onnx.export(
         source,
         (),
         tmp_path / "onnx/model.onnx",
         kwargs=inputs,
-        input_names=names,
         output_names=["logits"],
         dynamic_shapes={name: {0: "batch", 1: "length"} for name in inputs},
     )
