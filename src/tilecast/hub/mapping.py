@@ -87,7 +87,8 @@ def _tensor(extent: Extent) -> torch.Tensor:
     """Vectors are small, and model code often looks at them."""
     if len(extent.shape) < 2 or not extent.size or extent.dtype not in (F16, BF16, F32):
         return to_torch(extent.read().copy())
-    return MappedParameter.of(Source.in_checkpoint(extent))
+    widened_to = None if extent.dtype == F32 else F32
+    return MappedParameter.of(Source(extent, widened_to=widened_to, is_in_checkpoint=True))
 
 
 def _keep_as_buffer(model: torch.nn.Module, name: str) -> None:

@@ -5,6 +5,7 @@ those are, and the state of every file that the module was made from.
 """
 
 import json
+import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,9 +14,11 @@ from typing import Any
 
 from tilecast.errors import Error
 from tilecast.hub.checkpoint import Checkpoint
+from tilecast.ir.dtypes import BY_NAME
 from tilecast.runtime.cache import CacheEntry, size_limit, trim
-from tilecast.runtime.files import Extent, identity_of, open_safetensors
+from tilecast.runtime.files import Extent, OpenFile, identity_of
 from tilecast.runtime.module import Module
+from tilecast.runtime.system import open_replaceable
 from tilecast.runtime.tcast.file import read_module, write_module
 from tilecast.runtime.weights.sources import Source
 
@@ -40,9 +43,14 @@ class WarmStart:
             return None
         index = json.loads(bytes(data))
         with suppress(Error, OSError):
-            outside = _opened(index["weights"])  # first, so that these are the files checked
-            if _state_of([*map(Path, index["folders"])]) == index["state"]:
-                return read_module(self._file(index["state"]), True, outside)
+            files = {path: OpenFile(open_replaceable(path), path) for path in index["files"]}
+            are_same = {path: [*identity_of(it.opened)] for path, it in files.items()} == index[
+                "files"
+            ]
+            if are_same and _state_of([*map(Path, index["folders"])]) == index["state"]:
+                return read_module(
+                    self._file(index["state"]), True, _linked(index["weights"], files)
+                )
         return None
 
     def keep(self, module: Module, folders: Sequence[Path], began: int) -> None:
@@ -56,16 +64,24 @@ class WarmStart:
         outside = {
             it: it.place for it in names if it.is_in_checkpoint and isinstance(it.place, Extent)
         }
-        weights = [
-            [os.path.abspath(place.file.name), place.start, names[source]]
-            for source, place in outside.items()
-        ]
-        index = {"folders": [*map(str, folders)], "state": state, "weights": weights}
-        is_unchanged = all(
-            identity_of(file.opened) == identity_of(os.stat(file.name))
-            for file in {place.file for place in outside.values()}
-        )
-        if is_unchanged and self._index.write(json.dumps(index).encode()):
+        paths = {place.file: os.path.abspath(place.file.name) for place in outside.values()}
+        index = {
+            "folders": [*map(str, folders)],
+            "state": state,
+            "files": {path: identity_of(file.opened) for file, path in paths.items()},
+            "weights": [
+                [
+                    names[source],
+                    source.dtype.name,
+                    paths[it.file],
+                    it.start,
+                    it.dtype.name,
+                    it.shape,
+                ]
+                for source, it in outside.items()
+            ],
+        }
+        if self._index.write(json.dumps(index).encode()):
             with suppress(Error, OSError):
                 (file := self._file(state)).parent.mkdir(mode=0o700, exist_ok=True)
                 write_module(module, next(iter(module.functions)), file, outside)
@@ -93,15 +109,11 @@ def _files_in(folders: Sequence[Path]) -> list[Path]:
     ]
 
 
-def _opened(weights: list[Any]) -> dict[str, Source]:
-    extents = {
-        (path, extent.start): extent
-        for path in {path for path, *_ in weights}
-        for extent in open_safetensors(path).tensors.values()
-        if extent.size
-    }
+def _linked(weights: list[Any], files: dict[str, OpenFile]) -> dict[str, Source]:
     sources: dict[str, Source] = {}
-    for path, start, names in weights:
-        if (extent := extents.get((path, start))) is not None:
-            sources |= dict.fromkeys(names, Source.in_checkpoint(extent))
+    for names, read_as, path, start, stored, shape in weights:
+        size = math.prod(shape) * BY_NAME[stored].itemsize
+        extent = Extent(files[path], start, size, BY_NAME[stored], tuple(shape))
+        widened_to = None if read_as == stored else BY_NAME[read_as]
+        sources |= dict.fromkeys(names, Source(extent, None, widened_to, is_in_checkpoint=True))
     return sources

@@ -15,7 +15,7 @@ from typing import Any, cast
 import numpy as np
 
 from tilecast.errors import FileError
-from tilecast.ir.dtypes import BF16, F32, Array, DType
+from tilecast.ir.dtypes import BF16, Array, DType
 from tilecast.runtime.files import Extent, OpenFile, bytes_of, identity_of
 from tilecast.runtime.machine import cache_folder, usable_cores
 from tilecast.runtime.memory import aligned
@@ -36,13 +36,6 @@ class Source:
     widened_to: DType | None = None  # the model's type for it, if it is stored in a narrower one
     is_in_checkpoint: bool = False  # then the file's identity vouches for it, and no digest
     rounding: Rounding | None = None  # then its place holds bytes
-
-    @staticmethod
-    def in_checkpoint(extent: Extent) -> "Source":
-        """Of floats, which the model has as float32."""
-        return Source(
-            extent, widened_to=None if extent.dtype == F32 else F32, is_in_checkpoint=True
-        )
 
     @property
     def narrow_type(self) -> DType | None:
