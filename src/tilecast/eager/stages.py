@@ -3,8 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from tilecast.compiler import build
 from tilecast.eager.buffers import Buffer, require_sizes
 from tilecast.eager.memory import pinned
@@ -68,9 +66,6 @@ class Stage:
 
 class _Lent(SourceWeights):
     """The tensors' own storage, which already holds any new values."""
-
-    def __getitem__(self, name: str) -> Array:
-        return np.asarray(super().__getitem__(name))
 
     def replace(self, tensors: Mapping[Source, Array]) -> None:
         pass

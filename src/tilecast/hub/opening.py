@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tilecast.compiler import check_device
-from tilecast.errors import FileError, OptionError
+from tilecast.errors import FileError, ModelError, OptionError
 from tilecast.extras import require_extra
 from tilecast.frontends.keywords import options_from
 from tilecast.hub.checkpoint import Checkpoint
@@ -40,6 +40,9 @@ def open_pipeline(
     """`before_loading` is called if transformers is about to be used."""
     if task is not None and task not in TASKS:
         raise OptionError(f"task is {task!r}", fix=f"use {' or '.join(map(repr, TASKS))}")
+    if not isinstance(path, str | os.PathLike):
+        fix = "give a name or a path, or use tilecast.accelerate for a model that is loaded"
+        raise ModelError(f"cannot make a pipeline of a {type(path).__name__}", fix=fix)
     name = os.fspath(path)
     if Path(name).suffix == ".tcast" or os.path.isfile(name):
         return _from_file(name, task, options)

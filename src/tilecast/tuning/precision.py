@@ -139,5 +139,7 @@ def _error(actual: Array, expected: Array) -> float:
     counted = np.abs(expected) < 1e30  # and not masked scores, or NaN
     error = np.linalg.norm(actual[counted] - expected[counted])
     return float(
-        np.nan_to_num(error and error / max(np.linalg.norm(expected[counted]), 1e-300), nan=np.inf)
+        np.nan_to_num(
+            error and error / np.maximum(np.linalg.norm(expected[counted]), 1e-300), nan=np.inf
+        )
     )

@@ -1,9 +1,13 @@
 """Check a compiled model against its source, by output and by module."""
 
 import argparse
+from typing import Any
+
+import numpy as np
 
 import tilecast
 from tilecast.bench.onnx_file import OnnxWorkload
+from tilecast.checking.divergence import mean_divergence
 from tilecast.cli.arrays import read_inputs
 from tilecast.cli.flags import add_checkpoint, add_options, amount, options_of, refuse_flags
 from tilecast.cli.models import (
@@ -60,5 +64,20 @@ def run(options: argparse.Namespace) -> None:
             weights=options.weights,
         )
     show(report)
+    if kind is ModelKind.PRETRAINED:
+        _show_divergence(program, model, inputs)
     if not report.passed:
         raise tilecast.Error("the program does not match the model")
+
+
+def _show_divergence(program: tilecast.Program, model: Any, inputs: dict[str, Any]) -> None:
+    """Only a language model has one."""
+    from tilecast.frontends.pytorch.eager import eager  # torch is an extra
+    from tilecast.frontends.pytorch.example import Example
+
+    if model.can_generate():
+        with eager(model) as source:
+            expected = source(Example.of(model, inputs)).logits.numpy()
+        mask = inputs.get(f"{'decoder_' * model.config.is_encoder_decoder}attention_mask")
+        divergence = mean_divergence(expected, np.asarray(program(**inputs).logits), mask)
+        show(f"KL divergence: {divergence:.2e} nats a token")

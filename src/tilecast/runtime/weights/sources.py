@@ -75,7 +75,7 @@ class Source:
 
     def stored(self) -> Array:
         if not isinstance(self.place, Extent):
-            return self.place
+            return np.asarray(self.place)  # it may stand in for a tensor on a GPU
         array, file = self.place.read(), self.place.file
         is_ours = isinstance(file, _Scratch)
         if not is_ours and file.was_written_to and digest_of(array) != self.known_digest:
