@@ -12,6 +12,7 @@ from tilecast.backends.cpu.targets import chosen_target
 from tilecast.cli.main import COMMANDS, _parser, command_named, main
 
 PAGE = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
+SERVING = (Path(__file__).parents[2] / "docs" / "serving.md").read_text()
 
 
 def section(title):
@@ -26,7 +27,8 @@ def flags_in(text):
 def test_the_manual_has_each_flag_and_no_other(command):
     parser = argparse.ArgumentParser(add_help=False)
     command_named(command).add_arguments(parser)
-    rows = [line.split(" | ") for line in section(command).splitlines() if line.startswith("| `")]
+    own = SERVING if command == "serve" else section(command)
+    rows = [line.split(" | ") for line in own.splitlines() if line.startswith("| `")]
     shared = [line.split(" | ") for line in section("Shared flags").splitlines() if " | " in line]
     rows += [row for row in shared if command in row[1].split(", ")]
     assert flags_in(" ".join(row[0] for row in rows)) == set(parser._option_string_actions)

@@ -98,7 +98,7 @@ class TorchExport:
         self._add(module, name, self._imported(model, inputs))
         module.weights.sources.add(sentences.weights)
         return described | {
-            "settings": tasks.text_settings(self.task, sentences, model.config.to_dict())
+            "settings": tasks.text_settings(self.task, sentences, _config_of(model))
         }
 
     def _images(self, module: Module) -> dict[str, Any]:
@@ -109,7 +109,7 @@ class TorchExport:
         shape = settings.pixels_of(Image.new("RGB", (320, 240))).shape
         inputs = {"pixel_values": examples.noise(*shape)}
         self._add(module, FORWARD, self._imported(self._model, inputs))
-        labels = tasks.label_settings(self._model.config.to_dict())
+        labels = tasks.label_settings(_config_of(self._model))
         return {"images": asdict(settings), "settings": asdict(labels)}
 
     def _generation(self, module: Module) -> dict[str, Any]:
@@ -164,7 +164,7 @@ class TorchExport:
 
 def _task_of(model: Any) -> str:
     head, takes = head_of(type(model).__name__), model.main_input_name
-    if task := tasks.task_with(head, model.config.to_dict()):
+    if task := tasks.task_with(head, _config_of(model)):
         return task
     if head is None and model.can_generate():
         if takes == "input_ids":
@@ -175,6 +175,11 @@ def _task_of(model: Any) -> str:
     if head is None and is_bare and takes in ("input_ids", "pixel_values"):
         return "embedding" if takes == "input_ids" else "image-embedding"
     raise UnsupportedError(f"no pipeline runs a {type(model).__name__}", fix=USE_TRANSFORMERS)
+
+
+def _config_of(model: Any) -> dict[str, Any]:
+    """timm's leaves its labels out."""
+    return model.config.to_dict() | {"id2label": model.config.id2label}
 
 
 def _folder_of(checkpoint: Checkpoint) -> Path:
