@@ -111,6 +111,7 @@ CASES = {
     ),
     "check_index": build(ops.CheckIndex(-9, 10), (R, C), dtype=I64),
     "check_divisor": build(lambda x: ops.CheckDivisor()(abs(x) + 1), (R, C), dtype=I32),
+    "assert": build(lambda x: ops.Assert("it is zero")(abs(x) + 1), (R, C), dtype=I64),
     **{
         f"{function}_over_{over}": build(ops.Reduce(function, over), (R, 3, C))
         for function, over in [

@@ -101,3 +101,15 @@ assert threading.active_count() == 1
     monkeypatch.setenv("TILECAST_CACHE", str(tmp_path / "cache"))
     subprocess.run([sys.executable, "-c", script], check=True)
     assert not (tmp_path / "cache").exists()
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "assert (tc.tensor(x) + 1).numpy().sum() == 6",
+        "g = tc.Graph(); g.output('y', g.input('x', [3], 'float32') * 2); tc.compile(g)(x=x)",
+    ],
+)
+def test_a_name_works_when_it_is_the_first_one_used(script):
+    preamble = "import numpy, tilecast as tc; x = numpy.ones(3, 'float32')\n"
+    subprocess.run([sys.executable, "-c", preamble + script], check=True)

@@ -103,7 +103,7 @@ def test_no_layer_is_left_with_random_weights(tmp_path, head):
     [
         (lambda folder: from_pretrained(folder / "absent"), "cannot load"),
         (lambda folder: from_pretrained(folder, thread=1), "no option 'thread'"),
-        (lambda folder: from_pretrained(folder, precision="4bit"), "precision is '4bit'"),
+        (lambda folder: from_pretrained(folder, precision="2bit"), "precision is '2bit'"),
         (lambda folder: from_pretrained(folder, head="BertTokenizer"), "head is 'BertTokenizer'"),
         (lambda folder: from_pretrained(folder, head="BertForMaskedLM"), "has no trained"),
         (lambda folder: from_pretrained(folder).half(), "cannot move to torch.float16"),

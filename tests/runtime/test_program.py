@@ -106,7 +106,7 @@ def test_bad_input_is_named_and_loses_nothing(program, model, call, message):
     "options",
     [
         {"device": "tpu"},
-        {"precision": "4bit"},
+        {"precision": "2bit"},
         {"precision": {"encoder": "16bit"}},
         {"precision": np.ones(3)},
         {"precision": {"*": np.array(["16bit"])}},

@@ -7,8 +7,6 @@ from functools import partial
 from typing import Any
 
 from tilecast.errors import ModelError, OptionError
-from tilecast.frontends.builder.graph import Graph
-from tilecast.frontends.builder.programs import compile_graph
 from tilecast.frontends.onnx.sources import import_onnx, is_onnx, path_of
 from tilecast.frontends.stablehlo.sources import import_stablehlo, is_stablehlo
 from tilecast.runtime.module import Module
@@ -48,7 +46,14 @@ def _compile_torch(request: CompileRequest, module: Module, compiler: Compiler) 
     return compiler(module, imports, state_of(model))
 
 
+def _is_graph(model: object) -> bool:
+    home = sys.modules.get("tilecast.frontends.builder.graph")
+    return home is not None and isinstance(model, home.Graph)
+
+
 def _compile_graph(request: CompileRequest, module: Module, compiler: Compiler) -> Program:
+    from tilecast.frontends.builder.programs import compile_graph  # a warm start needs none of it
+
     return compile_graph(request.model, request.inputs, module, compiler)
 
 
@@ -65,7 +70,7 @@ def _compile_stablehlo(request: CompileRequest, module: Module, compiler: Compil
 
 FRONT_ENDS = [
     FrontEnd("a torch.nn.Module", _is_torch_module, _compile_torch),
-    FrontEnd("a tc.Graph", lambda model: isinstance(model, Graph), _compile_graph),
+    FrontEnd("a tc.Graph", _is_graph, _compile_graph),
     FrontEnd("an ONNX model or its path", is_onnx, _compile_onnx, binds_weights=True),
     FrontEnd(
         "a JAX function or the path of a StableHLO file",
