@@ -16,7 +16,7 @@ _ONLY_FATAL = 4  # a level of its log; errors are raised as well
 def result_of_onnx_runtime(
     model: OnnxModel, inputs: Mapping[str, Array], weights: Any = None, threads: int = 0
 ) -> tuple[Array, ...]:
-    """Its optimiser is off, since that rounds some quantised graphs more coarsely than they say."""
+    """Its optimiser is off, so that the graph runs as it is written."""
     require_extra("bench", "onnxruntime")
     import onnxruntime
 
