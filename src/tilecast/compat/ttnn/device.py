@@ -24,9 +24,9 @@ __getattr__ = reexporting("ttnn.device")
 
 # Those that the package does not export.
 OWN_NAMES = ["is_blackhole", "is_wormhole_b0", "DisableMemoryReports", "EnableMemoryReports"]
-OWN_NAMES += ["DisablePersistentKernelCache", "EnablePersistentKernelCache"]
+OWN_NAMES += ["DeallocateBuffers", "DisablePersistentKernelCache", "EnablePersistentKernelCache"]
 
-EnableMemoryReports = DisableMemoryReports = tuning.idle
+EnableMemoryReports = DisableMemoryReports = DeallocateBuffers = tuning.idle
 EnablePersistentKernelCache = DisablePersistentKernelCache = tuning.idle
 
 _default_device: MeshDevice | None = None

@@ -30,6 +30,7 @@ OWN_NAMES: dict[str, dict[str, Any]] = {
     "cluster": {"ClusterType": system.ClusterType, "get_cluster_type": system.get_cluster_type},
     "database": {"SQLITE_CONNECTION": None, "DEVICE_IDS_IN_DATABASE": set()},
     "_ttnn.operations.experimental.ccl_experimental": {"GlobalSemaphoreArg": object},
+    "_ttnn.global_semaphore": {"global_semaphore": object},
     "_ttnn.reports": {"get_buffer_pages": lambda device: [], "get_buffers": lambda device: []},
     "tracer": {
         "disable_tracing": tuning.idle,
