@@ -48,12 +48,27 @@ class Tokenizer:
         for part in (text,) if pair is None else (text, pair):
             require_text(part)
         with self._configuring:
+            self._backend.no_truncation()
             if cut_to is None:
-                self._backend.no_truncation()
+                return self._backend.encode(text, pair, add_special_tokens=with_special_tokens)
+            is_long_pair = pair is not None and min(len(text), len(pair)) > cut_to
+            parts = self._shortened(text, pair, cut_to) if is_long_pair and not truncation else None
+            side = self.settings.truncation_side
+            self._backend.enable_truncation(cut_to, direction=side, **truncation)
+            if parts:
+                encoding = self._backend.post_process(*parts, with_special_tokens)
             else:
-                side = self.settings.truncation_side
-                self._backend.enable_truncation(cut_to, direction=side, **truncation)
-            return self._backend.encode(text, pair, add_special_tokens=with_special_tokens)
+                encoding = self._backend.encode(text, pair, add_special_tokens=with_special_tokens)
+        return encoding if truncation else _without_overflow(encoding)
+
+    def _shortened(self, text: str, pair: str | None, most: int) -> tuple[Encoding, Encoding]:
+        """The library pairs all that it cuts from one with all from the other: gigabytes of it."""
+        first = self._backend.encode(text, add_special_tokens=False)
+        second = self._backend.encode("", pair, add_special_tokens=False)
+        side = self.settings.truncation_side
+        first.truncate(most + (len(first) > len(second)), direction=side)  # the longer stays so
+        second.truncate(most, direction=side)
+        return _without_overflow(first), _without_overflow(second)
 
     def decode(self, ids: Sequence[int], *, with_special_tokens: bool = False) -> str:
         return self.cleaned(self.spelled(ids, with_special_tokens=with_special_tokens))
@@ -78,6 +93,14 @@ class Tokenizer:
 
     def id_of(self, token: str) -> int | None:
         return self._backend.token_to_id(token)
+
+
+def _without_overflow(encoding: Encoding) -> Encoding:
+    """An encoding keeps what was cut from it, but only by the last cut."""
+    length = len(encoding)
+    encoding.pad(length + 1)
+    encoding.truncate(length)
+    return encoding
 
 
 def require_text(text: object, name: str = "text") -> None:
