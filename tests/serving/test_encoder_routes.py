@@ -86,6 +86,8 @@ def test_two_strings_are_a_pair_and_lists_are_a_batch(site):
         ("/embed", {"inputs": ["w1"] * 2049}, "at most 2048 items"),
         ("/embed", {"inputs": "w1", "prompt_name": "query"}, "no prompt called 'query'"),
         ("/embed", {"inputs": "w1", "model": "rerank"}, "'rerank' is not for embedding"),
+        ("/embed", {"inputs": "w" * 100_001, "truncate": True}, "over 100,000 characters"),
+        ("/rerank", {"query": "w" * 90_000, "texts": ["w"] * 60}, "over 5,000,000 characters"),
         ("/rerank", {"texts": ["w1"]}, "query: Field required"),
         ("/v1/embeddings", {"input": [[1, 2]]}, "send the text"),
         ("/v1/embeddings", {"input": "w1", "dimensions": 33}, "has 32 dimensions"),

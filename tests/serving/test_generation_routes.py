@@ -10,9 +10,12 @@ from typing import Literal
 import openai
 import pydantic
 import pytest
+import tokenizers
 import torch
 from serving_support import CONTEXT, END, byte_tokenizer, chat_of, expected_text
 
+from tilecast.pipelines.tokenizer import Tokenizer, TokenizerSettings
+from tilecast.serving.http.logprobs import Spellings
 from tilecast.serving.http.tools import Reply, spelled_out
 
 MODEL = "tiny/llama"
@@ -114,6 +117,16 @@ def test_log_probabilities_are_those_of_transformers(llama, chat, complete):
     assert old.token_logprobs == [entry.logprob for entry in entries]
     assert old.tokens == [entry.token for entry in entries] and old.text_offset[0] == len(prompt)
     assert [len(top) for top in old.top_logprobs] == [3] * 12
+
+
+def test_sentencepiece_tokens_keep_their_spaces_and_bytes():
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE({"▁é": 0, "b": 1, "<0xE6>": 2}, []))
+    steps = tokenizers.decoders
+    backend.decoder = steps.Sequence(
+        [steps.Replace("▁", " "), steps.ByteFallback(), steps.Fuse(), steps.Strip(" ", 1, 0)]
+    )
+    spellings = Spellings(Tokenizer(TokenizerSettings(backend.to_str())))
+    assert [*map(spellings.bytes_of, range(3))] == [" é".encode(), b"b", b"\xe6"]
 
 
 def test_a_bias_ends_the_text_and_the_context_does_too(chat, complete):
@@ -231,6 +244,7 @@ def test_a_schema_is_never_fetched(chat):
         ({"messages": chat_of([IMAGE])}, "messages.0.content.0.type: only text is supported"),
         ({"messages": chat_of("x" * CONTEXT)}, "2055 tokens, and the model takes 2048"),
         ({"messages": chat_of("x" * 3000), "n": 128}, "over 300,000 tokens"),
+        ({"messages": chat_of("x" * 100_000)}, "over 100,000 characters"),
         ({"temperature": "1"}, "temperature: Input should be a valid number"),
         ({"top_p": 3}, "top_p is 3"),
         ({"n": 129}, "n: Input should be less"),

@@ -3,6 +3,7 @@
 import copy
 import json
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import peft
@@ -14,7 +15,9 @@ from tiny_models import from_config
 
 import tilecast as tc
 from tilecast import Engine
+from tilecast.runtime.weights.store import WeightStore
 from tilecast.serving.lora import merged_adapter
+from tilecast.serving.weights import LiveWeights
 
 PROMPT = "A prompt of some length"
 
@@ -126,6 +129,16 @@ def test_a_merge_is_that_of_peft(tmp_path, kind, head, settings):
     base = {name: tensor.numpy() for name, tensor in source.state_dict().items()}
     for name, tensor in (base | merged_adapter(tmp_path, base.__getitem__)).items():
         np.testing.assert_allclose(tensor, expected[name], atol=1e-6, err_msg=name)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_adapter_may_not_change_a_tied_weight(tmp_path):
+    source = from_config("gpt2", "AutoModelForCausalLM")
+    store = WeightStore()
+    store.sources.add({name: tensor.numpy() for name, tensor in source.state_dict().items()})
+    adapted(source, tmp_path, target_modules=["lm_head"])
+    with pytest.raises(tc.InputError, match="are tied"):
+        LiveWeights(SimpleNamespace(_module=SimpleNamespace(weights=store))).prepared(tmp_path)
 
 
 def test_a_request_of_many_batches_sees_one_set_of_weights(bert):

@@ -1,7 +1,7 @@
 """Bounds an engine's requests, and keeps each on one side of a change of weights."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +10,8 @@ from tilecast.errors import InputError, ResourceError
 from tilecast.serving.request import Request
 
 MOST_TOKENS_IN_A_REQUEST, MOST_TOKENS_PENDING = 300_000, 2_000_000
+MOST_CHARACTERS_IN_A_REQUEST = 5_000_000
+_LONGEST_TEXT, _CHARACTERS_IN_A_TOKEN = 100_000, 16  # real text has about 4
 
 
 class QueueFull(ResourceError):
@@ -86,6 +88,17 @@ class Admission:
             self._started.discard(request)
             self._held.pop(request, None)
             self._changed.notify_all()
+
+
+def require_few_characters(texts: Iterable[object], context_length: int | None) -> None:
+    """Tokenizing holds the GIL, for a second or two a megabyte, so this comes first."""
+    lengths = [len(text) for text in texts if isinstance(text, str)]
+    most = max(_LONGEST_TEXT, _CHARACTERS_IN_A_TOKEN * (context_length or 0))
+    if max(lengths, default=0) > most:
+        raise InputError(f"a text has over {most:,} characters", fix="shorten it")
+    if sum(lengths) > MOST_CHARACTERS_IN_A_REQUEST:
+        problem = f"the request has over {MOST_CHARACTERS_IN_A_REQUEST:,} characters"
+        raise InputError(problem, fix="split it")
 
 
 def require_few_tokens(tokens: int) -> None:

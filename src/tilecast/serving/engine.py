@@ -7,6 +7,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from numbers import Integral
 from operator import itemgetter
 from typing import Any, Self, TypeAlias, TypeVar
@@ -23,7 +24,7 @@ from tilecast.pipelines.tokenizer import require_text
 from tilecast.pipelines.transcription import Transcript
 from tilecast.runtime.files import PathLike
 from tilecast.runtime.machine import usable_cores
-from tilecast.serving.admission import Admission, require_few_tokens
+from tilecast.serving.admission import Admission, require_few_characters, require_few_tokens
 from tilecast.serving.batcher import Batcher
 from tilecast.serving.decoding import DecoderBatcher, Delta, Generations
 from tilecast.serving.encoding import EncoderBatcher, Texts
@@ -121,10 +122,7 @@ class Engine:
     def transcribe(self, sound: Any, **settings: Any) -> Request[Transcript]:
         self._require("transcription")
         request = Request[Transcript]()
-
-        def unless_cancelled() -> None:
-            if request.done():
-                raise CancelledError
+        unless_cancelled = partial(_unless_cancelled, request)
 
         def run() -> None:
             with request.taking_errors():
@@ -187,8 +185,11 @@ class Engine:
         self, texts: list[Any], truncate: bool, answer: Callable[[list[Array]], T], prompt: str = ""
     ) -> Request[T]:
         def prepare(request: Request[T]) -> Texts:
+            parts = (text if isinstance(text, list | tuple) else [text] for text in texts)
+            require_few_characters(chain(*parts), self.pipeline.context_length)
             encodings = []
             for text in texts:
+                _unless_cancelled(request)
                 encodings.append(self.pipeline.tokenize(text, truncate))
                 request.tokens += len(encodings[-1])
                 require_few_tokens(request.tokens)
@@ -203,8 +204,8 @@ class Engine:
         def run() -> None:
             assert self.batcher is not None
             with request.taking_errors():
-                if not request.done():
-                    self.admission.start(request, partial(self.batcher.add, prepare(request)))
+                _unless_cancelled(request)
+                self.admission.start(request, partial(self.batcher.add, prepare(request)))
 
         self.admission.enter(request)
         self._helpers.submit(run)
@@ -220,6 +221,11 @@ def _batcher_for(pipeline: Any, batch_tokens: int) -> Batcher[Any] | None:
     if pipeline.task in CLASSIFIERS:
         return EncoderBatcher(lambda encodings, _: pipeline.logits(encodings), batch_tokens)
     return None
+
+
+def _unless_cancelled(request: Request[Any]) -> None:
+    if request.done():
+        raise CancelledError
 
 
 def _listed(texts: object) -> list[Any]:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from tilecast.pipelines.chat import render_chat
 from tilecast.pipelines.generation.job import Completion, Job
-from tilecast.serving.admission import require_few_tokens
+from tilecast.serving.admission import require_few_characters, require_few_tokens
 from tilecast.serving.decoding import Delta
 from tilecast.serving.http.bodies import Many, Part
 from tilecast.serving.http.failures import Refusal
@@ -65,8 +65,9 @@ class _Chat(Generation):
             raise Refusal(400, "top_logprobs needs logprobs to be true", param="top_logprobs")
 
     def _jobs(self) -> list[Job]:
-        body, tokenizer = self._body, self._model.pipeline.tokenizer
-        tokens = tokenizer.encode(self._prompt(), with_special_tokens=False).ids
+        body, pipeline, prompt = self._body, self._model.pipeline, self._prompt()
+        require_few_characters([prompt], pipeline.context_length)
+        tokens = pipeline.tokenizer.encode(prompt, with_special_tokens=False).ids
         require_few_tokens(len(tokens) * body.n)
         most = body.max_completion_tokens or body.max_tokens
         logprobs = body.top_logprobs if body.logprobs else None

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from tilecast.errors import InputError
 from tilecast.pipelines.generation.job import Completion, Job
-from tilecast.serving.admission import require_few_tokens
+from tilecast.serving.admission import require_few_characters, require_few_tokens
 from tilecast.serving.decoding import Delta
 from tilecast.serving.http.bodies import Many
 from tilecast.serving.http.generation import MOST_CHOICES, Events, Generation, GenerationBody, Json
@@ -44,6 +44,7 @@ class _Completions(Generation):
             raise InputError(f"the request has {count} choices in all", fix=fix)
 
     def _jobs(self) -> list[Job]:
+        require_few_characters(self._prompts, self._model.pipeline.context_length)
         prompts = [*map(self._model.pipeline.tokens_of, self._prompts)]
         require_few_tokens(sum(map(len, prompts)) * self._body.n)
         most, logprobs = self._body.max_tokens or _DEFAULT_TOKENS, self._body.logprobs
