@@ -204,3 +204,23 @@ def test_a_cache_of_16_bits_holds_large_keys_and_values(tmp_path):
     expected = logs[range(5), made.tokens]
     np.testing.assert_allclose([it.logprob for it in made.logprobs], expected, atol=3e-3)
     assert ("put -> float16" in pipe.explain()) == has_block_float()
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [
+        ("lfm2", {"num_hidden_layers": 2, "layer_types": ["conv", "full_attention"]}),
+        pytest.param("mamba", {"state_size": 4}, marks=pytest.mark.slow),
+        pytest.param("mixtral", {"num_local_experts": 4}, marks=pytest.mark.slow),
+    ],
+)
+def test_recurrent_state_and_experts(tmp_path, kind, changes):
+    """Such state cannot go back, so only a prompt that extends a whole sequence reuses it."""
+    source = saved(tmp_path, kind, "AutoModelForCausalLM", **changes)
+    pipe, settings = tc.pipeline(tmp_path), {"max_new_tokens": 5, "min_new_tokens": 5}
+    first = [it.tokens for it in pipe.generate(PROMPTS, **settings)]
+    assert first == [expected(source, prompt, **settings) for prompt in PROMPTS]
+    for prompt, cached in (PROMPTS[2] + first[2] + [9], 79), (PROMPTS[2][:70], 0):
+        made = pipe.generate(prompt, prompt_lookup=3, **settings)
+        assert made.tokens == expected(source, prompt, **settings)
+        assert made.cached_tokens == cached or kind == "mixtral"

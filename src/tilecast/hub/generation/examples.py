@@ -7,10 +7,10 @@ from typing import Any
 import torch
 
 from tilecast.hub.records import ENCODER_FIELD
+from tilecast.pipelines.generation.decoder import ENCODED
 from tilecast.runtime.tensors import is_tensor
 
 PAST = "past"  # [batch, positions]: spread over heads, it stands for every past key and value
-ENCODED = "encoder_states"
 _OWN_SIZES = "own"
 
 

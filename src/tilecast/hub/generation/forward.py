@@ -13,12 +13,13 @@ from transformers.modeling_outputs import CausalLMOutputWithPast, Seq2SeqLMOutpu
 from tilecast.errors import InputError, UnsupportedError
 from tilecast.frontends.pytorch.internals import pytree
 from tilecast.hub.generation.cache import CompiledLayers, DeferredPrompt, adopt, new_cache
-from tilecast.hub.generation.examples import ENCODED, has_own_sizes, roles_of
+from tilecast.hub.generation.examples import has_own_sizes, roles_of
 from tilecast.hub.generation.graph_cache import cached_step
-from tilecast.hub.generation.paging import UNSEEN, with_kv_cache
+from tilecast.hub.generation.paging import with_kv_cache
 from tilecast.hub.generation.step import cache_argument
 from tilecast.hub.loading import context_length
 from tilecast.hub.programs import Programs
+from tilecast.pipelines.generation.decoder import ENCODED, UNSEEN
 from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.tensors import is_tensor
 

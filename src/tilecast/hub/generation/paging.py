@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilecast.errors import UnsupportedError
-from tilecast.hub.generation.examples import ENCODED, PAST
+from tilecast.hub.generation.examples import PAST
 from tilecast.hub.generation.fixed_state import FixedStates
 from tilecast.hub.generation.latent import joins_past, with_expansions_cached
 from tilecast.hub.generation.step import SYMBOLS
@@ -13,11 +13,9 @@ from tilecast.ir import ops
 from tilecast.ir.declared_state import TOKENS, KVState
 from tilecast.ir.graph import Graph, Node, Value, ancestors, rebuild, with_sizes
 from tilecast.ir.sizes import Size, symbol, symbols_in
+from tilecast.pipelines.generation.decoder import ENCODED, UNSEEN
 from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.signature import Signature
-
-# The encoder's states at the first step, and none of them later: their keys are made only once.
-UNSEEN = "unseen_states"
 
 
 def with_kv_cache(step: ImportedModel) -> ImportedModel:

@@ -18,7 +18,7 @@ from tilecast.frontends.pytorch.capture import agrees, capture
 from tilecast.frontends.pytorch.example import Example
 from tilecast.frontends.pytorch.export import dry_run
 from tilecast.frontends.pytorch.stand_ins.installing import assertions_off
-from tilecast.hub.generation.examples import ENCODED, StepExamples, StepSizes
+from tilecast.hub.generation.examples import StepExamples, StepSizes
 from tilecast.hub.generation.traced_cache import (
     WITHOUT_CACHE,
     has_fixed_state,
@@ -40,6 +40,7 @@ from tilecast.ir.sizes import (
     symbol,
     symbols_in,
 )
+from tilecast.pipelines.generation.decoder import ENCODED
 from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.signature import Guard, Signature
 
