@@ -63,7 +63,8 @@ def transcripts(name: str, paths: list[str]) -> list[str]:
         inputs = processor(
             sound, sampling_rate=16000, return_tensors="pt", return_attention_mask=True, **whole
         )
-        found += processor.batch_decode(model.generate(**inputs), skip_special_tokens=True)
+        generated = model.generate(**inputs, return_timestamps=bool(whole))
+        found += processor.batch_decode(generated, skip_special_tokens=True)
     return found
 
 
