@@ -16,9 +16,8 @@ from tilecast.errors import Error
 from tilecast.hub.checkpoint import Checkpoint
 from tilecast.ir.dtypes import BY_NAME
 from tilecast.runtime.cache import CacheEntry, size_limit, trim
-from tilecast.runtime.files import Extent, OpenFile, identity_of
+from tilecast.runtime.files import Extent, OpenFile, identity_of, reopened
 from tilecast.runtime.module import Module
-from tilecast.runtime.system import open_replaceable
 from tilecast.runtime.tcast.file import read_module, write_module
 from tilecast.runtime.weights.sources import Source
 
@@ -43,11 +42,8 @@ class WarmStart:
             return None
         index = json.loads(bytes(data))
         with suppress(Error, OSError):
-            files = {path: OpenFile(open_replaceable(path), path) for path in index["files"]}
-            are_same = {path: [*identity_of(it.opened)] for path, it in files.items()} == index[
-                "files"
-            ]
-            if are_same and _state_of([*map(Path, index["folders"])]) == index["state"]:
+            files, folders = reopened(index["files"]), [*map(Path, index["folders"])]
+            if files is not None and _state_of(folders) == index["state"]:
                 return read_module(
                     self._file(index["state"]), True, _linked(index["weights"], files)
                 )

@@ -6,7 +6,7 @@ import os
 import secrets
 import stat
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -80,6 +80,16 @@ class OpenFile:
             mapping = mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ)
             self._mapping = weakref.ref(mapping)
         return mapping
+
+
+def reopened(identities: Mapping[str, Sequence[int]]) -> dict[str, OpenFile] | None:
+    """The file at each path. None if any is gone, or has another identity by now."""
+    try:
+        files = {path: OpenFile(open_replaceable(path), path) for path in identities}
+    except OSError:
+        return None
+    are_same = all(identity_of(file.opened) == (*identities[path],) for path, file in files.items())
+    return files if are_same else None
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,10 @@ from tilecast.ir.dtypes import Array, DType
 from tilecast.ir.graph import Graph
 from tilecast.ir.ops.sources import label_of
 from tilecast.runtime.arguments import Parameters
-from tilecast.runtime.files import Extent, OpenFile, identity_of
+from tilecast.runtime.files import Extent, identity_of, reopened
 from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.remembered import remembered
 from tilecast.runtime.signature import Guard, Signature
-from tilecast.runtime.system import open_replaceable
 from tilecast.runtime.weights.sources import Source
 
 
@@ -47,11 +46,7 @@ class Translated:
 
     def opened(self) -> ImportedModel | None:
         """None if any of its files is no longer what it was."""
-        try:
-            files = {path: OpenFile(open_replaceable(path), path) for path in self.identities}
-        except OSError:
-            return None
-        if any(identity_of(files[path].opened) != own for path, own in self.identities.items()):
+        if (files := reopened(self.identities)) is None:
             return None
 
         def weight(stored: Array | Place) -> Any:
