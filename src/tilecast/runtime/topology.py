@@ -30,11 +30,16 @@ def fast_cores(cpus: frozenset[int], devices: Path) -> int | None:
 
 def fast_cores_on_macos() -> int | None:
     """The number of cores at the highest performance level. None before macOS 12."""
-    count = ctypes.c_int()
-    size = ctypes.c_size_t(ctypes.sizeof(count))
-    answer = ctypes.pointer(count), ctypes.pointer(size)
-    ctypes.CDLL(None).sysctlbyname(b"hw.perflevel0.physicalcpu", *answer, None, ctypes.c_size_t(0))
-    return count.value or None
+    return read_sysctl("hw.perflevel0.physicalcpu") or None
+
+
+def read_sysctl(name: str) -> int:
+    """An integer that macOS keeps, or 0 if this release has none of that name."""
+    value = ctypes.c_int()
+    size = ctypes.c_size_t(ctypes.sizeof(value))
+    answer = ctypes.pointer(value), ctypes.pointer(size)
+    ctypes.CDLL(None).sysctlbyname(name.encode(), *answer, None, ctypes.c_size_t(0))
+    return value.value
 
 
 def read_attribute(path: Path) -> str:
