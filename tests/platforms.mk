@@ -5,14 +5,19 @@
 UV := $(BIN)/uv pip install --quiet --requirements pyproject.toml
 WHEELS_FOR := $(UV) --python $(BIN)/python --python-version 3.11 --only-binary :all: \
 	--constraints constraints.txt pytest --python-platform
-KERNEL_TESTS := $(addprefix tests/cpu/test_,portability.py ops.py state.py host_steps.py jit.py)
+# Each microkernel and a few small models, on every target but the portable one.
+MICROKERNEL_TESTS := $(addprefix tests/cpu/test_,portability.py formats.py integer_products.py jit.py)
 
-# Arm: Debian's Python for it, under QEMU.
+# Arm: Debian's Python for it, under QEMU, which is about 25 times slower than the host.
 ARM := build/arm
+ARM_TESTS ?= tests/cpu/test_arm.py $(MICROKERNEL_TESTS)
 
+test-arm: export QEMU_LD_PREFIX := $(ARM)/root
+# The kernels use neither of these, and libraries that do are slow to emulate.
+test-arm: export QEMU_CPU := max,sve=off,pauth=off
 test-arm: $(ARM)/has-python $(ARM)/has-wheels
-	PYTHONPATH=src:$(ARM)/site qemu-aarch64 -L $(ARM)/root $(ARM)/root/usr/bin/python3 \
-		-m pytest $(KERNEL_TESTS) -k "not portable"
+	PYTHONPATH=src:$(ARM)/site qemu-aarch64 $(ARM)/root/usr/bin/python3 \
+		-m pytest -k "not portable" $(ARM_TESTS)
 
 $(ARM)/has-python:
 	mkdir -p $(ARM)
@@ -26,16 +31,21 @@ $(ARM)/has-wheels: .venv/has-dev
 
 # Windows: conda-forge's Python for it, under Wine. With 3.12, torch asks Wine 8 for what it lacks.
 WINDOWS := $(CURDIR)/build/windows
+WINDOWS_TESTS ?= $(MICROKERNEL_TESTS) tests/cpu/test_ops.py tests/cpu/test_state.py \
+	tests/cpu/test_host_steps.py tests/runtime tests/onnx_files/test_programs.py
 
 test-windows: export WINEPREFIX := $(WINDOWS)/wine
 test-windows: export WINEDEBUG := -all
 # Or torch's OpenMP asks about NUMA nodes, which Wine 8 cannot answer.
 test-windows: export KMP_AFFINITY := disabled
+# Python cannot start under Wine 8 with a file as a standard stream, so each is a pipe.
+test-windows: SHELL := bash
+test-windows: .SHELLFLAGS := -o pipefail -c
 # NumPy needs Microsoft's own C library, which conda-forge brings. Wine's debugger would hang a crash.
 test-windows: $(WINDOWS)/has-python $(WINDOWS)/has-wheels
 	wine winecfg -v win10
-	WINEDLLOVERRIDES="ucrtbase=n,b;winedbg.exe=d" PYTHONPATH="Z:$(CURDIR)/src;Z:$(WINDOWS)/site" \
-		wine $(WINDOWS)/python/python.exe -m pytest $(KERNEL_TESTS) tests/runtime -k "not portable"
+	true | WINEDLLOVERRIDES="ucrtbase=n,b;winedbg.exe=d" PYTHONPATH="Z:$(CURDIR)/src;Z:$(WINDOWS)/site" \
+		wine $(WINDOWS)/python/python.exe -m pytest -k "not portable" $(WINDOWS_TESTS) 2>&1 | cat
 
 # Rust's libraries get random bytes from a DLL that Wine 8 lacks, so this forwards to an older call.
 $(WINDOWS)/has-python:
@@ -47,7 +57,8 @@ $(WINDOWS)/has-python:
 	touch $@
 
 $(WINDOWS)/has-wheels: .venv/has-dev
-	$(WHEELS_FOR) windows --extra torch --extra jax --target $(WINDOWS)/site
+	$(WHEELS_FOR) windows --extra torch --extra jax --extra onnx onnxruntime \
+		--target $(WINDOWS)/site
 	touch $@
 
 # Releases: the oldest that pyproject.toml allows of each package that it names, and the newest.

@@ -13,9 +13,15 @@ from tilecast.backends.cpu.kernels.microkernel import routines_of
 from tilecast.backends.cpu.kernels.microkernel_check import checked_routine
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32
+from tilecast.ir.interpreter import interpret
+from tilecast.runtime.options import PRECISIONS
 
 STORED = Path(__file__).parents[1] / "runtime" / "fixtures" / "format1.tcast"
-TOLERANCES = {"float32": 1e-5, "16bit": 1e-3, "8bit": 5e-2}
+TOLERANCES = {"float32": 1e-5, "16bit": 1e-3, "8bit": 2e-2, "int8": 6e-2, "4bit": 0.25}
+
+
+def assert_within(precision, actual, expected):
+    assert np.linalg.norm(actual - expected) < TOLERANCES[precision] * np.linalg.norm(expected)
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +35,7 @@ def test_every_microkernel_passes_its_own_check(target):
     assert all(map(checked_routine, routines_of(target)))
 
 
-@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize("precision", PRECISIONS)
 def test_products_of_few_and_of_many_rows(target, precision):
     random = np.random.default_rng(0)
     weights = {"w": random.standard_normal((160, 75), F32)}
@@ -37,8 +43,31 @@ def test_products_of_few_and_of_many_rows(target, precision):
     run = native(graph, target, weights, precision=precision)
     for rows in (*range(1, 9), 50):
         x = random.standard_normal((rows, 160), F32)
-        expected = (x.astype(float) @ weights["w"]).astype(F32)
-        assert_close(*run([x], sizes_of(rows, 1)), expected, TOLERANCES[precision])
+        (actual,) = run([x], sizes_of(rows, 1))
+        assert_within(precision, actual, x.astype(float) @ weights["w"])
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_a_transformer_layer(precision):
+    """It is wide enough for every format to pay."""
+    random = np.random.default_rng(0)
+    weights = {name: random.standard_normal((128, 128), F32) / 12 for name in "qkvoud"}
+
+    def linear(name, x):
+        return ops.matmul(x, ops.Weight(name, F32, (128, 128))())
+
+    def layer(x):
+        normed, causal = ops.RmsNorm(1e-5)(x), ops.arange(ROWS) <= ops.arange(ROWS, 0, 2)
+        heads = (ops.reshape(linear(name, normed), (1, ROWS, 2, 64)) for name in "qkv")
+        attended = ops.Attention(0.125)(*heads, ops.constant(0, F32), causal)
+        x = x + linear("o", ops.reshape(attended, x.shape))
+        return linear("d", ops.Activation("gelu")(linear("u", ops.RmsNorm(1e-5)(x))))
+
+    graph = build(layer, (ROWS, 128))
+    run = native(graph, weights=weights, precision=precision)
+    for rows in (1, 21):
+        x = random.standard_normal((rows, 128), F32)
+        assert_within(precision, *run([x], sizes_of(rows, 1)), *interpret(graph, [x], weights.get))
 
 
 def test_workers_wake_after_they_have_gone_to_sleep():
@@ -49,11 +78,9 @@ def test_workers_wake_after_they_have_gone_to_sleep():
         time.sleep(0.05)
 
 
-@pytest.mark.parametrize("precision", TOLERANCES)
-def test_a_stored_model(stored, precision):
+def test_a_stored_model(stored):
     inputs, logits = stored
-    program = tc.load(STORED, precision=precision, threads=2)
-    assert_close(program(**inputs)["logits"], logits, TOLERANCES[precision])
+    assert_close(tc.load(STORED, threads=2)(**inputs)["logits"], logits, 1e-5)
 
 
 def test_a_program_is_saved_over_the_file_that_it_and_another_use(stored, tmp_path):
