@@ -8,7 +8,7 @@ from tiny_models import word_tokenizer
 
 import tilecast as tc
 from tilecast.pipelines.chat import render_chat
-from tilecast.pipelines.generation.transcript import Transcript
+from tilecast.pipelines.generation.detokenizer import Detokenizer
 from tilecast.pipelines.tokenizer import Tokenizer, TokenizerSettings
 
 MESSAGES = [{"role": "user", "content": "<b>é {{ 1 + 1 }}"}, {"role": "assistant", "content": "hi"}]
@@ -57,6 +57,6 @@ def test_pieces_add_up_to_the_whole_text_before_any_stop(cleans_up):
             :-1
         ]
         stop = "".join(choose("ab🙂", k=3))
-        transcript = Transcript(tokenizer, [stop])
-        pieces = [transcript.add(it) for it in ids if not transcript.has_stopped]
-        assert "".join(pieces) + transcript.finish() == tokenizer.decode(ids).partition(stop)[0]
+        detokenizer = Detokenizer(tokenizer, [stop])
+        pieces = [detokenizer.add(it) for it in ids if not detokenizer.has_stopped]
+        assert "".join(pieces) + detokenizer.finish() == tokenizer.decode(ids).partition(stop)[0]

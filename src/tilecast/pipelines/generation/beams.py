@@ -7,8 +7,9 @@ import numpy as np
 
 from tilecast.ir.dtypes import F32, Array
 from tilecast.pipelines.activations import log_softmax
-from tilecast.pipelines.generation.choice import adjust, likeliest
 from tilecast.pipelines.generation.decoder import Decoder
+from tilecast.pipelines.generation.penalties import adjust
+from tilecast.pipelines.generation.sampling import likeliest
 from tilecast.pipelines.generation.settings import GenerationSettings
 from tilecast.runtime.kv_cache.sequences import CachedSequence, KVCache
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from tilecast.ir.dtypes import Array
 from tilecast.pipelines.activations import log_softmax
-from tilecast.pipelines.generation.choice import adjust, choose, likeliest
+from tilecast.pipelines.generation.detokenizer import Detokenizer
+from tilecast.pipelines.generation.penalties import adjust
+from tilecast.pipelines.generation.sampling import choose, likeliest
 from tilecast.pipelines.generation.settings import GenerationSettings
-from tilecast.pipelines.generation.transcript import Transcript
 from tilecast.pipelines.tokenizer import Tokenizer
 from tilecast.runtime.kv_cache.sequences import CachedSequence
 
@@ -62,7 +63,7 @@ class Job:
         self.cached_tokens = self.encoder_tokens = 0
         self.sequence: CachedSequence | None = None  # these two are the scheduler's
         self.encoded: Array | None = None
-        self._transcript = Transcript(tokenizer, settings.stop)
+        self._detokenizer = Detokenizer(tokenizer, settings.stop)
         self._random = np.random.default_rng(settings.seed and settings.seed % 2**64)
 
     @property
@@ -78,7 +79,7 @@ class Job:
             raise self.error
         assert self.finish_reason is not None
         return Completion(
-            self._transcript.text,
+            self._detokenizer.text,
             self.generated,
             self.finish_reason,
             self.encoder_tokens or self.prompted,
@@ -102,14 +103,14 @@ class Job:
 
     def append(self, token: int) -> None:
         self.tokens.append(token)
-        piece = self._transcript.add(token)
+        piece = self._detokenizer.add(token)
         has_ended = token in self.settings.eos_token_id
         is_full = len(self.tokens) - self.prompted >= self.settings.max_new_tokens
         if has_ended or is_full:
-            piece += self._transcript.finish()
+            piece += self._detokenizer.finish()
         if piece:
             self.pieces.append(piece)
-        if has_ended or self._transcript.has_stopped:  # last, as another thread may be watching
+        if has_ended or self._detokenizer.has_stopped:  # last, as another thread may be watching
             self.finish_reason = "stop"
         elif is_full:
             self.finish_reason = "length"

@@ -1,15 +1,12 @@
-"""From the logits of one position to the next token."""
+"""Biases, penalties and bans on the scores of the next token."""
 
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
-from tilecast.errors import InputError
-from tilecast.ir.dtypes import F64, Array
+from tilecast.ir.dtypes import Array
 from tilecast.pipelines.generation.settings import GenerationSettings
-
-_FIRST_LOOK = 256  # of the likeliest tokens; only if these fall short of top_p are all sorted
 
 
 def adjust(scores: Array, tokens: Sequence[int], prompted: int, asked: GenerationSettings) -> None:
@@ -18,7 +15,7 @@ def adjust(scores: Array, tokens: Sequence[int], prompted: int, asked: Generatio
     if asked.logit_bias:
         scores[[*asked.logit_bias]] += np.array([*asked.logit_bias.values()], scores.dtype)
     if (penalty := asked.repetition_penalty) != 1:
-        seen = np.unique(tokens)
+        seen = np.array(tokens)  # a token that is repeated gets one value twice
         scores[seen] = np.where(scores[seen] < 0, scores[seen] * penalty, scores[seen] / penalty)
     if (asked.presence_penalty or asked.frequency_penalty) and new:
         seen, counts = np.array([*Counter(tokens[prompted:]).items()]).T
@@ -29,49 +26,14 @@ def adjust(scores: Array, tokens: Sequence[int], prompted: int, asked: Generatio
         banned += _completing(ngrams, tokens)
     if len(tokens) < asked.min_length or new < asked.min_new_tokens:
         banned += (token for token in asked.eos_token_id if token < len(scores))
-    scores[banned] = -np.inf
+    _ban(scores, banned)
     if len(tokens) == 1 and asked.forced_bos_token_id:
         _force(scores, asked.forced_bos_token_id)
     if new == asked.max_new_tokens - 1 and asked.forced_eos_token_id:
         _force(scores, asked.forced_eos_token_id)
-    scores[[*asked.suppress_tokens]] = -np.inf
+    _ban(scores, asked.suppress_tokens)
     if new == (prompted == 1 and bool(asked.forced_bos_token_id)):
-        scores[[*asked.begin_suppress_tokens]] = -np.inf
-
-
-def choose(scores: Array, asked: GenerationSettings, random: np.random.Generator) -> int:
-    best = int(scores.argmax())  # or the first NaN
-    if not np.isfinite(scores[best]):
-        if scores[best] == -np.inf:
-            raise InputError("the settings leave no token to choose")
-        raise InputError(f"the model gives a logit of {scores[best]}", fix="check its weights")
-    if not asked.samples:
-        return best
-    # The likeliest has a weight of 1.
-    weights = np.exp((scores.astype(F64) - scores[best]) / asked.temperature)
-    if 0 < asked.top_k < len(weights):
-        weights[weights < np.partition(weights, -asked.top_k)[-asked.top_k]] = 0
-    if asked.top_p < 1:
-        weights[weights < _least_in_nucleus(weights, asked.top_p)] = 0
-    if asked.min_p:
-        weights[weights < asked.min_p] = 0
-    cumulative = weights.cumsum()
-    return int(cumulative.searchsorted(random.random() * cumulative[-1], "right"))
-
-
-def likeliest(scores: Array, count: int) -> Array:
-    """The places of the highest scores, highest first."""
-    count = min(count, len(scores))
-    top = np.sort(np.argpartition(scores, -count)[len(scores) - count :])
-    return top[np.argsort(-scores[top], kind="stable")]
-
-
-def _least_in_nucleus(weights: Array, share: float) -> float:
-    """The smallest of the fewest weights that add up to that share of all."""
-    needed, top = share * weights.sum(), weights[likeliest(weights, _FIRST_LOOK)]
-    if top.sum() < needed:
-        top = np.sort(weights)[::-1]
-    return float(top[min(top.cumsum().searchsorted(needed), len(top) - 1)])
+        _ban(scores, asked.begin_suppress_tokens)
 
 
 def _completing(phrases: Sequence[Sequence[int]], tokens: Sequence[int]) -> list[int]:
@@ -81,6 +43,11 @@ def _completing(phrases: Sequence[Sequence[int]], tokens: Sequence[int]) -> list
         for phrase in phrases
         if len(phrase) == 1 or [*phrase[:-1]] == tokens[1 - len(phrase) :]
     ]
+
+
+def _ban(scores: Array, tokens: Sequence[int]) -> None:
+    if tokens:
+        scores[[*tokens]] = -np.inf
 
 
 def _force(scores: Array, tokens: Sequence[int]) -> None:

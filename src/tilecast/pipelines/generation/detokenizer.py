@@ -8,7 +8,7 @@ _BROKEN = "\N{REPLACEMENT CHARACTER}"  # what the first bytes of a character dec
 _LONGEST_WAIT = 16  # tokens; by then the model has plainly given that character itself
 
 
-class Transcript:
+class Detokenizer:
     """A token's spelling depends on its neighbours, so each is decoded after the last few."""
 
     def __init__(self, tokenizer: Tokenizer, stops: Sequence[str]) -> None:
@@ -48,8 +48,8 @@ class Transcript:
             end = len(whole)
         else:
             end = max(len(whole) - self._tokenizer.unsettled, known)
-            begun = (at for at in range(known, end) if self._may_stop(whole[at:end]))
-            end = next(begun, end)
+            if self._stops:
+                end = next((at for at in range(known, end) if self._may_stop(whole[at:end])), end)
         self.text = whole[:end]
         return whole[known:end]
 
