@@ -25,13 +25,13 @@ from tilecast.errors import InputError
 from tilecast.inspection.compilation import in_this_compile
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I64, Array
-from tilecast.ir.graph import Graph, Value
+from tilecast.ir.graph import Graph, Node, Value
 from tilecast.ir.ops.checks import checks_in
 from tilecast.ir.ops.host import runs_on_host
 from tilecast.ir.ops.jump import jumps_back
 from tilecast.ir.ops.sources import label_of
 from tilecast.ir.printer import describe
-from tilecast.ir.sizes import Size
+from tilecast.ir.sizes import Size, product
 from tilecast.ir.storage import body_of
 from tilecast.ir.structure import structure_of
 from tilecast.passes.near_misses import describe_near_misses
@@ -118,11 +118,11 @@ class CpuExecutable:
         """Run the call one command at a time."""
         seconds, known = [0.0] * len(self.steps), dict(sizes)
 
-        def run_each(table: abi.Table, _: CallLayout) -> None:
+        def run_each(table: abi.Table, layout: CallLayout) -> None:
             number = 0
             while number < len(self.steps):
                 began = time.perf_counter()
-                self._run_steps(number, 1, table)
+                self._run_steps(number, 1, table, layout)
                 seconds[number] += time.perf_counter() - began
                 number += 1 + int(table[abi.SKIPPED])
             known.update(self._plan.sizes_in(table))
@@ -153,15 +153,15 @@ class CpuExecutable:
         if layout.work > _LONG_CALL and threading.current_thread() is threading.main_thread():
             # Only the main thread runs signal handlers, and not while it is in native code.
             run_to_the_end(
-                lambda: self._run_steps(0, len(self.steps), table),
+                lambda: self._run_steps(0, len(self.steps), table, layout),
                 hurry=lambda: table.__setitem__(abi.CANCELLED, 1),
             )
         else:
-            self._run_steps(0, len(self.steps), table)
+            self._run_steps(0, len(self.steps), table, layout)
 
-    def _run_steps(self, first: int, count: int, table: abi.Table) -> None:
-        commands = self._first_command + first * _COMMAND_BYTES
-        finished = shared_pool().run(commands, count, ctypes.addressof(table), self.threads)
+    def _run_steps(self, first: int, count: int, table: abi.Table, layout: CallLayout) -> None:
+        commands, address = self._first_command + first * _COMMAND_BYTES, ctypes.addressof(table)
+        finished = shared_pool().run(commands, count, address, self.threads, layout.work)
         if finished < count and table[abi.STATUS] == abi.HOST_FAILED:
             raise host_failure(table)
         if finished < count and not table[abi.CANCELLED]:
@@ -179,10 +179,17 @@ def _work_in(body: Graph) -> Size:
         return int(_LONG_CALL) + 1
     return sum(
         node.op.multiplications(node.results[0].type, *(operand.type for operand in node.operands))
-        + node.results[0].type.elements * _WORK_PER_ELEMENT
+        + _elements_written(node) * _WORK_PER_ELEMENT
         for node in body.nodes
         if node.operands
     )
+
+
+def _elements_written(node: Node) -> Size:
+    if isinstance(node.op, ops.Put):  # a few rows of what may be a whole KV cache
+        table, _, *indices = (operand.type for operand in node.operands)
+        return product(node.op.written(table, *indices))
+    return node.results[0].type.elements
 
 
 def _ready(argument: Array, parameter: Value) -> Array:

@@ -13,6 +13,8 @@ from tilecast.runtime.memory import address_of, allocate
 from tilecast.runtime.options import MOST_THREADS
 from tilecast.runtime.system import at_fork, initialise_waiting
 
+_WORK_OF_A_PAUSE = 10_000_000  # multiply-adds; a fraction of a millisecond
+
 
 class Pool:
     def __init__(self) -> None:
@@ -22,16 +24,40 @@ class Pool:
         self._state.fill(0)
         self._address = self._state.ctypes.data
         self._width = 1
-        self._turn = threading.Lock()
+        # A call holds the first from start to end, and the last while it leads the workers.
+        self._in_order, self._cutting_in, self._leading = (threading.Lock() for _ in range(3))
+        self._allowance = 0  # of work that may still cut in on the call in progress
 
-    def run(self, commands: int, count: int, table: int, threads: int) -> int:
-        """Run `count` commands, given by address. Gives the number that succeeded."""
+    def run(self, commands: int, count: int, table: int, threads: int, work: int) -> int:
+        """Run `count` commands, given by address. Gives the number that succeeded.
+
+        Calls take turns, but one of far less `work` cuts in between two commands of a long one.
+        All that do so add up to less than the long one's own work.
+        """
         if threads == 1:
-            return self._lead(self._address, commands, count, table, 1)
-        with self._turn:
-            while self._width < threads:
-                self._add_worker()
-            return self._lead(self._address, commands, count, table, threads)
+            return self._lead(self._address, commands, count, table, 1, 0)
+        if 2 * (work + _WORK_OF_A_PAUSE) < self._allowance:
+            with self._cutting_in:
+                self._allowance -= work + _WORK_OF_A_PAUSE
+                self._state[scheduler.PAUSE] = 1
+                with self._leading:
+                    self._state[scheduler.PAUSE] = 0
+                    return self._run_from(0, commands, count, table, threads)
+        with self._in_order:
+            self._allowance, first = work, 0
+            while True:
+                with self._leading:
+                    stopped_at = self._run_from(first, commands, count, table, threads)
+                if stopped_at >= 0:
+                    self._allowance = 0
+                    return stopped_at
+                with self._cutting_in:  # wait for that call, which an interrupt may have ended
+                    self._state[scheduler.PAUSE], first = 0, ~stopped_at
+
+    def _run_from(self, first: int, commands: int, count: int, table: int, threads: int) -> int:
+        while self._width < threads:
+            self._add_worker()
+        return self._lead(self._address, commands, count, table, threads, first)
 
     def _add_worker(self) -> None:
         seat = self._state[scheduler.SEATS + self._width * scheduler.SEAT_WORDS :]

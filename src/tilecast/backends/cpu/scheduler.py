@@ -21,7 +21,7 @@ from tilecast.runtime.system import WAITING
 
 # The pool's state in words. What different threads write lies on different cache lines.
 _KERNEL, _SLOTS, _TABLE, _TASKS, _GRAIN, _WIDTH = range(6)
-_DONE = 16
+PAUSE, _DONE = 8, 16
 SEATS = 32
 # Each worker's seat. The C library's mutex and condition take at most 64 bytes each.
 _RANGE, _ASLEEP, MUTEX, CONDITION = 0, 1, 16, 24
@@ -33,14 +33,21 @@ _SPINS = 10_000  # a fraction of a millisecond
 
 
 def leader_routine() -> Code:
-    """lead(pool, commands, count, table, width) gives the command that stopped it, or `count`."""
-    k = Code(PORTABLE, "lead", 5)
+    """lead(pool, commands, count, table, width, first) runs the commands from `first` on.
+
+    It gives the one that stopped it, or `count`. On PAUSE it gives the complement of the next.
+    """
+    k = Code(PORTABLE, "lead", 6)
     pool, commands, table = (Ptr.at(k.parameters[at], I64) for at in (0, 1, 3))
-    count, width = k.parameters[2], k.parameters[4]
-    upcoming, callers_mode = k.variable(0), k.swap_float_mode()
+    count, width, first = (k.parameters[at] for at in (2, 4, 5))
+    upcoming, callers_mode = k.variable(first), k.swap_float_mode()
     with k.repeat() as leave_if:
         number = upcoming.value
         leave_if((number < 0) | (number >= count))
+        may_pause = (width > 1) & number.differs(first)
+        with k.when(may_pause & (pool + PAUSE).atomic_load().differs(0), likely=False):
+            k.swap_float_mode(callers_mode)
+            k.give(-1 - number)
         with k.when(table[abi.SKIPPED].differs(0), likely=False):  # workers share this line
             table[abi.SKIPPED] = 0
         kernel, slots = commands[2 * number], commands[2 * number + 1]
