@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -128,6 +128,17 @@ class Signature:
         takes = ", ".join([*self.tensors, *self.fixed]) or "no inputs"
         return InputError(", ".join(problems), fix=f"the program was compiled for {takes}")
 
+    @cached_property
+    def _solving_order(self) -> list[tuple[int, list[Symbol]]]:
+        """Each axis by its number among all, the plainest first, and the symbols that it finds."""
+        sizes = [size for type_ in self.tensors.values() for size in type_.shape]
+        ranks = [(as_symbol(size) is None, len(symbols_in(size))) for size in sizes]
+        order, seen = [], set[Symbol]()
+        for at in sorted(range(len(sizes)), key=ranks.__getitem__):
+            order.append((at, [*symbols_in(sizes[at]) - seen]))
+            seen |= symbols_in(sizes[at])
+        return order
+
     def _solve(self, shapes: InputShapes) -> Sizes:
         axes = []
         for (name, type_), shape in zip(self.tensors.items(), shapes, strict=True):
@@ -141,10 +152,9 @@ class Signature:
 
         known: dict[Symbol, int] = {}
         source: dict[Symbol, _Axis] = {}
-        for axis in sorted(
-            axes, key=lambda it: (as_symbol(it.size) is None, len(symbols_in(it.size)))
-        ):
-            for unknown in symbols_in(axis.size) - known.keys():
+        for number, unknowns in self._solving_order:
+            axis = axes[number]
+            for unknown in unknowns:
                 known[unknown], source[unknown] = axis.solve(unknown, known), axis
             if (expected := evaluate(axis.size, known)) != axis.actual:
                 others = [str(source[it]) for it in symbols_in(axis.size) if source[it] is not axis]
@@ -157,7 +167,7 @@ class Signature:
         return tuple(known.items())
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Axis:
     tensor: str
     number: int
@@ -166,8 +176,10 @@ class _Axis:
 
     def solve(self, unknown: Symbol, known: Mapping[Symbol, int]) -> int:
         """The value of the one unknown in this size, in which the size is linear."""
-        base = evaluate(self.size, {**known, unknown: 0})
-        stride = evaluate(stride_along(self.size, unknown) or 1, known)
+        base, stride = 0, 1
+        if as_symbol(self.size) is None:  # algebra is slow, and each token brings new sizes
+            base = evaluate(self.size, {**known, unknown: 0})
+            stride = evaluate(stride_along(self.size, unknown) or 1, known)
         value = (self.actual - base) // stride
         high = None if unknown.high is None else evaluate(unknown.high, {})
         if value < unknown.low or (high is not None and value > high):

@@ -48,6 +48,7 @@ class TablePlan:
         self._symbols = sorted({size for kernel in kernels for size in kernel.sizes}, key=str)
         buffers = list(dict.fromkeys([*graph.inputs, *map(storage_of, graph.outputs)]))
         self.stored_outputs = buffers[len(graph.inputs) :]
+        self._output_bytes = sum(it.type.nbytes for it in self.stored_outputs)
         self.returned = [buffers.index(storage_of(output)) for output in graph.outputs]
         weight_values = [node.result for node in graph.nodes if isinstance(node.op, ops.Weight)]
 
@@ -83,7 +84,7 @@ class TablePlan:
         *offsets, end = self._arena.offsets(known)
         scratch_bytes = max((evaluate(it, known) for it in self._scratch_needs), default=0)
         arena_bytes = end + scratch_bytes * self._threads
-        output_bytes = sum(evaluate(it.type.nbytes, known) for it in self.stored_outputs)
+        output_bytes = evaluate(self._output_bytes, known)
         if arena_bytes + output_bytes >= 2**63:  # the table could not even hold the offsets
             require_memory(arena_bytes + output_bytes)
         table = self._blank.copy()
