@@ -10,17 +10,18 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from http.client import HTTPConnection
 from typing import Any
 
 import numpy as np
-from served import Served, events, post, served
+from served import Served, events, post, send, served
 
 import tilecast as tc
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-NEW_TOKENS, CONVERSATION, PASSAGES = 128, 1000, 320
+NEW_TOKENS, CONVERSATION, PASSAGES, LARGE_REQUESTS = 128, 1000, 320, 6
 SENTENCE = "the quick red fox ran over a small hill and saw some old green trees near water"
 WORDS = SENTENCE.split()  # each is one token for both models
 
@@ -112,6 +113,19 @@ def under_load(server: Served, passages: list[str]) -> tuple[float, list[float]]
     return seconds, latencies
 
 
+def behind_large_requests(server: Served, passages: list[str]) -> list[float]:
+    """The seconds of each query in the first moments of several requests of many passages."""
+    with ExitStack() as connections:  # they hang up at its end
+        for _ in range(LARGE_REQUESTS):
+            connection = connections.enter_context(server.connect())
+            send(connection, "/v1/embeddings", {"input": passages})
+        connection, latencies = connections.enter_context(server.connect()), []
+        for _ in range(40):
+            latencies.append(timed(embed, connection, "water"))
+            time.sleep(draw.uniform(0, 0.05))
+    return latencies
+
+
 def measure_embeddings(model: str, rounds: int) -> None:
     offline = tc.pipeline(model)
     passages = [words(draw.randint(8, 256) - 2) for _ in range(PASSAGES)]
@@ -124,10 +138,13 @@ def measure_embeddings(model: str, rounds: int) -> None:
             seconds, latencies = under_load(server, passages)
             times.append((timed(offline, passages), seconds))
             busy += latencies
+        behind = behind_large_requests(server, passages)
     (alone, online), share = PASSAGES / np.median(times, 0), np.median([a / b for a, b in times])
     print(f"offline {alone:.1f}, 16 clients {online:.1f} passages/s: {share:.0%}")
     calm, slow = np.median(idle) * 1e3, np.percentile(busy, 95) * 1e3
     print(f"one word: idle {calm:.1f} ms, 95th percentile {slow:.1f} ms: {slow / calm:.1f}x")
+    slow = np.percentile(behind, 95) * 1e3
+    print(f"one word, behind {LARGE_REQUESTS} requests of {PASSAGES} passages: {slow:.1f} ms")
 
 
 if __name__ == "__main__":

@@ -77,21 +77,42 @@ def words(tokens):
 
 
 def submitted_together(engine, requests, batches):
-    """All are in the batcher's hands when its second batch begins."""
+    """All are in the batcher's hands when its second batch begins. None counts as a query."""
+    engine.batcher._longest_query = 0
     with stalled(engine.pipeline):
         futures = [engine.embed(requests[0])]
         wait_until(lambda: batches)
         for texts in requests[1:]:
             futures.append(engine.embed(texts))
-            wait_until(lambda: engine.batcher._inbox.qsize() == len(futures) - 1)
+            wait_until(lambda: engine.batcher._others._inbox.qsize() == len(futures) - 1)
     wait(futures)
     return futures
 
 
-def test_a_query_overtakes_a_large_request_and_goes_alone(bert, batches):
+def test_a_short_request_overtakes_a_large_one_and_goes_alone(bert, batches):
     with Engine(bert.pipeline, batch_tokens=200) as engine:
         submitted_together(engine, [[words(50)] * 12, [words(3)]], batches)
     assert batches == [[50] * 4, [3], [50] * 4, [50] * 4]
+
+
+def test_a_query_waits_for_no_batch_and_no_helper(bert, monkeypatch):
+    go_on, expected = threading.Event(), bert.pipeline([words(3)])
+
+    def held_unless_short(work, size_of):
+        return lambda given, option: (size_of(given) < 20 or go_on.wait(60)) and work(given, option)
+
+    embed = held_unless_short(bert.pipeline.embed, lambda encodings: len(encodings[0]))
+    tokenize = held_unless_short(bert.pipeline.tokenize, lambda text: len(text) // 10)
+    monkeypatch.setattr(bert.pipeline, "embed", embed)
+    monkeypatch.setattr(bert.pipeline, "tokenize", tokenize)
+    with Engine(bert.pipeline, batch_tokens=100) as engine:
+        try:
+            held = [engine.embed([words(50)]), *(engine.embed([words(90)] * 9) for _ in range(5))]
+            np.testing.assert_array_equal(engine.embed([words(3)]).result(30), expected)
+            assert not any(request.done() for request in held)
+        finally:
+            go_on.set()
+    assert engine.batcher.tokens["prompt"] == 50 + 5 * 9 * 90 + 3
 
 
 def test_short_texts_do_not_starve_a_passage(bert, batches):

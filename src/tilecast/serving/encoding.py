@@ -3,18 +3,26 @@
 It is self-clocked fair queueing. A text is due once its request has had that many more tokens'
 worth of time, and the clock stands at the last text taken. So a query overtakes a large request,
 and no stream of queries holds that one up for good.
+
+A query does not even wait for the batch that is running. It has a batcher of its own, whose short
+calls cut in at the thread pool.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from heapq import heapify, heappop, heappush
-from typing import Any
+from typing import Any, TypeAlias
 
 from tilecast.ir.dtypes import Array
 from tilecast.pipelines.tokenizer import Encoding
 from tilecast.serving.batcher import Batcher
 from tilecast.serving.request import Request
 
+# Takes texts and their prompt, and gives a row for each.
+Encode: TypeAlias = Callable[[list[Encoding], str], Sequence[Array]]
+
+_QUERIES_IN_A_BATCH = 4  # a request that is so much smaller than a batch is a query
 _LONGEST_COMPANY = 8  # times the tokens of a batch's first request, which must wait for them all
 
 
@@ -32,11 +40,28 @@ class Texts:
         return self.due < other.due
 
 
+class EncoderLanes:
+    """One batcher for queries, and one for all other requests."""
+
+    def __init__(self, encode: Encode, batch_tokens: int) -> None:
+        self._queries, self._others = (EncoderBatcher(encode, batch_tokens) for _ in range(2))
+        self._longest_query = batch_tokens // _QUERIES_IN_A_BATCH
+
+    @property
+    def tokens(self) -> Counter[str]:
+        return Counter(prompt=self._queries.tokens["prompt"] + self._others.tokens["prompt"])
+
+    def add(self, work: Texts) -> None:
+        is_query = work.request.tokens <= self._longest_query
+        (self._queries if is_query else self._others).add(work)
+
+    def close(self) -> None:
+        self._queries.close()
+        self._others.close()
+
+
 class EncoderBatcher(Batcher[Texts]):
-    def __init__(
-        self, encode: Callable[[list[Encoding], str], Sequence[Array]], batch_tokens: int
-    ) -> None:
-        """`encode` takes texts and their prompt, and gives a row for each."""
+    def __init__(self, encode: Encode, batch_tokens: int) -> None:
         self._encode, self._batch_tokens = encode, batch_tokens
         self._clock = 0
         super().__init__()

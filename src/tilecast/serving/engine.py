@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import aclosing, suppress
@@ -25,9 +26,8 @@ from tilecast.pipelines.transcription import Transcript
 from tilecast.runtime.files import PathLike
 from tilecast.runtime.machine import usable_cores
 from tilecast.serving.admission import Admission, require_few_characters, require_few_tokens
-from tilecast.serving.batcher import Batcher
 from tilecast.serving.decoding import DecoderBatcher, Delta, Generations
-from tilecast.serving.encoding import EncoderBatcher, Texts
+from tilecast.serving.encoding import EncoderLanes, Texts
 from tilecast.serving.request import Request
 from tilecast.serving.weights import LiveWeights
 
@@ -38,6 +38,7 @@ CLASSIFIERS = "text-classification", "reranking"
 TASKS = "generation", "embedding", *CLASSIFIERS, "transcription"
 _BATCH_TOKENS_FOR_A_THREAD = 128  # enough for full speed, and little for a query to wait behind
 _HELPERS = 4  # threads that tokenize, or that each follow one transcription
+_FEW_CHARACTERS = 1000  # are tokenized about as fast as a helper wakes
 
 
 class Engine:
@@ -55,7 +56,7 @@ class Engine:
             if not isinstance(count, Integral) or count < 1:
                 raise OptionError(f"{name} is {count!r}", fix="give a whole number above 0")
         self.pipeline, self.admission = pipeline, Admission(queue)
-        self.batcher = _batcher_for(pipeline, batch_tokens)
+        self.batcher: Any = _batcher_for(pipeline, batch_tokens)
         self.weight_updates = 0
         self._weights, self._updating = LiveWeights(pipeline), threading.Lock()
         self._helpers = ThreadPoolExecutor(_HELPERS, "tilecast-helper")
@@ -184,42 +185,53 @@ class Engine:
     def _encode(
         self, texts: list[Any], truncate: bool, answer: Callable[[list[Array]], T], prompt: str = ""
     ) -> Request[T]:
+        parts = [*chain(*(text if isinstance(text, list | tuple) else [text] for text in texts))]
+        is_quick = sum(len(part) + 1 for part in parts if isinstance(part, str)) <= _FEW_CHARACTERS
+
         def prepare(request: Request[T]) -> Texts:
-            parts = (text if isinstance(text, list | tuple) else [text] for text in texts)
-            require_few_characters(chain(*parts), self.pipeline.context_length)
+            require_few_characters(parts, self.pipeline.context_length)
             encodings = []
             for text in texts:
                 _unless_cancelled(request)
                 encodings.append(self.pipeline.tokenize(text, truncate))
                 request.tokens += len(encodings[-1])
                 require_few_tokens(request.tokens)
+                if not is_quick:
+                    time.sleep(0)  # or each other thread would wait 5 ms for the GIL, every time
             return Texts(request, encodings, answer, prompt)
 
-        return self._submit(prepare)
+        return self._submit(prepare, is_quick)
 
-    def _submit(self, prepare: Callable[[Request[T]], Generations | Texts]) -> Request[T]:
-        """A request has its place in the queue before it costs any work."""
+    def _submit(
+        self, prepare: Callable[[Request[T]], Generations | Texts], is_quick: bool = False
+    ) -> Request[T]:
+        """A request has its place in the queue before it costs any work.
+
+        One that `is_quick` to prepare waits for no helper, as all may be busy with large ones.
+        """
         request = Request[T]()
 
         def run() -> None:
-            assert self.batcher is not None
             with request.taking_errors():
                 _unless_cancelled(request)
                 self.admission.start(request, partial(self.batcher.add, prepare(request)))
 
         self.admission.enter(request)
-        self._helpers.submit(run)
+        if is_quick:
+            run()
+        else:
+            self._helpers.submit(run)
         return request
 
 
-def _batcher_for(pipeline: Any, batch_tokens: int) -> Batcher[Any] | None:
+def _batcher_for(pipeline: Any, batch_tokens: int) -> DecoderBatcher | EncoderLanes | None:
     """Transcriptions need none: their threads take turns at the pipeline's scheduler."""
     if pipeline.task == "generation":
         return DecoderBatcher(pipeline.scheduler)
     if pipeline.task == "embedding":
-        return EncoderBatcher(pipeline.embed, batch_tokens)
+        return EncoderLanes(pipeline.embed, batch_tokens)
     if pipeline.task in CLASSIFIERS:
-        return EncoderBatcher(lambda encodings, _: pipeline.logits(encodings), batch_tokens)
+        return EncoderLanes(lambda encodings, _: pipeline.logits(encodings), batch_tokens)
     return None
 
 
