@@ -1,15 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
-DEMO_MODEL ?= distilbert/distilbert-base-cased-distilled-squad
 SERVE_MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 .PHONY: demo serve test test-slow lint bench
 
-demo: .venv/has-torch
-	$(BIN)/tilecast run $(DEMO_MODEL) \
-		--question "What does tilecast turn a model into?" \
-		--context "tilecast is written in pure Python. It turns a model into native code in a few seconds."
+# From an ONNX file, since torch would bring gigabytes of CUDA libraries on Linux.
+demo: .venv/has-onnx
+	$(BIN)/python examples/search.py
 
 serve: .venv/has-torch .venv/has-serve
 	$(BIN)/tilecast serve $(SERVE_MODEL) --precision 8bit

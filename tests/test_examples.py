@@ -52,6 +52,12 @@ def test_question_answering(run, tmp_path):
     assert run("question_answering.py", folder)["report"].passed
 
 
+def test_search(run, tmp_path):
+    saved(tmp_path, "bert")
+    names = run("search.py", tmp_path)
+    assert names["notes"].shape[0] == len(names["NOTES"]) and names["answer"] in names["NOTES"]
+
+
 def test_generation(run, tmp_path):
     model = from_config("gpt2", "AutoModelForCausalLM")
     model.generation_config = transformers.GenerationConfig(pad_token_id=1)
