@@ -175,9 +175,7 @@ def load(
     options = replace(module.options, device=str(device), threads=threads, mesh=mesh, **changes)
     check_device(options)
     with blaming(path):
-        graphs = (function.graph for function in module.functions.values())
-        options.check_patterns({node.origin.module for graph in graphs for node in graph.nodes})
-        return program_for(replace(module, options=options), next(iter(module.functions)))
+        return program_for(module.with_options(options), next(iter(module.functions)))
 
 
 @forks_delayed()

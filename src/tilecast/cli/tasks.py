@@ -131,9 +131,9 @@ def _load(options: argparse.Namespace, task: str | None = None) -> Answers:
 
 def _through_transformers(options: argparse.Namespace, task: str | None) -> Answers:
     """For what no pipeline does without transformers, such as a tokenizer written in Python."""
+    from tilecast.cli.fallback_tasks import Generation, task_for
     from tilecast.hub.heads import Head
     from tilecast.hub.pretrained import from_pretrained
-    from tilecast.hub.tasks import Generation, task_for
 
     refuse_flags(options, ["--language"], "a model that transcribes speech")
     head, where = Head.QUESTION_ANSWERING.auto_class if task else None, checkpoint_of(options)

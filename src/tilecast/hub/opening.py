@@ -17,7 +17,6 @@ from tilecast.hub.warm_starts import WarmStart
 from tilecast.pipelines.tasks import TASKS, pipeline_of
 from tilecast.runtime.files import PathLike
 from tilecast.runtime.module import Module
-from tilecast.runtime.options import Options
 from tilecast.runtime.tcast.file import blaming, read_module
 
 
@@ -64,7 +63,7 @@ def open_pipeline(
 
     start = WarmStart(checkpoint, task, onnx_file, chosen.check)
     module = start.module() or _exported(export, start, is_kept=chosen.check != "warn")
-    made = pipeline_of(_with_options(module, chosen))
+    made = pipeline_of(module.with_options(chosen))
     made._add_forward = lambda: export().add_forward(module)
     return made
 
@@ -78,7 +77,7 @@ def _from_file(path: str, task: str | None, options: dict[str, Any]) -> Any:
     chosen = replace(module.options, **options)
     check_device(chosen)
     with blaming(path):
-        made = pipeline_of(_with_options(module, chosen))
+        made = pipeline_of(module.with_options(chosen))
     if task not in (None, made.task):
         raise OptionError(f"the file holds a pipeline for {made.task}, and not for {task}", at=path)
     return made
@@ -92,10 +91,3 @@ def _exported(export: Callable[[], Any], start: WarmStart, is_kept: bool) -> Mod
     if is_kept:
         start.keep(module, loaded.folders(), began)
     return start.module() or module
-
-
-def _with_options(module: Module, options: Options) -> Module:
-    if options.precisions.keys() != {"*"}:
-        graphs = (function.graph for function in module.functions.values())
-        options.check_patterns({node.origin.module for graph in graphs for node in graph.nodes})
-    return replace(module, options=options)

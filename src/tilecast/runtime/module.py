@@ -53,6 +53,13 @@ class Module:
     functions: dict[str, Function] = field(default_factory=dict)
     pipeline: Any = None  # as JSON: the tokenizer or processor, and the settings of a task
 
+    def with_options(self, options: Options) -> "Module":
+        """The same functions and weights. Each pattern of a precision must cover some node."""
+        if options.precisions.keys() != {"*"}:
+            nodes = (node for function in self.functions.values() for node in function.graph.nodes)
+            options.check_patterns({node.origin.module for node in nodes})
+        return replace(self, options=options)
+
     def function_of(self, imported: ImportedModel, state: Mapping[str, Array]) -> Function:
         """Take in the weights that are new. Those named in `state` are the same in all functions.
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
+from tilecast.cli.answers import Request
 from tilecast.errors import InputError, ModelError, first_line
 from tilecast.hub.checkpoint import Checkpoint
 from tilecast.hub.heads import Head, head_of
@@ -16,8 +17,6 @@ from tilecast.pipelines.questions import WINDOW
 
 if TYPE_CHECKING:
     from transformers import BatchEncoding, Pipeline, PreTrainedModel, TextStreamer
-
-Request: TypeAlias = Mapping[str, str]
 
 
 class Task:
