@@ -10,7 +10,8 @@ import numpy as np
 
 from tilecast.compiler import check_device, compile_into
 from tilecast.errors import FileError, InputError, ModelError, OptionError
-from tilecast.frontends.onnx.sources import OnnxModel, open_onnx
+from tilecast.frontends.onnx.opened import OnnxModel
+from tilecast.frontends.onnx.sources import open_onnx
 from tilecast.frontends.registry import CompileRequest
 from tilecast.ir.dtypes import Array
 from tilecast.runtime.files import PathLike, identity_of

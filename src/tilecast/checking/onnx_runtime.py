@@ -6,7 +6,7 @@ from typing import Any
 from tilecast.errors import ModelError, first_line
 from tilecast.extras import require_extra
 from tilecast.frontends.bound_weights import bound_weights
-from tilecast.frontends.onnx.sources import OnnxModel
+from tilecast.frontends.onnx.opened import OnnxModel
 from tilecast.ir.dtypes import Array
 
 _WHOLE_STEPS = 0.2  # on a quantised MiniLM, ONNX Runtime's own levels of optimisation differ by 0.1

@@ -23,7 +23,8 @@ from tilecast.checking.taps import Tap, choose_taps, run_with_taps
 from tilecast.checking.xla import result_of_xla
 from tilecast.errors import InputError, ModelError, OptionError, UnsupportedError
 from tilecast.frontends.examples import split_example
-from tilecast.frontends.onnx.sources import OnnxModel, is_onnx, open_onnx
+from tilecast.frontends.onnx.opened import OnnxModel
+from tilecast.frontends.onnx.sources import is_onnx, open_onnx
 from tilecast.frontends.stablehlo.sources import is_stablehlo
 from tilecast.ir.dtypes import FLOATS, Array
 from tilecast.runtime.program import Program

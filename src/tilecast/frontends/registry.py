@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any
 
 from tilecast.errors import ModelError, OptionError
-from tilecast.frontends.onnx.sources import import_onnx, is_onnx, path_of
+from tilecast.frontends.onnx.opened import path_of
+from tilecast.frontends.onnx.sources import import_onnx, is_onnx
 from tilecast.frontends.stablehlo.sources import import_stablehlo, is_stablehlo
 from tilecast.runtime.module import Module
 from tilecast.runtime.program import Compiler, Program

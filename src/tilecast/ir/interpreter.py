@@ -6,9 +6,10 @@ from functools import partial
 import numpy as np
 
 from tilecast.errors import InputError
-from tilecast.ir.dtypes import Array, working_type
+from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Composite, Graph, Node, Op, TensorType, Value
-from tilecast.ir.ops import Control, FindSize, Fused, Input, View, Weight
+from tilecast.ir.ops import Control, FindSize, Fused, Input, Weight
+from tilecast.ir.ops.reference import reference_results
 from tilecast.ir.ops.sources import parameters
 from tilecast.ir.sizes import Symbol, as_symbol, evaluate
 
@@ -79,17 +80,4 @@ def run_node(node: Node, operands: list[Array], sizes: Mapping[Symbol, int]) -> 
         pairs = zip(node.operands, operands, strict=True)
         inputs = parameters(TensorType(value.dtype, array.shape) for value, array in pairs)
         return interpret(Graph(inputs, (op.with_sizes(sizes).decompose(*inputs),)), operands)
-
-    if not isinstance(op, View):
-        operands = [operand.astype(working_type(operand.dtype), copy=False) for operand in operands]
-    with np.errstate(all="ignore"):
-        try:
-            computed = op.with_sizes(sizes).reference(*operands)
-        except InputError as error:
-            raise InputError(error.problem, at=node.origin) from None
-        return [
-            np.asarray(array).astype(result.dtype, copy=False)
-            for array, result in zip(
-                computed if isinstance(computed, tuple) else (computed,), node.results, strict=True
-            )
-        ]
+    return reference_results(node, operands, sizes)

@@ -4,10 +4,11 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
+from tilecast.frontends.size_functions import ON_SIZES, truncated
 from tilecast.ir.graph import Value
-from tilecast.ir.sizes import Expr, Size, at_most, ceildiv, maximum, minimum
+from tilecast.ir.sizes import Expr, Size, ceildiv
 
 _FINEST_FRACTION = 256  # a float with more digits after its point would make products round
 
@@ -39,8 +40,8 @@ Element: TypeAlias = Size | float | Ratio | Unknown
 def on_integers(function: str, *operands: Element) -> Size | None:
     if function == "select" and isinstance(operands[0], int):
         operands, function = (operands[1 if operands[0] else 2],), "copy"
-    if function in _ON_SIZES and all(isinstance(operand, int | Expr) for operand in operands):
-        return _ON_SIZES[function](*operands)
+    if function in ON_SIZES and all(isinstance(operand, int | Expr) for operand in operands):
+        return ON_SIZES[function](*operands)
     return None
 
 
@@ -60,7 +61,7 @@ def on_floats(function: str, *operands: Element) -> Ratio | None:
     if function in ("add", "subtract", "negate", "minimum", "maximum"):
         common = max(a.denominator, b.denominator)
         numerators = (ratio.numerator * (common // ratio.denominator) for ratio in ratios)
-        return Ratio(_ON_SIZES[function](*numerators), common)
+        return Ratio(ON_SIZES[function](*numerators), common)
     return None
 
 
@@ -73,43 +74,9 @@ def as_ratio(element: Element) -> Ratio | None:
     return element if isinstance(element, Ratio) else None
 
 
-def _is_at_most(a: Size, b: Size) -> Size:
-    return minimum(maximum(b - a + 1, 0), 1)
-
-
-def _is_equal(a: Size, b: Size) -> Size:
-    return minimum(_is_at_most(a, b), _is_at_most(b, a))
-
-
-def _truncated(a: Size, b: Size) -> Size:
-    return a // b if at_most(0, a) else maximum(a, 0) // b - maximum(-a, 0) // b
-
-
-def _by_positive(function: Callable[[Size, Size], Size]) -> Callable[..., Size | None]:
-    return lambda a, b: function(a, b) if at_most(1, b) else None
-
-
 _ROUNDINGS: dict[str, Callable[[Size, Size], Size]] = {
     "floor": operator.floordiv,
     "ceil": ceildiv,
-    "trunc": _truncated,
-}
-_ON_SIZES: dict[str, Callable[..., Any]] = {
-    "copy": lambda a: a,
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "negate": operator.neg,
-    "abs": lambda a: maximum(a, -a),
-    "minimum": minimum,
-    "maximum": maximum,
-    "less": lambda a, b: _is_at_most(a + 1, b),
-    "less_equal": _is_at_most,
-    "equal": _is_equal,
-    "not_equal": lambda a, b: 1 - _is_equal(a, b),
-    "select": lambda condition, a, b: b + condition * (a - b),
-    "divide": _by_positive(_truncated),
-    "remainder": _by_positive(lambda a, b: a - b * _truncated(a, b)),
-    "check_divisor": lambda a: a if at_most(1, a) else None,
+    "trunc": truncated,
 }
 ON_BOOLS = {"and": "minimum", "or": "maximum", "xor": "not_equal"}

@@ -11,11 +11,11 @@ import onnx
 from tilecast.errors import Error, ModelError, UnsupportedError, first_line
 from tilecast.frontends.onnx.constants import Constants
 from tilecast.frontends.onnx.functions import callee_of, functions_of, name_of
+from tilecast.frontends.onnx.opened import OnnxModel
 from tilecast.frontends.onnx.ordering import Body, schedule_of
 from tilecast.frontends.onnx.origins import origin_of
 from tilecast.frontends.onnx.reading import opsets_of
 from tilecast.frontends.onnx.shapes import ShapeSolver
-from tilecast.frontends.onnx.sources import OnnxModel
 from tilecast.frontends.onnx.tensors import NIBBLES
 from tilecast.frontends.onnx.translations import translation_of
 from tilecast.frontends.onnx.translations.registry import OnnxOp

@@ -6,8 +6,8 @@ from tilecast.errors import Error, ShapeError, UnsupportedError
 from tilecast.frontends.bound_weights import bound_weights
 from tilecast.frontends.onnx.importer import OnnxImporter
 from tilecast.frontends.onnx.inputs import arrays_for, example_of, inputs_of, slots_for
+from tilecast.frontends.onnx.opened import OnnxModel
 from tilecast.frontends.onnx.remembering import Translated
-from tilecast.frontends.onnx.sources import OnnxModel
 from tilecast.frontends.onnx.survey import survey
 from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Graph, Value, with_sizes

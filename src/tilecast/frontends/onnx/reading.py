@@ -9,7 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from tilecast.errors import FileError, UnsupportedError
-from tilecast.frontends.onnx.sources import OnnxModel, path_of
+from tilecast.frontends.onnx.opened import OnnxModel, path_of
 from tilecast.frontends.onnx.tensors import TensorReader, open_file
 from tilecast.runtime.file_types import ONNX, refuse_other_types
 from tilecast.runtime.files import OpenFile

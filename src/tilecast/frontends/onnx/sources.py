@@ -1,34 +1,13 @@
 """Tells which models are for this front end, without importing `onnx`."""
 
-from __future__ import annotations
-
-import os
 import sys
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tilecast.errors import FileError, OptionError
 from tilecast.extras import require_extra
+from tilecast.frontends.onnx.opened import OnnxModel, path_of
 from tilecast.frontends.onnx.remembering import Translated, recalled
 from tilecast.runtime.file_types import ONNX, type_of
 from tilecast.runtime.module import ImportedModel
-
-if TYPE_CHECKING:
-    import onnx
-
-    from tilecast.frontends.onnx.tensors import TensorReader
-
-
-@dataclass(frozen=True)
-class OnnxModel:
-    proto: onnx.ModelProto
-    path: Path | None
-    tensors: TensorReader
-
-    @property
-    def name(self) -> str:
-        return str(self.path or "the ONNX model")
 
 
 def is_onnx(model: object) -> bool:
@@ -54,12 +33,6 @@ def import_onnx(
     if imported is None:
         raise FileError("the file changed while it was being read", at=path)
     return imported
-
-
-def path_of(model: object) -> Path | None:
-    if isinstance(model, OnnxModel):
-        return model.path
-    return Path(os.fsdecode(model)) if isinstance(model, str | os.PathLike) else None
 
 
 def open_onnx(model: object, function: str | None = None) -> OnnxModel:

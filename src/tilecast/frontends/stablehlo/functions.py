@@ -12,10 +12,10 @@ from jaxlib.mlir import ir
 from tilecast.errors import Error, InputError, ModelError, UnsupportedError, first_line
 from tilecast.frontends.bound_weights import bound_weights
 from tilecast.frontends.crosscheck.check import cross_check
-from tilecast.frontends.crosscheck.jax_source import JaxSource
 from tilecast.frontends.examples import split_example
 from tilecast.frontends.stablehlo.attributes import dtype_of, plain
 from tilecast.frontends.stablehlo.importer import body_of, functions_of, translate
+from tilecast.frontends.stablehlo.jax_source import JaxSource
 from tilecast.frontends.stablehlo.polymorphism import size_of, with_free_sizes
 from tilecast.frontends.stablehlo.pytrees import PytreeParameters
 from tilecast.ir import dtypes, ops

@@ -1,12 +1,13 @@
 """Dynamic shapes. StableHLO computes them as tensors, and the IR needs them as sizes."""
 
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tilecast.errors import ShapeError, UnsupportedError
+from tilecast.frontends.size_functions import ON_SIZES
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BITS, BOOL, Array
 from tilecast.ir.graph import Value, ancestors
@@ -14,7 +15,6 @@ from tilecast.ir.sizes import (
     Size,
     Symbol,
     as_symbol,
-    at_most,
     exact_quotient,
     maximum,
     minimum,
@@ -106,39 +106,14 @@ class ShapeSolver:
                 (elements,) = operands
             case ops.Elementwise("and" | "or") if value.dtype == BOOL:
                 elements = np.frompyfunc(minimum if op.name == "and" else maximum, 2, 1)(*operands)
-            case _ if op.name in _ON_SIZES:
-                elements = np.frompyfunc(_ON_SIZES[op.name], len(operands), 1)(*operands)
+            case _ if op.name in ON_SIZES:
+                elements = np.frompyfunc(partial(_on_sizes, op.name), len(operands), 1)(*operands)
             case _:
                 return None
         return np.array(elements, object)
 
 
-def _is_at_most(a: Size, b: Size) -> Size:
-    return minimum(maximum(b - a + 1, 0), 1)
-
-
-def _is_equal(a: Size, b: Size) -> Size:
-    return minimum(_is_at_most(a, b), _is_at_most(b, a))
-
-
-def _truncated(a: Size, b: Size) -> Size:
-    if not at_most(1, b):
-        raise UnsupportedError(f"a size is divided by {b}, which may not be positive")
-    return maximum(a, 0) // b - maximum(-a, 0) // b
-
-
-_ON_SIZES: dict[str, Callable[..., Size]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "negate": operator.neg,
-    "divide": _truncated,
-    "remainder": lambda a, b: a - b * _truncated(a, b),
-    "minimum": minimum,
-    "maximum": maximum,
-    "less": lambda a, b: _is_at_most(a + 1, b),
-    "less_equal": _is_at_most,
-    "equal": _is_equal,
-    "not_equal": lambda a, b: 1 - _is_equal(a, b),
-    "select": lambda condition, a, b: b + condition * (a - b),
-}
+def _on_sizes(function: str, *operands: Size) -> Size:
+    if (size := ON_SIZES[function](*operands)) is None:
+        raise UnsupportedError(f"a size is divided by {operands[-1]}, which may not be positive")
+    return size

@@ -8,8 +8,9 @@ import numpy as np
 
 from tilecast.ir.axes import AxisMap, aligned_axes
 from tilecast.ir.dtypes import BOOL, I64, Array, DType, working_type
-from tilecast.ir.graph import Graph, Op, Pointwise, TensorType, Value, require
+from tilecast.ir.graph import Composite, Graph, Op, Pointwise, TensorType, Value, require
 from tilecast.ir.ops.checks import Check
+from tilecast.ir.ops.reference import reference_results
 from tilecast.ir.ops.sources import Constant, parameters
 from tilecast.ir.ops.state import Put
 from tilecast.ir.ops.views import with_axis
@@ -137,13 +138,15 @@ def lifted(function: Graph, *operands: Value) -> list[Value]:
 
 
 def _evaluated(function: Graph, *operands: Array) -> list[Array]:
-    from tilecast.ir.interpreter import run_node  # the interpreter is defined on top of ops
-
     values = dict(zip(function.inputs, map(np.asarray, operands), strict=True))
-    for node in function.nodes:
-        if node.result not in values:
-            (result,) = run_node(node, [values[operand] for operand in node.operands], {})
-            values[node.result] = result.astype(working_type(result.dtype))
+    for node in (node for node in function.nodes if node.result not in values):
+        given = [values[operand] for operand in node.operands]
+        if isinstance(node.op, Composite):
+            inputs = parameters(operand.type for operand in node.operands)
+            (result,) = _evaluated(Graph(inputs, (node.op.decompose(*inputs),)), *given)
+        else:
+            (result,) = reference_results(node, given, {})
+        values[node.result] = result.astype(working_type(result.dtype))
     return [values[output] for output in function.outputs]
 
 

@@ -6,35 +6,23 @@ or a list of them. An op of the standard that has none is replaced by its functi
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import onnx
 from onnx import defs, helper
 
 from tilecast.errors import ModelError, UnsupportedError
 from tilecast.frontends.onnx.functions import body_of, has_body, name_of, schema_of
+from tilecast.frontends.translations import Translation, Translations
 from tilecast.ir.graph import Origin, Value, require
 
 if TYPE_CHECKING:
     from tilecast.frontends.onnx.importer import OnnxImporter, Scope
 
-Translation: TypeAlias = Callable[..., Any]
-_Function = TypeVar("_Function", bound=Translation)
-
-_TRANSLATIONS: dict[str, Translation] = {}
-
-
-def translates(*names: str) -> Callable[[_Function], _Function]:
-    """An op outside the standard is named with its domain."""
-
-    def register(function: _Function) -> _Function:
-        assert _TRANSLATIONS.keys().isdisjoint(names), f"translated twice: {names}"
-        _TRANSLATIONS.update(dict.fromkeys(names, function))
-        return function
-
-    return register
+_TRANSLATIONS = Translations()
+translates = _TRANSLATIONS.translates  # an op outside the standard is named with its domain
 
 
 def translation_of(name: str) -> Translation | None:

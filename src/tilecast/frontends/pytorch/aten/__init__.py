@@ -20,8 +20,9 @@ from tilecast.frontends.pytorch.aten import (
     sorting,
 )
 from tilecast.frontends.pytorch.aten.complex_numbers import complex_translation_of
-from tilecast.frontends.pytorch.aten.registry import Translation, translation_of
+from tilecast.frontends.pytorch.aten.registry import translation_of
 from tilecast.frontends.pytorch.fx import has_complex
+from tilecast.frontends.translations import Translation
 
 __all__ = [
     "arithmetic",

@@ -12,8 +12,9 @@ from typing import Any
 
 from tilecast.frontends.pytorch.aten import layers, movement
 from tilecast.frontends.pytorch.aten.operands import converted
-from tilecast.frontends.pytorch.aten.registry import Translation, plain_name, translation_of
+from tilecast.frontends.pytorch.aten.registry import plain_name, translation_of
 from tilecast.frontends.pytorch.internals import OpOverload, pytree
+from tilecast.frontends.translations import Translation
 from tilecast.ir import ops
 from tilecast.ir.graph import TensorType, Value
 from tilecast.library.elementwise import hypot

@@ -6,32 +6,22 @@ what it gives to that type.
 """
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import torch
 
 from tilecast.frontends.pytorch.internals import OpOverload
+from tilecast.frontends.translations import Translation, Translations
 
-Translation: TypeAlias = Callable[..., Any]
-_Function = TypeVar("_Function", bound=Translation)
-
-_TRANSLATIONS: dict[str, Translation] = {}
+_TRANSLATIONS = Translations()
 _NAMESPACES = "aten", "tilecast", "torchvision", "transformers"
 # Where and how torch would have stored a result. Its type is in the node's recorded value.
 _STORAGE_OPTIONS = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
 
-
-def translates(*names: str) -> Callable[[_Function], _Function]:
-    """A name is one overload, as in "max.dim", or all of them. In-place forms are included."""
-
-    def register(function: _Function) -> _Function:
-        assert _TRANSLATIONS.keys().isdisjoint(names), f"translated twice: {names}"
-        _TRANSLATIONS.update(dict.fromkeys(names, function))
-        return function
-
-    return register
+# A name is one overload, as in "max.dim", or all of them. In-place forms are included.
+translates = _TRANSLATIONS.translates
 
 
 def translation_of(op: Any) -> Translation | None:

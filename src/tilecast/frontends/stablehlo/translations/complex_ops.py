@@ -8,8 +8,9 @@ from jaxlib.mlir.dialects import stablehlo
 
 from tilecast.errors import UnsupportedError
 from tilecast.frontends.stablehlo.attributes import is_complex
-from tilecast.frontends.stablehlo.translations.registry import MlirOp, Translation, translates
+from tilecast.frontends.stablehlo.translations.registry import MlirOp, translates
 from tilecast.frontends.stablehlo.values import flat, nested
+from tilecast.frontends.translations import Translation
 from tilecast.ir import ops
 from tilecast.ir.graph import Value
 from tilecast.library import complex_numbers as numbers

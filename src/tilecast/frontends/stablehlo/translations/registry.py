@@ -9,13 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol
 
 from tilecast.errors import UnsupportedError
 from tilecast.frontends.stablehlo.attributes import part_dtype, plain, shape_of
 from tilecast.frontends.stablehlo.constants import Constants
 from tilecast.frontends.stablehlo.shapes import ShapeSolver
 from tilecast.frontends.stablehlo.values import flat_dtypes
+from tilecast.frontends.translations import F, Translation, Translations
 from tilecast.ir import ops
 from tilecast.ir.dtypes import DType
 from tilecast.ir.graph import Graph, TensorType, Value
@@ -23,23 +24,14 @@ from tilecast.ir.ops.scalars import is_scalar_function
 from tilecast.ir.ops.sources import parameters
 from tilecast.ir.ops.views import viewed
 
-Translation: TypeAlias = Callable[..., Any]
-_Function = TypeVar("_Function", bound=Translation)
-
-_TRANSLATIONS: dict[str, Translation] = {}
+_TRANSLATIONS = Translations()
 _NESTED_ATTRIBUTES = "composite_attributes", "mhlo.attributes", "mhlo.backend_config"
 
 
-def translates(*names: str) -> Callable[[_Function], _Function]:
+def translates(*names: str) -> Callable[[F], F]:
     """A name with no dialect is StableHLO's, and one that starts with @ is a custom call's."""
-
-    def register(function: _Function) -> _Function:
-        full = [name if "." in name or "@" in name else f"stablehlo.{name}" for name in names]
-        assert _TRANSLATIONS.keys().isdisjoint(full), f"translated twice: {names}"
-        _TRANSLATIONS.update(dict.fromkeys(full, function))
-        return function
-
-    return register
+    full = (name if "." in name or "@" in name else f"stablehlo.{name}" for name in names)
+    return _TRANSLATIONS.translates(*full)
 
 
 def translation_of(name: str) -> Translation | None:
