@@ -9,13 +9,16 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import llama_peer
 import ml_dtypes
 import numpy as np
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import save_file
+
+from tilecast.bench.generation.llama_cpp import LlamaBuild
+from tilecast.runtime.machine import usable_cores
 
 CHAT, EMBEDDER = "HuggingFaceTB/SmolLM2-360M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"
 ASKED = "--chat", "--prompt", "Why is the sky blue?", "--max-new-tokens", "16"
@@ -85,10 +88,12 @@ def starts(rounds: int, folder: Path) -> None:
         "MiniLM in ONNX Runtime": (sys.executable, "-c", ONNX_RUNTIME, *files, TEXT[1]),
     }
     if program := shutil.which("llama-bench"):
-        llama_peer.require_native(program)
-        subprocess.run([sys.executable, llama_peer.__file__, CHAT, folder / "m.gguf"], check=True)
+        build = LlamaBuild(Path(program).parent)
+        build.require_native()
+        with ProcessPoolExecutor(1) as apart:  # a child's peak of memory starts from its parent's
+            apart.submit(build.quantise, CHAT, "Q8_0", folder / "m.gguf").result()
         flags = "-p", PROMPT_TOKENS, "-n", 0, "-r", 1, "--no-warmup", "-o", "jsonl"
-        threads = "-t", llama_peer.usable_cores()
+        threads = "-t", usable_cores()
         commands["SmolLM2 in llama.cpp"] = program, "-m", folder / "m.gguf", *threads, *flags
     _, *runs = ([measured(*it) for it in commands.values()] for _ in range(1 + rounds))
     for at, name in enumerate(commands):

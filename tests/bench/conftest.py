@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from tilecast.bench import contestant, runner
+from tilecast.bench import contest, contestant
 from tilecast.bench.results import Results
 from tilecast.cli.main import main
 
@@ -43,8 +43,8 @@ class InThisProcess:
 
 @pytest.fixture
 def quick(monkeypatch):
-    monkeypatch.setattr(runner, "Isolated", InThisProcess)
-    monkeypatch.setattr(runner, "_SETTLE", 0)
+    monkeypatch.setattr(contest, "Isolated", InThisProcess)
+    monkeypatch.setattr(contest, "_SETTLE", 0)
     monkeypatch.setattr(contestant, "_SHORTEST_TURN", 1e-9)
     monkeypatch.setenv("PJRT_NPROC", "1")  # so that the XLA peer's setting is undone
 

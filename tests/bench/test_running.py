@@ -47,7 +47,7 @@ def test_with_jobs_nothing_is_timed_until_all_is_set_up(
     events = []
     monkeypatch.setattr(Player, "start", lambda *_: events.append("start") or (1.0, 0.0))
     monkeypatch.setattr(Player, "take_turn", lambda it: events.append(it.case.batch) or 1.0)
-    monkeypatch.setattr(runner._Contest, "_prepare", lambda _: None)
+    monkeypatch.setattr(runner.Contest, "_made_materials", lambda _: None)
     assert bench(*suite, "--name", "file", "--all", "--peer", "xla", "--jobs", "3")[0] == 0
     assert events == ["start"] * 4 + [2] * 4 + [20] * 4
     assert [len(entry.finished) for entry in saved_entries()] == [2, 2]

@@ -22,6 +22,7 @@ class SpeedChange:
     run: Run
     ratio: float  # its time over the baseline's
     is_regression: bool
+    is_of_prompt: bool
 
 
 def changes(baseline: Results, entry: Entry) -> list[SpeedChange]:
@@ -33,6 +34,11 @@ def changes(baseline: Results, entry: Entry) -> list[SpeedChange]:
         for run in old.finished
     }
     pairs = [(earlier[it.contestant], it) for it in entry.finished if it.contestant in earlier]
+    prompts = [(old.prompt, new.prompt) for old, new in pairs if old.prompt_seconds]
+    return _changes(pairs, False) + _changes(prompts if entry.prompt_tokens else [], True)
+
+
+def _changes(pairs: list[tuple[Run, Run]], is_of_prompt: bool) -> list[SpeedChange]:
     peers = [new.median / old.median for old, new in pairs if not new.contestant.is_own]
     drift = max(statistics.median(peers or [1]), 1)
     found = []
@@ -40,7 +46,8 @@ def changes(baseline: Results, entry: Entry) -> list[SpeedChange]:
         if new.contestant.is_own:
             ratio = new.median / old.median
             are_apart = new.quartiles[0] / drift > old.quartiles[1]
-            found.append(SpeedChange(new, ratio, are_apart and ratio / drift > _LEAST_CHANGE))
+            is_regression = are_apart and ratio / drift > _LEAST_CHANGE
+            found.append(SpeedChange(new, ratio, is_regression, is_of_prompt))
     return found
 
 

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from tilecast.bench.generation_workload import GenerationWorkload
 from tilecast.bench.inputs import InputSpec
 from tilecast.bench.onnx_file import OnnxFile, OnnxWorkload
 from tilecast.bench.workload import HubModel, Workload
@@ -42,7 +43,7 @@ class BenchCase:
     family: str
     batch: int
     source: HubModel | ModuleFile | Download | Script | OnnxFile
-    inputs: tuple[InputSpec, ...] | Workload | OnnxWorkload
+    inputs: tuple[InputSpec, ...] | Workload | OnnxWorkload | GenerationWorkload
     is_stablehlo: bool = True  # whether tilecast compiles StableHLO, and not the source itself
     tags: tuple[str, ...] = ()
     gflop: float | None = None  # for one sample
@@ -51,6 +52,11 @@ class BenchCase:
     def of(workload: Workload) -> "BenchCase":
         model, batch = workload.model, workload.batch
         return BenchCase(str(workload), model, batch, HubModel(model), workload, is_stablehlo=False)
+
+    @staticmethod
+    def of_generation(workload: GenerationWorkload) -> "BenchCase":
+        name = str(workload)
+        return BenchCase(name, name, 1, HubModel(workload.model), workload, is_stablehlo=False)
 
     @staticmethod
     def of_onnx(path: str, inputs: OnnxWorkload) -> "BenchCase":
@@ -68,6 +74,8 @@ class BenchCase:
     @property
     def padding_removed_by_hand(self) -> str | None:
         """How a user of a peer would go about that, if there is any padding."""
+        if isinstance(self.inputs, GenerationWorkload):
+            return None
         if isinstance(self.inputs, OnnxWorkload):
             return "sorted" if self.inputs.shortest else None
         if not isinstance(self.inputs, Workload):

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
@@ -38,6 +39,7 @@ class Materials:
     file: ModuleFile | None = None
     digest: str = ""  # of the PyTorch model
     expected: list[Array] | None = None  # of the checked samples
+    calibration: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -94,16 +96,16 @@ class Player:
     def _job(self, materials: Materials, reads_stablehlo: bool) -> Job:
         source = materials.file if reads_stablehlo else self._load(materials)
         assert source
-        with materials.inputs.open("rb") as file:
-            arrays = pickle.load(file)
+        calibration = materials.calibration if self.contestant.is_calibrated else None
         return Job(
             source,
-            arrays,
+            _unpickled(materials.inputs),
             self.folder,
             self.settings.threads,
             self.settings.device,
             self.contestant.precision,
             self.contestant.padding == "skipped",
+            _unpickled(calibration) if calibration else (),
         )
 
     def _load(self, materials: Materials) -> Loaded | OnnxFile:
@@ -145,6 +147,11 @@ class Player:
         if problems := [tensor.problem for tensor in report.tensors if tensor.problem]:
             raise Error(f"its results are wrong: {problems[0]}")
         return 0 if math.isnan(report.relative_error) else report.relative_error
+
+
+def _unpickled(path: Path) -> Any:
+    with path.open("rb") as file:
+        return pickle.load(file)
 
 
 def _parts(arrays: dict[str, Array], padding: str, sub_batch: int) -> list[_Part]:

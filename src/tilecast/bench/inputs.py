@@ -59,6 +59,6 @@ class InputSpec:
         return random.standard_normal(self.shape, np.float32).astype(self.dtype, copy=False)
 
 
-def draw_all(inputs: Sequence[InputSpec]) -> list[Array]:
-    random = np.random.default_rng(0)
+def draw_all(inputs: Sequence[InputSpec], seed: int = 0) -> list[Array]:
+    random = np.random.default_rng(seed)
     return [value.draw(random) for value in inputs]

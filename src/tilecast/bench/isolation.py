@@ -27,6 +27,7 @@ _NO_TELEMETRY = {
     "ORT_DISABLE_TELEMETRY": "1",
     "OPENVINO_TELEMETRY_OPTOUT": "1",
     "CI": "true",  # the only switch that OpenVINO had before 2026
+    "NNCF_CI": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 _RESERVE = 700_000_000  # bytes; with less, the system may soon kill a process of its own choosing

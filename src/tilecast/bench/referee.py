@@ -38,16 +38,16 @@ class Referee:
     threads: int
 
     def write_inputs(self) -> Path:
-        """Pickled, since NumPy's own format forgets bfloat16."""
-        path = self.folder / "inputs"
-        with path.open("wb") as file:
-            pickle.dump(self._arrays, file, pickle.HIGHEST_PROTOCOL)
-        return path
+        return _pickled(self._arrays, self.folder / "inputs")
+
+    def write_calibration(self, samples: int) -> Path:
+        assert isinstance(self.case.inputs, Workload)
+        batches = self.case.inputs.calibration(self._module, samples)
+        return _pickled(batches, self.folder / "calibration")
 
     def digest(self) -> str:
         """Of the PyTorch model."""
-        state = {name: tensor.numpy() for name, tensor in self._module.state_dict().items()}
-        return store.digest(state, type(self._module), self._module.config.to_json_string())
+        return store.digest_of_model(self._module)
 
     def export(self) -> ModuleFile:
         require_extra("bench", "jax")
@@ -90,6 +90,7 @@ class Referee:
             return inputs.arrays(self.case.source.input_types())
         if isinstance(inputs, Workload):
             return inputs.arrays(self._module)
+        assert isinstance(inputs, tuple)
         if not isinstance(self.case.source, HubModel):
             return {f"input{at}": array for at, array in enumerate(draw_all(inputs))}
         names = input_names(self._module)
@@ -109,6 +110,13 @@ def checked_part(output: Array, batch: int) -> Array:
 
 def on_host(output: Any) -> Array:
     return np.asarray(output.cpu() if hasattr(output, "cpu") else output)
+
+
+def _pickled(arrays: object, path: Path) -> Path:
+    """NumPy's own format forgets bfloat16."""
+    with path.open("wb") as file:
+        pickle.dump(arrays, file, pickle.HIGHEST_PROTOCOL)
+    return path
 
 
 def _run_script(script: Script) -> tuple[Any, Any]:

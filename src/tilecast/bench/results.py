@@ -6,7 +6,7 @@ fields with defaults, and change none.
 
 import json
 import statistics
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, Final, Literal
 
@@ -16,6 +16,7 @@ from tilecast.bench.documents import checked, read_json, write_text
 from tilecast.errors import FileError
 
 FORMAT: Final = 1
+QUANTISED = "8bit", "int8", "4bit"  # of tilecast's precisions
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,14 @@ class Contestant:
     def is_own(self) -> bool:
         return self.engine.startswith("tilecast")
 
+    @property
+    def is_quantised(self) -> bool:
+        return self.precision in QUANTISED or self.precision.startswith(("int8", "Q"))
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self.precision == "int8" and not self.is_own
+
     def __str__(self) -> str:
         note = {"kept": "", "skipped": "skip_padding"}.get(self.padding, self.padding)
         return f"{self.engine} {self.precision} {note}".rstrip()
@@ -38,12 +47,22 @@ class Run:
     contestant: Contestant
     version: str = ""
     failure: str = ""
-    seconds: list[float] = field(default_factory=list)  # one for each round
+    seconds: list[float] = field(
+        default_factory=list
+    )  # one for each round; in generation, for a token
     set_up_seconds: float = 0
     resident_bytes: int = 0
     peak_bytes: int = 0
     error: float | None = None  # None if there was nothing to check against
     least_tolerance: float = 0  # for a model that itself rounds coarsely
+    prompt_seconds: list[float] = field(default_factory=list)  # in generation, as are the next two
+    divergence: float | None = None  # from float32, in nats a token
+    weight_bytes: int = 0
+
+    @property
+    def prompt(self) -> "Run":
+        """The same run, with the times of its prompt."""
+        return replace(self, seconds=self.prompt_seconds)
 
     @property
     def median(self) -> float:
@@ -72,6 +91,7 @@ class Entry:
     failure: str = ""  # of the whole entry, before any engine ran
     reference: str = ""  # what the errors are measured against
     runs: list[Run] = field(default_factory=list)
+    prompt_tokens: int = 0  # above 0 in generation
 
     @property
     def finished(self) -> list[Run]:
@@ -109,8 +129,12 @@ class Results:
     def read(path: Path) -> "Results":
         results = checked(Results, read_json(path), FORMAT, path)
         for entry in results.entries:
-            if entry.batch < 1 or any(it <= 0 for run in entry.runs for it in run.seconds):
+            times = (time for run in entry.runs for time in (*run.seconds, *run.prompt_seconds))
+            if entry.batch < 1 or any(time <= 0 for time in times):
                 raise FileError(
                     f"{entry.name!r} has a batch or a time that is not above 0", at=path
                 )
+            is_whole = (run.prompt_seconds and run.divergence is not None for run in entry.finished)
+            if entry.prompt_tokens and not all(is_whole):
+                raise FileError(f"{entry.name!r} lacks a prompt's times or a divergence", at=path)
         return results

@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import tempfile
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +80,22 @@ def digest(arrays: dict[str, Array], *parts: object) -> str:
         for name, it in arrays.items()
     ]
     return _key(contents, parts)
+
+
+def digest_of_model(module: Any) -> str:
+    """Of a transformers model's class, config and weights."""
+    state = {name: tensor.numpy() for name, tensor in module.state_dict().items()}
+    return digest(state, type(module), module.config.to_json_string())
+
+
+def kept_folder(folder: Path, write: Callable[[Path], object]) -> Path:
+    """Unless an earlier run left it, `write` fills it. It appears whole, or not at all."""
+    if not folder.exists():
+        with tempfile.TemporaryDirectory(dir=folder.parent) as draft:
+            write(Path(draft))
+            with suppress(OSError):  # another job was first
+                Path(draft).rename(folder)
+    return folder
 
 
 def _key(*parts: object) -> str:

@@ -21,6 +21,7 @@ class Engine:
     devices: Mapping[str, tuple[str, ...]] = field(default_factory=lambda: {"cpu": ()})
     reads_stablehlo: bool = False
     distribution: str = ""  # whose version is reported, if that is not the first package's
+    quantised: tuple[str, ...] = ()  # its modes in integers, for one Hugging Face model
 
 
 _HALF = ("bfloat16",)
@@ -37,12 +38,16 @@ PEERS = {
         )
         for mode in ("reduce-overhead", "max-autotune")
     },
-    "onnxruntime": Engine(onnx.onnx_runtime, ("onnxruntime", *_ONNX)),
-    "openvino": Engine(onnx.openvino, ("openvino", *_ONNX), {"cpu": _HALF}),
+    "onnxruntime": Engine(
+        onnx.onnx_runtime, ("onnxruntime", *_ONNX), quantised=("int8", "int8-dynamic")
+    ),
+    "openvino": Engine(onnx.openvino, ("openvino", *_ONNX), {"cpu": _HALF}, quantised=("int8",)),
     "xla": Engine(xla.set_up, ("jaxlib", "jax"), {"cpu": (), "cuda": ("tf32",)}, True),
     "iree": Engine(iree.set_up, ("iree", "jax"), {"cpu": ()}, True, "iree-base-compiler"),
 }
 TWIN = "tilecast-pytorch"  # beside tilecast on StableHLO: the same model from PyTorch
+LLAMA_CPP = "llama.cpp"
+GENERATING_PEERS = {"torch": ("float32",), LLAMA_CPP: ("Q8_0", "Q4_0")}  # with their modes
 READS_ONNX = {  # with no need to export
     "tilecast": Engine(own.from_onnx, ("tilecast", "onnx"), _OWN.devices),
     **{name: replace(PEERS[name], packages=(name,)) for name in ("onnxruntime", "openvino")},

@@ -36,6 +36,7 @@ class Job:
     device: str = "cpu"
     precision: str = "float32"  # tilecast's, or one of a peer's coarser modes
     skip_padding: bool = False
+    calibration: Sequence[dict[str, Array]] = ()  # batches that are at least as large as `arrays`
 
     @property
     def model(self) -> Loaded:

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,11 +16,13 @@ from rich.text import Text
 from tilecast.bench import page
 from tilecast.bench.baseline import has_regressed, require_comparable
 from tilecast.bench.case import BenchCase, select
-from tilecast.bench.engines import PEERS
+from tilecast.bench.engines import LLAMA_CPP, PEERS
+from tilecast.bench.generation_workload import GenerationWorkload
 from tilecast.bench.onnx_file import OnnxFile
 from tilecast.bench.report import print_entry
-from tilecast.bench.results import Entry, Results
+from tilecast.bench.results import QUANTISED, Entry, Results
 from tilecast.bench.runner import new_results, reason_to_skip, run_cases
+from tilecast.bench.samples import Samples
 from tilecast.bench.settings import Settings
 from tilecast.bench.suite import BUILT_IN, read_suite
 from tilecast.cli import workload
@@ -33,6 +36,7 @@ from tilecast.runtime.options import PRECISIONS
 
 _DEFAULT_MODEL = "google-bert/bert-large-cased-whole-word-masking-finetuned-squad"
 _LONGEST_CALL = 60  # seconds
+_HUB_FLAGS = "--generate", "--real-inputs", "--text", "--images", "--calibration"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,6 +47,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = workload.add_workload(parser).add_argument
     add("--batch", type=count, action="append", metavar="N", help="may be repeated; default: 1")
     add("--input", action="append", default=[], metavar="[NAME=]TENSOR", help="for an ONNX file")
+    add("--generate", type=count, metavar="N", help="decode N tokens after a prompt of --length")
+    real = "real text or photographs; default: at 8 bits or fewer, and for --generate"
+    add("--real-inputs", action=argparse.BooleanOptionalAction, help=real)
+    add("--text", type=Path, metavar="FILE", help="default: Python's language reference")
+    add("--images", type=Path, metavar="FOLDER", help="default: scikit-image's photographs")
 
     add = parser.add_argument_group("a suite, in place of MODEL; --batch filters it").add_argument
     add("--suite", nargs="?", type=Path, const=BUILT_IN, metavar="FILE", help="default: built in")
@@ -50,17 +59,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--name", action="append", default=[], help="a name, or the start of a word in one")
     add("--tag", action="append", default=[], help="entries must have every tag given")
     add("--all", action="store_true", help=f"also those estimated above {_LONGEST_CALL} s a call")
-    add("--from-pytorch", action="store_true", help="beside StableHLO, time its PyTorch model")
+    add("--from-pytorch", action="store_true", help="also from PyTorch, or through `generate`")
 
     add = parser.add_argument_group("engines").add_argument
     add("--device", choices=("cpu", "cuda"), default="cpu", help="default: cpu")
     add("--precision", action="append", choices=PRECISIONS, help="may be repeated")
     add("--skip-padding", action="store_true", help="also times peers on input trimmed by hand")
     add("--threads", type=count, metavar="N", help="default: the cores that may be used")
-    peers = [*PEERS, "none"]
+    peers = [*PEERS, LLAMA_CPP, "none"]
     add("--peer", action="append", choices=peers, metavar="NAME", help=", ".join(peers))
-    modes = "float32", "bfloat16", "tf32"
+    modes = "float32", "bfloat16", "tf32", "int8", "int8-dynamic", "Q8_0", "Q4_0"
     add("--peer-precision", action="append", choices=modes, help="default: all that may compete")
+    add(
+        "--calibration",
+        type=count,
+        default=64,
+        metavar="N",
+        help="int8 peers' samples; default: 64",
+    )
+    add("--llama-cpp", type=Path, metavar="FOLDER", help="the programs of a native build")
     add("--sub-batch", type=count, default=8, metavar="N", help="of a sorted peer; default: 8")
     add("--tolerance", type=amount, metavar="ERROR", help="the error allowed below float32")
     add("--rounds", type=count, default=10, metavar="N", help="default: 10")
@@ -124,6 +141,8 @@ def _is_suite(options: argparse.Namespace) -> bool:
 
 
 def _settings(options: argparse.Namespace) -> Settings:
+    if not options.generate:
+        refuse_flags(options, ["--llama-cpp"], "--generate")
     return Settings(
         threads=options.threads or usable_cores(),
         device=options.device,
@@ -139,30 +158,57 @@ def _settings(options: argparse.Namespace) -> Settings:
         keep=options.keep and options.keep.absolute(),
         jobs=options.jobs,
         peer_precisions=options.peer_precision,
+        calibration=options.calibration,
+        llama_cpp=options.llama_cpp and options.llama_cpp.absolute(),
     )
 
 
 def _suite(options: argparse.Namespace) -> list[BenchCase]:
     if options.model is not None:
         raise OptionError("a suite takes no model", fix="choose its entries with --name")
-    refuse_flags(options, ["--input", *workload.FLAGS], "one model; a suite has its own inputs")
+    flags = "--input", *workload.FLAGS, *_HUB_FLAGS
+    refuse_flags(options, flags, "one model; a suite has its own inputs")
     cases = read_suite(options.suite or BUILT_IN)
     return select(cases, options.name, options.tag, options.batch or ())
 
 
 def _models(options: argparse.Namespace) -> list[BenchCase]:
-    refuse_flags(options, ["--from-pytorch"], "a suite")
+    if not options.generate:
+        refuse_flags(options, ["--from-pytorch"], "a suite, or --generate")
     model = _DEFAULT_MODEL if options.model is None else options.model
     if model.endswith((".tcast", *STABLEHLO_SUFFIXES)):
         fix = "name a StableHLO file in a --suite, or time one file with `tilecast profile`"
         raise OptionError(f"{model} is not a Hugging Face model", fix=fix)
     batches = dict.fromkeys(options.batch or [1])
     if is_onnx(model):
+        refuse_flags(options, _HUB_FLAGS, "a Hugging Face model")
         types = OnnxFile(Path(model)).input_types()
         loads = (workload.onnx_workload_of(types, batch, options) for batch in batches)
         return [BenchCase.of_onnx(model, inputs) for inputs in loads]
     refuse_flags(options, ["--input"], "an ONNX file")
-    return [BenchCase.of(workload.workload_of(model, batch, options)) for batch in batches]
+    samples = _samples(model, options)
+    if options.generate:
+        flags = "--batch", "--shortest", "--question", "--context", "--device", "--calibration"
+        refuse_flags(options, flags, "a forward pass, and not for --generate")
+        work = GenerationWorkload(model, options.length, options.generate, samples)
+        return [BenchCase.of_generation(work)]
+    passes = (workload.workload_of(model, batch, options) for batch in batches)
+    return [BenchCase.of(replace(work, samples=samples)) for work in passes]
+
+
+def _samples(model: str, options: argparse.Namespace) -> Samples | None:
+    """A config has no tokenizer or processor, and its weights are noise themselves."""
+    if model.endswith(".json"):
+        if options.real_inputs or options.text or options.images:
+            raise OptionError("a config takes no real inputs", fix="name a model with weights")
+        return None
+    if options.real_inputs is False:
+        refuse_flags(options, ["--text", "--images"], "real inputs")
+        return None
+    is_quantised = set(options.precision or ()) & set(QUANTISED)
+    if options.real_inputs or options.text or options.images or options.generate or is_quantised:
+        return Samples(options.text, options.images)
+    return None
 
 
 def _list(cases: Sequence[BenchCase], settings: Settings) -> None:

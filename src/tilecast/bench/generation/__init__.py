@@ -1,0 +1,1 @@
+"""Language models: how fast each engine reads a prompt and decodes, and how far it strays."""
