@@ -72,6 +72,12 @@ def test_a_large_body_is_refused_before_it_has_come(site):
         assert peer.recv(12) == b"HTTP/1.1 413"
 
 
+def test_headers_that_never_end(site):
+    with socket.create_connection(("127.0.0.1", int(site.url.rpartition(":")[2])), 30) as peer:
+        peer.sendall(b"GET /health HTTP/1.1\r\nLong: " + b"a" * 17_000)
+        assert peer.recv(12) == b"HTTP/1.1 400"
+
+
 def test_a_body_that_never_comes(site, monkeypatch):
     monkeypatch.setattr("tilecast.serving.http.endpoint._SECONDS_FOR_A_BODY", 0.05)
     with unfinished_request(site, {}, missing=1) as peer:

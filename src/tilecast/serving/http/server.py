@@ -33,6 +33,7 @@ class Server:
         """Until `stop`, SIGTERM or SIGINT, and then until the requests in hand have finished."""
         config = uvicorn.Config(
             application,
+            http="h11",  # httptools is quicker, but takes headers of any size
             lifespan="off",
             ws="none",
             log_config=None,
