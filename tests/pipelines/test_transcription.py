@@ -5,6 +5,7 @@ import io
 import numpy as np
 import pytest
 import soundfile
+import torch
 from tiny_models import saved_whisper
 
 import tilecast as tc
@@ -38,6 +39,32 @@ def test_a_long_sound_goes_by_timestamps(whisper):
     expected = source.generate(**inputs, return_timestamps=True, max_new_tokens=12)[0].tolist()
     actual = pipe.transcribe(noise(5.1), max_new_tokens=12).tokens
     assert [it for it in actual if it < 90] == [it for it in expected if it < 90] != []
+
+
+def test_segments_are_those_of_transformers(whisper):
+    source, extractor, pipe = whisper
+    whole = {"truncation": False, "padding": "longest", "return_attention_mask": True}
+    inputs = extractor(noise(5.1), sampling_rate=RATE, return_tensors="pt", **whole)
+    settings = {"return_timestamps": True, "return_segments": True, "max_new_tokens": 12}
+    expected = [
+        ([token for token in segment["tokens"].tolist() if token < 90], min(segment["end"], 5.1))
+        for segment in source.generate(**inputs, **settings)["segments"][0]
+    ]
+    segments = pipe.transcribe(noise(5.1), max_new_tokens=12, timestamps=True).segments
+    assert [(it.tokens, pytest.approx(it.end)) for it in segments] == expected != []
+    start = source(inputs.input_features[..., :200], decoder_input_ids=torch.tensor([[91]]))
+    chance = start.logits[0, 0].softmax(0)[97].item()
+    assert segments[0].chance_of_no_speech == pytest.approx(chance, rel=1e-3)
+
+
+def test_a_prompt_goes_before_the_sound(whisper):
+    source, extractor, pipe = whisper
+    features = extractor(noise(1.3), sampling_rate=RATE, return_tensors="pt").input_features
+    settings = {"max_new_tokens": 6, "suppress_tokens": [*range(90, 200)]}
+    prompt = " ".join(f"w{at}" for at in range(30))
+    kept = pipe.tokenizer.encode(prompt, with_special_tokens=False).ids[-11:]
+    expected = source.generate(features, prompt_ids=torch.tensor([96, *kept]), **settings)[0]
+    assert pipe.transcribe(noise(1.3), prompt=prompt, **settings).tokens == expected.tolist()
 
 
 def test_a_stereo_file_at_another_rate(whisper):

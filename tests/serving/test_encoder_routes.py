@@ -13,6 +13,8 @@ from tiny_models import saved, saved_whisper, word_tokenizer
 
 import tilecast as tc
 from tilecast import Engine
+from tilecast.pipelines.transcription import Segment
+from tilecast.serving.http.subtitles import SUBTITLES
 
 TEXTS = ["w1 w2", "w3 東京 w4 w5 w6 w7", "w9 " * 100]
 
@@ -106,6 +108,17 @@ def test_a_long_text_is_cut_if_asked(site):
     assert cut == site.ask("/embed", {"inputs": "w1 " * 158})
 
 
+def test_subtitles():
+    cues = [(0, 1.5, " a\n\nb"), (2, 3, " "), (3599.9996, 3723.04, "<i> --> &")]
+    segments = [Segment(*cue, [], 0, 0, 0) for cue in cues]
+    assert SUBTITLES["srt"](segments) == (
+        "1\n00:00:00,000 --> 00:00:01,500\na b\n\n2\n01:00:00,000 --> 01:02:03,040\n<i> → &\n\n"
+    )
+    assert SUBTITLES["vtt"](segments[2:]) == (
+        "WEBVTT\n\n01:00:00.000 --> 01:02:03.040\n&lt;i&gt; → &amp;\n\n"
+    )
+
+
 def test_transcription(tmp_path):
     saved_whisper(tmp_path)
     pipeline, file = tc.pipeline(tmp_path), io.BytesIO()
@@ -116,12 +129,20 @@ def test_transcription(tmp_path):
         usual = {"model": "whisper", "file": ("a.wav", sound)}
         assert create(**usual).text == pipeline(sound) != ""
         verbose = create(**usual, language="fr", response_format="verbose_json")
-        assert (verbose.text, verbose.duration) == (pipeline(sound, language="fr"), 3)
+        timed = pipeline.transcribe(sound, language="fr", timestamps=True)
+        assert (verbose.text, verbose.duration) == (timed.text, 3)
+        spans = [(segment.start, segment.end, segment.text) for segment in verbose.segments]
+        assert spans == [(segment.start, segment.end, segment.text) for segment in timed.segments]
+        for form, write in SUBTITLES.items():
+            assert create(**usual, language="fr", response_format=form) == write(timed.segments)
+        assert create(**usual, prompt="w3").text == pipeline(sound, prompt="w3") != pipeline(sound)
         assert create(**usual, response_format="text") == pipeline(sound) + "\n"
         for changes, problem in [
             ({"file": ("a.wav", b"no sound")}, "cannot read the sound"),
             ({"language": "xx"}, "language is 'xx'"),
-            ({"response_format": "srt"}, "response_format"),
+            ({"response_format": "diarized_json"}, "response_format"),
+            ({"timestamp_granularities": ["word"]}, "should be 'segment'"),
+            ({"timestamp_granularities": ["word", "segment"]}, "several values"),
         ]:
             with pytest.raises(openai.BadRequestError, match=problem):
                 create(**usual | changes)

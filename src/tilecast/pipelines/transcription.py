@@ -1,19 +1,23 @@
 """Speech to text with Whisper's prompts. A long sound is read window by window, by timestamps."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from functools import partial
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from tilecast.errors import OptionError
+from tilecast.errors import InputError, OptionError
 from tilecast.ir.dtypes import Array
 from tilecast.pipelines.generation.generator import Generator
-from tilecast.pipelines.generation.job import Constraint
+from tilecast.pipelines.generation.job import Completion, Constraint
 from tilecast.pipelines.generation.settings import GenerationSettings
 from tilecast.pipelines.pipeline import one_or_many
 from tilecast.pipelines.sound import SoundSettings, is_sound, read_sound
+from tilecast.pipelines.timestamps import keep_in_order, spans, whole_segments
+from tilecast.pipelines.tokenizer import require_text
 from tilecast.runtime.module import Module
 
 _FRAMES_IN_A_TICK = 2  # one timestamp token to the next
@@ -30,13 +34,44 @@ class WhisperTokens:
     task: str = "transcribe"
     latest_first_tick: int | None = None
 
+    @property
+    def no_speech(self) -> int:
+        return self.no_timestamps - 1
+
+    @property
+    def earlier_text(self) -> int:
+        return self.no_timestamps - 2
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A phrase, and when it is said, in seconds. The last three are of its whole window."""
+
+    start: float
+    end: float
+    text: str
+    tokens: list[int]
+    window_frame: int  # of the spectrogram
+    mean_logprob: float
+    chance_of_no_speech: float
+
 
 @dataclass(frozen=True)
 class Transcript:
     text: str
-    tokens: list[int]  # with timestamps, if the sound was long
+    tokens: list[int]  # with timestamps, if the sound was long or they were asked for
     language: str
     seconds: float
+    segments: list[Segment] | None = None
+
+
+@dataclass(frozen=True)
+class _Asked:
+    language: str | None  # its code
+    task: list[int]
+    earlier: list[int]  # the text that the sound is said to follow
+    timestamps: bool
+    settings: GenerationSettings
 
 
 class Transcription(Generator):
@@ -62,57 +97,75 @@ class Transcription(Generator):
         sampling_rate: int | None = None,
         language: str | None = None,
         task: str | None = None,
+        prompt: str = "",
+        timestamps: bool = False,
         before_window: Callable[[], None] = lambda: None,
         **settings: Any,
     ) -> Transcript:
         """`sound` is a path, a file's bytes, or samples at `sampling_rate`.
 
-        `language` is a code or an English name. `task="translate"` gives English text.
+        `language` is a code or an English name. `task="translate"` gives English text. Each window
+        follows `prompt` in its spelling and style. `timestamps` gives the transcript `segments`.
         `before_window` may raise, to end the work.
         """
         chosen = self.defaults.changed(**{"num_beams": 1} | settings)
         if chosen.num_beams > 1:
             raise OptionError("transcription has one beam", fix="leave out num_beams")
+        chosen = replace(chosen, logprobs=0 if timestamps else None)
+        prefix = self._code_of(language), self._task_tokens(task), self._earlier_tokens(prompt)
         samples = read_sound(sound, self._sound.sampling_rate, sampling_rate)
-        features, code = self._sound.spectrogram(samples), self._code_of(language)
-        after_language = self._task_tokens(task)
-        tokens, code = self._steady.while_reading(
-            self._read, features, code, after_language, chosen, before_window
+        features, seconds = (
+            self._sound.spectrogram(samples),
+            len(samples) / self._sound.sampling_rate,
         )
-        spoken = [token for token in tokens if token < self._whisper.no_timestamps]
-        seconds = len(samples) / self._sound.sampling_rate
-        return Transcript(self.tokenizer.decode(spoken), tokens, code, seconds)
+        asked = _Asked(*prefix, timestamps, chosen)
+        return self._steady.while_reading(self._read, features, seconds, asked, before_window)
 
     def _read(
-        self,
-        features: Array,
-        code: str | None,
-        task: list[int],
-        settings: GenerationSettings,
-        before_window: Callable[[], None],
-    ) -> tuple[list[int], str]:
-        whisper, width = self._whisper, self._sound.frames
-        is_long = features.shape[1] > width
-        tokens: list[int] = []
-        at = 0
-        while at < features.shape[1]:
+        self, features: Array, seconds: float, asked: _Asked, before_window: Callable[[], None]
+    ) -> Transcript:
+        whisper, width, code = self._whisper, self._sound.frames, asked.language
+        first, is_timed = whisper.no_timestamps + 1, asked.timestamps or features.shape[1] > width
+        rules = first, min(self.defaults.eos_token_id, default=0), whisper.latest_first_tick
+        at, tokens, segments = 0, list[int](), list[Segment]()
+        while at < features.shape[1] and self._seconds_in(at) < seconds:
             before_window()
             window = features[None, :, at : at + width]
             window = np.pad(window, [(0, 0), (0, 0), (0, width - window.shape[2])])
             encoded = self._encoded(input_features=window)
             code = code or self._detected(encoded)
-            prompt = [
-                whisper.start,
-                *([whisper.languages[code]] if whisper.languages else []),
-                *task,
-            ]
-            if not is_long:
-                return self._decoded([*prompt, whisper.no_timestamps], settings, encoded), code
-            timed = self._decoded(prompt, settings, encoded, self._keep_timestamps_in_order)
-            whole, ticks = self._whole_segments(timed)
-            tokens += whole
+            language = [whisper.languages[code]] if whisper.languages else []
+            prompt = [*asked.earlier, whisper.start, *language, *asked.task]
+            if is_timed:
+                made = self._decoded(
+                    prompt, asked.settings, encoded, partial(keep_in_order, *rules)
+                )
+            else:
+                made = self._decoded([*prompt, whisper.no_timestamps], asked.settings, encoded)
+            heard = [token for token in made.tokens if token not in asked.settings.eos_token_id]
+            heard, ticks = whole_segments(first, heard) if is_timed else (heard, 0)
+            if made.logprobs:
+                mean = fmean(entry.logprob for entry in made.logprobs)
+                quality = mean, self._chance_of_no_speech(asked.earlier, encoded)
+                segments += (Segment(*it, at, *quality) for it in self._phrases(heard, at, seconds))
+            tokens += heard
             at += ticks * _FRAMES_IN_A_TICK or width
-        return tokens, code or "en"
+        text = self.tokenizer.decode([token for token in tokens if token < whisper.no_timestamps])
+        return Transcript(
+            text, tokens, code or "en", seconds, segments if asked.timestamps else None
+        )
+
+    def _phrases(
+        self, tokens: list[int], frame: int, seconds: float
+    ) -> Iterator[tuple[float, float, str, list[int]]]:
+        """Of the window that starts at that frame, in a sound of so many seconds."""
+        first, last_tick = self._whisper.no_timestamps + 1, self._sound.frames // _FRAMES_IN_A_TICK
+        for *ticks, words in spans(first, tokens, last_tick):
+            start, end = (self._seconds_in(frame + tick * _FRAMES_IN_A_TICK) for tick in ticks)
+            yield min(start, seconds), min(end, seconds), self.tokenizer.decode(words), words
+
+    def _seconds_in(self, frames: int) -> float:
+        return frames * self._sound.hop / self._sound.sampling_rate
 
     def _decoded(
         self,
@@ -120,12 +173,28 @@ class Transcription(Generator):
         settings: GenerationSettings,
         encoded: Array,
         constraint: Constraint | None = None,
-    ) -> list[int]:
+    ) -> Completion:
         if self.context_length:  # the last token too must fit
             room = self.context_length - len(prompt)
             settings = replace(settings, max_new_tokens=min(settings.max_new_tokens, room))
-        (completion,) = self._run([self._job(prompt, settings, lambda: encoded, constraint)])
-        return [token for token in completion.tokens if token not in settings.eos_token_id]
+        return self._run([self._job(prompt, settings, lambda: encoded, constraint)])[0]
+
+    def _chance_of_no_speech(self, earlier: list[int], encoded: Array) -> float:
+        forced = GenerationSettings(1, logprobs=0, forced_eos_token_id=[self._whisper.no_speech])
+        made = self._decoded([*earlier, self._whisper.start], forced, encoded)
+        assert made.logprobs is not None
+        return math.exp(made.logprobs[0].logprob)
+
+    def _earlier_tokens(self, prompt: str) -> list[int]:
+        """Whisper was trained with up to half of its context for them, so the last are kept."""
+        require_text(prompt, "prompt")
+        if not prompt.strip():
+            return []
+        tokens = self.tokenizer.encode(f" {prompt.strip()}", with_special_tokens=False).ids
+        if max(tokens, default=0) >= min(self.defaults.eos_token_id, default=math.inf):
+            raise InputError("the prompt holds one of the model's special tokens")
+        most = self.context_length // 2 - 1 if self.context_length else len(tokens)
+        return [self._whisper.earlier_text, *tokens[-most:]]
 
     def _detected(self, encoded: Array) -> str:
         codes = {token: code for code, token in self._whisper.languages.items()}
@@ -134,7 +203,7 @@ class Transcription(Generator):
             scores[np.setdiff1d(np.arange(len(scores)), [*codes])] = -np.inf
 
         one = GenerationSettings(max_new_tokens=1)
-        return codes[self._decoded([self._whisper.start], one, encoded, only_languages)[0]]
+        return codes[self._decoded([self._whisper.start], one, encoded, only_languages).tokens[0]]
 
     def _code_of(self, language: str | None) -> str | None:
         known, given = self._whisper.languages or {"en": 0}, language or self._whisper.language
@@ -150,31 +219,3 @@ class Transcription(Generator):
         if name not in (known := [*tasks] or ["transcribe"]):
             raise OptionError(f"task is {name!r}", fix=f"use {' or '.join(map(repr, known))}")
         return [tasks[name]] if tasks else []
-
-    def _keep_timestamps_in_order(self, scores: Array, generated: Sequence[int]) -> None:
-        """Each segment lies between two timestamps, and time never goes back."""
-        first = self._whisper.no_timestamps + 1
-        scores[first - 1] = -np.inf
-        is_timestamp = [token >= first for token in generated[-2:]]
-        has_just_closed = is_timestamp == [False, True]
-        if has_just_closed:
-            scores[: min(self.defaults.eos_token_id)] = -np.inf
-        elif is_timestamp and is_timestamp[-1]:
-            scores[first:] = -np.inf
-        if times := [token for token in generated if token >= first]:
-            scores[first : times[-1] + (not has_just_closed)] = -np.inf
-        if not generated:
-            scores[:first] = -np.inf
-            if (latest := self._whisper.latest_first_tick) is not None:
-                scores[first + latest + 1 :] = -np.inf
-        if np.logaddexp.reduce(scores[first:]) > scores[:first].max():
-            scores[:first] = -np.inf
-
-    def _whole_segments(self, tokens: list[int]) -> tuple[list[int], int]:
-        """Less a segment that the window cut off, and the tick at which it began, if any did."""
-        first = self._whisper.no_timestamps + 1
-        is_timestamp = [token >= first for token in tokens]
-        joins = [at for at, pair in enumerate(pairwise(is_timestamp)) if all(pair)]
-        if not joins or is_timestamp[-2:] == [False, True]:
-            return tokens, 0
-        return tokens[: joins[-1] + 2], tokens[joins[-1]] - first
