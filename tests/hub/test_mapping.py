@@ -3,6 +3,7 @@
 import copy
 import os
 import pickle
+from functools import partial
 
 import numpy as np
 import peft
@@ -69,6 +70,32 @@ def test_a_model_runs_mapped_and_still_takes_any_edit(tmp_path):
 def test_a_mapped_parameter_copies_as_a_plain_one(tmp_path, use):
     expected, model = stored(tmp_path, "llama"), load_model("AutoModelForCausalLM", str(tmp_path))
     assert torch.equal(use(model.lm_head.weight), expected.lm_head.weight)
+
+
+@pytest.mark.filterwarnings("ignore:To copy construct")
+@pytest.mark.parametrize(
+    "use",
+    [
+        torch.tensor,
+        torch.ones(1).new_tensor,
+        partial(torch.as_tensor, dtype=torch.float64),
+        partial(torch.asarray, copy=True, requires_grad=False),
+        torch.Tensor,
+    ],
+)
+def test_a_use_that_bypasses_the_hooks_gets_the_values(tmp_path, use):
+    expected, model = stored(tmp_path, "llama"), load_model("AutoModelForCausalLM", str(tmp_path))
+    assert torch.equal(use(model.lm_head.weight).float(), expected.lm_head.weight)
+
+
+def test_a_mapped_parameter_cannot_lend_memory_that_it_lacks(tmp_path):
+    expected, model = stored(tmp_path, "llama"), load_model("AutoModelForCausalLM", str(tmp_path))
+    weight, other = model.lm_head.weight, torch.zeros(1)
+    assert (weight.device.type, weight.is_cpu, weight.is_meta) == ("cpu", True, False)
+    with pytest.raises(RuntimeError, match="incompatible tensor type"):
+        other.data = weight
+    other.data = weight.detach()
+    assert torch.equal(other, expected.lm_head.weight)
 
 
 def test_a_table_keeps_its_stored_type_and_strips_change_no_bit(tmp_path, monkeypatch):

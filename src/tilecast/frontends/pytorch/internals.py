@@ -26,6 +26,7 @@ __all__ = [
     "pytree",
     "shape_config",
     "statically_known_true",
+    "swap_contents",
 ]
 
 
@@ -57,7 +58,7 @@ with _required():
     from torch.utils._python_dispatch import TorchDispatchMode
     from torch.utils._python_dispatch import _disable_current_modes as disable_current_modes
 
-    is_alias_of = torch._C._is_alias_of
+    is_alias_of, swap_contents = torch._C._is_alias_of, torch._C._swap_tensor_impl
 
 
 @_required()

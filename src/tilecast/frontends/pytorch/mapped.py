@@ -1,7 +1,7 @@
 """Parameters that are float32 to torch, while their values stay in a checkpoint's file.
 
-Such a parameter holds a single NaN, spread over its shape, whose storage names the true source.
-Tracing and trial runs go to that source. Any other use first makes it an ordinary parameter.
+Such a parameter has no memory. Tracing and trial runs get a twin of it: a single NaN, spread over
+its shape, whose storage names the true source. Any other use first makes it an ordinary parameter.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from tilecast.frontends.pytorch.internals import pytree
+from tilecast.errors import UnsupportedError
+from tilecast.frontends.pytorch.internals import OpOverload, pytree, swap_contents
 from tilecast.ir.dtypes import F32, Array
 from tilecast.runtime.tensors import to_numpy
 from tilecast.runtime.weights.sources import Source, SourceWeights
@@ -28,11 +29,12 @@ _NEED_NO_VALUES = {
 
 
 class MappedParameter(torch.nn.Parameter):  # type: ignore[misc]
+    """On the meta device underneath, so that what bypasses both hooks fails for lack of values."""
+
     @staticmethod
     def of(source: Source) -> torch.nn.Parameter:
-        nan = torch.full((), torch.nan, dtype=torch.float32, device="cpu")
-        setattr(nan.untyped_storage(), _SOURCE, source)
-        return torch.Tensor._make_subclass(MappedParameter, nan.expand(source.shape), True)
+        blank = _naming(source, "meta")
+        return torch.Tensor._make_subclass(MappedParameter, blank, True, dispatch_device=True)
 
     @classmethod
     def __torch_function__(
@@ -55,6 +57,23 @@ class MappedParameter(torch.nn.Parameter):  # type: ignore[misc]
         # `Parameter(mapped)` detaches it, and insists on getting the type that it then has.
         return torch.nn.Parameter(result, False) if function is torch.Tensor.detach else result
 
+    @classmethod
+    def __torch_dispatch__(
+        cls,
+        op: OpOverload,
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """For what has no hook in Python, such as `torch.tensor`. It works on copies."""
+        if op is torch.ops.prim.device.default:
+            return torch.device("cpu")
+        if op._schema.is_mutable and type(args[0]) is MappedParameter:
+            problem = f"{op} cannot write to a parameter that is still in its checkpoint"
+            raise UnsupportedError(problem, fix="call `.detach()` on it first")
+        args, kwargs = pytree.tree_map_only(MappedParameter, values_of, (args, kwargs or {}))
+        return op(*args, **kwargs)
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         _load([self])
         return self.__reduce_ex__(protocol)
@@ -65,7 +84,7 @@ class MappedParameter(torch.nn.Parameter):  # type: ignore[misc]
 
 
 def source_of(tensor: torch.Tensor) -> Source | None:
-    """Of a mapped parameter, or of a twin on its memory."""
+    """Of a mapped parameter, or of its twin."""
     with torch._C.DisableTorchFunction():
         if (
             not torch.is_tensor(tensor)
@@ -83,9 +102,8 @@ def weight_of(tensor: torch.Tensor, name: str) -> Array:
 
 
 def twin_of(parameter: MappedParameter) -> torch.Tensor:
-    """A plain tensor on the same NaN. Only what asks `source_of` may compute with it."""
-    with torch._C.DisableTorchFunction():
-        return parameter.data
+    """A plain tensor. Only what asks `source_of` may compute with it."""
+    return _naming(source_of(parameter), "cpu")
 
 
 def values_of(tensor: torch.Tensor) -> torch.Tensor:
@@ -94,13 +112,19 @@ def values_of(tensor: torch.Tensor) -> torch.Tensor:
     return torch.from_numpy(np.array(source.stored(), F32)) if source else tensor
 
 
+def _naming(source: Any, device: str) -> torch.Tensor:
+    nan = torch.full((), torch.nan, dtype=torch.float32, device=device)
+    setattr(nan.untyped_storage(), _SOURCE, source)
+    return nan.expand(source.shape)
+
+
 def _load(items: Iterable[Any]) -> None:
     for parameter in items:
         if type(parameter) is MappedParameter:
             with torch.inference_mode(False):  # or torch would not count later writes to it
-                values = values_of(parameter)
-                parameter.__class__ = torch.nn.Parameter
-                parameter.data = values
+                values = values_of(parameter).requires_grad_(parameter.requires_grad)
+                swap_contents(parameter, values)
+                parameter.__class__, values.__class__ = torch.nn.Parameter, MappedParameter
 
 
 def _changes_nothing(function: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
