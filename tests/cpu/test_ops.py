@@ -68,7 +68,7 @@ def test_every_op_has_a_case():
         if isinstance(it, type) and issubclass(it, Op) and not it.__subclasses__()
     }
     tested_in_use = {ops.Weight, ops.Fused, ops.Cast, ops.TruePositions}
-    tested_in_use |= {ops.Pages, ops.BlockTable, ops.Spans, ops.PagedAppend}
+    tested_in_use |= {ops.Pages, ops.BlockTable, ops.Spans, ops.WindowSpans, ops.PagedAppend}
     tested_in_use |= {ops.FindSize, ops.RequireSize}
     assert concrete - tested <= tested_in_use
 

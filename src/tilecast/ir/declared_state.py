@@ -28,9 +28,13 @@ class _Declarations:
 class KVState(_Declarations):
     """State that grows by `added` of its `length` columns in each call."""
 
-    def __init__(self, label: str, batch: Size, length: Size, added: Size) -> None:
+    def __init__(
+        self, label: str, batch: Size, length: Size, added: Size, window: int | None = None
+    ) -> None:
+        """With a `window`, it holds the sequences' own tokens, of which a mask hides the older."""
         super().__init__(label, batch, ceildiv(length, PAGE_SLOTS))
-        self._spans = ops.Spans(f"{label}.spans", I64, (batch, 2), label, length, added)()
+        fields = f"{label}.spans", I64, (batch, 2), label, length, added
+        self._spans = (ops.WindowSpans(*fields, window) if window else ops.Spans(*fields))()
         self._append = ops.PagedAppend(length)
         self.inputs.append(self._spans)
         self.sizes = batch, length, added

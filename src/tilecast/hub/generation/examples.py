@@ -1,6 +1,6 @@
 """Inputs for a step, of the kind that `generate` gave, at any sizes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from tilecast.pipelines.generation.decoder import ENCODED
 from tilecast.runtime.tensors import is_tensor
 
 PAST = "past"  # [batch, positions]: spread over heads, it stands for every past key and value
+WINDOWED_PAST = "past_in_window_"  # with the size of a sliding window: the same, for its layers
 _OWN_SIZES = "own"
 
 
@@ -67,9 +68,16 @@ def has_own_sizes(roles: Mapping[str, str]) -> bool:
 
 
 class StepExamples:
-    def __init__(self, inputs: Mapping[str, Any], states: Mapping[str, torch.Tensor]) -> None:
-        self._inputs = {PAST: torch.empty(0, 0), **states, **inputs}
-        self._roles = {PAST: "past", **dict.fromkeys(states, "state"), **roles_of(inputs)}
+    def __init__(
+        self,
+        inputs: Mapping[str, Any],
+        states: Mapping[str, torch.Tensor],
+        windows: Iterable[int] = (),
+    ) -> None:
+        pasts = PAST, *(f"{WINDOWED_PAST}{window}" for window in windows)
+        self._inputs = {**dict.fromkeys(pasts, torch.empty(0, 0)), **states, **inputs}
+        self._roles = dict.fromkeys(pasts, "past") | dict.fromkeys(states, "state")
+        self._roles |= roles_of(inputs)
 
     def shapes(self, sizes: StepSizes) -> dict[str, tuple[Any, ...]]:
         """Of all inputs but those with their own sizes."""

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 from tilecast.errors import UnsupportedError
-from tilecast.hub.generation.examples import PAST
+from tilecast.hub.generation.examples import PAST, WINDOWED_PAST
 from tilecast.hub.generation.fixed_state import FixedStates
 from tilecast.hub.generation.latent import joins_past, with_expansions_cached
 from tilecast.hub.generation.step import SYMBOLS
@@ -20,8 +21,13 @@ from tilecast.runtime.signature import Signature
 
 def with_kv_cache(step: ImportedModel) -> ImportedModel:
     inputs = dict(zip(step.signature.tensors, step.graph.inputs, strict=True))
-    past = inputs.pop(PAST)
-    joining = with_expansions_cached(step.graph, past)
+    sizes = SYMBOLS.batch, SYMBOLS.past + SYMBOLS.new, SYMBOLS.new
+    tables, pasts = {TOKENS: KVState(TOKENS, *sizes)}, {TOKENS: inputs.pop(PAST)}
+    for name in [name for name in inputs if name.startswith(WINDOWED_PAST)]:
+        window = int(name.removeprefix(WINDOWED_PAST))
+        label = f"{TOKENS}_in_window_{window}"
+        tables[label], pasts[label] = KVState(label, *sizes, window), inputs.pop(name)
+    joining = reduce(with_expansions_cached, pasts.values(), step.graph)
     _, cross, next_states = step.assemble(joining.outputs)
     unseen_rows: dict[Value, Value] = {}
     if cross:
@@ -29,7 +35,6 @@ def with_kv_cache(step: ImportedModel) -> ImportedModel:
         states = inputs[ENCODED]
         fresh = with_sizes(Graph((states,), tuple(cross)), {source: symbol("unseen")})
         inputs[UNSEEN], unseen_rows = fresh.inputs[0], dict(zip(cross, fresh.outputs, strict=True))
-    tables = {TOKENS: KVState(TOKENS, SYMBOLS.batch, SYMBOLS.past + SYMBOLS.new, SYMBOLS.new)}
     fixed = FixedStates({inputs.pop(name): it for name, it in next_states.items()}, tables[TOKENS])
 
     def appended(label: str, rows: Value, length: Size) -> Value:
@@ -41,8 +46,9 @@ def with_kv_cache(step: ImportedModel) -> ImportedModel:
         return ops.swap_axes(table.appended(ops.swap_axes(rows, 1, 2)), 1, 2)
 
     def keep(node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:
-        if joins_past(node, operands, past):
-            return [appended(TOKENS, operands[1], node.result.shape[2])]
+        for label, past in pasts.items():
+            if joins_past(node, operands, past):
+                return [appended(label, operands[1], node.result.shape[2])]
         if node.results[0] in unseen_rows:
             return [appended("encoder", unseen_rows[node.result], node.result.shape[2])]
         return fixed.changed(node, operands)
@@ -51,10 +57,10 @@ def with_kv_cache(step: ImportedModel) -> ImportedModel:
     spare = len(cross) + len(next_states)
     outputs = graph.outputs[: -spare or None]
     effects = *graph.effects, *fixed.writes(graph.outputs[len(outputs) + len(cross) :])
-    if past.node in ancestors(outputs + effects):
+    if not {past.node for past in pasts.values()}.isdisjoint(ancestors(outputs + effects)):
         problem = "the model does more with its cache than add to it"
         raise UnsupportedError(problem, fix=WITHOUT_CACHE)
-    if not tables[TOKENS].pools and not next_states:
+    if not any(tables[label].pools for label in pasts) and not next_states:
         raise UnsupportedError("the model keeps its past outside the cache", fix=WITHOUT_CACHE)
 
     types = {name: value.type for name, value in inputs.items()}

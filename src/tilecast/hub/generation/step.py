@@ -18,7 +18,7 @@ from tilecast.frontends.pytorch.capture import agrees, capture
 from tilecast.frontends.pytorch.example import Example
 from tilecast.frontends.pytorch.export import dry_run
 from tilecast.frontends.pytorch.stand_ins.installing import assertions_off
-from tilecast.hub.generation.examples import StepExamples, StepSizes
+from tilecast.hub.generation.examples import WINDOWED_PAST, StepExamples, StepSizes
 from tilecast.hub.generation.traced_cache import (
     WITHOUT_CACHE,
     has_fixed_state,
@@ -27,6 +27,7 @@ from tilecast.hub.generation.traced_cache import (
     states_in,
     traced_cache,
 )
+from tilecast.hub.generation.windows import freeing_windows
 from tilecast.hub.records import as_records
 from tilecast.ir import ops
 from tilecast.ir.graph import with_sizes
@@ -47,7 +48,7 @@ from tilecast.runtime.signature import Guard, Signature
 SYMBOLS = StepSizes(*(symbol(name, int(name != "past")) for name in StepSizes.__annotations__))
 _TRACED = StepSizes(batch=2, new=3, past=5, kept=2, source=7, frames=28)
 _TRIALS = StepSizes(1, 1, 0, 1, 1, 4), StepSizes(2, 4, 0, 1, 3, 12), StepSizes(2, 1, 1, 1, 2, 8)
-_STATES = "convolution_state_", "recurrent_state_"
+_CACHED = "convolution_state_", "recurrent_state_", WINDOWED_PAST
 
 
 def cache_argument(model: Any) -> str:
@@ -64,7 +65,8 @@ def import_step(model: Any, inputs: Mapping[str, Any], fallback: bool = False) -
     with torch.no_grad():
         if has_fixed_state(own_layers(model)):  # only a call tells their shapes
             *_, states = dry_run(module, Example.of(module, StepExamples(inputs, {}).at(_TRACED)))
-        examples = StepExamples(inputs, states)
+        with assertions_off(module):
+            examples = StepExamples(inputs, states, freeing_windows(module, inputs, states))
         traced = Example.of(module, examples.at(_TRACED))
         step, _ = capture(module, traced, hooks_may_record=False, fallback=fallback)
         step = _with_own_sizes(step, examples.shapes(SYMBOLS))
@@ -81,8 +83,8 @@ def _as_step(model: Any) -> torch.nn.Module:
     layers = own_layers(model)
 
     def forward(past: torch.Tensor, **inputs: Any) -> Any:
-        states = {key: inputs.pop(key) for key in [*inputs] if key.startswith(_STATES)}
-        cache = own = traced_cache(layers, past, states)
+        others = {key: inputs.pop(key) for key in [*inputs] if key.startswith(_CACHED)}
+        cache = own = traced_cache(layers, past, others)
         cross = DynamicCache()
         if not has_keys(layers) and "attention_mask" in inputs:  # nothing looks back
             inputs["attention_mask"] = inputs["attention_mask"][:, past.shape[1] :]

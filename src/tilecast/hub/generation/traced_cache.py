@@ -8,6 +8,7 @@ from transformers import DynamicCache, cache_utils
 from transformers.cache_utils import DynamicLayer
 
 from tilecast.errors import UnsupportedError
+from tilecast.hub.generation.examples import WINDOWED_PAST
 
 WITHOUT_CACHE = "generate with use_cache=False, which is slower"
 
@@ -103,18 +104,28 @@ def has_keys(layers: Sequence[Any]) -> bool:
     return not layers or any(type(layer).__name__ in (*_OF_KEYS, *_OF_BOTH) for layer in layers)
 
 
+def window_of(layer: Any) -> int | None:
+    return getattr(layer, "sliding_window", None)
+
+
 def traced_cache(
-    layers: Sequence[Any], past: torch.Tensor, states: Mapping[str, torch.Tensor]
+    layers: Sequence[Any], past: torch.Tensor, others: Mapping[str, torch.Tensor]
 ) -> DynamicCache:
-    """In the place of one with those layers. `past` is [batch, positions]."""
+    """In the place of one with those layers. `past` is [batch, positions].
+
+    `others` has the state of fixed size, and the pasts of sliding windows.
+    """
 
     def stand_in(number: int, layer: Any) -> Any:
+        own = others.get(f"{WINDOWED_PAST}{window_of(layer)}", past)
+        for size, same in zip(own.shape, past.shape, strict=True):
+            torch._check(size == same)
         if (kind := type(layer).__name__) in _OF_KEYS:
-            return _KeysLayer(past)
+            return _KeysLayer(own)
         if kind == _EMPTY:
             return layer
         ours = _StateLayer if kind == _OF_STATE else _HybridLayer
-        return ours(past, number, layer.number_of_states, states)
+        return ours(own, number, layer.number_of_states, others)
 
     cache = DynamicCache()
     cache.layers += (stand_in(*pair) for pair in enumerate(layers))

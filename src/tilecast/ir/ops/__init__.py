@@ -8,7 +8,7 @@ from tilecast.ir.ops.control import Case, Control, While
 from tilecast.ir.ops.found_sizes import FindSize, RequireSize
 from tilecast.ir.ops.fused import Fused
 from tilecast.ir.ops.norms import LayerNorm, RmsNorm, RowOp, Softmax
-from tilecast.ir.ops.paging import BlockTable, PagedAppend, Pages, Spans
+from tilecast.ir.ops.paging import BlockTable, PagedAppend, Pages, Spans, WindowSpans
 from tilecast.ir.ops.pointwise import (
     Bitcast,
     Cast,
@@ -101,6 +101,7 @@ __all__ = [
     "View",
     "Weight",
     "While",
+    "WindowSpans",
     "Windows",
     "arange",
     "as_value",

@@ -46,6 +46,16 @@ class Spans(Input):
 
 
 @dataclass(frozen=True)
+class WindowSpans(Spans):
+    """Of layers in which a token sees only the last `window` columns up to its own.
+
+    The pages before those may be freed. Their columns then hold anything finite.
+    """
+
+    window: int
+
+
+@dataclass(frozen=True)
 class PagedAppend(Composite):
     """Write [batch, added, heads, size] to a KV cache, and give all `length` columns of it.
 

@@ -23,7 +23,7 @@ class Prefix(NamedTuple):
         """How many of its tokens a sequence that is to hold those can start from."""
         length = min(len(tokens), len(self.tokens))
         shared = int(np.append(tokens[:length] != self.tokens[:length], True).argmax())
-        return shared if self.sequence.can_go_back or shared == len(self.tokens) else 0
+        return shared if self.sequence.can_keep(shared) else 0
 
 
 class Prefixes:
@@ -55,7 +55,7 @@ class Prefixes:
                 new.sequence.clear()
                 return
         for at, old in reversed([*enumerate(self._kept)]):
-            if new.sequence.can_go_back and old.usable_by(new.tokens) == len(old.tokens):
+            if new.usable_by(old.tokens) == len(old.tokens):
                 self._kept.pop(at).sequence.clear()
         self._kept.append(new)
         if len(self._kept) > _MOST_KEPT:

@@ -7,7 +7,6 @@ from typing import Any
 
 from tilecast.errors import InputError
 from tilecast.ir import ops
-from tilecast.ir.declared_state import TOKENS
 from tilecast.ir.dtypes import Array
 from tilecast.ir.ops.paging import PAGE_SLOTS
 from tilecast.ir.ops.sources import label_of
@@ -34,8 +33,8 @@ class StatefulProgram(Program):
 
     @property
     def bytes_per_token(self) -> int:
-        """In the KV cache."""
-        tables = (table for table in self._tables if table.op.label == TOKENS)
+        """In the KV cache, before any window frees them."""
+        tables = (table for table in self._tables if table.holds_tokens)
         return sum(page.nbytes for table in tables for page in table.layout.values()) // PAGE_SLOTS
 
     @cached_property
@@ -93,6 +92,7 @@ class StatefulProgram(Program):
                 raise InputError(problem, fix="start with an empty one")
             cache.layout = self._layout
             cache.pools = {it.op.label: PagePool(it.layout, not it.spans) for it in self._tables}
+            cache.windows = {it.op.label: it.window for it in self._tables if it.window}
         return cache
 
 

@@ -25,6 +25,15 @@ class DeclaredTable:
     layout: Mapping[str, Page]
     capacity: Symbol | None  # the count of pages in its pools, if any is used
 
+    @property
+    def window(self) -> int | None:
+        return self.spans.window if isinstance(self.spans, ops.WindowSpans) else None
+
+    @property
+    def holds_tokens(self) -> bool:
+        """The sequences' own, and not an encoder's."""
+        return self.op.label == TOKENS or self.window is not None
+
     def batch(self, sizes: Mapping[Symbol, int]) -> int:
         return evaluate(self.op.shape[0], sizes)
 
@@ -47,7 +56,7 @@ class DeclaredTable:
         if odd := [it for it in before if it > past or (counts is None and it < past)]:
             problem = f"a sequence has {odd[0]} columns of {self.op.label!r} in the cache"
             raise InputError(problem, fix=f"the inputs are for {past}")
-        if not counts or self.op.label != TOKENS:
+        if not counts or not self.holds_tokens:
             return [length + added for length in before]
         if len(counts) != batch or not all(0 <= count <= added for count in counts):
             raise InputError(f"counts is {[*counts]}", fix=f"give {batch} from 0 to {added}")
@@ -64,8 +73,10 @@ class DeclaredTable:
         """The table and its spans by label, once each sequence owns the pages that it writes."""
         label, slots = self.op.label, PAGE_SLOTS if self.spans else 1
         before = [sequence.lengths[label] if self.spans else 0 for sequence in sequences]
+        for sequence in sequences if self.window else ():
+            sequence.free_hidden(label)
         writes = [
-            (sequence.pages[label], entry)
+            (sequence.pages[label], entry - sequence.freed[label])
             for sequence, start, end in zip(sequences, before, lengths, strict=True)
             for entry in range(start // slots, -(-end // slots) if end > start else 0)
         ]
@@ -79,7 +90,8 @@ class DeclaredTable:
 
         table = np.zeros([evaluate(size, sizes) for size in self.op.shape], I64)
         for row, sequence in zip(table, sequences, strict=True):
-            pages = sequence.pages[label][: len(row)]
+            held = sequence.pages[label]
+            pages = (held[:1] * sequence.freed[label] + held)[: len(row)]
             row[: len(pages)] = pages
         if self.spans is None:
             return {label: table}

@@ -51,6 +51,7 @@ def _check_state(given: Sequence[Value], declared: Sequence[Value]) -> None:
             case ops.Spans(_, dtype, (batch, 2), table, length, added) if table in tables:
                 fits = (dtype, batch) == (I64, tables[table].shape[0])
                 fits = fits and symbols_in(length, added) <= known
+                fits = fits and (not isinstance(op, ops.WindowSpans) or op.window > 0)
             case ops.Pages(_, _, (pages, *page), table) if table in tables:
                 count = as_symbol(pages)
                 is_own = count and count not in known and (count.low, count.high) == (1, None)

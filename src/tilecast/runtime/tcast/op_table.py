@@ -79,6 +79,7 @@ STORED_OPS = {
     "Transpose": StoredOp(ops.Transpose, "order"),
     "Weight": StoredOp(ops.Weight, "label dtype shape"),
     "While": StoredOp(ops.While, "condition body"),
+    "WindowSpans": StoredOp(ops.WindowSpans, "label dtype shape table length added window"),
     "Windows": StoredOp(ops.Windows, "window strides dilations"),
 }
 STORED_NAMES = {stored.kind: name for name, stored in STORED_OPS.items()}
