@@ -26,6 +26,7 @@ def render_chat(tokenizer: TokenizerSettings, messages: Messages, /, **variables
     if not messages or not all(isinstance(it, Mapping) and "role" in it for it in messages):
         fix = "give a list like [{'role': 'user', 'content': 'Hello'}]"
         raise InputError("these are not the messages of a chat", fix=fix)
+    messages = [*map(_in_parts, messages)] if tokenizer.has_processor else messages
     defaults = {"tools": None, "documents": None, "add_generation_prompt": True}
     try:
         given = tokenizer.special_tokens | defaults | variables | {"messages": messages}
@@ -34,6 +35,11 @@ def render_chat(tokenizer: TokenizerSettings, messages: Messages, /, **variables
         raise ModelError(f"the chat template is not valid Jinja: {error.message}") from None
     except Exception as error:  # it is a program, and may raise anything
         raise InputError(f"the chat template refuses the messages: {first_line(error)}") from None
+
+
+def _in_parts(message: Mapping[str, Any]) -> Mapping[str, Any]:
+    is_text = isinstance(text := message.get("content"), str)
+    return {**message, "content": [{"type": "text", "text": text}]} if is_text else message
 
 
 class _Generation(Extension):

@@ -28,6 +28,9 @@ class ImageSettings:
 
     def pixels_of(self, image: Image.Image) -> Array:
         """Channels, height and width."""
+        return self.normalised(self.fitted(image))
+
+    def fitted(self, image: Image.Image) -> Image.Image:
         if self.size is not None:
             height, width = self._resized(image.height, image.width)
             if height * width > _MOST_PIXELS:
@@ -37,6 +40,9 @@ class ImageSettings:
             height, width = self.crop
             top, left = map(self._margin, (image.height - height, image.width - width))
             image = image.crop((left, top, left + width, top + height))
+        return image
+
+    def normalised(self, image: Image.Image) -> Array:
         scaled = (np.asarray(image, F64) * self.scale).astype(F32)
         normal = (scaled - np.array(self.mean, F32)) / np.array(self.deviation, F32)
         return normal.transpose(2, 0, 1)
@@ -56,7 +62,7 @@ def is_image(given: object) -> bool:
     return is_array or isinstance(given, str | os.PathLike | bytes | Image.Image)
 
 
-def read_image(given: Any) -> Image.Image:
+def read_image(given: Any, formats: Sequence[str] | None = None) -> Image.Image:
     """In RGB and upright, from a path, a file's bytes, an image of Pillow or an array of bytes."""
     if not is_image(given) or (isinstance(given, np.ndarray) and given.dtype != U8):
         fix = "give a path, a file's bytes, a Pillow image or an array of uint8"
@@ -65,7 +71,8 @@ def read_image(given: Any) -> Image.Image:
     try:
         if isinstance(given, np.ndarray | Image.Image):
             return _upright(Image.fromarray(given) if isinstance(given, np.ndarray) else given)
-        with Image.open(Path(given).expanduser() if is_path else io.BytesIO(given)) as image:
+        file = Path(given).expanduser() if is_path else io.BytesIO(given)
+        with Image.open(file, formats=formats and [*formats]) as image:
             return _upright(image)
     except Exception as error:  # each of Pillow's decoders has its own
         reason = getattr(error, "strerror", None) or first_line(error)

@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 # The functions that a pipeline may have besides the model's forward pass.
 ENCODE, STEP = "encode", "step"
+ENCODE_TILE, STEP_WITH_TILE = "encode_tile", "step_with_tile"
 
 
 class Pipeline:

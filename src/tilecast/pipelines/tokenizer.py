@@ -25,6 +25,7 @@ class TokenizerSettings:
     cleans_up_spaces: bool = False
     splits_special_tokens: bool = False
     truncation_side: str = "right"
+    has_processor: bool = False  # whose chat templates take a message's content as a list of parts
 
 
 class Tokenizer:

@@ -32,6 +32,10 @@ _FED_BY_THE_LOOP = {"input_ids", "attention_mask", "position_ids", "cache_positi
 
 def import_decoder(model: Any, encoder: ImportedModel | None, fallback: bool) -> ImportedModel:
     """One step on a KV cache, with the inputs that the decode loop gives."""
+    return with_kv_cache(import_step(model, step_inputs(model, encoder), fallback))
+
+
+def step_inputs(model: Any, encoder: ImportedModel | None = None) -> dict[str, Any]:
     ids, takes = torch.ones(1, 3, dtype=torch.int64), inspect.signature(model.forward).parameters
     if encoder is None:
         _require_plain_inputs(model, ids)
@@ -41,8 +45,7 @@ def import_decoder(model: Any, encoder: ImportedModel | None, fallback: bool) ->
         width = encoder.assemble(encoder.graph.outputs)["last_hidden_state"].shape[-1]
         inputs = {"decoder_input_ids": ids, "decoder_attention_mask": ids}
         inputs[ENCODED] = torch.zeros(1, 2, width)
-    inputs |= {"logits_to_keep": ids[0]} if "logits_to_keep" in takes else {}
-    return with_kv_cache(import_step(model, inputs, fallback))
+    return inputs | ({"logits_to_keep": ids[0]} if "logits_to_keep" in takes else {})
 
 
 def generation_settings(model: Any, step: ImportedModel) -> dict[str, Any]:

@@ -9,13 +9,14 @@ from typing import Any
 
 from PIL import Image
 
-from tilecast.errors import UnsupportedError
+from tilecast.errors import ModelError, UnsupportedError
 from tilecast.frontends.pytorch.capture import import_module, state_of
-from tilecast.hub import examples
+from tilecast.hub import examples, media
 from tilecast.hub.checkpoint import ADAPTER_CONFIG, CONFIG, Checkpoint
-from tilecast.hub.export import generation, tasks
-from tilecast.hub.export.image_processors import image_settings
+from tilecast.hub.export import generation, processors, tasks
+from tilecast.hub.export.image_processors import image_settings, probe_images, tile_settings
 from tilecast.hub.export.sentence_transformers import sentences_of
+from tilecast.hub.export.sight import TileReader
 from tilecast.hub.export.tokenizers import USE_TRANSFORMERS, tokenizer_settings
 from tilecast.hub.heads import HEADLESS, head_of
 from tilecast.hub.loading import (
@@ -29,7 +30,8 @@ from tilecast.hub.loading import (
 )
 from tilecast.inspection.compilation import stage
 from tilecast.ir.dtypes import Array
-from tilecast.pipelines.pipeline import ENCODE, STEP
+from tilecast.pipelines.pipeline import ENCODE, ENCODE_TILE, STEP, STEP_WITH_TILE
+from tilecast.pipelines.tokenizer import Tokenizer, TokenizerSettings
 from tilecast.runtime.forks import forks_delayed
 from tilecast.runtime.module import FORWARD, ImportedModel, Module
 from tilecast.runtime.options import Options
@@ -102,10 +104,7 @@ class TorchExport:
         }
 
     def _images(self, module: Module) -> dict[str, Any]:
-        processor = load(
-            "AutoImageProcessor", base_of(self._checkpoint) or self._checkpoint, backend="pil"
-        )
-        settings = image_settings(processor)
+        settings = image_settings(self._processor("AutoImageProcessor"))
         shape = settings.pixels_of(Image.new("RGB", (320, 240))).shape
         inputs = {"pixel_values": examples.noise(*shape)}
         self._add(module, FORWARD, self._imported(self._model, inputs))
@@ -114,7 +113,34 @@ class TorchExport:
 
     def _generation(self, module: Module) -> dict[str, Any]:
         ids = self._tokenizer(examples.TEXTS[:1] * 2, return_tensors="np")["input_ids"]
-        return self._generator(module, {"input_ids": ids}, self._tokenizer.model_max_length)
+        described = self._generator(module, {"input_ids": ids}, self._tokenizer.model_max_length)
+        if not media.takes_media(self._model):
+            return described
+        try:
+            tiles = tile_settings(self._processor("AutoImageProcessor"))
+        except (ModelError, UnsupportedError) as error:
+            return described | {"why_no_images": error.problem}
+        processor = self._processor("AutoProcessor")
+        tokenizer = TokenizerSettings(**described["tokenizer"])
+        described["tokenizer"] = asdict(processors.with_templates_of(processor, tokenizer))
+        try:
+            return described | self._sight(module, processor, tiles, Tokenizer(tokenizer))
+        except (ModelError, UnsupportedError) as error:  # it still takes texts
+            return described | {"why_no_images": error.problem}
+
+    def _sight(
+        self, module: Module, processor: Any, tiles: Any, tokenizer: Tokenizer
+    ) -> dict[str, Any]:
+        place = getattr(self._model.config, "image_token_id", -1)
+        images, names = processors.prompt_images(processor, tiles, tokenizer, place)
+        pixels = images.pixels_of(images.tile.fitted(probe_images()[0]))
+        with stage("capture"):
+            reader = TileReader(self._model, pixels, place)
+            marks = reader.marks(names)
+            step = reader.step(marks, self._options.fallback)
+        self._add(module, ENCODE_TILE, self._imported(reader.encoder, {"pixel_values": pixels}))
+        self._add(module, STEP_WITH_TILE, step)
+        return {"prompt_images": asdict(images), "image_marks": marks}
 
     def _transcription(self, module: Module) -> dict[str, Any]:
         settings = generation.whisper_settings(self._model, self._extractor)
@@ -145,6 +171,9 @@ class TorchExport:
     def _sound(self) -> dict[str, Array]:
         extractor = self._extractor
         return {"input_features": examples.noise(extractor.feature_size, extractor.nb_max_frames)}
+
+    def _processor(self, auto_class: str) -> Any:
+        return load(auto_class, base_of(self._checkpoint) or self._checkpoint, backend="pil")
 
     @cached_property
     def _tokenizer(self) -> Any:

@@ -6,9 +6,9 @@ sizes at which generation really runs, an empty past and a single token, are set
 
 import copy
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from transformers import DynamicCache, EncoderDecoderCache
@@ -50,6 +50,9 @@ _TRACED = StepSizes(batch=2, new=3, past=5, kept=2, source=7, frames=28)
 _TRIALS = StepSizes(1, 1, 0, 1, 1, 4), StepSizes(2, 4, 0, 1, 3, 12), StepSizes(2, 1, 1, 1, 2, 8)
 _CACHED = "convolution_state_", "recurrent_state_", WINDOWED_PAST
 
+# Turns the inputs of a step into the arguments of the model.
+Arguments: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Any]]
+
 
 def cache_argument(model: Any) -> str:
     """Of a model or its class. transformers renamed it within version 5."""
@@ -57,11 +60,11 @@ def cache_argument(model: Any) -> str:
     return next((it for it in ("cache", "cache_params") if it in parameters), "past_key_values")
 
 
-def import_step(model: Any, inputs: Mapping[str, Any], fallback: bool = False) -> ImportedModel:
+def import_step(model: Any, inputs: Mapping[str, Any], fallback: bool = False, arguments: Arguments = as_records) -> ImportedModel:
     """Its result has three parts: the model's fields by name, the keys and values of
     cross-attention, and the next value of each input that is state of a fixed size.
     """
-    module, states = _as_step(model), {}
+    module, states = _as_step(model, arguments), {}
     with torch.no_grad():
         if has_fixed_state(own_layers(model)):  # only a call tells their shapes
             *_, states = dry_run(module, Example.of(module, StepExamples(inputs, {}).at(_TRACED)))
@@ -78,7 +81,7 @@ def import_step(model: Any, inputs: Mapping[str, Any], fallback: bool = False) -
     return step
 
 
-def _as_step(model: Any) -> torch.nn.Module:
+def _as_step(model: Any, arguments: Arguments) -> torch.nn.Module:
     """A module with the model's own names for its weights."""
     layers = own_layers(model)
 
@@ -91,7 +94,7 @@ def _as_step(model: Any) -> torch.nn.Module:
         if ENCODED in inputs:
             inputs["encoder_outputs"] = (inputs.pop(ENCODED),)
             cache = EncoderDecoderCache(own, cross)
-        outputs = type(model).forward(step, **as_records(inputs), **{name: cache}, use_cache=True)
+        outputs = type(model).forward(step, **arguments(inputs), **{name: cache}, use_cache=True)
         fields = {
             key: it
             for key, it in outputs.items()

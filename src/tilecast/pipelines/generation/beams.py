@@ -7,7 +7,7 @@ import numpy as np
 
 from tilecast.ir.dtypes import F32, Array
 from tilecast.pipelines.activations import log_softmax
-from tilecast.pipelines.generation.decoder import Decoder
+from tilecast.pipelines.generation.decoder import Decoder, Tile
 from tilecast.pipelines.generation.penalties import adjust
 from tilecast.pipelines.generation.sampling import likeliest
 from tilecast.pipelines.generation.settings import GenerationSettings
@@ -21,14 +21,23 @@ class _Beam(NamedTuple):
 
 
 def search(
-    decoder: Decoder, prompt: Sequence[int], asked: GenerationSettings, encoded: Array | None
+    decoder: Decoder,
+    prompt: Sequence[int],
+    asked: GenerationSettings,
+    encoded: Array | None,
+    tiles: Sequence[Tile] = (),
 ) -> list[int]:
     """The tokens that follow the prompt in the best beam."""
     width = asked.num_beams
     beams = [_Beam(0.0, [*prompt], KVCache().sequence())]
     finished: list[tuple[float, list[int]]] = []
+    while beams[0].sequence.length < len(prompt):
+        logits = decoder.read(beams[0].sequence, prompt, len(prompt), encoded, tiles)[None]
     for length in range(1, asked.max_new_tokens + 1):
-        candidates = _continuations(decoder, beams, len(prompt), asked, encoded)
+        if length > 1:
+            sequences, last = [it.sequence for it in beams], [it.tokens[-1:] for it in beams]
+            logits = decoder.logits(sequences, last, encoded=encoded)[:, -1]
+        candidates = _continuations(logits, beams, len(prompt), asked)
         going_on = []
         for rank, beam in enumerate(candidates):
             if beam.tokens[-1] not in asked.eos_token_id and length < asked.max_new_tokens:
@@ -48,16 +57,10 @@ def search(
 
 
 def _continuations(
-    decoder: Decoder,
-    beams: Sequence[_Beam],
-    prompted: int,
-    asked: GenerationSettings,
-    encoded: Array | None,
+    logits: Array, beams: Sequence[_Beam], prompted: int, asked: GenerationSettings
 ) -> list[_Beam]:
     """The best, best first. There are enough to fill every beam even if all that can end do."""
-    unread = [beam.tokens[beam.sequence.length :] for beam in beams]
-    logits = decoder.logits([beam.sequence for beam in beams], unread, encoded=encoded)
-    scores = log_softmax(logits[:, -1])
+    scores = log_softmax(logits)
     for row, beam in zip(scores, beams, strict=True):
         adjust(row, beam.tokens, prompted, asked)
         row += F32.type(beam.score)

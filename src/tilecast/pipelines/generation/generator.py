@@ -10,11 +10,11 @@ from tilecast.compiler import program_for
 from tilecast.errors import InputError, OptionError
 from tilecast.ir.dtypes import Array
 from tilecast.pipelines.generation.beams import search
-from tilecast.pipelines.generation.decoder import Decoder
+from tilecast.pipelines.generation.decoder import Decoder, Sight
 from tilecast.pipelines.generation.job import Completion, Constraint, Job
 from tilecast.pipelines.generation.scheduler import Scheduler
 from tilecast.pipelines.generation.settings import GenerationSettings
-from tilecast.pipelines.pipeline import ENCODE, STEP, Pipeline
+from tilecast.pipelines.pipeline import ENCODE, ENCODE_TILE, STEP, STEP_WITH_TILE, Pipeline
 from tilecast.pipelines.tokenizer import Tokenizer, TokenizerSettings
 from tilecast.runtime.kv_cache.program import StatefulProgram
 from tilecast.runtime.machine import available_memory
@@ -36,7 +36,11 @@ class Generator(Pipeline):
         assert isinstance(step, StatefulProgram)
         has_encoder = ENCODE in module.functions
         self._encoder = self._kept(program_for(module, ENCODE)) if has_encoder else None
-        self._decoder = Decoder(step)
+        sight = None
+        if ENCODE_TILE in module.functions:
+            programs = [self._kept(program_for(module, it)) for it in (ENCODE_TILE, STEP_WITH_TILE)]
+            sight = Sight(programs[0], programs[1], described["image_marks"])
+        self._decoder = Decoder(step, sight)
         room = available_memory() // _SHARE_FOR_THE_CACHE
         self.scheduler = Scheduler(self._decoder, room // max(step.bytes_per_token, 1))
 
@@ -104,7 +108,7 @@ class Generator(Pipeline):
         if job.settings.logprobs is not None:
             raise OptionError("beam search gives no logprobs", fix="give num_beams=1")
         encoded = job.encode() if job.encode else None
-        for token in search(self._decoder, job.tokens, job.settings, encoded):
+        for token in search(self._decoder, job.tokens, job.settings, encoded, job.tiles):
             if not job.is_done:
                 job.append(token)
         if not job.is_done:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tilecast.ir.dtypes import Array
 from tilecast.pipelines.activations import log_softmax
+from tilecast.pipelines.generation.decoder import Tile
 from tilecast.pipelines.generation.detokenizer import Detokenizer
 from tilecast.pipelines.generation.penalties import adjust
 from tilecast.pipelines.generation.sampling import choose, likeliest
@@ -55,6 +56,7 @@ class Job:
         """`encode` gives the encoder's states, in a model that has one."""
         self.tokens, self.prompted, self.settings = [*prompt], len(prompt), settings
         self.encode, self._constraint = encode, constraint
+        self.tiles: Sequence[Tile] = ()  # of the images in its prompt
         self.pieces: deque[str] = deque()
         self.logprobs: list[Logprob] = []
         self.finish_reason: FinishReason | None = None
@@ -73,6 +75,20 @@ class Job:
     @property
     def generated(self) -> list[int]:
         return self.tokens[self.prompted :]
+
+    @property
+    def keys(self) -> list[int]:
+        """All that its KV cache follows from: the tokens, with each tile's key in its places."""
+        keys = self.tokens.copy()
+        for tile in self.tiles:
+            keys[tile.start : tile.stop] = [tile.key] * (tile.stop - tile.start)
+        return keys
+
+    @property
+    def reusable_keys(self) -> list[int]:
+        """Those that need not be read for the next logits. A tile is read whole."""
+        ends_in_tile = self.tiles and self.tiles[-1].stop == len(self.tokens)
+        return self.keys[: self.tiles[-1].start if ends_in_tile else -1]
 
     def completion(self) -> Completion:
         if self.error is not None:

@@ -35,8 +35,8 @@ class Prefixes:
         return sum(len(prefix.tokens) for prefix in self._kept)
 
     def start_for(self, tokens: Sequence[int], running: Iterable[Prefix]) -> CachedSequence | None:
-        """A sequence that already holds as many of the tokens as any, short of the last."""
-        wanted, candidates = np.array(tokens[:-1], I64), [*self._kept, *running]
+        """A sequence that already holds as many of the tokens as any."""
+        wanted, candidates = np.array(tokens, I64), [*self._kept, *running]
         usable = [prefix.usable_by(wanted) for prefix in candidates]
         if not any(usable):
             return None

@@ -136,7 +136,7 @@ class Scheduler(PerProcess):
         for job in [it for it in self.running if it.is_done]:
             self.running.remove(job)
             if job.sequence and job.sequence.length and not job.encode and not job.error:
-                self._prefixes.keep(Prefix.of(job.tokens, job.sequence))
+                self._prefixes.keep(Prefix.of(job.keys, job.sequence))
                 job.sequence = None
             _forget(job)
 
@@ -147,16 +147,15 @@ class Scheduler(PerProcess):
             job.sequence = self._start_for(job)
             if len(job.tokens) == job.prompted:
                 job.cached_tokens = job.sequence.length
-        unread = _unread(job)
-        logits = self._decoder.logits([job.sequence], [unread[:chunk]], encoded=job.encoded)
-        if len(unread) <= chunk:
-            job.advance(logits[0, -1])
+        logits = self._decoder.read(job.sequence, job.tokens, chunk, job.encoded, job.tiles)
+        if not _unread(job):
+            job.advance(logits)
 
     def _start_for(self, job: Job) -> CachedSequence:
         if job.encode:  # its keys depend on more than its tokens
             return self._cache.sequence()
-        running = (Prefix.of(it.tokens, it.sequence) for it in self.running if it.sequence)
-        return self._prefixes.start_for(job.tokens, running) or self._cache.sequence()
+        running = (Prefix.of(it.keys, it.sequence) for it in self.running if it.sequence)
+        return self._prefixes.start_for(job.reusable_keys, running) or self._cache.sequence()
 
     def _batches(self, jobs: Sequence[Job]) -> list[list[Job]]:
         batches: dict[object, list[Job]] = defaultdict(list)

@@ -1,22 +1,23 @@
 """Text generation and chat."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from tilecast.errors import InputError, OptionError
+from tilecast.errors import InputError, OptionError, UnsupportedError
 from tilecast.ir.dtypes import I64
 from tilecast.pipelines.chat import Messages, render_chat
 from tilecast.pipelines.generation.generator import Generator
+from tilecast.pipelines.generation.images import PromptImages, TokenizedPrompt, images_in
 from tilecast.pipelines.generation.job import Completion, Constraint, Job
 from tilecast.pipelines.pipeline import one_or_many
 from tilecast.pipelines.tokenizer import require_text
 
 # A text to go on from, the messages of a chat, or ids of tokens.
-Prompt: TypeAlias = str | Messages | Sequence[int]
+Prompt: TypeAlias = str | Messages | Sequence[int] | TokenizedPrompt
 
 
 class TextGeneration(Generator):
@@ -49,14 +50,18 @@ class TextGeneration(Generator):
         self,
         prompt: Prompt,
         *,
+        images: Any = (),
         template: Mapping[str, Any] | None = None,
         constraint: Constraint | None = None,
         **settings: Any,
     ) -> Job:
         """For `scheduler`. `template` has more variables for the chat template, such as `tools`."""
-        chosen, tokens = self.defaults.changed(**settings), self.tokens_of(prompt, template)
+        chosen = self.defaults.changed(**settings)
+        tokens, tiles = self._tokenized(prompt, template, images)
         if self._encoder is None:
-            return self._job(tokens, chosen, constraint=constraint)
+            job = self._job(tokens, chosen, constraint=constraint)
+            job.tiles = tiles
+            return job
         self._job(tokens, chosen)  # checks the encoder's tokens
         encode = partial(self._encoded, input_ids=np.array([tokens], I64))
         job = self._job(self._module.pipeline["decoder_start"], chosen, encode, constraint)
@@ -64,18 +69,62 @@ class TextGeneration(Generator):
         return job
 
     def tokens_of(self, prompt: Any, template: Mapping[str, Any] | None = None) -> list[int]:
+        return self._tokenized(prompt, template, ()).tokens
+
+    def tokenized_chat(self, text: str, images: Sequence[Any] = ()) -> TokenizedPrompt:
+        """For the text that the chat template gave. A processor adds a first token that it lacks."""
+        settings = self.tokenizer.settings
+        has_first = text.startswith(settings.special_tokens.get("bos_token", ()))
+        return self._with_images(text, images, settings.has_processor and not has_first)
+
+    def _tokenized(
+        self, prompt: Any, template: Mapping[str, Any] | None, images: Any
+    ) -> TokenizedPrompt:
+        if isinstance(prompt, TokenizedPrompt):
+            return prompt
+        images = [*images] if isinstance(images, list | tuple) else [images] * (images is not None)
         if isinstance(prompt, str):
             require_text(prompt, "prompt")
-            return self.tokenizer.encode(prompt).ids
+            return self._with_images(prompt, images, with_special_tokens=True)
         if not isinstance(prompt, list | tuple | np.ndarray):
             fix = "give a text, a list of messages or a list of ids"
             raise InputError(f"the prompt is {type(prompt).__name__}", fix=fix)
         if all(isinstance(it, Integral) for it in prompt):
-            return [*map(int, prompt)]
+            if images:
+                raise InputError("images cannot go with ids", fix="give a text or messages")
+            return TokenizedPrompt([*map(int, prompt)])
+        if (held := images_in([*prompt])) and images:
+            raise InputError("images are given both in the messages and beside them")
+        if held:
+            self.require_sight()
         text = render_chat(self.tokenizer.settings, [*prompt], **template or {})
-        return self.tokenizer.encode(text, with_special_tokens=False).ids
+        return self.tokenized_chat(text, held or images)
+
+    def require_sight(self) -> None:
+        """Raises unless prompts may have images."""
+        if self._images is None and (reason := self._module.pipeline.get("why_no_images")):
+            problem = f"this model's pipeline takes no images: {reason}"
+            raise UnsupportedError(problem, fix="use `tilecast.from_pretrained`")
+        if self._images is None:
+            raise InputError("the model takes no images")
+
+    def _with_images(
+        self, text: str, images: Sequence[Any], with_special_tokens: bool
+    ) -> TokenizedPrompt:
+        if images:
+            self.require_sight()
+        if self._images is None:
+            encoding = self.tokenizer.encode(text, with_special_tokens=with_special_tokens)
+            return TokenizedPrompt(encoding.ids)
+        most = self.context_length
+        return self._images.tokenized(self.tokenizer, text, images, with_special_tokens, most)
+
+    @cached_property
+    def _images(self) -> PromptImages | None:
+        described = self._module.pipeline.get("prompt_images")
+        return described and PromptImages.of(described)
 
 
 def _is_one(given: Any) -> bool:
     is_listed = isinstance(given, list | tuple | np.ndarray) and len(given) > 0
-    return isinstance(given, str) or (is_listed and isinstance(given[0], Mapping | Integral))
+    return isinstance(given, str | TokenizedPrompt) or (is_listed and isinstance(given[0], Mapping | Integral))
