@@ -35,7 +35,9 @@ def user(*parts):
 
 
 def assert_alike(seeing, inputs, completion):
-    result = seeing[0].generate(**inputs, **GREEDY, output_logits=True, return_dict_in_generate=True)
+    result = seeing[0].generate(
+        **inputs, **GREEDY, output_logits=True, return_dict_in_generate=True
+    )
     tokens = result.sequences[0, inputs["input_ids"].shape[1] :].tolist()
     logs = torch.cat(result.logits).log_softmax(1)[range(len(tokens)), tokens]
     assert completion.tokens == tokens

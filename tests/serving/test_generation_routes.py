@@ -241,7 +241,8 @@ def test_a_schema_is_never_fetched(chat):
     ("changes", "problem"),
     [
         ({"messages": []}, "messages: List should have at least 1 item"),
-        ({"messages": chat_of([IMAGE])}, "messages.0.content.0.type: only text is supported"),
+        ({"messages": chat_of([IMAGE])}, "the model takes no images"),
+        ({"messages": chat_of([{"type": "input_audio"}])}, "content.0.type: only text and images"),
         ({"messages": chat_of("x" * CONTEXT)}, "2055 tokens, and the model takes 2048"),
         ({"messages": chat_of("x" * 3000), "n": 128}, "over 300,000 tokens"),
         ({"messages": chat_of("x" * 100_000)}, "over 100,000 characters"),

@@ -62,7 +62,7 @@ def is_image(given: object) -> bool:
     return is_array or isinstance(given, str | os.PathLike | bytes | Image.Image)
 
 
-def read_image(given: Any, formats: Sequence[str] | None = None) -> Image.Image:
+def read_image(given: Any) -> Image.Image:
     """In RGB and upright, from a path, a file's bytes, an image of Pillow or an array of bytes."""
     if not is_image(given) or (isinstance(given, np.ndarray) and given.dtype != U8):
         fix = "give a path, a file's bytes, a Pillow image or an array of uint8"
@@ -71,8 +71,7 @@ def read_image(given: Any, formats: Sequence[str] | None = None) -> Image.Image:
     try:
         if isinstance(given, np.ndarray | Image.Image):
             return _upright(Image.fromarray(given) if isinstance(given, np.ndarray) else given)
-        file = Path(given).expanduser() if is_path else io.BytesIO(given)
-        with Image.open(file, formats=formats and [*formats]) as image:
+        with Image.open(Path(given).expanduser() if is_path else io.BytesIO(given)) as image:
             return _upright(image)
     except Exception as error:  # each of Pillow's decoders has its own
         reason = getattr(error, "strerror", None) or first_line(error)

@@ -47,7 +47,9 @@ class Tiling:
 def _scaled(image: Image.Image, longer: int, multiple: int) -> tuple[int, int]:
     """The width and the height, of which the shorter is rounded up to a multiple."""
     aspect = image.width / image.height
-    shorter = max(_rounded_up(int(longer / aspect if aspect >= 1 else longer * aspect), multiple), 1)
+    shorter = max(
+        _rounded_up(int(longer / aspect if aspect >= 1 else longer * aspect), multiple), 1
+    )
     return (longer, shorter) if aspect >= 1 else (shorter, longer)
 
 

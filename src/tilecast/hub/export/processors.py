@@ -29,7 +29,9 @@ def prompt_images(
     processor: Any, tiles: tuple[ImageSettings, Tiling], tokenizer: Tokenizer, place: int
 ) -> tuple[PromptImages, list[str]]:
     """The settings, and the names of the inputs that are 1 at the places of images."""
-    with suppress(AttributeError, InputError, KeyError, TypeError, ValueError):  # it works otherwise
+    with suppress(
+        AttributeError, InputError, KeyError, TypeError, ValueError
+    ):  # it works otherwise
         settings = _candidate(processor, tiles, tokenizer, place)
         images, mark = probe_images()[:2], settings.mark
         text = f"Compare {mark} with this:\n{mark}What differs?"

@@ -28,7 +28,9 @@ class TileReader:
 
     def __init__(self, model: Any, pixels: Array, place: int) -> None:
         self._model, self._place = model, place
-        self.encoder = copy.copy(model)  # the whole model stands for it, so weights keep their names
+        self.encoder = copy.copy(
+            model
+        )  # the whole model stands for it, so weights keep their names
         self.encoder.forward = self._record_of
         with eager(self.encoder) as run, torch.no_grad():
             record = run(Example.of(self.encoder, {"pixel_values": pixels}))
@@ -37,13 +39,14 @@ class TileReader:
 
     def step(self, marks: Mapping[str, bool], fallback: bool) -> ImportedModel:
         """`marks` are as `Sight` has them."""
-        inputs = step_inputs(self._model) | {FEATURES: _tensors_in(self._leaves)}
+        inputs = step_inputs(self._model)
+        inputs[FEATURES] = _tensors_in(self._leaves)
         inputs["attention_mask"] = longer = inputs["input_ids"].repeat(1, 2)
         inputs |= {name: longer if it else inputs["input_ids"] for name, it in marks.items()}
         return with_kv_cache(import_step(self._model, inputs, fallback, self._arguments))
 
     def marks(self, names: Sequence[str]) -> dict[str, bool]:
-        """Whether each covers the past too: whichever makes chunks give what a whole prompt does."""
+        """Whether each covers the past too: whichever makes chunks agree with a whole prompt."""
         for has_past in (True, False) if names else (True,):
             if self._reads_in_chunks(marks := dict.fromkeys(names, has_past)):
                 return marks

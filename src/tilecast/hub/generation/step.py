@@ -60,7 +60,9 @@ def cache_argument(model: Any) -> str:
     return next((it for it in ("cache", "cache_params") if it in parameters), "past_key_values")
 
 
-def import_step(model: Any, inputs: Mapping[str, Any], fallback: bool = False, arguments: Arguments = as_records) -> ImportedModel:
+def import_step(
+    model: Any, inputs: Mapping[str, Any], fallback: bool = False, arguments: Arguments = as_records
+) -> ImportedModel:
     """Its result has three parts: the model's fields by name, the keys and values of
     cross-attention, and the next value of each input that is state of a fixed size.
     """

@@ -26,8 +26,9 @@ def freeing_windows(
     quiet = StepExamples(inputs, states, windows).at(StepSizes(1, 1, past, 1, 2, 8))
     loud = dict(quiet)
     for window in windows:
-        keys = loud[name] = quiet[name := f"{WINDOWED_PAST}{window}"].clone()
-        keys[0, : past - window + 1][-len(_LOUD) :] = torch.tensor(_LOUD)
+        name = f"{WINDOWED_PAST}{window}"
+        loud[name] = quiet[name].clone()
+        loud[name][0, : past - window + 1][-len(_LOUD) :] = torch.tensor(_LOUD)
     with eager(step) as run:
         try:
             logits = [run(Example.of(step, given))[0]["logits"] for given in (quiet, loud)]

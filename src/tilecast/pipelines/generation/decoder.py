@@ -62,7 +62,9 @@ class Decoder:
         is_place = np.zeros((1, tile.stop), I64)
         for earlier in tiles:
             is_place[:, earlier.start : earlier.stop] = 1
-        inputs |= {name: is_place[:, 0 if has_past else start :] for name, has_past in marks.items()}
+        inputs |= {
+            name: is_place[:, 0 if has_past else start :] for name, has_past in marks.items()
+        }
         given = {name: inputs[name] for name in (*self._takes, *marks, FEATURES)}
         return np.asarray(step(**given, sequences=[sequence])["logits"])[0, -1]
 

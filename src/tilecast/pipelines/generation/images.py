@@ -39,7 +39,10 @@ class PromptImages:
 
     @staticmethod
     def of(described: Mapping[str, Any]) -> "PromptImages":
-        parts = {"tile": ImageSettings(**described["tile"]), "tiling": Tiling(**described["tiling"])}
+        parts = {
+            "tile": ImageSettings(**described["tile"]),
+            "tiling": Tiling(**described["tiling"]),
+        }
         return PromptImages(**{**described, **parts})
 
     def tokenized(
@@ -61,7 +64,9 @@ class PromptImages:
             parts, (rows, columns) = self.tiling.cut(read_image(image), self.tile.resample)
             tiles += map(self.tile.fitted, parts)
             if most_tokens and len(tiles) * self.places > most_tokens:
-                problem = f"the images alone need over the {most_tokens} tokens that the model takes"
+                problem = (
+                    f"the images alone need over the {most_tokens} tokens that the model takes"
+                )
                 raise InputError(problem, fix="give fewer")
             spelled += self.spellings[f"{rows}x{columns}"] + after
         tokens = tokenizer.encode(spelled, with_special_tokens=with_special_tokens).ids

@@ -72,7 +72,7 @@ class TextGeneration(Generator):
         return self._tokenized(prompt, template, ()).tokens
 
     def tokenized_chat(self, text: str, images: Sequence[Any] = ()) -> TokenizedPrompt:
-        """For the text that the chat template gave. A processor adds a first token that it lacks."""
+        """For a chat template's text. A processor adds the first token, if the text lacks it."""
         settings = self.tokenizer.settings
         has_first = text.startswith(settings.special_tokens.get("bos_token", ()))
         return self._with_images(text, images, settings.has_processor and not has_first)
@@ -127,4 +127,6 @@ class TextGeneration(Generator):
 
 def _is_one(given: Any) -> bool:
     is_listed = isinstance(given, list | tuple | np.ndarray) and len(given) > 0
-    return isinstance(given, str | TokenizedPrompt) or (is_listed and isinstance(given[0], Mapping | Integral))
+    return isinstance(given, str | TokenizedPrompt) or (
+        is_listed and isinstance(given[0], Mapping | Integral)
+    )

@@ -12,6 +12,7 @@ from tilecast.serving.decoding import Delta
 from tilecast.serving.http.bodies import Many, Part
 from tilecast.serving.http.failures import Refusal
 from tilecast.serving.http.generation import Events, Generation, GenerationBody, Json
+from tilecast.serving.http.images import opened
 from tilecast.serving.http.messages import Message
 from tilecast.serving.http.models import Model, Models
 from tilecast.serving.http.tools import OPEN, Reply, Tool, schema_of_a_call, spelled_out
@@ -65,15 +66,17 @@ class _Chat(Generation):
             raise Refusal(400, "top_logprobs needs logprobs to be true", param="top_logprobs")
 
     def _jobs(self) -> list[Job]:
-        body, pipeline, prompt = self._body, self._model.pipeline, self._prompt()
-        require_few_characters([prompt], pipeline.context_length)
-        tokens = pipeline.tokenizer.encode(prompt, with_special_tokens=False).ids
-        require_few_tokens(len(tokens) * body.n)
+        body, pipeline = self._body, self._model.pipeline
+        if urls := [url for message in body.messages for url in message.images]:
+            pipeline.require_sight()
+        require_few_characters([text := self._prompt()], pipeline.context_length)
+        prompt = pipeline.tokenized_chat(text, opened(urls))
+        require_few_tokens(len(prompt.tokens) * body.n)
         most = body.max_completion_tokens or body.max_tokens
         logprobs = body.top_logprobs if body.logprobs else None
         if (schema := self._schema()) is None:
-            return self._jobs_for(tokens, most, logprobs)
-        return self._jobs_for(tokens, most, logprobs, self._model.grammars.constraints(schema))
+            return self._jobs_for(prompt, most, logprobs)
+        return self._jobs_for(prompt, most, logprobs, self._model.grammars.constraints(schema))
 
     def _prompt(self) -> str:
         """A call that must be made is begun for the model."""

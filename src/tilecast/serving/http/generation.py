@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, TypeAlias
 from pydantic import Field
 
 from tilecast.pipelines.generation.job import Completion, Constraint, Job
+from tilecast.pipelines.generation.text import Prompt
 from tilecast.serving.decoding import Delta
 from tilecast.serving.http.bodies import Body, Part
 from tilecast.serving.http.models import Model
@@ -86,7 +87,7 @@ class Generation(ABC):
 
     def _jobs_for(
         self,
-        tokens: list[int],
+        prompt: Prompt,
         max_tokens: int | None,
         logprobs: int | None,
         new_constraint: Callable[[], Constraint | None] = lambda: None,
@@ -106,7 +107,7 @@ class Generation(ABC):
             settings["min_new_tokens"] = body.min_tokens
         seeds = (None if body.seed is None else body.seed + at for at in range(body.n))
         return [
-            pipeline.job(tokens, constraint=new_constraint(), **settings | {"seed": seed})
+            pipeline.job(prompt, constraint=new_constraint(), **settings | {"seed": seed})
             for seed in seeds
         ]
 

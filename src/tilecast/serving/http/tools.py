@@ -59,13 +59,24 @@ def spelled_out(messages: Sequence[Json], tools: Sequence[Json]) -> list[Json]:
             role, parts = "user", ["<tool_response>", *parts, "</tool_response>"]
             if turns and turns[-1]["role"] == role:
                 parts.insert(0, turns.pop()["content"])
-        turns.append({"role": role, "content": "\n".join(filter(None, parts))})
+        turns.append({"role": role, "content": _joined(parts)})
     if tools:  # in the first turn, since some templates have no system's
         listed = "\n".join(_dumped(tool["function"]) for tool in tools)
         example = '{"name": NAME, "arguments": {...}}'
         note = f"These functions exist:\n{listed}\nTo call one, write {OPEN}{example}{_CLOSE}"
-        turns[0]["content"] = f"{note}\n\n{turns[0]['content']}"
+        turns[0]["content"] = _joined([f"{note}\n", turns[0]["content"]])
     return turns
+
+
+def _joined(contents: Sequence[Any]) -> Any:
+    """As lines. One with an image is a list of parts, and then so is the whole."""
+    contents = [content for content in contents if content]
+    if all(isinstance(content, str) for content in contents):
+        return "\n".join(contents)
+    listed = (
+        [{"type": "text", "text": f"{it}\n"}] if isinstance(it, str) else it for it in contents
+    )
+    return [part for parts in listed for part in parts]
 
 
 class Reply:
