@@ -22,18 +22,30 @@ def test_an_op_with_no_translation_runs_in_torch_when_asked(tmp_path):
         program.save(tmp_path / "model.tcast")
 
 
-def test_random_numbers_are_those_that_torch_would_draw():
-    def noisy(x):
-        return torch.randn_like(x) - torch.randn_like(x) + x * torch.rand(x.shape[0], 1)
-
+@pytest.mark.parametrize(
+    "noisy",
+    [
+        lambda x: torch.randn_like(x) - torch.randn_like(x) + x * torch.rand(x.shape[0], 1),
+        lambda x: torch.bernoulli(x.sigmoid()) + torch.randint(9, x.shape) + torch.normal(x, 2.0),
+        lambda x: torch.empty_like(x).uniform_(2, 3) * torch.empty_like(x).normal_(),
+    ],
+)
+def test_random_numbers_are_those_that_torch_would_draw(noisy):
     state = torch.get_rng_state()
-    program = tc.compile(as_module(noisy), (torch.ones(2, 4),), fallback=True)
+    program = tc.compile(as_module(noisy), (torch.ones(2, 4),), check="error")
     assert torch.equal(torch.get_rng_state(), state)
     results = []
     for run in program, noisy:
         torch.manual_seed(3)
         results.append([run(torch.ones(3, 4)) for _ in range(2)])
     assert_same_results(*results)
+
+
+def test_a_draw_in_the_shape_of_a_view_passes_the_check():
+    program = tc.compile(
+        as_module(lambda x: torch.randn_like(x.T)), (torch.ones(2, 4),), check="error"
+    )
+    assert program(torch.ones(100, 50)).std() == pytest.approx(1, abs=0.05)
 
 
 def test_a_failure_in_torch_is_an_input_error():

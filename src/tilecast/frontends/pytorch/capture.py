@@ -4,7 +4,7 @@ Export sees one example, in which a batch or length of 1 was doubled. Where the 
 a size is 1, the traced path may or may not be right for 1 too. That is settled by running both.
 """
 
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 import numpy as np
 import torch
@@ -16,9 +16,10 @@ from tilecast.frontends.pytorch.advice import described
 from tilecast.frontends.pytorch.eager import EagerSource, eager
 from tilecast.frontends.pytorch.example import Example
 from tilecast.frontends.pytorch.export import export
-from tilecast.frontends.pytorch.fallback import draws_random_numbers
+from tilecast.frontends.pytorch.fallback import draws_in
 from tilecast.frontends.pytorch.importer import translate
 from tilecast.frontends.pytorch.mapped import weight_of
+from tilecast.frontends.pytorch.randomness import SameDraws, takes_generator
 from tilecast.frontends.pytorch.size_one import admit_ones, gives
 from tilecast.frontends.pytorch.state import refuse_state
 from tilecast.ir.dtypes import Array
@@ -58,15 +59,17 @@ def import_module(
                 model, sizes = capture(
                     module, traced, hooks_may_record=hooks_may_record, fallback=fallback
                 )
-                can_be_tried = not draws_random_numbers(model.graph)
-                model = admit_ones(model, source, sizes, example.arrays) if can_be_tried else model
+                if can_be_tried := all(map(takes_generator, draws_in(model.graph))):
+                    with _drawing_alike(model):
+                        model = admit_ones(model, source, sizes, example.arrays)
                 model.signature.bind(example.args, example.kwargs)
                 break
             except (InputError, ModelError, ShapeError):
                 if _shapes(traced) == _shapes(example):
                     raise  # before that, a 1 may be there to broadcast, or be treated specially
         if check != "off" and can_be_tried:
-            cross_check(model, source, example.arrays, check)
+            with _drawing_alike(model):
+                cross_check(model, source, example.arrays, check)
     return model
 
 
@@ -98,13 +101,17 @@ def capture(
 
 def agrees(module: torch.nn.Module, model: ImportedModel, example: Example) -> bool:
     """Whether the graph takes these inputs, and gives what the module gives."""
-    with eager(module) as run:
+    with eager(module) as run, _drawing_alike(model):
         try:
             call, expected = model.signature.bind(example.args, example.kwargs), run(example)
         except Exception:  # whichever of the two failed, the traced path does not cover this size
             return False
         probe = Probe(call.arrays, dict(call.sizes))
         return gives(model, EagerSource(run, example), probe, expected)
+
+
+def _drawing_alike(model: ImportedModel) -> AbstractContextManager[object]:
+    return SameDraws() if draws_in(model.graph) else nullcontext()
 
 
 def _shapes(example: Example) -> tuple[torch.Size, ...]:

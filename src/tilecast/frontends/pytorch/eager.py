@@ -15,6 +15,7 @@ from tilecast.frontends.pytorch.example import Example
 from tilecast.frontends.pytorch.internals import OpOverload, SchemaInfo, TorchDispatchMode, pytree
 from tilecast.frontends.pytorch.isolation import ONE_AT_A_TIME, warnings_ignored
 from tilecast.frontends.pytorch.mapped import source_of, values_of
+from tilecast.frontends.pytorch.randomness import takes_generator
 from tilecast.frontends.pytorch.replica import Replica, for_inference
 from tilecast.frontends.pytorch.side_effects import leaks_removed
 from tilecast.ir.dtypes import Array
@@ -109,7 +110,7 @@ class _Sandbox(TorchDispatchMode):  # type: ignore[misc]
             for tensor in pytree.tree_leaves(args[at] if at < len(args) else kwargs.get(name)):
                 if is_torch(tensor) and tensor.layout == torch.strided:
                     self._unshare(tensor)
-        if _draws(op) and kwargs.get("generator") is None:
+        if takes_generator(op) and kwargs.get("generator") is None:
             op, kwargs["generator"] = op.overloadpacket, self._generator
         result = op(*args, **kwargs)
         for tensor in result if isinstance(result, tuple | list) else [result]:
@@ -134,10 +135,3 @@ def _written_by(op: OpOverload) -> list[tuple[int, str]]:
     return [
         (at, it.name) for at, it in enumerate(op._schema.arguments) if schema.is_mutable(it.name)
     ]
-
-
-@cache
-def _draws(op: OpOverload) -> bool:
-    overloads = (getattr(op.overloadpacket, name) for name in op.overloadpacket.overloads())
-    arguments = (argument for overload in overloads for argument in overload._schema.arguments)
-    return any(argument.name == "generator" and argument.kwarg_only for argument in arguments)

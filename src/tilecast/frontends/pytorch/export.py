@@ -26,6 +26,7 @@ from tilecast.frontends.pytorch.internals import (
     shape_config,
 )
 from tilecast.frontends.pytorch.isolation import isolated
+from tilecast.frontends.pytorch.randomness import is_draw, takes_generator
 from tilecast.frontends.pytorch.replica import Replica, for_inference
 from tilecast.frontends.pytorch.side_effects import SideEffects, side_effects_noted
 from tilecast.frontends.pytorch.slicing import exact_slices
@@ -57,7 +58,8 @@ def export(
         raise
     except Exception as error:
         raise export_failure(module, example, error) from error
-    if missing := [it for it in _untranslated(program) if not (fallback and can_fall_back(it))]:
+    hosted = {it for it in _untranslated(program) if fallback or _is_plain_draw(it)}
+    if missing := [it for it in _untranslated(program) if not (it in hosted and can_fall_back(it))]:
         raise _unsupported(missing)
     return program, effects
 
@@ -140,6 +142,11 @@ def _needed(
     decompositions: dict[OpOverload, Callable[..., object]],
 ) -> dict[OpOverload, Callable[..., object]]:
     return {op: it for op, it in decompositions.items() if translation_of(op) is None}
+
+
+def _is_plain_draw(node: Node) -> bool:
+    """One that the check of a compile can repeat."""
+    return is_draw(node.target) and takes_generator(node.target)
 
 
 def _is_handled(node: Node) -> bool:

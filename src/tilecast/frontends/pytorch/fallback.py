@@ -1,4 +1,4 @@
-"""Ops with no translation, run by torch itself as host steps."""
+"""Ops with no translation, and draws of random numbers, run by torch itself as host steps."""
 
 import itertools
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from torch.fx import Node
 from tilecast.errors import InputError, first_line
 from tilecast.frontends.pytorch.fx import has_complex
 from tilecast.frontends.pytorch.internals import OpOverload, pytree
+from tilecast.frontends.pytorch.randomness import is_draw
 from tilecast.ir.dtypes import Array, DType
 from tilecast.ir.graph import Graph, TensorType, Value
 from tilecast.ir.ops.found_sizes import keep_in_turn
@@ -94,14 +95,12 @@ def run_by_torch(node: Node, args: Sequence[Any], kwargs: dict[str, Any], types:
         next(_serials),
     )
     values = op.apply(*operands)
-    if _is_random(op):
+    if is_draw(op.target):
         keep_in_turn(values[0])
     return nesting.unflatten(values)
 
 
-def draws_random_numbers(graph: Graph) -> bool:
-    return any(_is_random(effect.op) for effect in graph.effects)
-
-
-def _is_random(op: object) -> bool:
-    return isinstance(op, TorchOp) and torch.Tag.nondeterministic_seeded in op.target.tags
+def draws_in(graph: Graph) -> list[Any]:
+    """The ops of torch with which it draws random numbers."""
+    hosted = (effect.op for effect in graph.effects)
+    return [op.target for op in hosted if isinstance(op, TorchOp) and is_draw(op.target)]
