@@ -44,6 +44,25 @@ def test_a_branch_on_a_size_that_changes_the_rank_follows_the_example():
     assert tc.compile(model, (floats(1, 3),))(floats(1, 3))[0].shape == (3,)
 
 
+def test_a_branch_on_a_size_that_suits_only_some_sizes_follows_the_example():
+    model = parsed(
+        """(float[1, 1, n] x) => (y) <int64[1] two = {2}> {
+            length = Shape<start = 2>(x)
+            is_long = Greater(length, two)
+            y = If(is_long) <
+                then_branch = a () => (float[] r) {
+                    pooled = MaxPool<kernel_shape = [3]>(x)
+                    r = ReduceSum(pooled)
+                },
+                else_branch = b () => (float[] r) { r = ReduceSum(x) }
+            >
+        }"""
+    )
+    assert_matches_onnx_runtime(model, {"x": floats(1, 1, 5)})
+    short = floats(1, 1, 2)
+    np.testing.assert_allclose(tc.compile(model, (short,))(short)[0], short.sum(), 1e-6)
+
+
 def test_a_loop_stacks_its_outputs_until_its_condition_fails():
     model = parsed(
         """(int64 most, float[n] x) => (last, all) <bool go = {1}, float limit = {50.0}> {

@@ -45,13 +45,18 @@ def guards_of(graph: Graph) -> list[Guard]:
 
 
 def all_guards_of(graph: Graph) -> list[Guard]:
-    """Also those on sizes from data, which can only be checked during a call."""
+    """Also those on sizes from data, which can only be checked during a call.
+
+    A loop's or a branch's count too, whether or not it runs: nothing checks sizes in there.
+    """
     guards: dict[Size, Guard] = {}
     for node in graph.nodes:
         for margin in node.op.conditions(*(operand.type for operand in node.operands)):
             need = f"sizes that suit {node.op.name} in {str(node.origin) or 'the model'}"
             stated = node.op.requirement if isinstance(node.op, RequireSize) else need
             guards.setdefault(margin, Guard(margin, stated))
+        for guard in (guard for region in node.op.regions for guard in all_guards_of(region)):
+            guards.setdefault(guard.margin, guard)
     return list(guards.values())
 
 

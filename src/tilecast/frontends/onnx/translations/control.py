@@ -8,10 +8,10 @@ from tilecast.frontends.onnx.constants import filled
 from tilecast.frontends.onnx.translations.registry import OnnxOp, translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, I32, I64
-from tilecast.ir.graph import Graph, Value, require
+from tilecast.ir.graph import Value, require
 from tilecast.ir.ops.found_sizes import collecting_effects
 from tilecast.ir.ops.sources import parameters
-from tilecast.ir.sizes import Size, evaluate, maximum, symbols_in
+from tilecast.ir.sizes import Size, at_most, evaluate, maximum, symbols_in
 from tilecast.library.movement import flip
 from tilecast.library.regions import boundary, closed
 from tilecast.runtime.signature import all_guards_of
@@ -32,7 +32,10 @@ def branch(op: OnnxOp, condition: Value) -> list[Value]:
         with op.shapes.undone_on_error():
             demands = op.shapes.demands
             results = _either(op, condition)
-            require(op.shapes.demands == demands, "a branch suits only some sizes")
+            regions = results[0].op.regions
+            margins = (guard.margin for region in regions for guard in all_guards_of(region))
+            suits_all = all(at_most(0, margin) for margin in margins)
+            require(suits_all and op.shapes.demands == demands, "a branch suits only some sizes")
             return results
     except (ShapeError, UnsupportedError):
         # The branches differ in shape, so the program takes only the sizes that lead to one.
@@ -51,7 +54,7 @@ def _either(op: OnnxOp, condition: Value) -> list[Value]:
         if a.type != b.type:
             problem = f"one branch of an If gives {a.type}, and the other {b.type}"
             raise UnsupportedError(problem, fix="bind the input that decides it with weights=")
-    shared, regions = _closed(op, outside, (), [first, second])
+    shared, regions = closed(outside, (), [first, second])
     return list(ops.Case(tuple(regions)).apply(ops.cast(condition, I32), *shared))
 
 
@@ -139,7 +142,7 @@ def _repeat(
         stacks = parameters(value.type for value in start)[len(carried) :]
     written = (ops.Put()(stack, row, turn) for stack, row in zip(stacks, rows, strict=False))
     results = [[has_more(*carried)], [turn + 1, *following, *written]]
-    shared, regions = _closed(op, outside, (*carried, *stacks), results)
+    shared, regions = closed(outside, (*carried, *stacks), results)
     return list(ops.While(*regions).apply(*start, *shared))
 
 
@@ -159,13 +162,3 @@ def _carried(op: OnnxOp, new: Value, old: Value) -> Value:
     except ShapeError:
         problem = f"a value of a loop changes from {old.type} to {new.type}"
         raise UnsupportedError(problem, fix="keep its shape, or run the loop yourself") from None
-
-
-def _closed(
-    op: OnnxOp, outside: int, carried: Sequence[Value], results: Sequence[Sequence[Value]]
-) -> tuple[list[Value], list[Graph]]:
-    """Also demands what the regions need of sizes, since nothing checks that inside them."""
-    shared, regions = closed(outside, carried, results)
-    for guard in (guard for region in regions for guard in all_guards_of(region)):
-        op.shapes.demand(guard.margin, guard.requirement)
-    return shared, regions
