@@ -129,6 +129,17 @@ def test_vector_maths_is_within_three_ulps(function, low, high, target):
     assert np.max(np.abs(actual - exact) / np.spacing(np.abs(exact).astype("f4"))) < 3
 
 
+def test_gelu_is_as_close_as_its_formula_in_float32(target):
+    x = np.concatenate([np.linspace(-9, 9, 200_001), np.geomspace(1e-30, 1e30, 999)]).astype("f4")
+    x = np.concatenate([x, -x, np.array([np.inf, -np.inf, np.nan], "f4")])
+    (actual,) = native(build(ops.Activation("gelu"), x.shape), target)([x])
+    with np.errstate(invalid="ignore"):
+        exact = x * (1 + FUNCTIONS["erf"].reference(x.astype(float) * 0.5**0.5)) / 2
+    assert np.max(np.abs(actual[:-3] - exact[:-3]) / np.abs(x[:-3]).clip(1e-30)) < 2e-7
+    assert not actual[:-3][x[:-3] < -6].any()
+    np.testing.assert_array_equal(actual[-3:], exact[-3:])
+
+
 @pytest.mark.parametrize(("base", "low", "high"), [(2, -149, 127), (10, -37, 38)])
 def test_logarithms_are_exact_at_the_powers_of_their_base(base, low, high, target):
     exponents = np.arange(low, high + 1)

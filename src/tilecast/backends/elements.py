@@ -61,7 +61,7 @@ class ElementWalker(ABC, Generic[Element, Lanes]):
                 return self._gather(value, index, lanes)
         assert isinstance(op, Pointwise), f"{op.name} cannot be computed element by element"
         operands = [self._element(operand, index, lanes) for operand in value.operands]
-        if isinstance(op, ops.Elementwise | ops.Select | ops.Cast | ops.Bitcast):
+        if isinstance(op, ops.Elementwise | ops.Activation | ops.Select | ops.Cast | ops.Bitcast):
             return self._apply(op, operands)
         self._check(value.node, operands[0], lanes)
         return operands[0]

@@ -14,6 +14,7 @@ from typing import TypeAlias
 
 from tilecast.inspection.compilation import compiler_pass
 from tilecast.ir import ops
+from tilecast.ir.dtypes import F32
 from tilecast.ir.graph import Composite, Graph, Node, Op, Pointwise, Value, originating_from
 from tilecast.ir.ops.host import Unfused
 from tilecast.ir.ops.sources import parameters
@@ -55,14 +56,17 @@ def anchor_of(body: Graph) -> Node | None:
     return next((node for node in body.nodes if is_anchor(node.op)), None)
 
 
-def spelled_out(body: Graph) -> Graph:
-    """A kernel's body with activations and norms in the primitives that code is generated for."""
+def spelled_out(body: Graph, native: Set[Op] = frozenset()) -> Graph:
+    """A kernel's body with activations and norms in the primitives that code is generated for.
+
+    The back end has code of its own for the `native` ones, in float32.
+    """
+
+    @rule(ops.Activation, ops.RowOp)
+    def _decompose(value: Value, op: Composite, x: Value) -> Value | None:
+        return None if op in native and x.dtype == F32 else op.decompose(x)
+
     return rewrite(body, [_decompose, _spell_out_function])
-
-
-@rule(ops.Activation, ops.RowOp)
-def _decompose(value: Value, op: Composite, x: Value) -> Value:
-    return op.decompose(x)
 
 
 @rule(ops.Fold, ops.Scatter, ops.Sort)

@@ -110,7 +110,7 @@ class Kernel(Frame, ElementWalker[Vec, Lanes]):
 
     def _apply(self, op: Pointwise, operands: list[Vec]) -> Vec:
         match op:
-            case ops.Elementwise():
+            case ops.Elementwise() | ops.Activation():
                 return maths.apply(op.function, *operands)
             case ops.Cast():
                 return maths.cast(operands[0], op.dtype)

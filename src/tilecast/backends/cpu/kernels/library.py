@@ -79,7 +79,7 @@ def compile_kernel(body: Graph, target: Target) -> CompiledKernel:
 
 
 def generate(body: Graph, target: Target) -> Kernel:
-    kernel = Kernel(target, spelled_out(body))
+    kernel = Kernel(target, spelled_out(body, native={ops.Activation("gelu")}))
     anchor = anchor_of(body)
     if anchor is None:
         map_kernel(kernel)

@@ -34,6 +34,14 @@ _LOG_ERFC = (
     -0.00283211187,
     0.000171221263,
 )
+# log2 of the normal distribution's tail beyond x, for 0 <= x <= 5.75. The error that is least is
+# that of the tail itself, times x from 1 on: 8e-8.
+_LOG_TAIL = (
+    *(-1, -1.15111289, -0.459124326, -0.0527892447),
+    *(0.00752553671, -0.000510036367, -2.69941707e-05, 5.42647169e-06),
+)
+# 2^r for |r| <= 1/2
+_EXP2 = (1, 0.693146978, 0.24022242, 0.0555073376, 0.00967151798, 0.00132647423)
 # (tanh(x) / x - 1) / x^2 in x^2, for |x| <= 0.6
 _TANH = (-0.333332993, 0.133319582, -0.053786683, 0.0208053825, -0.00590586586)
 # 2 * (atanh(s) / s - 1) / s^2 in s^2, for |s| <= 0.172
@@ -102,6 +110,17 @@ def erf(x: Vec) -> Vec:
     size = abs(x)
     far = 1 - _exp_in_range(_polynomial(size.minimum(4), _LOG_ERFC))  # exactly 1 from 4 on
     return select(size < 0.85, x * _polynomial(x * x, _ERF), intrinsic("copysign", far, x))
+
+
+def gelu(x: Vec) -> Vec:
+    """From the normal tail, which takes half the work of `erf` and is as close."""
+    size = abs(x)
+    exponent = _polynomial(size, _LOG_TAIL)
+    shifted = exponent + ROUNDER
+    mantissa = _polynomial(exponent - (shifted - ROUNDER), _EXP2)
+    tail = (mantissa.bits_as(I32) + (shifted.bits_as(I32) << 23)).bits_as(F32)
+    tail = select(size < 5.75, tail, 0)
+    return x * select(x < 0, tail, 1 - tail)
 
 
 def tanh(x: Vec) -> Vec:
@@ -216,6 +235,7 @@ _FLOAT32: dict[str, Callable[..., Vec]] = {
     "log2": partial(log_in_base, 2),
     "log10": partial(log_in_base, 10),
     "erf": erf,
+    "gelu": gelu,
     "tanh": tanh,
     "sin": partial(sine, "sin"),
     "cos": partial(sine, "cos"),
