@@ -19,7 +19,7 @@ from tilecast.bench.engines.job import Job, Loaded
 from tilecast.bench.inputs import draw_all
 from tilecast.bench.onnx_file import OnnxFile, OnnxWorkload
 from tilecast.bench.workload import HubModel, Workload, input_names
-from tilecast.checking.onnx_runtime import least_tolerance, result_of_onnx_runtime
+from tilecast.checking.onnx_runtime import OnnxReference
 from tilecast.errors import ModelError, OptionError, first_line
 from tilecast.extras import require_extra
 from tilecast.frontends.onnx.sources import open_onnx
@@ -74,8 +74,9 @@ class Referee:
         """Also the least error that must be allowed."""
         assert isinstance(self.case.source, OnnxFile)
         model = open_onnx(self.case.source.path)
-        outputs = result_of_onnx_runtime(model, self._arrays, threads=self.threads)
-        return [checked_part(output, self.case.batch) for output in outputs], least_tolerance(model)
+        reference = OnnxReference(model, self._arrays, threads=self.threads)
+        outputs = [checked_part(output, self.case.batch) for output in reference.outputs]
+        return outputs, reference.least_tolerance()
 
     @cached_property
     def _module(self) -> PreTrainedModel:

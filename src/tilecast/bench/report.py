@@ -66,7 +66,7 @@ def remarks(entry: Entry, results: Results, baseline: Results | None) -> Iterato
         if run.failure:
             yield f"{run.contestant} failed: {run.failure}"
         elif not run.is_within(tolerance := results.tolerance_of(run)):
-            yield f"{run.contestant} is outside its error bound of {tolerance:g}"
+            yield f"{run.contestant} is outside its error bound of {tolerance:.2g}"
     for run in entry.finished:
         if run.contestant.engine == "tilecast" and entry.prompt_tokens:
             yield from _verdicts_of_generation(run, entry)
@@ -91,7 +91,7 @@ def _verdicts(ours: Run, entry: Entry, tolerance: float) -> Iterator[str]:
     rivals = [it for it in entry.finished if not it.contestant.is_own and it.is_within(tolerance)]
     for padding in dict.fromkeys(it.contestant.padding for it in rivals):
         rival = min((it for it in rivals if it.contestant.padding == padding), key=ours.lead_over)
-        yield f"{_lead(ours, rival)}, the fastest within {tolerance:g}"
+        yield f"{_lead(ours, rival)}, the fastest within {tolerance:.2g}"
     for twin in (it for it in entry.finished if it.contestant.is_own and it is not ours):
         if twin.contestant.precision == ours.contestant.precision:
             yield _lead(ours, twin)

@@ -17,7 +17,7 @@ from tilecast.checking.comparison import (
     leaves_of,
     table,
 )
-from tilecast.checking.onnx_runtime import least_tolerance, result_of_onnx_runtime
+from tilecast.checking.onnx_runtime import OnnxReference
 from tilecast.checking.pytorch import run_with_hooks
 from tilecast.checking.taps import Tap, choose_taps, run_with_taps
 from tilecast.checking.xla import result_of_xla
@@ -164,9 +164,15 @@ def _against_onnx_runtime(
     args, kwargs = split_example(inputs)
     call = program._function.signature.bind(args, kwargs)
     arrays = dict(zip(program._function.signature.tensors, call.arrays, strict=True))
-    expected = result_of_onnx_runtime(model, arrays, weights)
-    judge = _Judge(program, call, tolerance, least_tolerance(model))
-    return Verification(judge.outputs(expected, program(*args, **kwargs)), ())
+    reference = OnnxReference(model, arrays, weights)
+    least = reference.least_tolerance() if tolerance is None else 0
+    judge = _Judge(program, call, tolerance, least)
+    outputs = judge.outputs(reference.outputs, program(*args, **kwargs))
+    note = f"the model's quantised activations allow an error of {least:.1e}" if least else ""
+    if not outputs.passed:
+        own = reference.difference_from_itself()
+        note = f"ONNX Runtime differs from itself by {own:.1e} when its optimiser is on"
+    return Verification(outputs, (), note)
 
 
 def _against_pytorch(

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 import tilecast as tc
-from tilecast.checking.onnx_runtime import result_of_onnx_runtime
+from tilecast.checking.onnx_runtime import OnnxReference
 from tilecast.compat import settings
 from tilecast.compat.pybuda.inputs import Inputs, input_set
 from tilecast.compat.pybuda.module import Module
@@ -64,4 +64,4 @@ class OnnxModule(Module):
 
 def _on_onnx_runtime(model: Any, /, **inputs: Any) -> list[Any]:
     arrays = {name: to_native(x, name) for name, x in inputs.items()}
-    return [torch.tensor(result) for result in result_of_onnx_runtime(model, arrays)]
+    return [torch.tensor(result) for result in OnnxReference(model, arrays).outputs]

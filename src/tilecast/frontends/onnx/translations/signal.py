@@ -33,8 +33,9 @@ def stft(
     window = window and op.shapes.conformed(window, (frame,))
     real, imaginary = split(fourier.stft(x, frame, step, window, bool(op["onesided"])), 3, [1, 1])
     # Torch exports atan2 in a form that gives -pi for an imaginary part of exactly zero, where its
-    # own gives pi. ONNX Runtime's rounding errors hide that, and so does the least normal float.
-    nudged = ops.select(imaginary.equals(0) & (real < 0), _LEAST_FLOAT, imaginary)
+    # own gives pi, and NaN if the real part is zero too. ONNX Runtime's rounding errors hide that,
+    # and so does the least normal float.
+    nudged = ops.select(imaginary.equals(0) & (real <= 0), _LEAST_FLOAT, imaginary)
     return ops.concat([real, nudged], 3)
 
 
