@@ -25,6 +25,13 @@ def first_in_the_table(*rows):
         yield
 
 
+def dot_of_bytes(a, b, total):
+    """What VNNI does in one instruction."""
+    for shift in (0, 8, 16, 24):
+        total += (a << shift >> 24) * (b << shift >> 24 & 255)
+    return total
+
+
 def assert_format_works(format, target):
     """Its kernels do what NumPy makes of its panels, and its precision stays within tolerance."""
     random = np.random.default_rng(0)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from format_support import assert_format_works, first_in_the_table
+from format_support import assert_format_works, dot_of_bytes, first_in_the_table
 from graph_support import has_block_float
 
 from tilecast.backends.cpu.formats.block_float import BlockFloat
@@ -54,13 +54,6 @@ def test_the_table_is_spelt_right():
     assert {format.precision for format in formats} == {*PRECISIONS, "any"}
     for own in map(microkernels_of, TARGETS):
         assert len({format.name for format in own}) == len(own)
-
-
-def dot_of_bytes(a, b, total):
-    """What VNNI does in one instruction."""
-    for shift in (0, 8, 16, 24):
-        total += (a << shift >> 24) * (b << shift >> 24 & 255)
-    return total
 
 
 @pytest.mark.skipif(not has_block_float(), reason="needs x86")

@@ -90,15 +90,15 @@ class RegisterTile:
         for cell, total in sums.items():
             self._c[cell].store(total.value)
 
-    def sum_integers(self, block_words: int) -> None:
-        """The whole microkernel, for rows whose scales are all 1. Then c holds int32."""
+    @contextmanager
+    def integer_blocks(self, block_words: int) -> Iterator[tuple[Sums, Vec, Vec]]:
+        """As `blocks`, for rows with no scales: the sums go on from block to block, as int32."""
         sums, places = self._zeros(), {cell: at.viewed_as(I32) for cell, at in self._c.items()}
         with self.k.when(self._start.differs(Start.AFRESH)):
             for cell, total in sums.items():
                 total.value = places[cell].load(self.lanes)
         with self.k.loop(0, self._depth, block_words) as start:
-            stop = self._depth.minimum(start + block_words)
-            self.add_products(sums, start + 1, stop, self.load_row)
+            yield sums, start, self._depth.minimum(start + block_words)
         for cell, total in sums.items():
             places[cell].store(total.value)
 

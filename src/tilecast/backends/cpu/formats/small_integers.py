@@ -56,7 +56,8 @@ class SmallIntegers(Format):
         return NARROWER.dequantise(panels.swapaxes(-1, -2)).swapaxes(-1, -2)
 
     def multiply(self, tile: RegisterTile) -> None:
-        tile.sum_integers(self.block_steps)
+        with tile.integer_blocks(self.block_steps) as (sums, start, stop):
+            tile.add_products(sums, start + 1, stop, tile.load_row)
 
 
 SMALL_INTEGERS = SmallIntegers()

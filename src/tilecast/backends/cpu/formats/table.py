@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from tilecast.backends.cpu.formats.block_float import BlockFloat
 from tilecast.backends.cpu.formats.byte_blocks import ByteBlocks
+from tilecast.backends.cpu.formats.exact_bytes import ExactBytes, ExactBytesInHalves
 from tilecast.backends.cpu.formats.float16 import FLOAT16
 from tilecast.backends.cpu.formats.float32 import FLOAT32
 from tilecast.backends.cpu.formats.format import Format
@@ -56,6 +57,8 @@ MICROKERNELS = (
     Microkernel(RotatedSevenBits(), _PLAIN_X86, vpmaddubsw, rows=4, unroll=8),
     Microkernel(ByteBlocks(), _VNNI, vpdpwssd),
     Microkernel(ByteBlocks(), _PLAIN_X86, vpmaddwd),
+    Microkernel(ExactBytes(), _VNNI, vpdpbusd),
+    Microkernel(ExactBytesInHalves(), _PLAIN_X86, vpmaddubsw, rows=5),
     Microkernel(SMALL_INTEGERS, _VNNI, vpdpwssd),
     Microkernel(SMALL_INTEGERS, _PLAIN_X86, vpmaddwd),
     Microkernel(BlockFloat(), _VNNI, vpdpwssd, skips_zeros=True),

@@ -44,7 +44,7 @@ def _is_right(routine: Routine, address: int) -> bool:
     shapes = (height, _DEPTH), (_DEPTH, width), (height, width)
     a, b, before = (random.uniform(-1, 1, shape).astype(F32) for shape in shapes)
     if format.sum_dtype != F32:
-        a, b, before = np.rint(255 * a), np.rint(255 * b), (255 * before).astype(format.sum_dtype)
+        a, b, before = np.rint(127 * a), np.rint(127 * b), (255 * before).astype(format.sum_dtype)
 
     matrix = ops.Input("matrix", F32, b.shape)()
     (panels,) = interpret(Graph((matrix,), (format.prepack(matrix, width),)), [b])

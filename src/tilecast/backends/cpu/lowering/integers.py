@@ -1,8 +1,10 @@
 """Lowers products of int32 that come from bytes, which would otherwise be plain loops of sums."""
 
+from collections.abc import Iterator
 from functools import reduce
 from operator import add
 
+from tilecast.backends.cpu.formats.exact_bytes import SHIFTED_ROWS, ExactBytes
 from tilecast.backends.cpu.formats.float32 import FLOAT32
 from tilecast.backends.cpu.formats.small_integers import NARROWER, SMALL_INTEGERS
 from tilecast.backends.cpu.formats.table import microkernels_of
@@ -11,6 +13,9 @@ from tilecast.backends.cpu.targets import Target
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, I8, I32, U8, extremes
 from tilecast.ir.graph import Value
+from tilecast.ir.ops.views import broadcast_index
+from tilecast.ir.sizes import Shape, symbol, symbols_in
+from tilecast.passes.static import is_static
 
 _LARGEST = 511  # of an operand: any difference of two bytes
 _EXACT_IN_FLOAT32 = 2**24
@@ -21,7 +26,11 @@ def integer_product(a: Value, b: Value, target: Target) -> Value | None:
     depth, sizes = a.shape[-1], [_largest_in(operand) for operand in (a, b)]
     if a.dtype != I32 or not isinstance(depth, int) or depth < 2 or max(sizes) > _LARGEST:
         return None
+    are_bytes = is_static(b) and _spans_a_byte(a, -1) and _spans_a_byte(b, -2)
     a, b = _as_floats(a), _as_floats(b)
+    for format in microkernels_of(target):
+        if isinstance(format, ExactBytes) and are_bytes:
+            return packed_matmul(SHIFTED_ROWS(a), b, format, target)
     if SMALL_INTEGERS in microkernels_of(target):
         return packed_matmul(NARROWER(a), b, SMALL_INTEGERS, target)
     span = _EXACT_IN_FLOAT32 // max(sizes[0] * sizes[1], 1)  # so many products add up exactly
@@ -40,6 +49,35 @@ def _as_floats(x: Value) -> Value:
     if isinstance(x.op, ops.View | ops.Concat):
         return x.op(*map(_as_floats, x.operands))
     return ops.cast(x, F32)
+
+
+def _spans_a_byte(x: Value, axis: int) -> bool:
+    """Whether, along the axis, it is bytes less one zero point of their type, and zeros."""
+    index = tuple(symbol(f"i{number}") for number in range(x.rank))
+    zeros = set(_zero_points_of(x, index))
+    return len(zeros) == 1 and all(
+        zero and symbols_in(*zero[1]).isdisjoint(symbols_in(index[axis])) for zero in zeros
+    )
+
+
+def _zero_points_of(x: Value, index: Shape) -> Iterator[tuple[object, Shape] | None]:
+    """For each source of the element, its zero point and the index into that; or None."""
+    if isinstance(x.op, ops.View):
+        (source,) = x.operands
+        yield from _zero_points_of(source, x.op.locate(index, source.shape))
+    elif isinstance(x.op, ops.Concat):
+        for piece in x.operands:
+            yield from _zero_points_of(piece, index)
+    elif x.op.name == "subtract":
+        (low, high), (least, most) = map(_range_of, x.operands)
+        zero, is_centred = x.operands[1], _is_byte(low, high) and low <= least <= most <= high
+        yield ((zero, low), broadcast_index(index, zero.shape)) if is_centred else None
+    elif (span := _range_of(x)) != (0, 0):
+        yield (span, ()) if _is_byte(*span) else None
+
+
+def _is_byte(low: int, high: int) -> bool:
+    return (low, high) in (extremes(U8), extremes(I8))
 
 
 def _largest_in(x: Value) -> int:
