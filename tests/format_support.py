@@ -7,7 +7,9 @@ import numpy as np
 from graph_support import ROWS, assert_matches_interpreter, build, native, sizes_of
 
 from tilecast.backends.cpu.formats import table
+from tilecast.backends.cpu.formats.levels import Levels
 from tilecast.backends.cpu.kernels import library
+from tilecast.backends.cpu.kernels.microkernel import routines_of
 from tilecast.backends.cpu.lowering.packed_matmul import packed_matmul
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32
@@ -52,3 +54,12 @@ def assert_format_works(format, target):
         (actual,) = run([x], sizes_of(rows, 1))
         error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
         assert format.tolerance / 30 < error < format.tolerance, f"{rows} rows"
+
+
+def sampled_routines(target):
+    """All microkernels, but of those for levels, which share their code, only the narrowest."""
+    return [
+        routine
+        for routine in routines_of(target)
+        if not isinstance(routine.microkernel.format, Levels) or routine.width == target.lanes
+    ]

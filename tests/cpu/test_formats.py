@@ -1,4 +1,4 @@
-"""Every row of the table of microkernels, on every target that runs here."""
+"""The table of microkernels, on every target that runs here. test_levels.py has those rows."""
 
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ from graph_support import has_block_float
 from tilecast.backends.cpu.formats.block_float import BlockFloat
 from tilecast.backends.cpu.formats.byte_blocks import ByteBlocks
 from tilecast.backends.cpu.formats.float32 import FLOAT32
+from tilecast.backends.cpu.formats.levels import Levels
 from tilecast.backends.cpu.formats.nibbles import Nibbles
 from tilecast.backends.cpu.formats.rotated_bytes import RotatedBytes
 from tilecast.backends.cpu.formats.table import (
@@ -27,7 +28,7 @@ PAIRS = [
     pytest.param(format, target, id=f"{format.name}-{target.name}")
     for target in runnable_targets()
     for format in microkernels_of(target)
-    if format.sum_dtype == F32
+    if format.precision != "any" and not isinstance(format, Levels)
 ]
 
 
@@ -38,7 +39,7 @@ def test_a_format_keeps_its_meaning_and_its_tolerance(format, target):
 
 @pytest.mark.parametrize(
     "format",
-    [own for own in microkernels_of(chosen_target()) if own.sum_dtype == F32],
+    [own for own in microkernels_of(chosen_target()) if own in {it.values[0] for it in PAIRS}],
     ids=lambda format: format.name,
 )
 def test_a_row_sets_its_own_register_tile_and_cache_blocks(format):

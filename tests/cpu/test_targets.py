@@ -19,18 +19,19 @@ ELF_MACHINE = {"x86_64": 62, "aarch64": 183}
 # In a process of its own: LLVM aborts on an instruction that the target lacks.
 CROSS_COMPILE = """
 import sys
+from format_support import sampled_routines
 from op_cases import CASES
 from tilecast.backends.cpu import jit, scheduler, targets
-from tilecast.backends.cpu.kernels import library, microkernel
+from tilecast.backends.cpu.kernels import library
 from tilecast.backends.cpu.lowering.pipeline import lower
 from tilecast.ir import ops
 from tilecast.runtime.options import Options
 
 target = next(it for it in targets.TARGETS if it.name == sys.argv[1])
-codes = [routine.code() for routine in microkernel.routines_of(target)]
+codes = [routine.code() for routine in sampled_routines(target)]
 scheduler.PORTABLE = target
 codes += [scheduler.leader_routine(), scheduler.worker_routine()]
-for graph in CASES.values():
+for graph in () if target.features else CASES.values():  # only microkernels use those
     lowered, _ = lower(graph, target, Options())
     steps = [node.op for node in lowered.nodes if isinstance(node.op, ops.Fused)]
     codes += [library.generate(step.body, target) for step in steps]
@@ -48,7 +49,7 @@ def test_other_targets_compile(foreign):
 
 
 def test_a_faulty_microkernel_is_refused_at_first_use(target):
-    for microkernel in microkernels_of(target).values():
+    for microkernel in {type(own): row for own, row in microkernels_of(target).items()}.values():
 
         def drops_a_lane(a, b, total, multiply_add=microkernel.multiply_add):
             right = multiply_add(a, b, total)

@@ -48,6 +48,7 @@ def add_checkpoint(parser: argparse.ArgumentParser) -> None:
     add("--revision", metavar="NAME", help="a branch, tag or commit")
     add("--token", metavar="TOKEN", help="for a private model; default: that of `hf auth login`")
     add("--subfolder", metavar="PATH", help="within the repository or folder")
+    add("--gguf-file", metavar="NAME", help="a GGUF file in the repository or folder, to use alone")
     add("--cache-dir", metavar="FOLDER", help="for downloads; default: the hub's own cache")
     add("--local-files-only", action="store_true", default=None, help="download nothing")
     add("--trust-remote-code", action="store_true", default=None, help="run the model's own code")

@@ -22,7 +22,7 @@ from tilecast.cli.flags import (
 from tilecast.cli.output import stage
 from tilecast.frontends.onnx.sources import is_onnx
 from tilecast.hub import loading
-from tilecast.hub.checkpoint import Checkpoint
+from tilecast.hub.checkpoint import Checkpoint, names_gguf
 from tilecast.hub.examples import made_up_inputs
 from tilecast.ir.dtypes import FLOATS, Array
 from tilecast.ir.sizes import evaluate, symbols_in
@@ -72,7 +72,7 @@ def _kind_of(options: argparse.Namespace) -> ModelKind:
     if is_file and options.function and suffix != ".tcast":  # text, under any name
         return ModelKind.STABLEHLO
     refuse_flags(options, ["--function", "--weights", "--mask"], "a StableHLO file")
-    if suffix == ".tcast" or (is_file and suffix != ".json"):
+    if suffix == ".tcast" or (is_file and suffix != ".json" and not names_gguf(options.model)):
         refuse_other_types(options.model, "a .tcast file")  # before advice about flags for one
         return ModelKind.TCAST
     return ModelKind.PRETRAINED

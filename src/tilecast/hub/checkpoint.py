@@ -7,13 +7,21 @@ from pathlib import Path
 from typing import Any
 
 from tilecast.errors import ModelError, OptionError
+from tilecast.runtime.file_types import GGUF, type_of
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
+_NOT_OF_PLACE = "trust_remote_code", "gguf_file"
+
+
+def names_gguf(name: str) -> bool:
+    """By its suffix, or by its first bytes: Ollama's files have no suffix."""
+    is_named_so = name.endswith(".gguf") and not os.path.isdir(name)
+    return is_named_so or type_of(Path(name)) is GGUF
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A name on the hub or a folder. The other fields mean what they do in transformers."""
+    """A name on the hub, a folder or a GGUF file. The other fields are as in transformers."""
 
     name: str
     revision: str | None = None
@@ -22,6 +30,7 @@ class Checkpoint:
     cache_dir: str | os.PathLike[str] | None = None
     local_files_only: bool = False
     trust_remote_code: bool = False
+    gguf_file: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.trust_remote_code, bool):  # None would ask on the terminal
@@ -38,10 +47,24 @@ class Checkpoint:
     @property
     def where(self) -> dict[str, Any]:
         """Keywords that make transformers find its files."""
-        return {key: getattr(self, key) for key in KEYWORDS if key != "trust_remote_code"}
+        return {key: getattr(self, key) for key in KEYWORDS if key not in _NOT_OF_PLACE}
+
+    @property
+    def is_gguf(self) -> bool:
+        return bool(self.gguf_file) or names_gguf(self.name)
+
+    def gguf_path(self) -> str:
+        path = self._found(self.gguf_file) if self.gguf_file else Path(self.name)
+        if path is None or not path.is_file():
+            missing = f"it has no {self.gguf_file}" if self.gguf_file else "there is no such file"
+            raise ModelError(f"cannot load {self.name!r}: {missing}")
+        return os.path.abspath(path)
 
     def file(self, name: str) -> Path | None:
-        """Downloaded if need be. None if the checkpoint has no such file."""
+        """Downloaded if need be. None if there is no such file: a GGUF file stands alone."""
+        return None if self.is_gguf else self._found(name)
+
+    def _found(self, name: str) -> Path | None:
         if os.path.isdir(self.name):
             return path if (path := Path(self.name, self.subfolder, name)).is_file() else None
         from huggingface_hub import hf_hub_download  # slow to import, and a warm start needs none

@@ -17,7 +17,7 @@ _BY_SUFFIX = {
     ".mlir": "compile StableHLO with tc.compile",
     ".mlirbc": "compile StableHLO with tc.compile",
     ".onnx": "ONNX is not read here, so give that file to `tc.compile`",
-    ".gguf": "GGUF is not read, so use the checkpoint that it was converted from",
+    ".gguf": "give the path of the GGUF file, or name it with gguf_file=",
 }
 # By the name of an error's class, or a phrase of its message. The first that matches counts.
 _BY_SIGN = {
@@ -58,7 +58,7 @@ def _fault_in_files(name: str) -> tuple[str, str] | None:
 
     config = _config_of(name)
     if config and config.get("quantization_config"):
-        return "it is quantised", "use the checkpoint before quantising, with precision='8bit'"
+        return "it is quantised", "use GPTQ, AWQ or compressed-tensors of integers, in safetensors"
     if not is_folder or not os.access(name, os.R_OK | os.X_OK):
         return None
     files = sorted(Path(name).iterdir())

@@ -73,6 +73,11 @@ def adapted_class(checkpoint: Checkpoint) -> str | None:
 
 
 def load_config(name: str | Checkpoint) -> PreTrainedConfig:
+    with loading(name) as checkpoint:
+        if checkpoint.is_gguf:
+            from tilecast.hub.gguf.model import config_of
+
+            return config_of(checkpoint.gguf_path())
     return load("AutoConfig", base_of(name) or name)
 
 
@@ -118,8 +123,13 @@ def load_model(auto_class: str, name: str | Checkpoint) -> PreTrainedModel:
 def _load_weights(auto_class: str, checkpoint: Checkpoint) -> tuple[Any, dict[str, Any]]:
     import transformers
 
-    from tilecast.hub.mapping import mapped_model, stored_tensors
+    from tilecast.hub.mapping import mapped_model, stored_tensors, tensor_at
+    from tilecast.hub.quantised.model import quantised_model
 
+    if checkpoint.is_gguf:
+        from tilecast.hub.gguf.model import model_of
+
+        return model_of(getattr(transformers, auto_class), checkpoint)
     if base := base_of(checkpoint):
         require_extra("adapters", "peft")
         model, report = _load_weights(auto_class, base)
@@ -131,7 +141,12 @@ def _load_weights(auto_class: str, checkpoint: Checkpoint) -> tuple[Any, dict[st
     config = load_config(checkpoint)
     if checkpoint.file(ADAPTER_CONFIG) or not (stored := stored_tensors(checkpoint, config)):
         return load(auto_class, checkpoint, dtype="float32", output_loading_info=True)
-    return mapped_model(getattr(transformers, auto_class), checkpoint, config, stored)
+    loader = getattr(transformers, auto_class)
+    if getattr(config, "quantization_config", None):
+        return quantised_model(loader, checkpoint, config, stored)
+    return mapped_model(
+        loader, checkpoint, config, {name: tensor_at(it) for name, it in stored.items()}
+    )
 
 
 def _may_lack_a_pooler(model: PreTrainedModel) -> bool:
@@ -141,12 +156,20 @@ def _may_lack_a_pooler(model: PreTrainedModel) -> bool:
 def load_tokenizer(name: str | Checkpoint) -> PreTrainedTokenizerBase:
     """One that can pad. For a folder with no tokenizer, transformers makes one with no words."""
     with loading(name) as checkpoint:
-        base = None if checkpoint.file("tokenizer_config.json") else base_of(checkpoint)
-    tokenizer, name = load("AutoTokenizer", base or checkpoint), checkpoint.name
+        tokenizer, name = _tokenizer_of(checkpoint), checkpoint.name
     if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:  # T5's then has a mark for spaces
         raise ModelError(f"{name!r} has no tokenizer", fix="save one beside the model")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     return tokenizer
+
+
+def _tokenizer_of(checkpoint: Checkpoint) -> Any:
+    if checkpoint.is_gguf:
+        from tilecast.hub.gguf.tokenizer import tokenizer_of
+
+        return tokenizer_of(checkpoint.gguf_path())
+    base = None if checkpoint.file("tokenizer_config.json") else base_of(checkpoint)
+    return load("AutoTokenizer", base or checkpoint)
 
 
 def context_length(config: PreTrainedConfig) -> int | None:

@@ -17,7 +17,7 @@ from tilecast.runtime.weights.sources import Source
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _GENERATION_CONFIG = "generation_config.json"
 # Settings that make transformers read other files, or read them in another way.
-_SPECIAL = "quantization_config", "transformers_weights", "extra_files"
+_SPECIAL = "transformers_weights", "extra_files"
 
 
 def stored_tensors(checkpoint: Checkpoint, config: Any) -> dict[str, Extent] | None:
@@ -36,7 +36,7 @@ def stored_tensors(checkpoint: Checkpoint, config: Any) -> dict[str, Extent] | N
 
 
 def mapped_model(
-    loader: Any, checkpoint: Checkpoint, config: Any, stored: dict[str, Extent]
+    loader: Any, checkpoint: Checkpoint, config: Any, state: dict[str, torch.Tensor]
 ) -> tuple[Any, dict[str, Any]]:
     """The model in float32, and transformers' report on it. `loader` may be an auto class."""
     with torch.device("meta"):
@@ -44,14 +44,14 @@ def mapped_model(
     model, report = type(skeleton).from_pretrained(
         None,
         config=skeleton.config,
-        state_dict={name: _tensor(extent) for name, extent in stored.items()},
+        state_dict=state,
         dtype=torch.float32,
         output_loading_info=True,
     )
     for name, _ in skeleton.named_buffers(remove_duplicate=False):
         _keep_as_buffer(model, name)
     model.name_or_path = model.config.name_or_path = checkpoint.name
-    if model.can_generate():
+    if model.can_generate() and not checkpoint.is_gguf:
         model.generation_config = _generation_config(checkpoint)
     return model, report
 
@@ -83,12 +83,16 @@ def _built(loader: Any, config: Any, checkpoint: Checkpoint) -> Any:
     )
 
 
-def _tensor(extent: Extent) -> torch.Tensor:
+def tensor_at(extent: Extent) -> torch.Tensor:
+    widened_to = F32 if extent.dtype in (F16, BF16) else None
+    return tensor_of(Source(extent, widened_to=widened_to, is_in_checkpoint=True))
+
+
+def tensor_of(source: Source) -> torch.Tensor:
     """Vectors are small, and model code often looks at them."""
-    if len(extent.shape) < 2 or not extent.size or extent.dtype not in (F16, BF16, F32):
-        return to_torch(extent.read().copy())
-    widened_to = None if extent.dtype == F32 else F32
-    return MappedParameter.of(Source(extent, widened_to=widened_to, is_in_checkpoint=True))
+    if len(source.shape) < 2 or not source.nbytes or source.dtype != F32:
+        return to_torch(source.read().copy())
+    return MappedParameter.of(source)
 
 
 def _keep_as_buffer(model: torch.nn.Module, name: str) -> None:

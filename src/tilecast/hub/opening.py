@@ -11,12 +11,13 @@ from tilecast.compiler import check_device
 from tilecast.errors import FileError, ModelError, OptionError
 from tilecast.extras import require_extra
 from tilecast.frontends.keywords import options_from
-from tilecast.hub.checkpoint import Checkpoint
+from tilecast.hub.checkpoint import Checkpoint, names_gguf
 from tilecast.hub.loading import loading
 from tilecast.hub.warm_starts import WarmStart
 from tilecast.pipelines.tasks import TASKS, pipeline_of
 from tilecast.runtime.files import PathLike
 from tilecast.runtime.module import Module
+from tilecast.runtime.options import KEEPS_LEVELS
 from tilecast.runtime.tcast.file import blaming, read_module
 
 
@@ -43,7 +44,7 @@ def open_pipeline(
         fix = "give a name or a path, or use tilecast.accelerate for a model that is loaded"
         raise ModelError(f"cannot make a pipeline of a {type(path).__name__}", fix=fix)
     name = os.fspath(path)
-    if Path(name).suffix == ".tcast" or os.path.isfile(name):
+    if Path(name).suffix == ".tcast" or (os.path.isfile(name) and not names_gguf(name)):
         return _from_file(name, task, options)
     checkpoint, onnx_file = Checkpoint.taken_from(name, options), options.pop("onnx_file", None)
     chosen = options_from({"check": "error"} | options)
@@ -63,6 +64,8 @@ def open_pipeline(
 
     start = WarmStart(checkpoint, task, onnx_file, chosen.check)
     module = start.module() or _exported(export, start, is_kept=chosen.check != "warn")
+    if "precision" not in options and (checkpoint.is_gguf or module.weights.sources.grids()):
+        chosen = replace(chosen, precision=KEEPS_LEVELS)
     made = pipeline_of(module.with_options(chosen))
     made._add_forward = lambda: export().add_forward(module)
     return made

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tilecast.compiler import check_device
 from tilecast.frontends.keywords import options_from
 from tilecast.hub.checkpoint import Checkpoint
 from tilecast.hub.loading import load_as_saved
-from tilecast.runtime.options import Options
+from tilecast.runtime.options import KEEPS_LEVELS, Options
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -22,13 +23,22 @@ def from_pretrained(
 
     `head` names a transformers class, such as "AutoModel"; by default it is the one that the
     checkpoint was saved from. `options` are those of `compile`, and transformers' `revision`,
-    `token`, `subfolder`, `cache_dir`, `local_files_only` and `trust_remote_code`. The first call
-    with each set of arguments compiles a program, which `.programs` then lists.
+    `token`, `subfolder`, `cache_dir`, `local_files_only`, `trust_remote_code` and `gguf_file`. The
+    first call with each set of arguments compiles a program, which `.programs` then lists.
     """
     checkpoint = Checkpoint.taken_from(name_or_folder, options)
     chosen = options_from(options)
     check_device(chosen)
-    return compiled(load_as_saved(checkpoint, head), chosen)
+    model = load_as_saved(checkpoint, head)
+    if "precision" not in options and (checkpoint.is_gguf or _has_levels(model)):
+        chosen = replace(chosen, precision=KEEPS_LEVELS)
+    return compiled(model, chosen)
+
+
+def _has_levels(model: PreTrainedModel) -> bool:
+    from tilecast.frontends.pytorch.mapped import source_of  # torch is an extra
+
+    return any(source and source.grid for source in map(source_of, model.parameters()))
 
 
 def compiled(model: PreTrainedModel, options: Options) -> PreTrainedModel:

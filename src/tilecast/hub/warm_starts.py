@@ -19,6 +19,7 @@ from tilecast.runtime.cache import CacheEntry, size_limit, trim
 from tilecast.runtime.files import Extent, OpenFile, identity_of, reopened
 from tilecast.runtime.module import Module
 from tilecast.runtime.tcast.file import read_module, write_module
+from tilecast.runtime.weights.codings import coding_from
 from tilecast.runtime.weights.sources import Source
 
 # Where huggingface_hub looks for a name.
@@ -30,11 +31,12 @@ _NEVER_READ = ".jsonl", ".log", ".md", ".tcast"
 class WarmStart:
     def __init__(self, checkpoint: Checkpoint, *choices: object) -> None:
         """`choices` are all else that the module depends on."""
-        is_folder = os.path.isdir(checkpoint.name)
-        name = os.path.abspath(checkpoint.name) if is_folder else checkpoint.name
+        is_local = os.path.exists(checkpoint.name)
+        name = os.path.abspath(checkpoint.name) if is_local else checkpoint.name
         cache = checkpoint.cache_dir and os.path.abspath(checkpoint.cache_dir)
         place = name, checkpoint.revision, checkpoint.subfolder, cache, *map(os.getenv, _SETTINGS)
-        self._index = CacheEntry.of("graphs", place, checkpoint.trust_remote_code, choices)
+        choices += checkpoint.trust_remote_code, checkpoint.gguf_file
+        self._index = CacheEntry.of("graphs", place, choices)
 
     def module(self) -> Module | None:
         """None unless it was kept, and no file has changed since."""
@@ -73,6 +75,7 @@ class WarmStart:
                     it.start,
                     it.dtype.name,
                     it.shape,
+                    source.coding and source.coding.described(),
                 ]
                 for source, it in outside.items()
             ],
@@ -99,7 +102,7 @@ def _state_of(folders: Sequence[Path]) -> list[Any]:
 
 
 def _files_in(folders: Sequence[Path]) -> list[Path]:
-    paths = (path for folder in folders if folder.is_dir() for path in sorted(folder.iterdir()))
+    paths = (path for it in folders for path in (sorted(it.iterdir()) if it.is_dir() else [it]))
     return [
         it for it in paths if it.is_file() and it.suffix not in _NEVER_READ and it.name[0] != "."
     ]
@@ -107,9 +110,10 @@ def _files_in(folders: Sequence[Path]) -> list[Path]:
 
 def _linked(weights: list[Any], files: dict[str, OpenFile]) -> dict[str, Source]:
     sources: dict[str, Source] = {}
-    for names, read_as, path, start, stored, shape in weights:
+    for names, read_as, path, start, stored, shape, coded in weights:
         size = math.prod(shape) * BY_NAME[stored].itemsize
         extent = Extent(files[path], start, size, BY_NAME[stored], tuple(shape))
         widened_to = None if read_as == stored else BY_NAME[read_as]
-        sources |= dict.fromkeys(names, Source(extent, None, widened_to, is_in_checkpoint=True))
+        source = Source(extent, None, widened_to, True, coded and coding_from(coded))
+        sources |= dict.fromkeys(names, source)
     return sources

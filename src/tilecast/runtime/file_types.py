@@ -47,6 +47,9 @@ ONNX = FileType(
     "compile it with `tc.compile` or `tilecast compile`",
     (".onnx",),
 )
+GGUF = FileType(
+    "a GGUF model", rb"GGUF", "open it with `tc.pipeline` or `tilecast chat`", (".gguf",)
+)
 _TYPES = (  # the first that matches wins
     NPY,
     STABLEHLO,
@@ -69,7 +72,7 @@ _TYPES = (  # the first that matches wins
     FileType("a NumPy archive", rb"PK\x03\x04.*\x93NUMPY", "read its arrays with `numpy.load`"),
     ONNX,
     _unsupported("an ONNX Runtime model", rb".{4}ORTM", ".ort"),
-    _unsupported("a GGUF model", rb"GGUF", ".gguf"),
+    GGUF,
     _unsupported("a TensorFlow Lite model", rb".{4}TFL3", ".tflite"),
     _unsupported("a TensorFlow model", _NO_SIGNATURE, ".pb"),
     _unsupported("a Keras or HDF5 file", rb"\x89HDF|PK\x03\x04.*keras_version", ".h5", ".keras"),

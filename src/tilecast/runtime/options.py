@@ -14,6 +14,7 @@ from tilecast.runtime.mesh import Mesh
 
 MOST_THREADS = 1024
 PRECISIONS = ("float32", "16bit", "8bit", "int8", "4bit")
+KEEPS_LEVELS = "16bit"  # the default for a quantised checkpoint, which float32 would widen
 
 
 @dataclass(frozen=True)

@@ -65,10 +65,11 @@ class CpuExecutable:
     ) -> None:
         self.target, self.threads = target, int(options.threads or usable_cores())
         self._optimised = graph
+        grids = store.sources.grids()
         self.graph, recipes = made_from(
             graph,
-            ("lowered", target, replace(options, threads=None, check="off")),
-            lambda: lower(graph, target, options),
+            ("lowered", target, replace(options, threads=None, check="off"), grids),
+            lambda: lower(graph, target, options, grids),
             lambda made: [made[0], *made[1].values()],
         )
         self.steps = [node for node in self.graph.nodes if isinstance(node.op, ops.Fused)]

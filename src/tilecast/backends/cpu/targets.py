@@ -7,6 +7,7 @@ from functools import cache
 import llvmlite.binding as llvm
 
 from tilecast.errors import OptionError
+from tilecast.runtime.arm_features import arm_features
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Target:
     @property
     def runs_here(self) -> bool:
         native = self.architecture in ("", host_architecture())
-        return native and all(llvm.get_host_cpu_features().get(name) for name in self.needs)
+        return native and _host_features().issuperset(self.needs)
 
 
 _V3 = ("avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
@@ -42,6 +43,12 @@ _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 
 _AVX512 = Target("avx512", "x86_64", "x86-64-v4", _V4, lanes=16, rows=6, vectors=4)
 _AVX2 = Target("avx2", "x86_64", "x86-64-v3", _V3, lanes=8, rows=6, vectors=2)
+_NEON = Target("neon", "aarch64", "generic", (), lanes=4, rows=6, vectors=4)
+
+
+def _neon_with(*needs: str) -> Target:
+    features = ",".join(f"+{feature}" for feature in ("neon", *needs))
+    return replace(_NEON, name=f"neon-{needs[-1]}", needs=needs, features=features)
 
 
 def _with_vnni(base: Target, feature: str) -> Target:
@@ -57,7 +64,9 @@ TARGETS = (
     _AVX512,
     _with_vnni(_AVX2, "avxvnni"),
     _AVX2,
-    Target("neon", "aarch64", "generic", (), 4, rows=6, vectors=4),
+    _neon_with("dotprod", "i8mm"),
+    _neon_with("dotprod"),
+    _NEON,
     Target("portable", "", "", (), 4, rows=4, vectors=2),
 )
 PORTABLE = TARGETS[-1]
@@ -66,6 +75,13 @@ PORTABLE = TARGETS[-1]
 @cache
 def host_architecture() -> str:
     return llvm.get_process_triple().split("-")[0].replace("arm64", "aarch64")
+
+
+@cache
+def _host_features() -> frozenset[str]:
+    if host_architecture() == "aarch64":
+        return arm_features()
+    return frozenset(name for name, has in llvm.get_host_cpu_features().items() if has)
 
 
 @cache

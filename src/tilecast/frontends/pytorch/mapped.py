@@ -5,6 +5,7 @@ its shape, whose storage names the true source. Any other use first makes it an 
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -109,7 +110,7 @@ def twin_of(parameter: MappedParameter) -> torch.Tensor:
 def values_of(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor itself, or a copy of what it stands for."""
     source = source_of(tensor)
-    return torch.from_numpy(np.array(source.stored(), F32)) if source else tensor
+    return torch.from_numpy(np.array(source.read(), F32)) if source else tensor
 
 
 def _naming(source: Any, device: str) -> torch.Tensor:
@@ -145,6 +146,12 @@ def _joined(function: object, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     is_plain = len(sources) == len(parts) and kwargs.keys() <= {"dim"}
     if not is_plain or len({source.place.dtype for source in sources}) != 1:
         return None
-    join = np.concatenate if function is torch.cat else np.stack
+    join, coding = np.concatenate if function is torch.cat else np.stack, sources[0].coding
+    if coding:  # its rows must stay whole, and all be coded alike
+        rank = len(coding.shape) + (function is torch.stack)
+        kinds = {replace(it.coding, shape=it.shape[-1:]) if it.coding else None for it in sources}
+        if len(kinds) != 1 or axis % rank == rank - 1:
+            return None
     whole = join([source.stored() for source in sources], axis)
-    return Source(SourceWeights().spilled(whole), widened_to=sources[0].widened_to)
+    coding = coding and replace(coding, shape=(*whole.shape[:-1], coding.shape[-1]))
+    return Source(SourceWeights().spilled(whole), widened_to=sources[0].widened_to, coding=coding)

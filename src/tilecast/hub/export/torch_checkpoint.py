@@ -51,7 +51,9 @@ class TorchExport:
         tasks.require_task(checkpoint.name, self.task, task)
 
     def folders(self) -> list[Path]:
-        """Those whose files it was made from."""
+        """Those whose files it was made from, or the one file."""
+        if self._checkpoint.is_gguf:
+            return [Path(self._checkpoint.gguf_path())]
         root = _folder_of(self._checkpoint)
         whole = self._whole.file("modules.json")
         modules = [whole.parent / path for path in ("", *self._sentences.folders)] if whole else []

@@ -33,7 +33,7 @@ def compacted(module: Module) -> Module:
         gains = is_wide and len(source.shape) > 1 and rounding.nbytes < source.stored().nbytes
         if gains and source not in overlapping and np.isfinite(source.read().sum()):
             place = twin.spilled(rounding.encode(source.deferred()))
-            rounded[source] = Source(place, widened_to=F32, rounding=rounding)
+            rounded[source] = Source(place, widened_to=F32, coding=rounding)
     twin.by_name = {name: rounded.get(source, source) for name, source in sources.by_name.items()}
     return replace(module, weights=WeightStore(twin))
 

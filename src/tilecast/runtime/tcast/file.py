@@ -20,7 +20,7 @@ from tilecast.errors import (
     first_line,
 )
 from tilecast.ir import ops
-from tilecast.ir.dtypes import BF16, BY_NAME, F16, F32, U8
+from tilecast.ir.dtypes import BF16, F16, F32, U8
 from tilecast.runtime.cache import CacheEntry
 from tilecast.runtime.files import PathLike, Safetensors, identity_of, open_safetensors, replacing
 from tilecast.runtime.machine import usable_cores
@@ -28,8 +28,8 @@ from tilecast.runtime.module import FORWARD, Function, Module
 from tilecast.runtime.options import Options
 from tilecast.runtime.tcast.functions import read_function, write_function
 from tilecast.runtime.tcast.values import expect, list_of, typed
+from tilecast.runtime.weights.codings import coding_from
 from tilecast.runtime.weights.overlaps import SharedView
-from tilecast.runtime.weights.rounding import Rounding
 from tilecast.runtime.weights.sources import Source, SourceWeights, digest_of, digests_of
 from tilecast.runtime.weights.store import WeightStore
 
@@ -80,8 +80,8 @@ def write_module(
 
 def _coding(source: Source) -> list[Any]:
     """How a weight follows from its stored tensor, unless it is that."""
-    if source.rounding:
-        return ["rounded", source.rounding.integer.name, source.shape]
+    if source.coding:
+        return source.coding.described()
     return ["widened"] if source.widened_to else []
 
 
@@ -151,12 +151,10 @@ def _read_sources(listed: Any, stored: Safetensors) -> dict[str, Source]:
         fits = extent is not None and [extent.dtype.name, [*extent.shape]] == [dtype, shape]
         expect(fits, f"weight {name!r} is missing, or has another type")
         source = Source(stored.tensors[name], typed(digest, str), F32 if coding else None)
-        match coding:
-            case ["rounded", "int8" | "int16" as integer, sizes]:
-                source.rounding = Rounding(BY_NAME[integer], tuple(list_of(sizes, int)))
-                fits = min(sizes) > 0 and (dtype, shape) == (U8.name, [source.rounding.nbytes])
-            case _:
-                fits = not coding or (coding == ["widened"] and dtype in (F16.name, BF16.name))
+        if coding and (known := coding_from(coding)):
+            source.coding, fits = known, (dtype, shape) == (U8.name, [*known.stored_shape])
+        else:
+            fits = not coding or (coding == ["widened"] and dtype in (F16.name, BF16.name))
         expect(fits, f"weight {name!r} is stored in an unknown way")
         sources |= dict.fromkeys(names, source)
     return sources

@@ -29,6 +29,13 @@ class Rounding:
     def nbytes(self) -> int:
         return self._scale_bytes + self.shape[0] * self._runs * self._run.itemsize
 
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        return (self.nbytes,)
+
+    def described(self) -> list[Any]:
+        return ["rounded", self.integer.name, self.shape]
+
     def encode(self, tensor: Array) -> Array:
         """`tensor` may be a stand-in, and is read a few rows at a time."""
         step = max(_ELEMENTS_AT_ONCE // self._columns, 1)

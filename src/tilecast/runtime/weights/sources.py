@@ -20,6 +20,8 @@ from tilecast.runtime.files import Extent, OpenFile, bytes_of, identity_of
 from tilecast.runtime.machine import cache_folder, usable_cores
 from tilecast.runtime.memory import aligned
 from tilecast.runtime.system import at_fork, write_at
+from tilecast.runtime.weights.codings import Coding
+from tilecast.runtime.weights.grid import Grid
 from tilecast.runtime.weights.overlaps import Overlap, merged, overlaps_in
 from tilecast.runtime.weights.rounding import Rounding
 
@@ -35,14 +37,19 @@ class Source:
     known_digest: str | None = None
     widened_to: DType | None = None  # the model's type for it, if it is stored in a narrower one
     is_in_checkpoint: bool = False  # then the file's identity vouches for it, and no digest
-    rounding: Rounding | None = None  # then its place holds bytes
+    coding: Coding | None = None  # then its place holds bytes
 
     @property
     def narrow_type(self) -> DType | None:
         """A 16-bit type that holds its values as finely as its file does, if there is one."""
-        if self.rounding:
-            return BF16 if self.rounding.integer.itemsize == 1 else None
-        return self.place.dtype if self.widened_to else None
+        if isinstance(self.coding, Rounding):
+            return BF16 if self.coding.integer.itemsize == 1 else None
+        return self.place.dtype if self.widened_to and not self.coding else None
+
+    @property
+    def grid(self) -> Grid | None:
+        """The one that a quantised checkpoint put it on."""
+        return None if isinstance(self.coding, Rounding | None) else self.coding.grid
 
     @property
     def dtype(self) -> DType:
@@ -50,7 +57,7 @@ class Source:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (self.rounding or self.place).shape
+        return (self.coding or self.place).shape
 
     @property
     def nbytes(self) -> int:
@@ -66,12 +73,12 @@ class Source:
     def __getitem__(self, index: Any) -> Array:
         """Takes a slice, or one for each of the first axes."""
         rows, *others = index if isinstance(index, tuple) else (index,)
-        if self.rounding:
-            return self.rounding.decode(self.stored(), rows)[:, *others]
+        if self.coding:
+            return self.coding.decode(self.stored(), rows)[:, *others]
         return self.stored()[index].astype(self.dtype, copy=False)
 
     def read(self) -> Array:
-        return self[:] if self.rounding else self.stored().astype(self.dtype, copy=False)
+        return self[:] if self.coding else self.stored().astype(self.dtype, copy=False)
 
     def stored(self) -> Array:
         if not isinstance(self.place, Extent):
@@ -92,7 +99,7 @@ class Source:
         place = self.place
         if self.is_in_checkpoint and isinstance(place, Extent):
             return repr((identity_of(place.file.opened), place.start, place.dtype.name))
-        return f"{self.digest()} {place.dtype.name} {self.rounding}"
+        return f"{self.digest()} {place.dtype.name} {self.coding}"
 
 
 class SourceWeights:
@@ -152,6 +159,9 @@ class SourceWeights:
             names[source].append(name)
         return names
 
+    def grids(self) -> dict[str, Grid]:
+        return {name: grid for name, source in self.by_name.items() if (grid := source.grid)}
+
     def add(self, tensors: Mapping[str, Array]) -> None:
         """Copy those that are not here yet. Names for the same memory share one copy.
 
@@ -175,7 +185,7 @@ class SourceWeights:
         """Each has the type and shape of its source."""
         for source, tensor in tensors.items():
             source.place = self._store(tensor, source.place)
-            source.known_digest = source.widened_to = source.rounding = None
+            source.known_digest = source.widened_to = source.coding = None
             source.is_in_checkpoint = False
 
     def spilled(self, tensor: Array) -> Extent | Array:

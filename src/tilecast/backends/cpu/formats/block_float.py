@@ -25,7 +25,7 @@ from tilecast.passes.static import is_static
 
 BLOCK = 256
 SMALLEST_SCALE = 1e-37  # its inverse is finite
-_LARGEST_NORM = 46000  # leaves room for rounding below 46,340
+LARGEST_NORM = 46000  # leaves room for rounding below 46,340
 _LARGEST_VALUE = 32767
 _THINNEST = 64
 _FEWEST_ROWS_FOR_A_VARYING_MATRIX = 512
@@ -47,7 +47,7 @@ class BlockQuantiser(Quantiser):
             block, stored = x[..., start : start + BLOCK], result[..., number * self.block_words :]
             norm = np.sqrt(np.einsum("...k,...k", block, block, dtype=F64))
             largest = np.maximum(block.max(-1), -block.min(-1))
-            scale = np.maximum(norm / _LARGEST_NORM, largest / _LARGEST_VALUE)
+            scale = np.maximum(norm / LARGEST_NORM, largest / _LARGEST_VALUE)
             scale = np.maximum(scale, SMALLEST_SCALE).astype(F32)
             stored.view(F32)[..., 0] = scale
             stored.view(I16)[..., 2 : 2 + block.shape[-1]] = np.rint(block / scale[..., None])
@@ -79,8 +79,8 @@ class BlockQuantiser(Quantiser):
         peak = largest.value.bits_as(I32).fold("maximum").bits_as(F32)
         # Where the squares leave float32's range, the norm's bound of 16 times the peak stands in.
         in_range = (peak > 1e-15) & (peak < 1e15)
-        norm_scale = intrinsic("sqrt", squares.value.fold("add")) * (1 / _LARGEST_NORM)
-        norm_scale = select(in_range, norm_scale, peak * (BLOCK**0.5 / _LARGEST_NORM))
+        norm_scale = intrinsic("sqrt", squares.value.fold("add")) * (1 / LARGEST_NORM)
+        norm_scale = select(in_range, norm_scale, peak * (BLOCK**0.5 / LARGEST_NORM))
         scale = norm_scale.maximum(peak * (1 / _LARGEST_VALUE)).maximum(SMALLEST_SCALE)
         stored.viewed_as(F32)[0] = scale
 

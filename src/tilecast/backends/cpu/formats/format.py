@@ -38,6 +38,10 @@ class Format(ABC):
         """The floats that panels stand for, as [..., panel, depth, width]. Padding may remain."""
         return panels
 
+    def representable(self, matrix: Array) -> Array:
+        """A matrix near the given one that `prepack` takes. It may be deeper, by zeros."""
+        return matrix
+
     def panel_row(self, step: Vec) -> Vec:
         """The row of a panel at which a step begins. It need be exact only at a block's start."""
         return step

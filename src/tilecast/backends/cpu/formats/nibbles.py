@@ -18,7 +18,7 @@ from tilecast.backends.cpu.formats.format import Format
 from tilecast.backends.cpu.formats.panels import PanelOp, pack
 from tilecast.backends.cpu.formats.register_tile import RegisterTile, Sums
 from tilecast.backends.cpu.formats.rotation import SPAN, rotated_columns
-from tilecast.backends.cpu.lang.dot_products import as_words, vpmaddwd
+from tilecast.backends.cpu.lang.dot_products import add_pairs, as_words
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec
 from tilecast.ir.dtypes import F32, F64, I8, I16, I32, U8, Array
@@ -94,12 +94,12 @@ class Nibbles(Format):
             for (row, column), total in sums.items():
                 own = as_words(multipliers(column) * _ZERO_PARTS) >> 16 * run & 0xFFFF
                 if self.sums_in_halves:
-                    total.value = vpmaddwd(partial[row, column], own | own << 16, total.value)
+                    total.value = add_pairs(partial[row, column], own | own << 16, total.value)
                 else:
                     total.value += partial[row, column] * own
         for (row, column), total in sums.items():
             zeros = (span + 2 * (width + column)).load(2 * lanes).to(I16)
-            total.value = vpmaddwd(
+            total.value = add_pairs(
                 tile.element(row, first), -zeros * multipliers(column), total.value
             )
 

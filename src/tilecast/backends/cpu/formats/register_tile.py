@@ -119,6 +119,10 @@ class RegisterTile:
         """Of a left row, in every lane."""
         return (self._a[row] + step)[offset].spread(self.lanes)
 
+    def elements(self, row: int, step: Vec, count: int) -> Vec:
+        """Of a left row, one in each lane."""
+        return (self._a[row] + step).load(count)
+
     def add_products(
         self, sums: Sums, start: Vec, stop: Vec, read_row: RowReader, unroll: int | None = None
     ) -> None:

@@ -4,6 +4,7 @@ A panel holds, for each block, the float32 scale of every column, and then rows 
 """
 
 from dataclasses import dataclass
+from itertools import product
 from typing import ClassVar
 
 import numpy as np
@@ -14,9 +15,9 @@ from tilecast.backends.cpu.formats.format import Format
 from tilecast.backends.cpu.formats.panels import PanelOp, pack
 from tilecast.backends.cpu.formats.register_tile import RegisterTile, RowReader, Sums
 from tilecast.backends.cpu.formats.rotation import SPAN, rotated_columns
-from tilecast.backends.cpu.lang.dot_products import vpmaddwd
+from tilecast.backends.cpu.lang.dot_products import smmla, vpmaddwd
 from tilecast.backends.cpu.lang.vec import Vec
-from tilecast.ir.dtypes import F32, F64, I32, U8, Array
+from tilecast.ir.dtypes import F32, F64, I8, I32, U8, Array
 from tilecast.ir.graph import TensorType, Value
 from tilecast.ir.sizes import ceildiv
 
@@ -29,10 +30,11 @@ class RotatedBytes(Format):
     tolerance = 1.3e-2
     dtype = I32
     quantiser = ByteRows()
+    largest: ClassVar[int] = 127
     offset: ClassVar[int] = 128  # of a stored weight
 
     def prepack(self, matrix: Value, width: int) -> Value:
-        return RoundToBytes(self.offset)(pack(matrix, width))
+        return RoundToBytes(self.largest, self.offset)(pack(matrix, width))
 
     def dequantise(self, panels: Array) -> Array:
         *outer, size, width = panels.shape
@@ -41,7 +43,7 @@ class RotatedBytes(Format):
             np.ascontiguousarray(panels), range(_BLOCK_ROWS, size, _BLOCK_ROWS), -2
         ):
             fours = block[..., 1:, :].view(U8).reshape(*outer, -1, width, 4).swapaxes(-1, -2)
-            weights = fours.reshape(*outer, -1, width).astype(F64) - self.offset
+            weights = (fours.reshape(*outer, -1, width) - U8.type(self.offset)).view(I8).astype(F64)
             parts.append(weights * block[..., :1, :].view(F32))
         return np.concatenate(parts, -2)
 
@@ -72,7 +74,7 @@ class RotatedSevenBits(RotatedBytes):
     name = "int7"
     tolerance = 2.6e-2
     quantiser = SevenBitRows()
-    offset = 64
+    largest, offset = 63, 64
 
     def _add(self, tile: RegisterTile, sums: Sums, start: Vec, stop: Vec, read: RowReader) -> None:
         zero, ones = (tile.k.constant(it, I32).spread(tile.lanes) for it in (0, 0x10001))
@@ -87,8 +89,42 @@ class RotatedSevenBits(RotatedBytes):
                         sums[row, column].value = vpmaddwd(halves, ones, sums[row, column].value)
 
 
+class SignedBytes(RotatedBytes):
+    """Arm multiplies signed bytes by signed ones."""
+
+    offset = 0
+
+
+class SignedByteMatrices(SignedBytes):
+    """With i8mm, two steps of two rows meet two columns at once. An odd row is left to `sdot`."""
+
+    def _add(self, tile: RegisterTile, sums: Sums, start: Vec, stop: Vec, read: RowReader) -> None:
+        paired, zero = tile.rows[1::2], tile.k.constant(0, I32).spread(tile.lanes)
+        cells = product(paired, tile.columns, (0, 2))
+        squares = {cell: tile.k.variable(zero) for cell in cells}
+        with tile.turns(start, stop) as step:
+            for offset in range(0, tile.unroll, 2):
+                b = read(step, offset), read(step, offset + 1)
+                for (row, column, lane), square in squares.items():
+                    upper, lower = (tile.elements(it, step + offset, 2) for it in (row - 1, row))
+                    columns = b[0][column].shuffle(
+                        [lane, lane + 4, lane + 1, lane + 5], b[1][column]
+                    )
+                    square.value = smmla(upper.shuffle(range(4), lower), columns, square.value)
+                for row, column, more in product(
+                    tile.rows[2 * len(paired) :], tile.columns, (0, 1)
+                ):
+                    a, total = tile.element(row, step, offset + more), sums[row, column]
+                    total.value = tile.multiply_add(a, b[more][column], total.value)
+        for row, column in product(paired, tile.columns):
+            left, right = (squares[row, column, lane].value for lane in (0, 2))
+            sums[row - 1, column].value += left.shuffle([0, 1, 4, 5], right)
+            sums[row, column].value += left.shuffle([2, 3, 6, 7], right)
+
+
 @dataclass(frozen=True)
 class RoundToBytes(PanelOp):
+    largest: int
     offset: int
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -102,8 +138,8 @@ class RoundToBytes(PanelOp):
         for start in range(0, depth, BLOCK):
             block = rotated_columns(panels[..., start : start + BLOCK, :])
             peak = np.maximum(block.max(-2, keepdims=True), -block.min(-2, keepdims=True))
-            scale = np.maximum(peak / (self.offset - 1), SMALLEST_SCALE)
-            weights = (np.rint(block / scale) + self.offset).astype(U8)
+            scale = np.maximum(peak / self.largest, SMALLEST_SCALE)
+            weights = np.rint(block / scale).astype(I8).view(U8) + U8.type(self.offset)
             fours = np.ascontiguousarray(weights.reshape(*outer, -1, 4, width).swapaxes(-1, -2))
             parts += [scale.view(I32), fours.view(I32)[..., 0]]
         return np.concatenate(parts, -2)

@@ -8,14 +8,28 @@ from tilecast.backends.cpu.formats.exact_bytes import ExactBytes, ExactBytesInHa
 from tilecast.backends.cpu.formats.float16 import FLOAT16
 from tilecast.backends.cpu.formats.float32 import FLOAT32
 from tilecast.backends.cpu.formats.format import Format
+from tilecast.backends.cpu.formats.levels import Levels
 from tilecast.backends.cpu.formats.nibbles import Nibbles
 from tilecast.backends.cpu.formats.register_tile import MultiplyAdd
-from tilecast.backends.cpu.formats.rotated_bytes import RotatedBytes, RotatedSevenBits
+from tilecast.backends.cpu.formats.rotated_bytes import (
+    RotatedBytes,
+    RotatedSevenBits,
+    SignedByteMatrices,
+    SignedBytes,
+)
 from tilecast.backends.cpu.formats.small_integers import SMALL_INTEGERS
-from tilecast.backends.cpu.lang.dot_products import vpdpbusd, vpdpwssd, vpmaddubsw, vpmaddwd
+from tilecast.backends.cpu.lang.dot_products import (
+    sdot,
+    smlal,
+    vpdpbusd,
+    vpdpwssd,
+    vpmaddubsw,
+    vpmaddwd,
+)
 from tilecast.backends.cpu.lang.vec import fma
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir.graph import Value
+from tilecast.runtime.weights.grid import Grid
 
 
 @dataclass(frozen=True)
@@ -44,17 +58,42 @@ class Microkernel:
 
 
 _VNNI, _PLAIN_X86 = ("avx512-vnni", "avx2-vnni"), ("avx512", "avx2")
+_DOTPROD = "neon-i8mm", "neon-dotprod"
+_NEON = *_DOTPROD, "neon"
 
 # What a product falls back on, in turn, if no format of its own precision pays. Last is float32.
-_FALLBACKS = {"4bit": ("8bit",), "int8": ("16bit",)}
+_FALLBACKS = {"4bit": ("8bit",), "int8": ("16bit", "8bit")}
+
+# Those of quantised checkpoints, narrowest first. A weight takes the first that holds its own.
+_STORED_GRIDS = (
+    Grid(2, 16, is_affine=True),
+    Grid(3, 16),
+    Grid(4, 128),
+    Grid(4, 128, is_affine=True),
+    Grid(4, 32),
+    Grid(4, 32, is_affine=True),
+    Grid(5, 32),
+    Grid(5, 32, is_affine=True),
+    Grid(6, 16),
+    Grid(8, 32),
+    Grid(8, 32, is_affine=True),
+)
+_LEVELS = Levels(Grid(6, 32), may_round=True), *map(Levels, _STORED_GRIDS)
 
 # Narrowest first. A product takes its precision's first format that pays.
 MICROKERNELS = (
     # A tile of nibbles has two sums for each cell. Those of a run must stay in registers.
     Microkernel(Nibbles(sums_in_halves=False), _VNNI, vpdpbusd, rows=4, unroll=16),
     Microkernel(Nibbles(sums_in_halves=True), _PLAIN_X86, vpmaddubsw, rows=4, unroll=16),
+    Microkernel(Nibbles(sums_in_halves=False), _DOTPROD, sdot, rows=3, unroll=16),
+    Microkernel(SignedByteMatrices(), ("neon-i8mm",), sdot),
+    Microkernel(SignedBytes(), ("neon-dotprod",), sdot),
     Microkernel(RotatedBytes(), _VNNI, vpdpbusd),
     Microkernel(RotatedSevenBits(), _PLAIN_X86, vpmaddubsw, rows=4, unroll=8),
+    *(Microkernel(format, _VNNI, vpdpwssd) for format in _LEVELS),
+    *(Microkernel(format, _PLAIN_X86, vpmaddwd) for format in _LEVELS),
+    *(Microkernel(format, _NEON, smlal, rows=4) for format in _LEVELS),
+    Microkernel(ByteBlocks(), _NEON, smlal, rows=4),
     Microkernel(ByteBlocks(), _VNNI, vpdpwssd),
     Microkernel(ByteBlocks(), _PLAIN_X86, vpmaddwd),
     Microkernel(ExactBytes(), _VNNI, vpdpbusd),
@@ -88,3 +127,9 @@ def choose_format(target: Target, precision: str, a: Value, b: Value) -> Format:
         if format.precision == own
     )
     return next((format for format in permitted if format.pays_for(a, b)), FLOAT32)
+
+
+def format_holding(target: Target, grid: Grid) -> Levels | None:
+    """The narrowest format that keeps the levels of weights on that grid."""
+    exact = (it for it in microkernels_of(target) if isinstance(it, Levels) and not it.may_round)
+    return next((format for format in exact if format.grid.holds(grid)), None)

@@ -46,6 +46,7 @@ def _is_right(routine: Routine, address: int) -> bool:
     if format.sum_dtype != F32:
         a, b, before = np.rint(127 * a), np.rint(127 * b), (255 * before).astype(format.sum_dtype)
 
+    b = format.representable(b)
     matrix = ops.Input("matrix", F32, b.shape)()
     (panels,) = interpret(Graph((matrix,), (format.prepack(matrix, width),)), [b])
     rows = format.quantiser.reference(a) if format.quantiser else a

@@ -35,6 +35,46 @@ def vpmaddubsw(a: Vec, b: Vec, total: Vec) -> Vec:
     return _settled(as_words(halves + products))
 
 
+def smlal(a: Vec, b: Vec, total: Vec) -> Vec:
+    """Pairs of int16, in two widening multiply-adds of NEON."""
+    for half in range(2):
+        picks = range(half, 2 * total.lanes, 2)
+        total += as_pairs(a).shuffle(picks).to(I32) * as_pairs(b).shuffle(picks).to(I32)
+    return total
+
+
+def add_pairs(a: Vec, b: Vec, total: Vec) -> Vec:
+    """Pairs of int16, by what every CPU of the target's architecture has."""
+    is_arm = total.builder.module.target.architecture == "aarch64"
+    return (smlal if is_arm else vpmaddwd)(a, b, total)
+
+
+def sdot(a: Vec, b: Vec, total: Vec) -> Vec:
+    """Four signed bytes on each side, in one instruction of Arm's dotprod."""
+    return _on_arm_bytes("sdot", a, b, total)
+
+
+def smmla(a: Vec, b: Vec, total: Vec) -> Vec:
+    """Two rows of eight signed bytes by two columns, into a 2 x 2 total: Arm's i8mm."""
+    return _on_arm_bytes("smmla", a, b, total)
+
+
+def _on_arm_bytes(instruction: str, a: Vec, b: Vec, total: Vec) -> Vec:
+    name = f"llvm.aarch64.neon.{instruction}.v4i32.v16i8"
+    arguments = [total.raw, _regrouped(a, I8).raw, _regrouped(b, I8).raw]
+    return total.holding(call(total.builder, name, total.raw.type, arguments))
+
+
+def times_fraction(x: Vec, fraction: Vec) -> Vec:
+    """x * fraction / 2**15 in int16, rounded half up."""
+    name = {
+        8: "llvm.aarch64.neon.sqrdmulh.v8i16",
+        16: "llvm.x86.avx2.pmul.hr.sw",
+        32: "llvm.x86.avx512.pmul.hr.sw.512",
+    }[x.lanes]
+    return x.holding(call(x.builder, name, x.raw.type, [x.raw, fraction.raw]))
+
+
 def as_pairs(words: Vec) -> Vec:
     return _regrouped(words, I16)
 

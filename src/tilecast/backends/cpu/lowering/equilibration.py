@@ -28,6 +28,7 @@ class DepthScales(Op):
     """
 
     batch: Shape  # 1 along the axes where matrices must share their scales
+    run: int = 1  # positions that must keep their proportions, as those on one grid must
 
     def infer(self, *operands: TensorType) -> TensorType:
         return TensorType(F32, (*self.batch, 1, operands[0].shape[-2]))
@@ -36,9 +37,13 @@ class DepthScales(Op):
         batch: Any = self.batch
         scales = np.empty((*batch, 1, stacks[0].shape[-2]), F32)
         for index in np.ndindex(batch):
-            matrices = (matrix for stack in stacks for matrix in _matrices(stack, index, batch))
+            matrices = [matrix for stack in stacks for matrix in _matrices(stack, index, batch)]
             wanted = [*map(_row_scales, matrices)]
             agreed = np.clip(1, np.min(wanted, 0), np.max(wanted, 0))
+            if self.run > 1:  # zeros stay on any grid
+                is_live = np.any([matrix.any(1) for matrix in matrices], 0)
+                common = agreed.reshape(-1, self.run).max(1).repeat(self.run)
+                agreed = np.where(is_live, common, agreed)
             scales[index] = np.maximum(agreed / agreed.max(), _LEAST_SCALE)
         return scales
 

@@ -51,5 +51,9 @@ class PackedMatMul(Op):
 def packed_matmul(rows: Value, matrix: Value, format: Format, target: Target) -> Value:
     """rows @ matrix, which is prepacked here. The rows are already as the format reads them."""
     *_, depth, columns = matrix.shape
-    width = panel_width(columns, target, microkernels_of(target)[format].vectors)
-    return PackedMatMul(format, depth, columns)(rows, format.prepack(matrix, width))
+    return PackedMatMul(format, depth, columns)(rows, prepacked(matrix, format, target))
+
+
+def prepacked(matrix: Value, format: Format, target: Target) -> Value:
+    width = panel_width(matrix.shape[-1], target, microkernels_of(target)[format].vectors)
+    return format.prepack(matrix, width)

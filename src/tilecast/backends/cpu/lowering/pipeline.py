@@ -3,6 +3,7 @@
 from tilecast.backends.cpu.formats.quantiser import Quantiser
 from tilecast.backends.cpu.lowering.attention import PackedAttention, attention_rule
 from tilecast.backends.cpu.lowering.experts import group_products, sort_by_matrix
+from tilecast.backends.cpu.lowering.grids import Grids, look_up_in_panels
 from tilecast.backends.cpu.lowering.packed_matmul import PackedMatMul
 from tilecast.backends.cpu.lowering.products import product_rules
 from tilecast.backends.cpu.lowering.quantisers import absorb_quantisers
@@ -15,7 +16,7 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import F32
 from tilecast.ir.graph import Graph, Op, Value
 from tilecast.passes.lowering.fusion import Access, fuse
-from tilecast.passes.lowering.jumps import flatten_control
+from tilecast.passes.lowering.jumps import Lowered, flatten_control
 from tilecast.passes.lowering.key_trimming import trim_unseen_keys
 from tilecast.passes.lowering.paging import spell_out_paging
 from tilecast.passes.lowering.recipes import extract_recipes
@@ -26,19 +27,20 @@ from tilecast.runtime.options import Options
 
 
 @stage("lower")
-def lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[str, Graph]]:
+def lower(graph: Graph, target: Target, options: Options, grids: Grids | None = None) -> Lowered:
     """The graph as kernels, and the recipes of the weights that they read."""
-    return _lower(with_winograd(graph) if options.winograd else graph, target, options)
+    return _lower(with_winograd(graph) if options.winograd else graph, target, options, grids or {})
 
 
-def _lower(graph: Graph, target: Target, options: Options) -> tuple[Graph, dict[str, Graph]]:
+def _lower(graph: Graph, target: Target, options: Options, grids: Grids) -> Lowered:
     graph = trim_unseen_keys(graph)
-    rules = *TIDY, sort_by_matrix, *product_rules(target, options), attention_rule(target, options)
-    graph = rewrite(graph, (*rules, slide_over_signal, _loop_over_doubles), "pack_operands")
+    products = sort_by_matrix, *product_rules(target, options, grids)
+    rules = *TIDY, *products, attention_rule(target, options), slide_over_signal, _loop_over_doubles
+    graph = look_up_in_panels(rewrite(graph, rules, "pack_operands"), target, options, grids)
     graph = spell_out_paging(group_products(quantise_products(graph, target)))
     graph, recipes = extract_recipes(graph)
     steps = protect_tables(absorb_quantisers(fuse(graph, _access)))
-    return flatten_control(steps, recipes, lambda it: _lower(it, target, options))
+    return flatten_control(steps, recipes, lambda it: _lower(it, target, options, grids))
 
 
 @rule(ops.LinearRecurrence)

@@ -1,6 +1,7 @@
 """Turns matrix products and convolutions into products on prepacked panels."""
 
 from tilecast.backends.cpu.formats.table import choose_format
+from tilecast.backends.cpu.lowering.grids import Grids, stored_format
 from tilecast.backends.cpu.lowering.integers import integer_product
 from tilecast.backends.cpu.lowering.packed_matmul import packed_matmul
 from tilecast.backends.cpu.lowering.rounded import RoundedMatMul
@@ -28,7 +29,7 @@ def _convolve_by_products(value: Value, op: ops.Convolution, x: Value, filters: 
     return op.decompose(x, filters)
 
 
-def product_rules(target: Target, options: Options) -> tuple[Rule, ...]:
+def product_rules(target: Target, options: Options, grids: Grids) -> tuple[Rule, ...]:
     @rule(ops.MatMul)
     def pack_matmul(value: Value, op: ops.MatMul, a: Value, b: Value) -> Value:
         if all(size == 1 for size in b.shape[:-2]):
@@ -41,7 +42,8 @@ def product_rules(target: Target, options: Options) -> tuple[Rule, ...]:
         precision = options.precision_of(value.node.origin.module)
         if precision in _TOO_COARSE_FOR_WINOGRAD and isinstance(viewed(a).op, WinogradImage):
             precision = "16bit"
-        format = choose_format(target, precision, a, b)
+        stored = stored_format(target, precision, a, b, grids)
+        format = stored or choose_format(target, precision, a, b)
         if format.quantiser:
             return ops.cast(RoundedMatMul(format)(a, b), value.dtype)
         result = packed_matmul(a, b, format, target)

@@ -1,0 +1,1 @@
+"""GPTQ, AWQ and compressed-tensors checkpoints, whose weights keep their levels."""
