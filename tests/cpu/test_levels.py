@@ -72,6 +72,8 @@ def test_a_product_keeps_the_levels_of_each_block_type(name):
     x = np.random.default_rng(1).standard_normal((9, 768), F32)
     assert error_of(layer(x), x @ weights.T).max() < 5e-4
     assert layer.built.weights.nbytes * 8 / weights.size < source.grid.bits + 2.7
+    many = np.tile(x, (12, 1))  # these share panels that were widened once
+    np.testing.assert_array_equal(layer(many)[:9], layer(x))
     assert f"q{source.grid.bits}_" in layer.built.explain()
 
 

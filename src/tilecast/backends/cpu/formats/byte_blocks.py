@@ -15,6 +15,7 @@ from tilecast.backends.cpu.formats.block_float import (
     BLOCK,
     BLOCK_QUANTISER,
     SMALLEST_SCALE,
+    BlockFloat,
     repays_quantising_rows,
 )
 from tilecast.backends.cpu.formats.format import Format
@@ -40,6 +41,7 @@ class ByteBlocks(Format):
     tolerance = 1e-2
     dtype = I8
     quantiser = BLOCK_QUANTISER
+    widened = BlockFloat()
 
     def prepack(self, matrix: Value, width: int) -> Value:
         return QuantisePanels()(pack(matrix, width))

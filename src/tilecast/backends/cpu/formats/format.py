@@ -25,6 +25,8 @@ class Format(ABC):
     dtype: ClassVar[DType]  # of a panel's elements
     sum_dtype: ClassVar[DType] = F32  # of the product
     quantiser: ClassVar[Quantiser | None] = None  # of the left operand, if not read as float32
+    # The format whose panels its microkernel makes in registers. Many rows share one such copy.
+    widened: ClassVar["Format | None"] = None
 
     @abstractmethod
     def prepack(self, matrix: Value, width: int) -> Value:

@@ -21,6 +21,7 @@ from tilecast.backends.cpu.formats.block_float import (
     BLOCK_QUANTISER,
     LARGEST_NORM,
     SMALLEST_SCALE,
+    BlockFloat,
     repays_quantising_rows,
 )
 from tilecast.backends.cpu.formats.format import Format
@@ -98,6 +99,7 @@ class Levels(Format):
     tolerance = 3e-4  # beside what rounding to the grid does
     dtype = I32
     quantiser = BLOCK_QUANTISER
+    widened = BlockFloat()
 
     @property
     def name(self) -> str:  # type: ignore[override]

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from tilecast.backends.cpu.abi import CACHE_LINE
 from tilecast.backends.cpu.lang.code import Code, Variable
+from tilecast.backends.cpu.lang.dot_products import as_words
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Like, Vec, fma
 from tilecast.ir.dtypes import F32, I32, U8, DType
@@ -63,7 +64,7 @@ class RegisterTile:
         given = TileArguments(*k.parameters)
         self.k, self.width, self.lanes = k, width, k.target.lanes
         self.rows, self.columns = range(rows), range(0, width, self.lanes)
-        self._depth, self._start = given.depth, given.start
+        self._depth, self._start, self._row_dtype = given.depth, given.start, row_dtype
         self.multiply_add, self.unroll, self._is_short = multiply_add, unroll, is_short
         self._a = [Ptr.at(given.a, row_dtype) + row * given.a_stride for row in range(rows)]
         self.panel = Ptr.at(given.b, panel_dtype)
@@ -161,7 +162,7 @@ class RegisterTile:
                 (row.viewed_as(U8) + _STREAMING_DISTANCE + line).prefetch()
 
     def _zeros(self) -> Sums:
-        zero = self.k.constant(0, self._a[0].dtype).spread(self.lanes)
+        zero = self.k.constant(0, self._row_dtype).spread(self.lanes)
         return {cell: self.k.variable(zero) for cell in self._c}
 
     def _prefetch(self) -> None:
@@ -170,6 +171,24 @@ class RegisterTile:
             with self.k.loop(0, self._pace, CACHE_LINE) as line:
                 Ptr.at(self._ahead.value + line, U8).prefetch()
             self._ahead.value += self._pace
+
+
+class WideningTile(RegisterTile):
+    """Has no rows, and stores in c the panel of block float that it would multiply them by."""
+
+    def add_products(
+        self, sums: Sums, start: Vec, stop: Vec, read_row: RowReader, unroll: int | None = None
+    ) -> None:
+        with self.k.loop(start, stop, self.unroll) as step:
+            for offset in range(self.unroll):
+                for column, pairs in read_row(step, offset).items():
+                    (self._row(step + offset) + column).store(as_words(pairs))
+
+    def store_block(self, sums: Sums, start: Vec, column_scales: Ptr) -> None:
+        self._row(start).store(column_scales.viewed_as(I32).load(self.width))
+
+    def _row(self, step: Vec) -> Ptr:
+        return Ptr.at(TileArguments(*self.k.parameters).c, I32) + step * self.width
 
 
 def scale_block(total: Vec, row_scale: Vec, column_scales: Vec, earlier: Like) -> Vec:

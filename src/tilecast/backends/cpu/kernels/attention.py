@@ -20,17 +20,30 @@ from tilecast.passes.pattern import scalar_of
 from tilecast.passes.recognition.attention import ABSORBS_SCORES
 
 _TILES_PER_TASK = 8
+_FEWEST_TASKS = 4  # for one token of one sequence, if it has so many heads
 
 
 def attention_kernel(k: Kernel, anchor: Node) -> None:
     batches, queries, heads, _ = anchor.result.shape
-    task_rows = k.target.rows * _TILES_PER_TASK
-    with k.tasks(batches, heads, ceildiv(queries, task_rows)) as (batch, head, block):
-        task = _Head(k, anchor, k.name_index(batch, batches), k.name_index(head, heads))
+    task_rows, together = k.target.rows * _TILES_PER_TASK, _heads_in_a_tile(k, anchor)
+    rows, groups = queries * together, heads // together
+    with k.tasks(batches, groups, ceildiv(rows, task_rows)) as (batch, group, block):
+        task = _Heads(
+            k, anchor, k.name_index(batch, batches), k.name_index(group, groups), together
+        )
         first = block * task_rows
-        last = k.size(queries).minimum(first + task_rows)
+        last = k.size(rows).minimum(first + task_rows)
         with k.loop(first, last, k.target.rows) as row:
             task.attend(row, (last - row).minimum(k.target.rows))
+
+
+def _heads_in_a_tile(k: Kernel, anchor: Node) -> int:
+    """Heads that share their keys read them once, which is most of the work in decoding."""
+    heads, shared = anchor.result.shape[2], anchor.operands[1].shape[1]
+    if not (isinstance(heads, int) and isinstance(shared, int) and shared):
+        return 1
+    most = min(k.target.rows, heads // _FEWEST_TASKS)
+    return max((count for count in range(1, most + 1) if heads // shared % count == 0), default=1)
 
 
 def _key_bounds(keep: Value) -> tuple[Value, Value] | None:
@@ -45,15 +58,15 @@ def _key_bounds(keep: Value) -> tuple[Value, Value] | None:
     )
 
 
-class _Head:
-    """Emits the steps for one head of one sequence."""
+class _Heads:
+    """Emits the steps for `count` heads of one sequence. A row is one query of one of them."""
 
-    def __init__(self, k: Kernel, anchor: Node, batch: Size, head: Size) -> None:
+    def __init__(self, k: Kernel, anchor: Node, batch: Size, group: Size, count: int) -> None:
         assert isinstance(anchor.op, PackedAttention)
         self.k, self.anchor, self.op = k, anchor, anchor.op.attention
-        self.batch, self.head = batch, head
+        self.batch, self.first_head, self.count = batch, group * count, count
         self.query, keys, values, self.bias, self.keep, *_ = anchor.operands
-        self.cache = Panels(k, anchor, batch, head)
+        self.cache = Panels(k, anchor, batch, self.first_head)
         self.length, self.first = self.cache.length, self.cache.first
         self.size, self.value_panels = keys.shape[3], values.shape[2]
         self.key_width, self.value_width = key_width, value_width = self.cache.widths
@@ -78,11 +91,13 @@ class _Head:
             start.value, stop.value = k.constant(0), length
         self._mix(row, height, start.value, stop.value)
 
-    def _query_index(self, row: Vec) -> Size:
-        return self.k.name_index(row, self.query.shape[1])
+    def _query_index(self, row: Vec) -> Shape:
+        query, head = self.k.index_at(row, (self.query.shape[1], self.count))
+        return self.batch, query, self.first_head + head
 
     def _score_index(self, row: Vec) -> Shape:
-        return self.batch, self.head, self._query_index(row)
+        batch, query, head = self._query_index(row)
+        return batch, head, query
 
     def _at_key(self, x: Value, index: Shape, key: Size, lanes: Lanes) -> Vec:
         """Keys count from the sequence's own first, so that no sum depends on its padding."""
@@ -91,7 +106,7 @@ class _Head:
     def _copy_queries(self, row: Vec, height: Vec) -> None:
         k = self.k
         with k.loop(0, height) as line:
-            index = self.batch, self._query_index(row + line), self.head
+            index = self._query_index(row + line)
             for column, lanes in k.sweep(self.size):
                 scaled = k.element(self.query, (*index, column), lanes) * self.op.scale
                 place = self.queries + line * k.size(self.size) + k.size(column)
@@ -104,7 +119,7 @@ class _Head:
         if not hides_some_keys or not self.op.fill < ABSORBS_SCORES:
             return k.constant(0), length
         start, stop = k.variable(length), k.variable(0)
-        rows_differ = self.keep.rank > 1 and self.keep.shape[-2] != 1
+        rows_differ = any(size != 1 for size in self.keep.shape[-3 if self.count > 1 else -2 : -1])
         with k.loop(0, height if rows_differ else 1) as line:
             index = self._score_index(row + line)
             if bounds := _key_bounds(self.keep):
@@ -194,7 +209,7 @@ class _Head:
                     format=self.cache.format,
                 )
             with k.loop(0, height) as line:
-                index = self.batch, self._query_index(row + line), self.head
+                index = self._query_index(row + line)
                 sums = self.mixed + line * width
                 finish_columns(
                     k,

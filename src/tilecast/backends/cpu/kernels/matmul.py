@@ -1,19 +1,22 @@
 """The packed matrix product, with its epilogue applied to a tile's rows while they are in cache."""
 
 from tilecast.backends.cpu.abi import CACHE_LINE
+from tilecast.backends.cpu.formats.format import Format
 from tilecast.backends.cpu.formats.register_tile import Start
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.frame import SCALAR
 from tilecast.backends.cpu.kernels.matmul_tasks import MatMulPlan, MatMulTask
-from tilecast.backends.cpu.kernels.microkernel import multiply_tile
+from tilecast.backends.cpu.kernels.microkernel import multiply_tile, widen_panel
 from tilecast.backends.cpu.kernels.quantise import quantise_row, staging_size
 from tilecast.backends.cpu.kernels.sparse import FLAG_WORDS, SparseRows
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec, select
-from tilecast.ir.dtypes import BOOL, I64, working_type
+from tilecast.ir.dtypes import BOOL, I32, I64, working_type
 from tilecast.ir.graph import Node
 from tilecast.ir.ops.views import broadcast_index
 from tilecast.ir.sizes import Shape, Size, evaluate, flatten, product
+
+_FEWEST_TILES_TO_WIDEN_FOR = 4
 
 
 def matmul_kernel(k: Kernel, anchor: Node) -> None:
@@ -35,7 +38,12 @@ class TaskEmitter:
         columns = plan.widest_group * plan.width
         stride = staging_size(k, columns) if k.quantiser else columns
         self.stride, rows = k.size(stride), plan.tile_rows
-        self.sums, flags = k.scratch(plan.cache.task_tiles * rows * stride, 2 * FLAG_WORDS * rows)
+        self.sums, flags, wide = k.scratch(
+            plan.cache.task_tiles * rows * stride,
+            2 * FLAG_WORDS * rows,
+            plan.slab * columns if plan.widened else 0,
+        )
+        self.wide = wide.viewed_as(I32)
         self.sparse = self._sparse_rows(flags.viewed_as(I64))
 
     def emit(self) -> None:
@@ -44,22 +52,41 @@ class TaskEmitter:
         slab = k.size(self.plan.slab)
         if self.sparse:
             slab = select(skips_zeros, self.sparse.span, slab)
-        with (
-            k.loop(0, depth.maximum(1), slab) as start,
-            k.loop(task.first_row, task.last_row, tile_rows) as row,
-        ):
-            height, stop = (task.last_row - row).minimum(tile_rows), depth.minimum(start + slab)
-            sums = self.sums + select(slab < depth, row - task.first_row, 0) * self.stride
-            with k.loop(self.first_panel, self.last_panel) as panel:
+        with k.loop(0, depth.maximum(1), slab) as start:
+            stop = depth.minimum(start + slab)
+            widens = self._widen(start, stop)
+            with k.loop(task.first_row, task.last_row, tile_rows) as row:
+                height = (task.last_row - row).minimum(tile_rows)
+                sums = self.sums + select(slab < depth, row - task.first_row, 0) * self.stride
+                with k.loop(self.first_panel, self.last_panel) as panel:
+                    with k.when(stop.equals(depth)):
+                        self._prefetch_epilogue(row, height, panel)
+                    with k.when(~skips_zeros & ~widens):
+                        self._multiply(row, height, panel, start, stop, sums)
+                    if wide := self.plan.widened:
+                        with k.when(widens):
+                            self._multiply(row, height, panel, start, stop, sums, wide)
+                if self.sparse:
+                    with k.when(skips_zeros):
+                        self.sparse.multiply(row - task.first_row, height, start, sums, self.stride)
                 with k.when(stop.equals(depth)):
-                    self._prefetch_epilogue(row, height, panel)
-                with k.when(~skips_zeros):
-                    self._multiply(row, height, panel, start, stop, sums)
-            if self.sparse:
-                with k.when(skips_zeros):
-                    self.sparse.multiply(row - task.first_row, height, start, sums, self.stride)
-            with k.when(stop.equals(depth)):
-                self._finish(row, height, sums)
+                    self._finish(row, height, sums)
+
+    def _widen(self, start: Vec, stop: Vec) -> Vec:
+        """Whether this slab now lies widened in scratch. The sums are the same either way."""
+        k, plan, task = self.k, self.plan, self.task
+        if not plan.widened:
+            return k.constant(False, BOOL)
+        pays = task.last_row - task.first_row >= _FEWEST_TILES_TO_WIDEN_FOR * plan.tile_rows
+        with k.when(pays), k.loop(self.first_panel, self.last_panel) as panel:
+            narrow, wide = self._slab(panel, start), self._wide_slab(panel)
+            widen_panel(k, plan.width, plan.format, stop - start, narrow, wide)
+        return pays
+
+    def _wide_slab(self, panel: Vec) -> Ptr:
+        return self.wide + (panel - self.first_panel) * self.k.size(
+            self.plan.slab * self.plan.width
+        )
 
     def _sparse_rows(self, flags: Ptr) -> SparseRows | None:
         plan, task = self.plan, self.task
@@ -89,8 +116,16 @@ class TaskEmitter:
         return pays
 
     def _multiply(
-        self, row: Vec, height: Vec, panel: Vec, start: Vec, stop: Vec, sums: Ptr
+        self,
+        row: Vec,
+        height: Vec,
+        panel: Vec,
+        start: Vec,
+        stop: Vec,
+        sums: Ptr,
+        wide: Format | None = None,
     ) -> None:
+        b = self._wide_slab(panel) if wide else self._slab(panel, start)
         ahead, ahead_count = self._next_operand(row, panel, start, stop)
         carries_on = self.sparse is not None and not self.plan.format.quantiser
         later = self.k.constant(Start.CARRY_ON if carries_on else Start.ADD)
@@ -101,13 +136,13 @@ class TaskEmitter:
             depth=stop - start,
             a=self.left + row * self.depth + start,
             a_stride=self.depth,
-            b=self._slab(panel, start),
+            b=b,
             c=sums + (panel - self.first_panel) * self.plan.width,
             c_stride=self.stride,
             start=select(start > 0, later, Start.AFRESH),
             ahead=ahead,
-            ahead_count=ahead_count,
-            format=self.plan.format,
+            ahead_count=ahead_count // (b.dtype.itemsize // ahead.dtype.itemsize),
+            format=wide or self.plan.format,
         )
 
     def _slab(self, panel: Vec, start: Vec) -> Ptr:

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tilecast.backends.cpu import abi
+from tilecast.backends.cpu.formats.format import Format
 from tilecast.backends.cpu.formats.table import microkernels_of
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.lang.vec import Vec
@@ -59,6 +60,13 @@ class MatMulPlan:
         self.slab = maximum(minimum(self.depth, deepest), 1)
         fitting = maximum(ceildiv(elements, self.slab * width), 1)
         self.widest_group = self.fixed_group or minimum(fitting, self.cache.group_columns // width)
+
+    @property
+    def widened(self) -> Format | None:
+        """The format in which a task of many rows multiplies, after widening its panels once."""
+        wide = self.format.widened and microkernels_of(self.k.target).get(self.format.widened)
+        fits = wide and wide.rows >= self.tile_rows and wide.vectors >= self.microkernel.vectors
+        return self.format.widened if fits else None
 
     @property
     def is_tall(self) -> Vec:

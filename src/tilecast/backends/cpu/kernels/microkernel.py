@@ -5,11 +5,16 @@ from dataclasses import dataclass
 from tilecast.backends.cpu.formats.float32 import FLOAT32
 from tilecast.backends.cpu.formats.format import Format
 from tilecast.backends.cpu.formats.panels import panel_widths
-from tilecast.backends.cpu.formats.register_tile import RegisterTile, Start, TileArguments
+from tilecast.backends.cpu.formats.register_tile import (
+    RegisterTile,
+    Start,
+    TileArguments,
+    WideningTile,
+)
 from tilecast.backends.cpu.formats.table import Microkernel, microkernels_of
 from tilecast.backends.cpu.lang.code import Code
 from tilecast.backends.cpu.lang.memory import Ptr
-from tilecast.backends.cpu.lang.vec import Like
+from tilecast.backends.cpu.lang.vec import Like, Vec
 from tilecast.backends.cpu.targets import Target
 
 
@@ -40,6 +45,22 @@ def multiply_tile(
     k.call(_symbol(format, width), rows, depth, *operands, start, ahead or b, ahead_count)
 
 
+def widen_panel(k: Code, width: int, format: Format, depth: Vec, panel: Ptr, wide: Ptr) -> None:
+    """Copy so many steps of a panel into the format's `widened` one."""
+    multiply_tile(
+        k,
+        width,
+        rows=0,
+        depth=depth,
+        a=wide,
+        a_stride=0,
+        b=panel,
+        c=wide,
+        c_stride=0,
+        format=format,
+    )
+
+
 @dataclass(frozen=True)
 class Routine:
     """A microkernel for one target and one width of panel: what is compiled and called."""
@@ -55,9 +76,9 @@ class Routine:
     def code(self) -> Code:
         microkernel, format = self.microkernel, self.microkernel.format
         k = Code(self.target, self.name, len(TileArguments._fields))
-        for rows in range(microkernel.rows, 0, -1):
+        for rows in range(microkernel.rows, -1 if format.widened else 0, -1):
             with k.when(TileArguments(*k.parameters).rows.equals(rows)):
-                tile = RegisterTile(
+                tile = (RegisterTile if rows else WideningTile)(
                     k,
                     rows=rows,
                     width=self.width,

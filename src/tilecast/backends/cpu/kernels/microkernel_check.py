@@ -11,7 +11,7 @@ from tilecast.backends.cpu.kernels.microkernel import Routine, routines_called_b
 from tilecast.backends.cpu.lang.code import Code
 from tilecast.errors import UnsupportedError
 from tilecast.ir import ops
-from tilecast.ir.dtypes import F32, F64, Array, working_type
+from tilecast.ir.dtypes import F32, F64, I32, Array, working_type
 from tilecast.ir.graph import Graph
 from tilecast.ir.interpreter import interpret
 
@@ -62,7 +62,15 @@ def _is_right(routine: Routine, address: int) -> bool:
         is_close = np.abs(actual[:count] - expected[:count]).max() < _ROUNDING
         if not (is_close and np.array_equal(actual[count:], before[count:])):
             return False
-    return True
+    return not format.widened or _widens_right(routine, address, panels, right[:depth])
+
+
+def _widens_right(routine: Routine, address: int, panels: Array, expected: Array) -> bool:
+    format = routine.microkernel.format
+    assert format.widened and format.quantiser
+    wide = np.zeros((1, format.quantiser.words(len(expected)), routine.width), I32)
+    _accumulate(address, wide[:0, :, 0], panels, wide)
+    return np.array_equal(format.widened.dequantise(wide)[0], expected)
 
 
 def _accumulate(address: int, a: Array, b: Array, c: Array) -> None:
