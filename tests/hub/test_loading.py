@@ -36,7 +36,10 @@ def as_onnx(folder):
         (lambda it: (it / "model.safetensors").write_text("cut short"), "damaged"),
         (configured(model_type="newer"), "upgrade transformers"),
         (configured(model_type="own", auto_map={"AutoConfig": "own.Config"}), "trust its code"),
-        (configured(quantization_config={"quant_method": "gptq", "bits": 4}), "precision='8bit'"),
+        (
+            configured(quantization_config={"quant_method": "gptq", "bits": 4}),
+            "saved with these weights",
+        ),
         (configured(vocab_size=50), "saved with these weights"),
     ],
 )

@@ -29,7 +29,11 @@ def amount(text: str) -> float:
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("as for tilecast.compile").add_argument
     add("--device", help="cpu, cuda or one GPU such as cuda:1; default: cpu")
-    add("--precision", choices=PRECISIONS, help="default: float32, or a .tcast file's own")
+    add(
+        "--precision",
+        choices=PRECISIONS,
+        help="default: float32, 16bit if quantised, or a .tcast file's own",
+    )
     add(
         "--skip-padding",
         action=argparse.BooleanOptionalAction,

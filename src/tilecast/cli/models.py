@@ -24,6 +24,7 @@ from tilecast.frontends.onnx.sources import is_onnx
 from tilecast.hub import loading
 from tilecast.hub.checkpoint import Checkpoint, names_gguf
 from tilecast.hub.examples import made_up_inputs
+from tilecast.hub.pretrained import usual_precision
 from tilecast.ir.dtypes import FLOATS, Array
 from tilecast.ir.sizes import evaluate, symbols_in
 from tilecast.runtime.file_types import BYTECODE, refuse_other_types
@@ -127,8 +128,9 @@ def load_pretrained(options: argparse.Namespace) -> tuple[PreTrainedModel, dict[
 def compile_pretrained(
     model: PreTrainedModel, inputs: dict[str, Array], options: argparse.Namespace
 ) -> tilecast.Program:
+    usual = usual_precision(Checkpoint(options.model, **checkpoint_of(options)), model)
     with stage("Compiling", "Compiled"):
-        return tilecast.compile(model, inputs, **options_of(options))
+        return tilecast.compile(model, inputs, **{"precision": usual} | options_of(options))
 
 
 def _is_bytecode(path: str) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tilecast.compiler import check_device
@@ -27,18 +26,17 @@ def from_pretrained(
     first call with each set of arguments compiles a program, which `.programs` then lists.
     """
     checkpoint = Checkpoint.taken_from(name_or_folder, options)
-    chosen = options_from(options)
-    check_device(chosen)
+    check_device(options_from(options))
     model = load_as_saved(checkpoint, head)
-    if "precision" not in options and (checkpoint.is_gguf or _has_levels(model)):
-        chosen = replace(chosen, precision=KEEPS_LEVELS)
-    return compiled(model, chosen)
+    usual = {"precision": usual_precision(checkpoint, model)}
+    return compiled(model, options_from(usual | options))
 
 
-def _has_levels(model: PreTrainedModel) -> bool:
+def usual_precision(checkpoint: Checkpoint, model: PreTrainedModel) -> str:
     from tilecast.frontends.pytorch.mapped import source_of  # torch is an extra
 
-    return any(source and source.grid for source in map(source_of, model.parameters()))
+    has_levels = any(source and source.grid for source in map(source_of, model.parameters()))
+    return KEEPS_LEVELS if has_levels or checkpoint.is_gguf else "float32"
 
 
 def compiled(model: PreTrainedModel, options: Options) -> PreTrainedModel:

@@ -13,6 +13,7 @@ from tilecast.runtime.weights.grid import Grid
 from tilecast.runtime.weights.sources import Source, SourceWeights
 
 _USE_ANOTHER = "use a GPTQ, AWQ or compressed-tensors checkpoint of integers, or an unquantised one"
+_USE_ITS_CONFIG = "use the config.json that was saved with these weights"
 _AWQ_PLACES = [0, 4, 1, 5, 2, 6, 3, 7]  # of eight neighbouring columns, among the fields of a word
 # Activations and the KV cache are kept finer than such checkpoints ask, so these have no use.
 _UNUSED = ".input_scale", ".input_zero_point", ".k_scale", ".v_scale"
@@ -49,13 +50,16 @@ def quantised_weights(
             coding, data, order = _coded(layer)
         except (IndexError, KeyError, ValueError, ZeroDivisionError) as error:
             problem = f"cannot load {name!r}: the quantised tensors of {path} do not fit together"
-            raise ModelError(problem, fix="use the config.json that was saved with them") from error
+            raise ModelError(problem, fix=_USE_ITS_CONFIG) from error
         found.sources[f"{path}.weight"] = Source(spill(data), widened_to=F32, coding=coding)
         found.orders.update({} if order is None else {path: order})
     if left := [key for key in found.others if key.rpartition(".")[2] in {*suffixes} - {"weight"}]:
         raise UnsupportedError(
             f"{name!r} has the tensor {left[0]}, which is not read", fix=_USE_ANOTHER
         )
+    if not found.sources:
+        problem = f"cannot load {name!r}: its config says that it is quantised, but no layer is"
+        raise ModelError(problem, fix=_USE_ITS_CONFIG)
     return found
 
 

@@ -44,6 +44,7 @@ class TaskEmitter:
             plan.slab * columns if plan.widened else 0,
         )
         self.wide = wide.viewed_as(I32)
+        self.widens = task.last_row - task.first_row >= _FEWEST_TILES_TO_WIDEN_FOR * rows
         self.sparse = self._sparse_rows(flags.viewed_as(I64))
 
     def emit(self) -> None:
@@ -54,34 +55,28 @@ class TaskEmitter:
             slab = select(skips_zeros, self.sparse.span, slab)
         with k.loop(0, depth.maximum(1), slab) as start:
             stop = depth.minimum(start + slab)
-            widens = self._widen(start, stop)
+            self._widen(start, stop)
             with k.loop(task.first_row, task.last_row, tile_rows) as row:
                 height = (task.last_row - row).minimum(tile_rows)
                 sums = self.sums + select(slab < depth, row - task.first_row, 0) * self.stride
                 with k.loop(self.first_panel, self.last_panel) as panel:
                     with k.when(stop.equals(depth)):
                         self._prefetch_epilogue(row, height, panel)
-                    with k.when(~skips_zeros & ~widens):
+                    with k.when(~skips_zeros):
                         self._multiply(row, height, panel, start, stop, sums)
-                    if wide := self.plan.widened:
-                        with k.when(widens):
-                            self._multiply(row, height, panel, start, stop, sums, wide)
                 if self.sparse:
                     with k.when(skips_zeros):
                         self.sparse.multiply(row - task.first_row, height, start, sums, self.stride)
                 with k.when(stop.equals(depth)):
                     self._finish(row, height, sums)
 
-    def _widen(self, start: Vec, stop: Vec) -> Vec:
-        """Whether this slab now lies widened in scratch. The sums are the same either way."""
-        k, plan, task = self.k, self.plan, self.task
-        if not plan.widened:
-            return k.constant(False, BOOL)
-        pays = task.last_row - task.first_row >= _FEWEST_TILES_TO_WIDEN_FOR * plan.tile_rows
-        with k.when(pays), k.loop(self.first_panel, self.last_panel) as panel:
-            narrow, wide = self._slab(panel, start), self._wide_slab(panel)
-            widen_panel(k, plan.width, plan.format, stop - start, narrow, wide)
-        return pays
+    def _widen(self, start: Vec, stop: Vec) -> None:
+        """Copies the slab into scratch memory. The sums are the same as from its own panels."""
+        k, plan = self.k, self.plan
+        if plan.widened:
+            with k.when(self.widens), k.loop(self.first_panel, self.last_panel) as panel:
+                narrow, wide = self._slab(panel, start), self._wide_slab(panel)
+                widen_panel(k, plan.width, plan.format, stop - start, narrow, wide)
 
     def _wide_slab(self, panel: Vec) -> Ptr:
         return self.wide + (panel - self.first_panel) * self.k.size(
@@ -116,34 +111,37 @@ class TaskEmitter:
         return pays
 
     def _multiply(
-        self,
-        row: Vec,
-        height: Vec,
-        panel: Vec,
-        start: Vec,
-        stop: Vec,
-        sums: Ptr,
-        wide: Format | None = None,
+        self, row: Vec, height: Vec, panel: Vec, start: Vec, stop: Vec, sums: Ptr
     ) -> None:
-        b = self._wide_slab(panel) if wide else self._slab(panel, start)
+        k, plan = self.k, self.plan
         ahead, ahead_count = self._next_operand(row, panel, start, stop)
-        carries_on = self.sparse is not None and not self.plan.format.quantiser
-        later = self.k.constant(Start.CARRY_ON if carries_on else Start.ADD)
-        multiply_tile(
-            self.k,
-            self.plan.width,
-            rows=height,
-            depth=stop - start,
-            a=self.left + row * self.depth + start,
-            a_stride=self.depth,
-            b=b,
-            c=sums + (panel - self.first_panel) * self.plan.width,
-            c_stride=self.stride,
-            start=select(start > 0, later, Start.AFRESH),
-            ahead=ahead,
-            ahead_count=ahead_count // (b.dtype.itemsize // ahead.dtype.itemsize),
-            format=wide or self.plan.format,
-        )
+        carries_on = self.sparse is not None and not plan.format.quantiser
+        later = k.constant(Start.CARRY_ON if carries_on else Start.ADD)
+
+        def multiply(format: Format, slab: Ptr) -> None:
+            multiply_tile(
+                k,
+                plan.width,
+                rows=height,
+                depth=stop - start,
+                a=self.left + row * self.depth + start,
+                a_stride=self.depth,
+                b=slab,
+                c=sums + (panel - self.first_panel) * plan.width,
+                c_stride=self.stride,
+                start=select(start > 0, later, Start.AFRESH),
+                ahead=ahead,
+                ahead_count=ahead_count // (slab.dtype.itemsize // ahead.dtype.itemsize),
+                format=format,
+            )
+
+        if not plan.widened:
+            multiply(plan.format, self._slab(panel, start))
+            return
+        with k.when(self.widens):
+            multiply(plan.widened, self._wide_slab(panel))
+        with k.when(~self.widens):
+            multiply(plan.format, self._slab(panel, start))
 
     def _slab(self, panel: Vec, start: Vec) -> Ptr:
         row = panel * self.k.size(self.plan.panel_rows) + self.plan.format.panel_row(start)
@@ -200,6 +198,8 @@ class TaskEmitter:
         share = (slab_size - 1) // task.tiles + 1
         mine = task.tiles_before + (row - task.first_row) // tile_rows
         slab = self._slab(panel + task.group_panels, start)
+        is_streaming = task.tiles.equals(1) & (task.last_row - row < tile_rows)
+        share = select(is_streaming, 0, share)  # a short tile prefetches as it reads
 
         is_tall = plan.is_tall
         address = select(is_tall, rows.address, (slab + mine * share).address)
