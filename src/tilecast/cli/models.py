@@ -129,8 +129,9 @@ def compile_pretrained(
     model: PreTrainedModel, inputs: dict[str, Array], options: argparse.Namespace
 ) -> tilecast.Program:
     usual = usual_precision(Checkpoint(options.model, **checkpoint_of(options)), model)
+    chosen: dict[str, Any] = {"precision": usual} | options_of(options)
     with stage("Compiling", "Compiled"):
-        return tilecast.compile(model, inputs, **{"precision": usual} | options_of(options))
+        return tilecast.compile(model, inputs, **chosen)
 
 
 def _is_bytecode(path: str) -> bool:
