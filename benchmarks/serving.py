@@ -5,19 +5,26 @@ The clients run on the server's cores. Run on a quiet machine.
 
 import argparse
 import random
+import re
 import statistics
+import tempfile
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from http.client import HTTPConnection
+from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from served import Served, events, post, send, served
 
 import tilecast as tc
+from tilecast.bench.generation.llama_cpp import LlamaBuild
+from tilecast.runtime.machine import usable_cores
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -57,9 +64,13 @@ def turn(text: str, role: str = "user") -> list[dict[str, str]]:
     return [{"role": role, "content": text}]
 
 
+def story() -> list[dict[str, str]]:
+    return turn(f"Write a story about: {words(8)}")
+
+
 def decoding_rate(server: Served, clients: int) -> float:
     """New tokens a second, with the time to read the prompts included."""
-    chats = [turn(f"Write a story about: {words(8)}") for _ in range(clients)]
+    chats = [story() for _ in range(clients)]
     with ThreadPoolExecutor(clients) as threads:
         began = time.perf_counter()
         answers = [*threads.map(lambda messages: chat(server, messages, NEW_TOKENS), chats)]
@@ -72,13 +83,39 @@ def two_turns(server: Served) -> tuple[float, float]:
     return first, chat(server, messages + turn(text, "assistant") + turn("Go on."), 16)[0]
 
 
-def measure_chats(model: str, rounds: int) -> None:
-    with served(model, "--precision", "8bit") as server:
+def llama_cpp_rate(build: LlamaBuild, file: Path, prompt: int, flags: tuple[str, ...]) -> float:
+    """For 8 sequences. They share all of their prompt, and no token is chosen, spelled or sent."""
+    sizes = "-c", 8 * (prompt + NEW_TOKENS), "-npp", prompt, "-ntg", NEW_TOKENS, "-npl", 8, "-pps"
+    usual = "-m", file, "-t", usable_cores(), "-ngl", 0, "--output-format", "jsonl"
+    for _ in range(10):  # it prints from a thread that it does not wait for
+        report = build.run("llama-batched-bench", *usual, *sizes, *flags)
+        if seconds := re.search(r'"t": ([\d.]+),', report):
+            return 8 * NEW_TOKENS / float(seconds[1])
+    raise SystemExit(report)
+
+
+def llama_cpp_at_its_best(build: LlamaBuild, file: Path, prompt: int) -> Callable[[], float]:
+    """Flash attention and a unified KV cache are each tried on and off."""
+    rate = partial(llama_cpp_rate, build, file, prompt)
+    settings = product(["-fa"], ["on", "off"], ["-kvu", "-no-kvu"])
+    return partial(rate, max(settings, key=rate))
+
+
+def measure_chats(model: str, rounds: int, llama_cpp: Path | None) -> None:
+    with served(model, "--precision", "8bit") as server, tempfile.TemporaryDirectory() as folder:
+        contestants = [partial(decoding_rate, server, 1), partial(decoding_rate, server, 8)]
+        if llama_cpp:
+            (build := LlamaBuild(llama_cpp)).require_native()
+            build.quantise(model, "Q8_0", file := Path(folder, "model.gguf"))
+            prompt = chat(server, story(), 1)[2]["prompt_tokens"]
+            contestants.append(llama_cpp_at_its_best(build, file, prompt))
         decoding_rate(server, 8)
-        rates = [(decoding_rate(server, 1), decoding_rate(server, 8)) for _ in range(rounds)]
+        rates = np.array([[rate() for rate in contestants] for _ in range(rounds)])
         turns = [two_turns(server) for _ in range(rounds)]
-    (one, eight), gain = np.median(rates, 0), statistics.median(b / a for a, b in rates)
-    print(f"1 client {one:.0f}, 8 clients {eight:.0f} tokens/s: {gain:.2f}x")
+    medians, gains = np.median(rates, 0), np.median(rates[:, [1]] / rates, 0)
+    print(f"1 client {medians[0]:.0f}, 8 clients {medians[1]:.0f} tokens/s: {gains[0]:.2f}x")
+    if llama_cpp:
+        print(f"llama.cpp at Q8_0, 8 sequences {medians[2]:.0f} tokens/s: {gains[2]:.2f}x")
     (first, second), gain = np.median(turns, 0) * 1e3, statistics.median(a / b for a, b in turns)
     print(f"first token: first turn {first:.0f} ms, second turn {second:.0f} ms: {gain:.1f}x")
 
@@ -152,6 +189,7 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chat-model", default=CHAT_MODEL)
     parser.add_argument("--encoder", default=ENCODER)
+    parser.add_argument("--llama-cpp", type=Path, metavar="FOLDER", help="of its programs")
     parser.add_argument("--soak", type=float, metavar="MINUTES")
     options = parser.parse_args()
     if options.soak:
@@ -159,5 +197,5 @@ if __name__ == "__main__":
 
         soak(options.soak)
     else:
-        measure_chats(options.chat_model, options.rounds)
+        measure_chats(options.chat_model, options.rounds, options.llama_cpp)
         measure_embeddings(options.encoder, options.rounds)
