@@ -6,14 +6,22 @@ import signal
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
-from serving_support import END, KEY, Site, chat_of, expected_text
+import transformers
+from huggingface_hub import try_to_load_from_cache
+from serving_support import END, KEY, Site, chat_of, expected_text, serving
 
+import tilecast as tc
+from tilecast import Engine, compiler
+from tilecast.backends.cpu import jit
 from tilecast.cli.main import main
 
 ROOT = Path(__file__).parents[2]
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WITHOUT_TORCH = """
 import sys
 sys.modules["torch"] = sys.modules["transformers"] = None
@@ -69,6 +77,39 @@ def test_a_bad_start(arguments, variables, problem, tmp_path, monkeypatch, capsy
         listed = arguments.format(taken=taken.getsockname()[1]).split()
         assert main(["serve", "--port", "0", *listed]) == 1
     assert problem in capsys.readouterr().err
+
+
+def test_traffic_compiles_nothing(llama, bert, monkeypatch):
+    pipelines = tc.pipeline(llama.folder, precision="8bit"), tc.pipeline(bert.folder)
+    with Engine(pipelines[0]) as chat, Engine(pipelines[1]) as embed:
+        monkeypatch.setattr(jit, "_link", lambda *_: pytest.fail("a kernel was made"))
+        monkeypatch.setattr(compiler, "build", lambda *_: pytest.fail("a graph was compiled"))
+        requests = [chat.generate("x" * size, max_new_tokens=3) for size in (1, 2, 64, 700)]
+        requests += [embed.embed(["w1 " * size] * size) for size in (1, 7, 60)]
+        assert [request.exception() for request in requests] == [None] * 7
+
+
+@pytest.mark.slow
+def test_eight_chats_on_a_real_model():
+    if not (folder := try_to_load_from_cache(REAL_MODEL, "model.safetensors")):
+        pytest.skip(f"{REAL_MODEL} has not been downloaded")
+    folder = Path(folder).parent
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    source = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
+    topics = "tides", "bread", "owls", "chess", "rust", "rain", "maps", "sleep"
+    chats = [chat_of("Be brief. " * 4 * at + f"Explain {it}.") for at, it in enumerate(topics)]
+    with Engine(tc.pipeline(folder)) as engine, serving({"chat": engine}) as site:
+        create = partial(site.client.chat.completions.create, model="chat", max_tokens=24)
+        with ThreadPoolExecutor(8) as threads:
+            answers = [*threads.map(lambda chat: create(messages=chat, temperature=0), chats)]
+    for chat, answer in zip(chats, answers, strict=True):
+        inputs = tokenizer.apply_chat_template(
+            chat, add_generation_prompt=True, return_tensors="pt"
+        )
+        tokens = source.generate(**inputs, max_new_tokens=24)[0, inputs.input_ids.shape[1] :]
+        assert answer.choices[0].message.content == tokenizer.decode(
+            tokens, skip_special_tokens=True
+        )
 
 
 def test_the_example_in_the_manual(llama, monkeypatch, capsys):
