@@ -153,6 +153,27 @@ def test_short_prompts_do_not_starve_a_long_one(llama):
     assert long.is_done
 
 
+def test_a_second_turn_does_not_wait_for_new_prompts(llama):
+    pipeline = tc.pipeline(llama.folder)
+    pipeline("x" * 1000, max_new_tokens=1)
+    prompts = "a" * 600, "b" * 600, "x" * 1000 + "Go on."
+    for job in (jobs := [pipeline.job(prompt, max_new_tokens=1) for prompt in prompts]):
+        pipeline.scheduler.add(job)
+    for _ in range(2):
+        pipeline.scheduler.take_turn()
+    assert [job.is_done for job in jobs] == [False, False, True]
+
+
+def test_prompts_that_come_together_read_what_they_share_once(llama):
+    prompts = [
+        "x" * 600 + letter * length for letter, length in zip("abc", (400, 9, 200), strict=True)
+    ]
+    prompts.append(prompts[1])
+    made = tc.pipeline(llama.folder).generate(prompts, max_new_tokens=5)
+    assert sum(it.prompt_tokens - it.cached_tokens for it in made) == 600 + 400 + 9 + 200 + 1
+    assert [it.text for it in made] == [expected_text(llama.source, it, 5) for it in prompts]
+
+
 def test_a_cancelled_job_leaves_a_queue_that_does_not_move(llama):
     pipeline = tc.pipeline(llama.folder)
     scheduler, jobs = pipeline.scheduler, [pipeline.job("a", **ENDLESS) for _ in range(3)]

@@ -1,6 +1,7 @@
 """Completions and chats, through the official client and against transformers."""
 
 import json
+import re
 import select
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -117,6 +118,28 @@ def test_log_probabilities_are_those_of_transformers(llama, chat, complete):
     assert old.token_logprobs == [entry.logprob for entry in entries]
     assert old.tokens == [entry.token for entry in entries] and old.text_offset[0] == len(prompt)
     assert [len(top) for top in old.top_logprobs] == [3] * 12
+
+
+@pytest.mark.parametrize("prompt", ["a", "ab", "é, and more than one chunk. " * 6], ids=len)
+def test_an_echo_scores_the_prompt(site, llama, complete, prompt):
+    """The client's types lack the null that OpenAI gives for the first token."""
+    plain = complete(prompt=prompt, max_tokens=2, logprobs=1).choices[0]  # now it is in the cache
+    ids = byte_tokenizer()(prompt, return_tensors="pt").input_ids
+    logs = llama.source(ids).logits[0, :-1].log_softmax(1).gather(1, ids[0, 1:, None])[:, 0]
+
+    body = {"prompt": [prompt, prompt], "echo": True, "logprobs": 1}
+    for choice in site.ask("/v1/completions", body | {"max_tokens": 2})[1]["choices"]:
+        first, *scores = choice["logprobs"]["token_logprobs"]
+        assert (first, choice["text"]) == (None, prompt + plain.text)
+        assert scores == pytest.approx([*logs.tolist(), *plain.logprobs.token_logprobs], abs=1e-4)
+        assert choice["logprobs"]["text_offset"][-2:] == plain.logprobs.text_offset
+    answer = site.ask("/v1/completions", body | {"prompt": ids.tolist(), "max_tokens": 0})[1]
+    (choice,) = answer["choices"]
+    assert (choice["text"], choice["logprobs"]["token_logprobs"][1:]) == (prompt, scores[:-2])
+    assert (choice["finish_reason"], answer["usage"]["completion_tokens"]) == ("length", 0)
+    body = {"prompt": prompt, "max_tokens": 2, "echo": True, "stream": True}
+    chunks = map(json.loads, re.findall(r"data: ({.*)", site.ask("/v1/completions", body)[1]))
+    assert "".join(chunk["choices"][0]["text"] for chunk in chunks) == prompt + plain.text
 
 
 def test_sentencepiece_tokens_keep_their_spaces_and_bytes():

@@ -53,7 +53,7 @@ def test_only_health_needs_no_key(site):
         ("/v1/completions", b"[" * 100_000, 400),
         ("/v1/completions", {"prompt": ""}, 400),
         ("/v1/completions", {"prompt": ["a", "b"], "n": 65}, 400),
-        ("/v1/completions", {"prompt": "a", "echo": True}, 400),
+        ("/v1/completions", {"prompt": "a", "suffix": "b"}, 400),
         ("/v1/completions", {"prompt": "a", "model": "other"}, 404),
         ("/v1/completions", None, 405),
         ("/admin/weights", {"path": "a"}, 404),

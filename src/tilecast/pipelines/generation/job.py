@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from tilecast.errors import InputError
 from tilecast.ir.dtypes import Array
 from tilecast.pipelines.activations import log_softmax
 from tilecast.pipelines.generation.decoder import Tile
@@ -59,6 +60,8 @@ class Job:
         self.tiles: Sequence[Tile] = ()  # of the images in its prompt
         self.pieces: deque[str] = deque()
         self.logprobs: list[Logprob] = []
+        # Its owner may make this a list, which then gets the prompt's, from the second token on.
+        self.prompt_logprobs: list[Logprob] | None = None
         self.finish_reason: FinishReason | None = None
         self.error: BaseException | None = None
         self.is_cancelled = False  # its owner may set this at any time
@@ -87,8 +90,19 @@ class Job:
     @property
     def reusable_keys(self) -> list[int]:
         """Those that need not be read for the next logits. A tile is read whole."""
+        if self.prompt_logprobs is not None and self.is_scoring:
+            return self.keys[: len(self.prompt_logprobs)]
         ends_in_tile = self.tiles and self.tiles[-1].stop == len(self.tokens)
         return self.keys[: self.tiles[-1].start if ends_in_tile else -1]
+
+    @property
+    def is_scoring(self) -> bool:
+        return self.prompt_logprobs is not None and len(self.prompt_logprobs) < self.prompted - 1
+
+    def score(self, start: int, rows: Array) -> None:
+        """Takes the logits after each of some tokens of the prompt, from that place on."""
+        assert self.prompt_logprobs is not None
+        self.prompt_logprobs[start:] = [*map(self._logprob, self.tokens[start + 1 :], rows)]
 
     def completion(self) -> Completion:
         if self.error is not None:
@@ -110,12 +124,17 @@ class Job:
         if self._constraint:
             self._constraint(scores, self.generated)
         token = choose(scores, self.settings, self._random)
-        if (count := self.settings.logprobs) is not None:
-            logs = log_softmax(logits)
-            top = [(int(at), float(logs[at])) for at in likeliest(logs, count)] if count else []
-            self.logprobs.append(Logprob(token, float(logs[token]), top))
+        if self.settings.logprobs is not None:
+            self.logprobs.append(self._logprob(token, logits))
         self.append(token)
         return token
+
+    def _logprob(self, token: int, logits: Array) -> Logprob:
+        logs, count = log_softmax(logits), self.settings.logprobs
+        if np.isnan(logs[token]):
+            raise InputError("the model gives logits that are not finite", fix="check its weights")
+        top = [(int(at), float(logs[at])) for at in likeliest(logs, count)] if count else []
+        return Logprob(token, float(logs[token]), top)
 
     def append(self, token: int) -> None:
         self.tokens.append(token)

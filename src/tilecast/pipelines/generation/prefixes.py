@@ -25,6 +25,12 @@ class Prefix(NamedTuple):
         shared = int(np.append(tokens[:length] != self.tokens[:length], True).argmax())
         return shared if self.sequence.can_keep(shared) else 0
 
+    def first(self, length: int) -> CachedSequence:
+        """A new sequence that holds so many of its tokens."""
+        sequence = self.sequence.fork()
+        sequence.truncate(length)
+        return sequence
+
 
 class Prefixes:
     def __init__(self) -> None:
@@ -43,9 +49,7 @@ class Prefixes:
         at = int(np.argmax(usable))
         if at < len(self._kept):
             self._kept.append(self._kept.pop(at))
-        sequence = candidates[at].sequence.fork()
-        sequence.truncate(usable[at])
-        return sequence
+        return candidates[at].first(usable[at])
 
     def keep(self, new: Prefix) -> None:
         """It takes the place of those that it goes on from, unless one holds all of it."""

@@ -8,6 +8,9 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
+
+from tilecast.ir.dtypes import I64
 from tilecast.pipelines.generation.decoder import Decoder
 from tilecast.pipelines.generation.job import Job
 from tilecast.pipelines.generation.prefixes import Prefix, Prefixes
@@ -16,6 +19,7 @@ from tilecast.runtime.kv_cache.sequences import CachedSequence, KVCache
 
 MOST_RUNNING = 32
 _CHUNK, _CHUNK_WHILE_OTHERS_WAIT = 512, 128  # tokens of a prompt in one turn
+_CHUNK_OF_LOGITS = 64  # where each token gets a row as long as the vocabulary
 _HEADROOM = 64  # tokens that a job is taken to add, when deciding whether it may start
 
 
@@ -93,12 +97,16 @@ class Scheduler(PerProcess):
         self._retire()
         self._admit(may_admit)
         self._make_room()
-        decoding = [job for job in self.running if job.sequence and len(_unread(job)) == 1]
+        for job in self.running:  # now, so that one with little left to read counts as short
+            if job.sequence is None and not job.encode:
+                self._start(job)
+        decoding = [job for job in self.running if _length(job) and len(_unread(job)) == 1]
         reading = [job for job in self.running if job not in decoding]
         if reading:
             job = self._next_to_read(reading)
             with self._blaming([job]):
                 self._read(job, _CHUNK_WHILE_OTHERS_WAIT if len(self.running) > 1 else _CHUNK)
+                self._share(job, reading)
         for batch in self._batches(decoding):
             with self._blaming(batch):
                 self._decode(batch)
@@ -140,22 +148,46 @@ class Scheduler(PerProcess):
                 job.sequence = None
             _forget(job)
 
+    def _start(self, job: Job) -> None:
+        _forget(job)
+        if job.encode:  # its keys depend on more than its tokens
+            job.encoded = job.encode()
+            job.sequence = self._cache.sequence()
+            return
+        if len(job.tokens) == job.prompted:
+            job.cached_tokens = 0
+        running = (Prefix.of(it.keys, it.sequence) for it in self.running if it.sequence)
+        _skip_to(
+            job, self._prefixes.start_for(job.reusable_keys, running) or self._cache.sequence()
+        )
+
     def _read(self, job: Job, chunk: int) -> None:
         if job.sequence is None or not _unread(job):  # a turn was interrupted after its call
-            _forget(job)
-            job.encoded = job.encode() if job.encode else None
-            job.sequence = self._start_for(job)
-            if len(job.tokens) == job.prompted:
-                job.cached_tokens = job.sequence.length
+            self._start(job)
+        assert job.sequence is not None
+        if job.is_scoring:
+            self._score(job, job.sequence)
+            return
         logits = self._decoder.read(job.sequence, job.tokens, chunk, job.encoded, job.tiles)
         if not _unread(job):
             job.advance(logits)
 
-    def _start_for(self, job: Job) -> CachedSequence:
-        if job.encode:  # its keys depend on more than its tokens
-            return self._cache.sequence()
-        running = (Prefix.of(it.keys, it.sequence) for it in self.running if it.sequence)
-        return self._prefixes.start_for(job.reusable_keys, running) or self._cache.sequence()
+    def _score(self, job: Job, sequence: CachedSequence) -> None:
+        start, tokens = sequence.length, _unread(job)[:-1][:_CHUNK_OF_LOGITS]
+        try:
+            job.score(start, self._decoder.logits([sequence], [tokens], len(tokens))[0])
+        except BaseException:  # the sequence may be ahead of the scores
+            _forget(job)
+            raise
+
+    def _share(self, reader: Job, jobs: Sequence[Job]) -> None:
+        """Prompts that come together skip what one of them has just read."""
+        others = [job for job in jobs if job is not reader and not job.encode]
+        if others and reader.sequence and not reader.encode:
+            prefix = Prefix.of(reader.keys, reader.sequence)
+            for job in others:
+                if (length := prefix.usable_by(np.array(job.reusable_keys, I64))) > _length(job):
+                    _skip_to(job, prefix.first(length))
 
     def _batches(self, jobs: Sequence[Job]) -> list[list[Job]]:
         batches: dict[object, list[Job]] = defaultdict(list)
@@ -196,8 +228,19 @@ class Scheduler(PerProcess):
                 job.error = error
 
 
+def _length(job: Job) -> int:
+    return job.sequence.length if job.sequence else 0
+
+
 def _unread(job: Job) -> list[int]:
-    return job.tokens[job.sequence.length if job.sequence else 0 :]
+    return job.tokens[_length(job) :]
+
+
+def _skip_to(job: Job, sequence: CachedSequence) -> None:
+    if len(job.tokens) == job.prompted:
+        job.cached_tokens += sequence.length - _length(job)
+    _forget(job)
+    job.sequence = sequence
 
 
 def _forget(job: Job) -> None:

@@ -32,29 +32,35 @@ class Spellings:
         ]
         return {"content": content, "refusal": None}
 
-    def for_completion(self, logprobs: Sequence[Logprob], offset: int) -> dict[str, Any]:
-        """The token that was chosen is always among `top_logprobs`."""
-        tokens = [self._text(entry.token) for entry in logprobs]
-        lengths = (self.characters([entry]) for entry in logprobs)
-        return {
-            "tokens": tokens,
-            "token_logprobs": [max(entry.logprob, _LEAST) for entry in logprobs],
-            "top_logprobs": [
-                {self._text(one): max(log, _LEAST) for one, log in (*likeliest, (token, logprob))}
-                for token, logprob, likeliest in logprobs
-            ],
-            "text_offset": [*accumulate(lengths, initial=offset)][:-1],
-        }
+    def for_completion(
+        self, logprobs: Sequence[Logprob], offset: int, first: int | None = None
+    ) -> tuple[dict[str, Any], int]:
+        """Also gives the offset after them. A prompt's `first` token has no log-probability.
 
-    def characters(self, logprobs: Sequence[Logprob]) -> int:
-        """How many begin in these tokens."""
-        data = b"".join(self.bytes_of(entry.token) for entry in logprobs)
-        return sum(byte & 0xC0 != 0x80 for byte in data)
+        The token that was chosen is always among `top_logprobs`.
+        """
+        unscored = [] if first is None else [first]
+        tokens, blanks = [*unscored, *(entry.token for entry in logprobs)], [None] * len(unscored)
+        *offsets, end = accumulate(map(self.characters, tokens), initial=offset)
+        tops = (
+            {self._text(one): max(log, _LEAST) for one, log in (*likeliest, (token, logprob))}
+            for token, logprob, likeliest in logprobs
+        )
+        return {
+            "tokens": [*map(self._text, tokens)],
+            "token_logprobs": [*blanks, *(max(entry.logprob, _LEAST) for entry in logprobs)],
+            "top_logprobs": [*blanks, *tops],
+            "text_offset": [max(at, 0) for at in offsets],  # a text lacks the token that opens it
+        }, end
 
     def bytes_of(self, token: int) -> bytes:
         if token not in self._known:
             self._known[token] = self._spelled(token)
         return self._known[token]
+
+    def characters(self, token: int) -> int:
+        """How many begin in it."""
+        return sum(byte & 0xC0 != 0x80 for byte in self.bytes_of(token))
 
     def _text(self, token: int) -> str:
         return self.bytes_of(token).decode(errors="backslashreplace")
