@@ -128,7 +128,8 @@ def load_pretrained(options: argparse.Namespace) -> tuple[PreTrainedModel, dict[
 def compile_pretrained(
     model: PreTrainedModel, inputs: dict[str, Array], options: argparse.Namespace
 ) -> tilecast.Program:
-    usual = usual_precision(Checkpoint(options.model, **checkpoint_of(options)), model)
+    checkpoint = Checkpoint(options.model, gguf_file=vars(options).get("gguf_file"))
+    usual = usual_precision(checkpoint, model)
     chosen: dict[str, Any] = {"precision": usual} | options_of(options)
     with stage("Compiling", "Compiled"):
         return tilecast.compile(model, inputs, **chosen)
