@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from threading import Event
 
+import pytest
 import torch
 from cuda_support import ids
 from support import assert_same_results
@@ -58,7 +59,16 @@ def test_calls_on_two_gpus_do_not_restore_each_others_switches():
     assert matmul.allow_bf16_reduced_precision_reduction
 
 
-def test_8bit_is_served_by_16(saved):
+@pytest.mark.parametrize("narrow", ["8bit", "int8", "4bit"])
+def test_narrower_precisions_are_served_by_16bit(saved, narrow):
     x = ids(2, 3)
-    results = (tc.load(saved[1], device="cuda", precision=it)(x) for it in ("8bit", "16bit"))
+    results = (tc.load(saved[1], device="cuda", precision=it)(x) for it in (narrow, "16bit"))
     assert torch.equal(*results)
+
+
+def test_auto_meets_its_tolerance_on_the_device(model):
+    x = ids(2, 9)
+    for tolerance in 1e-4, 5e-2:
+        program = tc.compile(model, (x,), device="cuda", precision="auto", tolerance=tolerance)
+        assert (program(x) - model(x)).norm() < tolerance * model(x).norm()
+        assert "cublas_matmul" in program.explain()
