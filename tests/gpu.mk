@@ -4,6 +4,10 @@ GPU_RESULTS ?= gpu-results
 GPU_WHEELS ?= gpu-wheels
 GPU_LACKS ?= platformdirs pydantic
 GPU_PYTHON_VERSION ?= 3.12
+GPU_SECONDS ?= 450
+
+# A part that runs over is interrupted, as by Ctrl-C, and so still writes what it has.
+IN_TIME := timeout --signal INT --kill-after 20 $(GPU_SECONDS)
 
 .PHONY: gpu-wheels test-gpu test-gpu-ready test-gpu-suite test-gpu-bert test-gpu-others
 
@@ -31,13 +35,14 @@ test-gpu-ready:
 	$(PYTHON) -c "import tilecast; print(tilecast.tensor([0], device='cuda').device)"
 
 test-gpu-suite: test-gpu-ready
-	$(PYTHON) -m pytest tests/cuda --verbose --numprocesses auto --maxprocesses 12 --dist worksteal \
+	$(IN_TIME) $(PYTHON) -m pytest tests/cuda -m "slow or not slow" --verbose \
+		--numprocesses auto --maxprocesses 12 --dist worksteal \
 		--junit-xml $(GPU_RESULTS)/suite.xml 2>&1 | tee $(GPU_RESULTS)/suite.log
 
 test-gpu-bert: ENTRIES := --name BERT --skip-padding --sub-batch 64
 test-gpu-others: ENTRIES := --name RESNET50 --name T5
 test-gpu-bert test-gpu-others: test-gpu-%: test-gpu-ready
-	$(PYTHON) -m tilecast bench --suite benchmarks/from_configs.toml $(ENTRIES) --device cuda \
-		--precision 16bit --peer torch.compile:reduce-overhead --peer torch.compile:max-autotune \
-		--peer-precision bfloat16 --jobs 12 --rounds 5 \
+	$(IN_TIME) $(PYTHON) -m tilecast bench --suite benchmarks/from_configs.toml $(ENTRIES) \
+		--device cuda --precision 16bit --peer-precision bfloat16 --jobs 12 --rounds 5 \
+		--peer torch.compile:reduce-overhead --peer torch.compile:max-autotune \
 		--results $(GPU_RESULTS)/$*.json 2>&1 | tee $(GPU_RESULTS)/$*.log
