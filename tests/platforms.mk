@@ -2,15 +2,16 @@
 
 .PHONY: test-arm test-windows test-versions test-oldest test-newest
 
+# Or each run would compile torch's and NumPy's sources again, and under QEMU slowly.
+test-arm test-windows test-oldest test-newest: export PYTHONDONTWRITEBYTECODE :=
+
 UV := $(BIN)/uv pip install --quiet --requirements pyproject.toml
 WHEELS_FOR := $(UV) --python $(BIN)/python --python-version 3.11 --only-binary :all: \
 	--constraints constraints.txt pytest --python-platform
-# Each microkernel and a few small models, on every target but the portable one.
-MICROKERNEL_TESTS := $(addprefix tests/cpu/test_,portability.py formats.py integer_products.py jit.py)
 
 # Arm: Debian's Python for it, under QEMU, which is about 25 times slower than the host.
 ARM := build/arm
-ARM_TESTS ?= tests/cpu/test_arm.py $(MICROKERNEL_TESTS)
+ARM_TESTS ?= $(addprefix tests/cpu/test_,arm.py portability.py formats.py integer_products.py jit.py)
 
 test-arm: export QEMU_LD_PREFIX := $(ARM)/root
 # The kernels use neither of these, and libraries that do are slow to emulate.
@@ -31,8 +32,9 @@ $(ARM)/has-wheels: .venv/has-dev
 
 # Windows: conda-forge's Python for it, under Wine. With 3.12, torch asks Wine 8 for what it lacks.
 WINDOWS := $(CURDIR)/build/windows
-WINDOWS_TESTS ?= $(MICROKERNEL_TESTS) tests/cpu/test_ops.py tests/cpu/test_state.py \
-	tests/cpu/test_host_steps.py tests/runtime tests/onnx_files/test_programs.py
+WINDOWS_TESTS ?= tests/runtime tests/onnx_files/test_programs.py \
+	$(addprefix tests/cpu/test_,portability.py pool.py jit.py host_steps.py) \
+	tests/cpu/test_ops.py::test_function_on_edge_values
 
 test-windows: export WINEPREFIX := $(WINDOWS)/wine
 test-windows: export WINEDEBUG := -all
@@ -56,12 +58,19 @@ $(WINDOWS)/has-python:
 		--output $(WINDOWS)/python/bcryptprimitives.dll
 	touch $@
 
+# JAX is left out: under Wine 8 it crashes as it lowers even `x + 1`.
 $(WINDOWS)/has-wheels: .venv/has-dev
-	$(WHEELS_FOR) windows --extra torch --extra jax --extra onnx onnxruntime \
-		--target $(WINDOWS)/site
+	$(WHEELS_FOR) windows --extra torch --extra onnx onnxruntime --target $(WINDOWS)/site
 	touch $@
 
 # Releases: the oldest that pyproject.toml allows of each package that it names, and the newest.
+# These are the front ends' tests that lean most on those packages' insides.
+VERSION_TESTS ?= $(addprefix tests/pytorch/test_,capture.py internals.py sizes_from_data.py \
+		torch_compile.py) \
+	$(addprefix tests/hub/test_,mapping.py pretrained.py generation.py::test_encoder_decoders \
+		generation.py::test_searches_that_reorder_or_crop_the_cache) \
+	tests/stablehlo/test_functions.py
+
 test-versions:
 	$(MAKE) --keep-going test-oldest test-newest
 
@@ -73,4 +82,4 @@ test-oldest test-newest: test-%: .venv/has-dev
 		--only-binary :all: "pytest>=9" "pytest-xdist>=3.8"
 	$(BIN)/uv pip freeze --python build/$* | grep -E '^(torch|transformers|jax|numpy)='
 	PYTHONPATH=$(CURDIR)/src build/$*/bin/pytest --numprocesses auto --maxprocesses 4 \
-		--dist worksteal tests/pytorch tests/hub tests/stablehlo
+		--dist worksteal $(VERSION_TESTS)

@@ -1,6 +1,5 @@
 import threading
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
@@ -94,6 +93,8 @@ def test_slices_are_even_and_share_what_has_no_batch(batch, slices, monkeypatch)
 
 
 def test_a_large_batch_from_jax_keeps_its_arena_within_the_limit(monkeypatch):
+    jnp = pytest.importorskip("jax.numpy")
+
     def layers(x):
         return jnp.tanh(x @ jnp.ones((8, 256))) @ jnp.arange(512.0).reshape(256, 2)
 
