@@ -100,10 +100,8 @@ class Traffic:
         return ["right text" if texts in right else "WRONG text"]
 
     def embed(self, draw: random.Random) -> list[str]:
-        chosen, since = (
-            draw.sample(range(len(TEXTS)), draw.randint(1, 20)),
-            self._bert.surely_loaded,
-        )
+        count = draw.choice([1, draw.randint(2, 20)])  # a short text alone is a query
+        chosen, since = draw.sample(range(len(TEXTS)), count), self._bert.surely_loaded
         with self._server.connect() as connection:
             response = post(connection, "/v1/embeddings", {"input": [TEXTS[at] for at in chosen]})
             if response.status != 200:

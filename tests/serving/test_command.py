@@ -7,11 +7,14 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import pytest
+import torch
 import transformers
+from gguf_support import tiny, write_gguf
 from huggingface_hub import try_to_load_from_cache
 from serving_support import END, KEY, Site, chat_of, expected_text, serving
 
@@ -30,29 +33,50 @@ sys.exit(main())
 """
 
 
+@contextmanager
+def started_without_torch(*arguments):
+    command = [sys.executable, "-c", WITHOUT_TORCH, "serve", *arguments, "--port=0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            ready = next(line for line in process.stderr if "Serving at" in line)
+            yield process, Site(ready.split()[-1])
+        finally:
+            process.kill()
+
+
 @pytest.mark.posix
 def test_it_serves_without_torch_and_finishes_after_sigterm(llama, bert, tmp_path, monkeypatch):
     bert.pipeline.save(file := tmp_path / "bert.tcast")
     monkeypatch.setenv("TILECAST_API_KEY", KEY)
-    flags = ["--name=chat", "--name=embed", "--port=0", "--cache-tokens=300", "--threads=1"]
-    command = [sys.executable, "-c", WITHOUT_TORCH, "serve", llama.folder, file, *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            site = Site(next(line for line in process.stderr if "Serving at" in line).split()[-1])
-            assert site.ask("/v1/models", key="other")[0] == 401
-            assert site.ask("/embed", {"inputs": "w1"})[0] == 200
-            usual = {"model": "chat", "messages": chat_of("Hello")}
-            answer = site.client.chat.completions.create(**usual, max_tokens=9)
-            stream = site.client.chat.completions.create(
-                **usual, max_tokens=300, n=2, logit_bias={END: -100}, stream=True
-            )
-            process.send_signal(signal.SIGTERM)
-            reasons = [chunk.choices[0].finish_reason for chunk in stream]
-            assert (process.wait(60), process.stderr.read()) == (0, "")
-        finally:
-            process.kill()
+    flags = "--name=chat", "--name=embed", "--cache-tokens=300", "--threads=1"
+    with started_without_torch(llama.folder, file, *flags) as (process, site):
+        assert site.ask("/v1/models", key="other")[0] == 401
+        assert site.ask("/embed", {"inputs": "w1"})[0] == 200
+        usual = {"model": "chat", "messages": chat_of("Hello")}
+        answer = site.client.chat.completions.create(**usual, max_tokens=9)
+        stream = site.client.chat.completions.create(
+            **usual, max_tokens=300, n=2, logit_bias={END: -100}, stream=True
+        )
+        process.send_signal(signal.SIGTERM)
+        reasons = [chunk.choices[0].finish_reason for chunk in stream]
+        assert (process.wait(60), process.stderr.read()) == (0, "")
     assert answer.choices[0].message.content == expected_text(llama.source, chat_of("Hello"), 9)
     assert reasons.count("length") == 2
+
+
+def test_it_serves_a_gguf_file(tmp_path):
+    file = write_gguf(tmp_path / "m.gguf", source := tiny("llama", num_hidden_layers=1))
+    prompt = tc.pipeline(file).tokens_of(chat_of("the hen"))  # the first start needs torch
+    logs = source(torch.tensor([prompt])).logits[0, -1].log_softmax(0).topk(3).values
+    with started_without_torch(file, "--name=chat") as (_, site):
+        chat = partial(
+            site.client.chat.completions.create, model="chat", messages=chat_of("the hen")
+        )
+        (first,) = chat(max_tokens=1, logprobs=True, top_logprobs=3).choices[0].logprobs.content
+        schema = {"name": "answer", "schema": {"enum": ["the", "12"]}}
+        held = chat(response_format={"type": "json_schema", "json_schema": schema})
+    assert [top.logprob for top in first.top_logprobs] == pytest.approx(logs.tolist(), abs=0.02)
+    assert held.choices[0].message.content in ('"the"', '"12"')
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,10 @@ _PACKAGES = (
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
-        "models", nargs="+", metavar="MODEL", help="a Hugging Face name or folder, or a .tcast file"
+        "models",
+        nargs="+",
+        metavar="MODEL",
+        help="a Hugging Face name or folder, or a .tcast or GGUF file",
     )
     add("--name", action="append", help="for clients, once for each model; default: MODEL")
     add("--host", default="127.0.0.1", help="default: 127.0.0.1")
