@@ -20,8 +20,9 @@ from tilecast.ir.graph import Graph, Node, Pointwise, Value
 from tilecast.ir.ops.checks import checks_in
 from tilecast.ir.ops.reductions import identity
 from tilecast.ir.ops.views import reshape_index, with_axis
-from tilecast.ir.sizes import Shape, Size, at_most, evaluate, flatten, product
+from tilecast.ir.sizes import Shape, Size, at_most, evaluate, exact_quotient, flatten, product
 
+_CHAINS = 4
 _LONGEST_UNROLLED = 7  # the side of a pooling or depthwise window
 _LONGEST_FLOAT32_SUM = 8192  # longer ones are carried in float64, lest rounding pile up
 
@@ -128,7 +129,7 @@ class Kernel(Frame, ElementWalker[Vec, Lanes]):
         swept = axes.pop() if axes and lanes.count == 1 else None
         is_window = lanes.count > 1 and axes and at_most(x.shape[axes[-1]], _LONGEST_UNROLLED)
         unrolled = axes.pop() if is_window and isinstance(x.shape[axes[-1]], int) else None
-        width = lanes.count if swept is None else self.target.lanes
+        width = lanes.count if swept is None else self._reducing_width(op, x, swept)
         total = self.variable(self.constant(neutral, carried).spread(width))
 
         def include(at: Shape, active: Lanes) -> None:
@@ -146,9 +147,16 @@ class Kernel(Frame, ElementWalker[Vec, Lanes]):
             elif swept is None:
                 include(index, lanes)
             else:
-                for column, active in self.sweep(x.shape[swept]):
+                for column, active in self.sweep(x.shape[swept], count=width):
                     include(with_axis(index, swept, column), active)
         return (total.value if swept is None else total.value.fold(op.function)).to(dtype)
+
+    def _reducing_width(self, op: ops.Reduce, x: Value, axis: int) -> int:
+        """An extreme of stored floats waits only for its own chain, so it gets several."""
+        wide = _CHAINS * self.target.lanes
+        is_extreme = op.function in ("minimum", "maximum") and x.dtype == F32
+        fits = x in self.operands and exact_quotient(x.shape[axis], wide) is not None
+        return wide if is_extreme and fits else self.target.lanes
 
     def _check(self, node: Node, x: Vec, lanes: Lanes) -> None:
         if isinstance(op := node.op, ops.CheckIndex):

@@ -123,23 +123,23 @@ class Frame(Code):
                     digit.value += 1
 
     def sweep(
-        self, extent: Size, start: Vec | int = 0, stop: Vec | None = None
+        self, extent: Size, start: Vec | int = 0, stop: Vec | None = None, count: int = 0
     ) -> Iterator[tuple[Expr, Lanes]]:
         """Loop in vectors over part of an axis, from a multiple of the vector width.
 
         The body is emitted twice, for whole vectors and for a masked tail. `stop` must be a
-        multiple of the vector width or the end of the axis.
+        multiple of the vector width or the end of the axis. That width is `count`, if given.
         """
-        count = self.target.lanes
+        count = count or self.target.lanes
         stop = self.size(extent) if stop is None else stop
         has_tail = exact_quotient(extent, count) is None
         whole = stop & -count if has_tail else stop
         if not at_most(extent, count - 1):
             with self.loop(start, whole, count) as position:
-                yield self._lanes_from(position, extent, None)
+                yield self._lanes_from(position, extent, count, None)
         if has_tail:
             with self.when((whole < stop) & (whole >= start)):
-                yield self._lanes_from(whole, extent, self.lanes_below(stop - whole, count))
+                yield self._lanes_from(whole, extent, count, self.lanes_below(stop - whole, count))
 
     def size(self, size: Size, lanes: Lanes = SCALAR) -> Vec:
         """The value of a size or an index: a vector if it depends on the lanes."""
@@ -151,10 +151,12 @@ class Frame(Code):
             total += term
         return total
 
-    def _lanes_from(self, position: Vec, extent: Size, mask: Vec | None) -> tuple[Expr, Lanes]:
+    def _lanes_from(
+        self, position: Vec, extent: Size, count: int, mask: Vec | None
+    ) -> tuple[Expr, Lanes]:
         index = self.name_index(position, extent)
         (along,) = index.symbols
-        return index, Lanes(along, self.target.lanes, mask)
+        return index, Lanes(along, count, mask)
 
     def _atom(self, atom: Atom, lanes: Lanes) -> Vec:
         if isinstance(atom, Symbol):

@@ -73,6 +73,10 @@ def cast(x: Vec, dtype: DType) -> Vec:
     if x.dtype.kind != "f" or dtype not in INTEGERS:
         return x.to(dtype)
     low, high = dtypes.extremes(dtype)
+    if dtype.itemsize < 4:  # both ends are exact as floats, so it can be clamped as one
+        x = select(x.equals(x), x, 0) if low else x
+        x = select(x > low, x, low)
+        return select(x < high, x, high).to(I32).to(dtype)
     inside = select((x > low) & (x < high), x, 0).to(dtype)
     return select(x >= high, high, select(x <= low, low, inside))
 
