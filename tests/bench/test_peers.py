@@ -57,6 +57,15 @@ def test_peers_also_run_sorted_sub_batches_of_a_padded_batch(
     assert [run.error < 1e-5 for run in saved_entries()[0].runs] == [True] * 3
 
 
+@pytest.mark.slow
+def test_tilecast_also_reads_the_export_of_the_peers(bench, quick):
+    Path("config.json").write_text(json.dumps(bert_config(num_hidden_layers=1).to_dict()))
+    flags = "--length 9 --from-onnx --peer onnxruntime --rounds 1 --keep kept"
+    status, printed = bench("config.json", *flags.split())
+    assert status == 0 and "times as fast as tilecast-onnx float32" in printed
+    assert len([*Path("kept").glob("*/model.onnx")]) == 1
+
+
 def test_a_gpu_has_peers_of_its_own():
     case = BenchCase.of(Workload("any", 1, 8))
     chosen = {*map(str, Settings(1, "cuda", ["16bit"]).contestants(case))}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tilecast.bench.case import BenchCase
-from tilecast.bench.engines import GENERATING_PEERS, LLAMA_CPP, PEERS, READS_ONNX, TWIN
+from tilecast.bench.engines import GENERATING_PEERS, LLAMA_CPP, ONNX_TWIN, PEERS, READS_ONNX, TWIN
 from tilecast.bench.generation_workload import GenerationWorkload
 from tilecast.bench.results import QUANTISED, Contestant
 from tilecast.bench.workload import Workload
@@ -32,6 +32,7 @@ class Settings:
     peer_precisions: Sequence[str] | None = None
     calibration: int = 64  # samples for the peers' quantisers
     llama_cpp: Path | None = None  # the folder of its programs
+    from_onnx: bool = False
 
     def __post_init__(self) -> None:
         for peer in self.peers or ():
@@ -62,6 +63,7 @@ class Settings:
             return self._generators()
         by_hand = case.padding_removed_by_hand if self.skip_padding else None
         own = ["tilecast", TWIN] if self.from_pytorch and case.is_stablehlo else ["tilecast"]
+        own += [ONNX_TWIN] if self.from_onnx else []
         chosen = [
             Contestant(engine, precision, "skipped" if by_hand else "kept")
             for engine in own

@@ -46,6 +46,7 @@ PEERS = {
     "iree": Engine(iree.set_up, ("iree", "jax"), {"cpu": ()}, True, "iree-base-compiler"),
 }
 TWIN = "tilecast-pytorch"  # beside tilecast on StableHLO: the same model from PyTorch
+ONNX_TWIN = "tilecast-onnx"  # beside tilecast on PyTorch: the export that the peers read
 LLAMA_CPP = "llama.cpp"
 GENERATING_PEERS = {"torch": ("float32",), LLAMA_CPP: ("Q8_0", "Q4_0")}  # with their modes
 READS_ONNX = {  # with no need to export
@@ -57,6 +58,8 @@ READS_ONNX = {  # with no need to export
 def engine_named(name: str, case: BenchCase) -> Engine:
     if case.is_onnx and name in READS_ONNX:
         return READS_ONNX[name]
+    if name == ONNX_TWIN:
+        return replace(READS_ONNX["tilecast"], packages=("tilecast", *_ONNX))
     if name == "tilecast" and case.is_stablehlo:
         return _OWN_FROM_STABLEHLO
     return PEERS.get(name, _OWN)

@@ -33,7 +33,7 @@ def onnx_runtime(job: Job) -> TimedCall:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     # Each sub-batch has a session, whose threads must not spin through the next one's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    path = _exported(job)
+    path = file_for(job)
     if quantise := _QUANTISERS_OF_ONNX_RUNTIME.get(job.precision):
         path = _quantised(path, job, quantise, "onnxruntime", "model.onnx")
     # This one would turn a transformer's quantised products back into float32 ones.
@@ -48,7 +48,7 @@ def onnx_runtime(job: Job) -> TimedCall:
 def openvino(job: Job) -> TimedCall:
     import openvino
 
-    path = _exported(job)
+    path = file_for(job)
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": str(job.threads)}
     if job.precision == "int8":  # what is left in floats takes the CPU's fastest type
         path = _quantised(path, job, quantisers.with_nncf, "nncf", "model.xml")
@@ -59,7 +59,8 @@ def openvino(job: Job) -> TimedCall:
     return lambda: compiled(arrays).to_tuple()
 
 
-def _exported(job: Job) -> Path:
+def file_for(job: Job) -> Path:
+    """The one that was given, or else an export of the PyTorch model."""
     if isinstance(job.source, OnnxFile):
         return job.source.path
     types = [(name, it.dtype, it.shape) for name, it in job.arrays.items()]

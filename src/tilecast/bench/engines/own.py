@@ -4,7 +4,7 @@ from typing import Any
 
 import tilecast
 from tilecast.bench.engines.job import Job, TimedCall
-from tilecast.bench.onnx_file import OnnxFile
+from tilecast.bench.engines.onnx import file_for
 
 
 def from_pytorch(job: Job) -> TimedCall:
@@ -23,9 +23,8 @@ def from_stablehlo(job: Job) -> TimedCall:
 
 
 def from_onnx(job: Job) -> TimedCall:
-    assert isinstance(job.source, OnnxFile)
     inputs = job.arrays if job.device == "cpu" else job.tensors()
-    program = tilecast.compile(job.source.path, job.arrays, **_options(job))
+    program = tilecast.compile(file_for(job), job.arrays, **_options(job))
     return lambda: program(**inputs)
 
 

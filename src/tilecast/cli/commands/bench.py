@@ -36,7 +36,7 @@ from tilecast.runtime.options import PRECISIONS
 
 _DEFAULT_MODEL = "google-bert/bert-large-cased-whole-word-masking-finetuned-squad"
 _LONGEST_CALL = 60  # seconds
-_HUB_FLAGS = "--generate", "--real-inputs", "--text", "--images", "--calibration"
+_HUB_FLAGS = "--generate", "--real-inputs", "--text", "--images", "--calibration", "--from-onnx"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,6 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("engines").add_argument
     add("--device", choices=("cpu", "cuda"), default="cpu", help="default: cpu")
+    add("--from-onnx", action="store_true", help="also time tilecast on the peers' ONNX export")
     add("--precision", action="append", choices=PRECISIONS, help="may be repeated")
     add("--skip-padding", action="store_true", help="also times peers on input trimmed by hand")
     add("--threads", type=count, metavar="N", help="default: the cores that may be used")
@@ -158,6 +159,7 @@ def _settings(options: argparse.Namespace) -> Settings:
         keep=options.keep and options.keep.absolute(),
         jobs=options.jobs,
         peer_precisions=options.peer_precision,
+        from_onnx=options.from_onnx,
         calibration=options.calibration,
         llama_cpp=options.llama_cpp and options.llama_cpp.absolute(),
     )
@@ -189,7 +191,7 @@ def _models(options: argparse.Namespace) -> list[BenchCase]:
     samples = _samples(model, options)
     if options.generate:
         flags = "--batch", "--shortest", "--question", "--context", "--device", "--calibration"
-        refuse_flags(options, flags, "a forward pass, and not for --generate")
+        refuse_flags(options, [*flags, "--from-onnx"], "a forward pass, and not for --generate")
         work = GenerationWorkload(model, options.length, options.generate, samples)
         return [BenchCase.of_generation(work)]
     passes = (workload.workload_of(model, batch, options) for batch in batches)
