@@ -6,7 +6,7 @@ from graph_support import ROWS, assert_matches_interpreter, build, has_block_flo
 from tilecast.backends.cpu.formats.exact_bytes import ExactBytes, ExactBytesInHalves
 from tilecast.backends.cpu.formats.table import CacheBlocks, Microkernel
 from tilecast.backends.cpu.lang.dot_products import vpmaddubsw
-from tilecast.backends.cpu.lowering.integers import _spans_a_byte
+from tilecast.backends.cpu.lowering.integers import spans_a_byte
 from tilecast.backends.cpu.targets import chosen_target
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I8, I32, U8
@@ -66,11 +66,11 @@ def test_bytes_multiply_exactly_in_slabs_and_on_a_stand_in_for_vnni(format, inst
 def test_only_one_zero_point_along_the_depth_leaves_bytes():
     x, by_row, one = (ops.Input("x", U8, shape)() for shape in [(4, 6), (4, 1), ()])
     rows, plain = centred(x, by_row), ops.cast(x, I32)
-    assert _spans_a_byte(rows, -1) and _spans_a_byte(ops.swap_axes(rows, 0, 1), -2)
-    assert _spans_a_byte(ops.pad(centred(x, one), -1, 1, 2), -1) and _spans_a_byte(plain, -1)
-    assert not _spans_a_byte(rows, -2) and not _spans_a_byte(ops.reshape(rows, (2, 12)), -1)
-    assert not _spans_a_byte(ops.concat([plain, centred(x, one)], 1), -1)
-    assert not _spans_a_byte(centred(x, ops.cast(one, I8)), -1)
+    assert spans_a_byte(rows, -1) and spans_a_byte(ops.swap_axes(rows, 0, 1), -2)
+    assert spans_a_byte(ops.pad(centred(x, one), -1, 1, 2), -1) and spans_a_byte(plain, -1)
+    assert not spans_a_byte(rows, -2) and not spans_a_byte(ops.reshape(rows, (2, 12)), -1)
+    assert not spans_a_byte(ops.concat([plain, centred(x, one)], 1), -1)
+    assert not spans_a_byte(centred(x, ops.cast(one, I8)), -1)
 
 
 def test_a_convolution_pads_with_zeros_and_groups_have_their_own_matrices():

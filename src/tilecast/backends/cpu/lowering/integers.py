@@ -26,7 +26,7 @@ def integer_product(a: Value, b: Value, target: Target) -> Value | None:
     depth, sizes = a.shape[-1], [_largest_in(operand) for operand in (a, b)]
     if a.dtype != I32 or not isinstance(depth, int) or depth < 2 or max(sizes) > _LARGEST:
         return None
-    are_bytes = is_static(b) and _spans_a_byte(a, -1) and _spans_a_byte(b, -2)
+    are_bytes = is_static(b) and spans_a_byte(a, -1) and spans_a_byte(b, -2)
     a, b = _as_floats(a), _as_floats(b)
     for format in microkernels_of(target):
         if isinstance(format, ExactBytes) and are_bytes:
@@ -51,7 +51,7 @@ def _as_floats(x: Value) -> Value:
     return ops.cast(x, F32)
 
 
-def _spans_a_byte(x: Value, axis: int) -> bool:
+def spans_a_byte(x: Value, axis: int) -> bool:
     """Whether, along the axis, it is bytes less one zero point of their type, and zeros."""
     index = tuple(symbol(f"i{number}") for number in range(x.rank))
     zeros = set(_zero_points_of(x, index))

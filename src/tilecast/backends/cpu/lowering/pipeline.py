@@ -2,6 +2,7 @@
 
 from tilecast.backends.cpu.formats.quantiser import Quantiser
 from tilecast.backends.cpu.lowering.attention import PackedAttention, attention_rule
+from tilecast.backends.cpu.lowering.dequantised import multiply_as_bytes
 from tilecast.backends.cpu.lowering.experts import group_products, sort_by_matrix
 from tilecast.backends.cpu.lowering.grids import Grids, look_up_in_panels
 from tilecast.backends.cpu.lowering.packed_matmul import PackedMatMul
@@ -29,6 +30,7 @@ from tilecast.runtime.options import Options
 @stage("lower")
 def lower(graph: Graph, target: Target, options: Options, grids: Grids | None = None) -> Lowered:
     """The graph as kernels, and the recipes of the weights that they read."""
+    graph = multiply_as_bytes(graph, target)
     return _lower(with_winograd(graph) if options.winograd else graph, target, options, grids or {})
 
 
