@@ -72,8 +72,8 @@ def run_task(options: argparse.Namespace) -> None:
         _answer(request, options)
 
 
-def open_pipeline(options: argparse.Namespace, task: str | None = None) -> Any:
-    keywords = checkpoint_of(options) | options_of(options)
+def open_pipeline(options: argparse.Namespace, task: str | None = None, **more: Any) -> Any:
+    keywords = checkpoint_of(options) | options_of(options) | more
     return opening.open_pipeline(options.model, task, keywords, silence_transformers)
 
 

@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a Hugging Face name or folder, or a .tcast or GGUF file",
     )
     add("--name", action="append", help="for clients, once for each model; default: MODEL")
+    add("--onnx-file", metavar="NAME", help="an encoder's ONNX file, within its repository")
     add("--host", default="127.0.0.1", help="default: 127.0.0.1")
     add("--port", type=int, default=8000, metavar="N", help="0 takes any; default: 8000")
     add(
@@ -78,7 +79,8 @@ def run(options: argparse.Namespace) -> None:
 
 def _opened(model: str, options: argparse.Namespace) -> Any:
     with stage(f"Loading and compiling {model}", f"Compiled {model}"):
-        pipeline = open_pipeline(argparse.Namespace(model=model, **vars(options)))
+        file = {"onnx_file": options.onnx_file} if options.onnx_file else {}
+        pipeline = open_pipeline(argparse.Namespace(model=model, **vars(options)), **file)
     if pipeline.task == "transcription":
         require_extra("audio", "soundfile", "soxr")
     if options.cache_tokens and hasattr(pipeline, "scheduler"):
