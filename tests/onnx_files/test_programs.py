@@ -163,6 +163,15 @@ def test_a_second_start_parses_nothing(path):
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_an_example_of_the_same_types_is_not_translated_again(tmp_path, monkeypatch):
+    path = saved(parsed("(float[n] x, float[m] y) => (z) { z = Add(x, y) }"), tmp_path)
+    tc.compile(path, (floats(3), floats(3)))
+    x, y = floats(3), floats(1)
+    np.testing.assert_array_equal(tc.compile(path, (x, y))(x, y)[0], x + y)
+    monkeypatch.setattr("tilecast.frontends.onnx.sources.open_onnx", None)
+    np.testing.assert_array_equal(tc.compile(path, (x, x))(x, x)[0], x + x)
+
+
 @pytest.mark.parametrize("is_external", [False, True])
 def test_weights_stay_in_their_file_and_a_new_one_is_noticed(is_external, tmp_path):
     def write(weight):

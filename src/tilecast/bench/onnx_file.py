@@ -35,6 +35,7 @@ class OnnxWorkload:
     length: int
     shortest: int | None = None  # a mask has from this many ones to `length`
     given: Mapping[str, Array] = field(default_factory=dict)
+    is_all_given: bool = False
 
     def __post_init__(self) -> None:
         if self.shortest and self.shortest > self.length:
@@ -42,8 +43,9 @@ class OnnxWorkload:
 
     def __str__(self) -> str:
         tokens = f"{self.shortest} to {self.length}" if self.shortest else self.length
-        given = (f", {name} of shape {list(array.shape)}" for name, array in self.given.items())
-        return f"batch {self.batch}, length {tokens}{''.join(given)}"
+        given = [f"{name} of shape {list(array.shape)}" for name, array in self.given.items()]
+        made_up = [] if self.is_all_given else [f"batch {self.batch}, length {tokens}"]
+        return ", ".join(made_up + given)
 
     def arrays(self, types: Mapping[str, TensorType]) -> dict[str, Array]:
         sizes = {  # of the axes that the inputs given have too

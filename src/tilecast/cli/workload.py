@@ -33,7 +33,9 @@ def onnx_workload_of(
     types: Mapping[str, TensorType], batch: int, options: argparse.Namespace
 ) -> OnnxWorkload:
     refuse_flags(options, ["--question", "--context"], "a Hugging Face model")
-    return OnnxWorkload(batch, options.length, options.shortest, read_inputs(options.input, types))
+    given = read_inputs(options.input, types)
+    is_all_given = bool(given) and given.keys() >= types.keys()
+    return OnnxWorkload(batch, options.length, options.shortest, given, is_all_given)
 
 
 def workload_of(model: str, batch: int, options: argparse.Namespace) -> Workload:

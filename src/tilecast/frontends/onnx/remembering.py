@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tilecast.ir.dtypes import Array, DType
 from tilecast.ir.graph import Graph
 from tilecast.ir.ops.sources import label_of
@@ -58,9 +60,19 @@ class Translated:
         return ImportedModel(self.graph, weights, self.signature, tuple)
 
 
-def recalled(path: Path, translate: Callable[[], Translated]) -> ImportedModel | None:
-    """The import of a file with no example, from the cache if it is there."""
-    if not os.path.isfile(path):
+def recalled(
+    path: Path, inputs: object, translate: Callable[[], Translated]
+) -> ImportedModel | None:
+    """The import of a file, from the cache if it is there. Of an example, only types count."""
+    if (types := _types_of(inputs)) is None or not os.path.isfile(path):
         return None
-    key = "onnx", str(path.absolute()), identity_of(path.stat())
+    key = "onnx", str(path.absolute()), identity_of(path.stat()), types
     return remembered(key, translate, lambda made: [made.graph]).opened()
+
+
+def _types_of(inputs: object) -> str | None:
+    """None for an example of anything but arrays."""
+    example = dict(enumerate(inputs)) if isinstance(inputs, tuple | list) else inputs
+    if isinstance(example, Mapping) and all(type(x) is np.ndarray for x in example.values()):
+        return repr([(name, x.dtype, x.shape) for name, x in example.items()])
+    return "" if inputs is None else None

@@ -28,8 +28,9 @@ def import_onnx(
 
         return translate_model(opened, inputs, weights)
 
-    path, is_plain = path_of(model), all(own is None for own in (inputs, function, weights))
-    imported = (recalled(path, translate) if path and is_plain else None) or translate().opened()
+    path, is_plain = path_of(model), function is None and weights is None
+    kept = recalled(path, inputs, translate) if path and is_plain else None
+    imported = kept or translate().opened()
     if imported is None:
         raise FileError("the file changed while it was being read", at=path)
     return imported
