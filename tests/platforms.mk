@@ -71,6 +71,9 @@ VERSION_TESTS ?= $(addprefix tests/pytorch/test_,capture.py internals.py sizes_f
 		generation.py::test_searches_that_reorder_or_crop_the_cache) \
 	tests/stablehlo/test_functions.py
 
+# Each has a floor, or its very first release would count as the oldest.
+TESTS_NEED := "pytest>=9" "pytest-xdist>=3.8" "flax>=0.12.8" "peft>=0.19" "sentence-transformers>=6"
+
 test-versions:
 	$(MAKE) --keep-going test-oldest test-newest
 
@@ -79,7 +82,7 @@ test-newest: RESOLUTION := highest
 test-oldest test-newest: test-%: .venv/has-dev
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python build/$*
 	$(UV) --python build/$* --extra torch --extra jax --resolution $(RESOLUTION) --upgrade \
-		--only-binary :all: "pytest>=9" "pytest-xdist>=3.8"
+		--only-binary :all: $(TESTS_NEED)
 	$(BIN)/uv pip freeze --python build/$* | grep -E '^(torch|transformers|jax|numpy)='
 	PYTHONPATH=$(CURDIR)/src build/$*/bin/pytest --numprocesses auto --maxprocesses 4 \
 		--dist worksteal $(VERSION_TESTS)
