@@ -102,14 +102,15 @@ def test_full_scale_operands_neither_wrap_nor_saturate(target, precision):
     )
 
 
-def test_extreme_rows_come_out_right_and_stay_apart(target):
+@pytest.mark.parametrize(("precision", "bound"), [("16bit", 1e-3), ("8bit", 1e-2)])
+def test_extreme_rows_come_out_right_and_stay_apart(target, precision, bound):
     random = np.random.default_rng(0)
     weight, x = random.standard_normal((300, 64), F32), random.standard_normal((8, 300), F32)
     x *= np.array([0, 1e-23, 1e19, 1e-30, 1e35, 1, 1, 1], F32)[:, None]
     x[5, 299], x[6, 3] = math.nan, math.inf
-    result, good = product_with(weight, target)(x), [1, 2, 3, 4, 7]
+    result, good = product_with(weight, target, precision)(x), [1, 2, 3, 4, 7]
     assert not result[0].any() and not np.isfinite(result[5:7]).any()
-    assert error(result[good], x[good].astype(float) @ weight, axis=1).max() < 1e-3
+    assert error(result[good], x[good].astype(float) @ weight, axis=1).max() < bound
 
 
 INPUT_SCALES = {

@@ -30,7 +30,7 @@ def assert_equal(expected, actual):
     assert report.passed, report
 
 
-@pytest.mark.parametrize("precision", ["float32", "16bit"])
+@pytest.mark.parametrize("precision", ["float32", "16bit", "8bit"])
 def test_an_update_equals_a_fresh_compile(precision, tmp_path, monkeypatch):
     old, new = (bert(num_hidden_layers=1, hidden_size=64) for _ in range(2))  # enough to quantise
     inputs = tokens(2, 9)
