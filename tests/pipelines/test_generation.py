@@ -87,6 +87,11 @@ def test_samples_follow_the_distribution_of_transformers(llama, settings):
     assert (abs(shares - chances) <= 4 * np.sqrt(chances / len(drawn)) + 0.01).all()
 
 
+def test_a_seed_may_come_from_numpy(llama):
+    settings = {"temperature": 1, "max_new_tokens": 9}
+    assert llama[1]("w1", seed=np.int64(3), **settings) == llama[1]("w1", seed=3, **settings)
+
+
 def test_log_probabilities_ignore_penalties(llama):
     source, pipe, _ = llama
     made = pipe.generate(

@@ -69,7 +69,8 @@ class Job:
         self.sequence: CachedSequence | None = None  # these two are the scheduler's
         self.encoded: Array | None = None
         self._detokenizer = Detokenizer(tokenizer, settings.stop)
-        self._random = np.random.default_rng(settings.seed and settings.seed % 2**64)
+        seed = None if settings.seed is None else int(settings.seed) % 2**64
+        self._random = np.random.default_rng(seed)
 
     @property
     def is_done(self) -> bool:
