@@ -13,8 +13,10 @@ import pydantic
 import pytest
 import tokenizers
 import torch
-from serving_support import CONTEXT, END, byte_tokenizer, chat_of, expected_text
+import transformers
+from serving_support import CONTEXT, END, byte_tokenizer, chat_of, expected_text, serving
 
+import tilecast as tc
 from tilecast.pipelines.tokenizer import Tokenizer, TokenizerSettings
 from tilecast.serving.http.logprobs import Spellings
 from tilecast.serving.http.tools import Reply, spelled_out
@@ -150,6 +152,22 @@ def test_sentencepiece_tokens_keep_their_spaces_and_bytes():
     )
     spellings = Spellings(Tokenizer(TokenizerSettings(backend.to_str())))
     assert [*map(spellings.bytes_of, range(3))] == [" é".encode(), b"b", b"\xe6"]
+
+
+def test_a_completion_keeps_the_space_after_its_prompt(llama, tmp_path):
+    words = {f"▁w{at}": at for at in range(llama.source.config.vocab_size)}
+    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "▁w0"))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    backend.decoder = tokenizers.decoders.Metaspace()  # drops the space that opens a text
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="▁w2")
+    for part in llama.source, tokenizer:
+        part.save_pretrained(tmp_path)
+    ids = tokenizer("w5 w6", return_tensors="pt").input_ids
+    tokens = llama.source.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=3)
+    with tc.Engine(tc.pipeline(tmp_path)) as engine, serving({"m": engine}) as site:
+        complete = partial(site.client.completions.create, model="m", prompt="w5 w6", max_tokens=3)
+        rest, whole = (complete(echo=echo).choices[0].text for echo in (False, True))
+    assert "w5 w6" + rest == whole == tokenizer.decode(tokens[0])
 
 
 def test_a_bias_ends_the_text_and_the_context_does_too(chat, complete):

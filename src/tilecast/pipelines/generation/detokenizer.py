@@ -18,6 +18,10 @@ class Detokenizer:
         self._spelled = ""
         self.text, self.has_stopped = "", False  # the text that is settled
 
+    def follow(self, tokens: Sequence[int]) -> None:
+        """The text goes on from these, so its first token keeps the space that opens it."""
+        self._context = [*tokens]
+
     def add(self, token: int) -> str:
         """Gives what that adds to the text."""
         self._waiting.append(token)

@@ -100,6 +100,10 @@ class Job:
     def is_scoring(self) -> bool:
         return self.prompt_logprobs is not None and len(self.prompt_logprobs) < self.prompted - 1
 
+    def continue_text(self) -> None:
+        """Before it runs: spell its text as the rest of the prompt's, and not as a new one."""
+        self._detokenizer.follow(self.tokens)
+
     def score(self, start: int, rows: Array) -> None:
         """Takes the logits after each of some tokens of the prompt, from that place on."""
         assert self.prompt_logprobs is not None

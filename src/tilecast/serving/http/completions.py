@@ -52,10 +52,11 @@ class _Completions(Generation):
         require_few_tokens(sum(map(len, prompts)) * self._body.n)
         most, logprobs = max(self._body.max_tokens, 1), self._body.logprobs
         self._made = [job for tokens in prompts for job in self._jobs_for(tokens, most, logprobs)]
-        for job in self._made if self._body.echo else ():
-            if job.encode:
+        for job in self._made:
+            if self._body.echo and job.encode:
                 raise Refusal(400, "a model with an encoder cannot echo", param="echo")
-            job.prompt_logprobs = None if logprobs is None else []
+            job.prompt_logprobs = [] if self._body.echo and logprobs is not None else None
+            job.continue_text()
         return self._made
 
     def _choice(self, index: int, completion: Completion) -> Json:
