@@ -9,6 +9,7 @@ from graph_support import has_block_float
 from tiny_models import POSITIONS, from_config, saved, word_tokenizer
 
 import tilecast as tc
+from tilecast.runtime.program import Program
 
 TEMPLATE = (
     "{% for m in messages %}{{ m.role == 'user' and 'w1' or 'w2' }} {{ m.content }} {% endfor %}"
@@ -229,3 +230,22 @@ def test_recurrent_state_and_experts(tmp_path, kind, changes):
         made = pipe.generate(prompt, prompt_lookup=3, **settings)
         assert made.tokens == expected(source, prompt, **settings)
         assert made.cached_tokens == cached or kind == "mixtral"
+
+
+def test_an_interrupted_step_leaves_no_state_for_later_prompts(tmp_path, monkeypatch):
+    layers = {"num_hidden_layers": 2, "layer_types": ["conv", "full_attention"]}
+    source = saved(tmp_path, "lfm2", "AutoModelForCausalLM", **layers)
+    pipe, run, results = tc.pipeline(tmp_path), Program._run, []
+
+    def interrupted(program, call):
+        results.append(run(program, call))
+        if len(results) == 2:  # a signal's handler runs as soon as native code returns
+            raise KeyboardInterrupt
+        return results[-1]
+
+    monkeypatch.setattr(Program, "_run", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        pipe(PROMPTS[0], min_new_tokens=5)
+    (made,) = pipe.generate(longer := [*PROMPTS[0], 9], max_new_tokens=1, logprobs=0).logprobs
+    logs = source(torch.tensor([longer])).logits[0, -1].log_softmax(0)
+    assert made.logprob == pytest.approx(logs.max().item(), abs=1e-4)

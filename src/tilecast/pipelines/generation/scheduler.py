@@ -162,7 +162,7 @@ class Scheduler(PerProcess):
         )
 
     def _read(self, job: Job, chunk: int) -> None:
-        if job.sequence is None or not _unread(job):  # a turn was interrupted after its call
+        if job.sequence is None:  # its encoder runs only now, in a turn of its own
             self._start(job)
         assert job.sequence is not None
         if job.is_scoring:
@@ -174,11 +174,7 @@ class Scheduler(PerProcess):
 
     def _score(self, job: Job, sequence: CachedSequence) -> None:
         start, tokens = sequence.length, _unread(job)[:-1][:_CHUNK_OF_LOGITS]
-        try:
-            job.score(start, self._decoder.logits([sequence], [tokens], len(tokens))[0])
-        except BaseException:  # the sequence may be ahead of the scores
-            _forget(job)
-            raise
+        job.score(start, self._decoder.logits([sequence], [tokens], len(tokens))[0])
 
     def _share(self, reader: Job, jobs: Sequence[Job]) -> None:
         """Prompts that come together skip what one of them has just read."""
@@ -226,6 +222,10 @@ class Scheduler(PerProcess):
         except Exception as error:
             for job in jobs:
                 job.error = error
+        except BaseException:  # Ctrl-C, perhaps between a step on recurrent state and its counting
+            for job in jobs:
+                _forget(job)
+            raise
 
 
 def _length(job: Job) -> int:
