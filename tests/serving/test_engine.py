@@ -50,6 +50,19 @@ def test_cancelling_ends_the_work(llama):
         assert engine.batcher.tokens["generated"] < 2000
 
 
+def test_closing_leaves_no_job_in_the_pipeline(llama):
+    pipeline = tc.pipeline(llama.folder)
+    engine = Engine(pipeline)
+    closing = threading.Thread(target=engine.close, kwargs={"cancel": True})
+    with stalled(pipeline):
+        engine.generate("a", **ENDLESS)
+        wait_until(lambda: pipeline.scheduler.running)
+        closing.start()
+        wait_until(engine.batcher._inbox.qsize)
+    closing.join()
+    assert pipeline.scheduler.is_idle
+
+
 def test_direct_callers_share_the_batch(llama):
     with Engine(llama.pipeline) as engine:
         requests = [engine.generate(prompt, max_new_tokens=30) for prompt in "abc"]

@@ -48,6 +48,8 @@ class Batcher(Generic[W]):
             except BaseException as error:  # no one may be left waiting
                 for work in self._live:
                     work.request.fail(error)
+        if self._live:  # it is all done, but what was cancelled may still hold a place in a batch
+            self._step()
 
     def _take_new_work(self) -> bool:
         """Waits if there is nothing to do. False once it is closed."""
