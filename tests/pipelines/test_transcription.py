@@ -83,6 +83,8 @@ def test_a_stereo_file_at_another_rate(whisper):
         (np.zeros(0, np.float32), {}, "empty"),
         (np.zeros(9, np.int16), {}, "int16"),
         (np.zeros(9), {"sampling_rate": -1}, "at -1 a second"),
+        (np.zeros(9), {"sampling_rate": 2 * 10**9}, "rate from 1 to 1,000,000"),
+        (np.zeros(14401), {"sampling_rate": 1}, "at most 4 hours"),
         (np.zeros(9), {"language": "xx"}, "one of de, en, fr"),
     ],
 )

@@ -68,6 +68,7 @@ def test_a_bad_image_is_named(seeing):
         ([encoded(CAT), encoded(CAT, "tiff")], "image 2 is not PNG"),
         ([part_with(cut)], "cannot read the image"),
         ([encoded(Image.new("1", (3000, 3000)))] * 9, "over 80,000,000 pixels"),
+        ([encoded(Image.new("1", (1, 70_000)))], "over 65,535 pixels on a side"),
         ([{"type": "image_url"}], "has an image_url"),
         ([{"type": "text", "text": "<image>"}], "places for 1 images, and 0 were given"),
     ]:

@@ -16,6 +16,7 @@ from tilecast.ir.dtypes import F32, Array
 from tilecast.runtime.memory import require_memory
 
 LONGEST_SOUND = 4 * 3600  # seconds
+_HIGHEST_RATE = 1_000_000  # resampling costs by the rate, however few the samples
 _FRAMES_AT_ONCE = 3000
 _DYNAMIC_RANGE = 8  # powers of ten below the loudest
 
@@ -93,6 +94,8 @@ def _is_waveform(array: Array) -> bool:
 
 
 def _require_short(samples: int, rate: int) -> None:
-    if not 0 < samples / max(rate, 1e-9) <= LONGEST_SOUND and samples:
-        problem = f"the sound has {samples:,} samples at {rate} a second"
+    problem = f"the sound has {samples:,} samples at {rate} a second"
+    if not 0 < rate <= _HIGHEST_RATE:
+        raise InputError(problem, fix=f"give a rate from 1 to {_HIGHEST_RATE:,}")
+    if samples / rate > LONGEST_SOUND:
         raise InputError(problem, fix=f"give at most {LONGEST_SOUND // 3600} hours")

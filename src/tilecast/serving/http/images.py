@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -15,6 +16,7 @@ from tilecast.serving.http.bodies import Part
 _DATA_URL = re.compile(r"data:image/[\w.+-]+;base64,", re.IGNORECASE)
 _FORMATS = "PNG", "JPEG", "WEBP", "GIF"
 _MOST_PIXELS = 80_000_000  # in a request: a few kilobytes of PNG can unpack to gigabytes
+_LONGEST_SIDE = 65_535  # as in JPEG. A thin image costs by its side, once it is resized
 
 
 class ImageUrl(Part):
@@ -32,6 +34,7 @@ class ImageUrl(Part):
 def opened(urls: Iterable[ImageUrl]) -> list[Image.Image]:
     """Only their headers are read so far."""
     images: list[Image.Image] = []
+    pixels = 0  # counted as they come, since to open a WebP sets aside room for all of it
     for number, given in enumerate(urls, 1):
         try:
             data = base64.b64decode(given.url.partition(",")[2], validate=True)
@@ -40,8 +43,11 @@ def opened(urls: Iterable[ImageUrl]) -> list[Image.Image]:
             raise _too_large() from None
         except (OSError, ValueError):
             raise InputError(f"image {number} is not PNG, JPEG, WebP or GIF in base64") from None
-    if sum(image.width * image.height for image in images) > _MOST_PIXELS:
-        raise _too_large()
+        if (pixels := pixels + math.prod(images[-1].size)) > _MOST_PIXELS:
+            raise _too_large()
+        if max(images[-1].size) > _LONGEST_SIDE:
+            problem = f"image {number} has over {_LONGEST_SIDE:,} pixels on a side"
+            raise InputError(problem, fix="scale it down")
     return images
 
 
