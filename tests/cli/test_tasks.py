@@ -134,6 +134,15 @@ def test_a_line_keeps_all_that_it_had(classifier, tmp_path, capsys):
     assert "label" in json.loads(answered)["guess"]
 
 
+def test_a_line_is_scored_against_its_query(tmp_path, capsys):
+    source = saved(tmp_path, "bert", "AutoModelForSequenceClassification", num_labels=1)
+    file = lines_file(tmp_path, [{"query": it, "text": "w3"} for it in ("w1", ["w1", "w2"])])
+    status, printed, (message,) = run(capsys, tmp_path, "--jsonl", file)
+    logits = source(**word_tokenizer()("w1", "w3", return_tensors="pt")).logits
+    assert_same_answers(outputs_in(printed), logits.sigmoid().tolist())
+    assert status == 1 and "line 2: the query is list" in message
+
+
 def test_the_wrong_kind_of_input_names_the_right_one(classifier, capsys):
     assert "needs --text" in run(capsys, classifier, "--prompt", "w1")[2][0]
 

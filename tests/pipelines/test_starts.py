@@ -81,7 +81,8 @@ def test_a_chat_in_the_terminal(tmp_path, capsys, monkeypatch):
     tokenizer = word_tokenizer()
     tokenizer.chat_template = "{% for m in messages %}{{ m.content }} {% endfor %}"
     tokenizer.save_pretrained(tmp_path)
-    monkeypatch.setattr(sys, "stdin", io.StringIO(f"w1\n\nw2\n{'w3 ' * 200}\n/reset\nw1\n"))
+    typed = b"w1\n\n\xff\nw2\n" + b"w3 " * 200 + b"\n/reset\nw1\n"
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(typed), "utf-8"))
     assert main(["chat", str(tmp_path), "--system=w9", "--max-new-tokens=3"]) == 0
     printed, pipe = capsys.readouterr(), tc.pipeline(tmp_path)
 
@@ -90,4 +91,4 @@ def test_a_chat_in_the_terminal(tmp_path, capsys, monkeypatch):
 
     first = reply("w9", "w1")
     assert printed.out.splitlines() == [first, reply("w9", "w1", first, "w2"), first]
-    assert "the model takes 160" in printed.err
+    assert "the model takes 160" in printed.err and "not valid UTF-8" in printed.err

@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from tilecast.errors import ModelError
+from tilecast.pipelines.tokenizer import require_text
 
 Request: TypeAlias = Mapping[str, str]
 
@@ -47,5 +48,6 @@ class PipelineAnswers:
     def _input(self, request: Request) -> Any:
         given = request[self.fields[0]]
         if self._pipeline.task == "reranking" and "query" in request:
+            require_text(request["query"], "query")
             return request["query"], given
         return [{"role": "user", "content": given}] if self._as_chat else given

@@ -1,6 +1,7 @@
 """Chat with a language model in the terminal."""
 
 import argparse
+import io
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -47,6 +48,8 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _lines() -> Iterator[str]:
+    if isinstance(sys.stdin, io.TextIOWrapper):  # so that bad bytes fail only their own turn
+        sys.stdin.reconfigure(errors="surrogateescape")
     if is_typed := sys.stdin.isatty():
         with suppress(ImportError):
             import readline  # noqa: F401 - gives `input` its history and editing keys
