@@ -1,4 +1,4 @@
-"""`tilecast run` on a .tcast or StableHLO file. Flags and output follow `iree-run-module`."""
+"""`tilecast run` on a file, with arrays as inputs. Flags and output follow `iree-run-module`."""
 
 import argparse
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ _PRINT, _DISCARD = "-", ""
 
 
 def add_file_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("for the results of a .tcast or StableHLO file")
+    group = parser.add_argument_group("for the results of a .tcast, ONNX or StableHLO file")
     group.add_argument(
         "--output",
         action="append",

@@ -72,7 +72,8 @@ def _kind_of(options: argparse.Namespace) -> ModelKind:
         return ModelKind.STABLEHLO
     if is_file and options.function and suffix != ".tcast":  # text, under any name
         return ModelKind.STABLEHLO
-    refuse_flags(options, ["--function", "--weights", "--mask"], "a StableHLO file")
+    refuse_flags(options, ["--function"], "a StableHLO file")
+    refuse_flags(options, ["--weights", "--mask"], "a StableHLO or ONNX file")
     if suffix == ".tcast" or (is_file and suffix != ".json" and not names_gguf(options.model)):
         refuse_other_types(options.model, "a .tcast file")  # before advice about flags for one
         return ModelKind.TCAST

@@ -16,7 +16,7 @@ _RESET = "/reset"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a Hugging Face model's name or folder, or a .tcast file")
+    add("model", metavar="MODEL", help="a Hugging Face name or folder, or a .tcast or GGUF file")
     add("--system", metavar="TEXT", help="instructions that come before the conversation")
     add("--max-new-tokens", type=count, default=1024, metavar="N", help="in a reply; default: 1024")
     add_sampling(parser)

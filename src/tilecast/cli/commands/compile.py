@@ -19,7 +19,7 @@ from tilecast.runtime.program import Program
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    kinds = "a Hugging Face model's name or folder, a StableHLO file, or a .tcast file to convert"
+    kinds = "a Hugging Face name or folder, a GGUF, ONNX or StableHLO file, or a .tcast to convert"
     add_model(parser, kinds, inputs="default: two short texts, or two random images")
     parser.add_argument(
         "-o", "--output", required=True, type=Path, metavar="FILE", help="the .tcast file to write"

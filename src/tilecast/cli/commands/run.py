@@ -8,7 +8,7 @@ from tilecast.cli.models import ModelKind, add_model, kind_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    kinds = "a Hugging Face model's name or folder, or a .tcast or StableHLO file"
+    kinds = "a Hugging Face model's name or folder, or a .tcast, GGUF, ONNX or StableHLO file"
     add_model(parser, kinds, inputs="for a file")
     files.add_file_arguments(parser)
     tasks.add_task_arguments(parser)
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     kind = kind_of(options)
     if kind is ModelKind.PRETRAINED or (kind is ModelKind.TCAST and tasks.has_task_input(options)):
-        purpose = "a .tcast or StableHLO file that is run on arrays"
+        purpose = "a .tcast, ONNX or StableHLO file that is run on arrays"
         refuse_flags(options, files.FLAGS, purpose)
         tasks.run_task(options)
     else:

@@ -25,7 +25,7 @@ _BATCH, _LENGTH = 2, 64  # of the inputs that are made up for an ONNX file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    kinds = "the source: a Hugging Face model's name or folder, or a StableHLO or ONNX file"
+    kinds = "the source: a Hugging Face model's name or folder, or a GGUF, ONNX or StableHLO file"
     add_model(parser, kinds, inputs="default: made up")
     parser.add_argument("--program", metavar="FILE", help="a .tcast file; default: compile MODEL")
     parser.add_argument(
