@@ -92,9 +92,6 @@ class Tokenizer:
     def token_of(self, id_: int) -> str | None:
         return self._backend.id_to_token(id_)
 
-    def id_of(self, token: str) -> int | None:
-        return self._backend.token_to_id(token)
-
 
 def _without_overflow(encoding: Encoding) -> Encoding:
     """An encoding keeps what was cut from it, but only by the last cut."""
