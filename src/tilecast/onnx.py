@@ -73,12 +73,10 @@ class InferenceSession:
         self._source = model if isinstance(path_or_bytes, bytes) else Path(path_or_bytes).absolute()
         self._identity = self._identity_now()
         proto = model.proto
+        declared = inputs_of(proto.graph)
         self._inputs, self._outputs = (
             [NodeArg(name, spelling_of(own), shape_of(own) or []) for name, own in types.items()]
-            for types in (
-                inputs_of(proto.graph),
-                {own.name: own.type for own in proto.graph.output},
-            )
+            for types in (declared, {own.name: own.type for own in proto.graph.output})
         )
         self._places = {own.name: at for at, own in enumerate(proto.graph.output)}
         self._metadata = ModelMetadata(
@@ -89,10 +87,11 @@ class InferenceSession:
             proto.model_version,
             {entry.key: entry.value for entry in proto.metadata_props},
         )
+        has_ranks = None not in map(shape_of, declared.values())
         # A flag, as in a decoder with and without a cache, picks among branches of other shapes.
-        self._flags = [own.name for own in self._inputs if _is_flag(own)]
-        self._programs: Specialisations[tuple[bytes, ...], Program] = Specialisations()
-        if self._flags or None in map(shape_of, inputs_of(proto.graph).values()):
+        self._flags = [own.name for own in self._inputs if _may_be_flag(own)]
+        self._programs: Specialisations[tuple[object, ...], Program] = Specialisations()
+        if self._flags or not has_ranks:
             survey(proto)
         else:
             self._programs.choose((), lambda _: None, lambda _: self._compile(model, None, {}))
@@ -108,9 +107,11 @@ class InferenceSession:
             fix = f"the model gives {', '.join(self._places)}"
             raise InputError(f"unknown output {unknown[0]!r}", fix=fix)
         inputs = self._tensors(input_feed)
-        flags = {name: to_native(inputs.pop(name), name) for name in self._flags}
+        bools = {name: to_native(inputs[name], name) for name in self._flags}
+        flags = {name: array for name, array in bools.items() if array.shape in ((), (1,))}
+        inputs = {name: tensor for name, tensor in inputs.items() if name not in flags}
         program, call = self._programs.choose(
-            tuple(flag.tobytes() for flag in flags.values()),
+            tuple((name, flag.shape, flag.tobytes()) for name, flag in flags.items()),
             lambda program: program._bind((), inputs),
             lambda _: self._compile(self._unchanged_source(), inputs, flags),
         )
@@ -163,7 +164,8 @@ class InferenceSession:
         return open_onnx(self._source)
 
 
-def _is_flag(slot: NodeArg) -> bool:
+def _may_be_flag(slot: NodeArg) -> bool:
+    """One of no declared rank also has the shape [], and a call may give a whole mask for it."""
     return slot.type == "tensor(bool)" and slot.shape in ([], [1])
 
 

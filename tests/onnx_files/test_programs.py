@@ -113,6 +113,13 @@ def test_a_session_has_a_program_for_each_value_of_a_flag():
     assert [y.tolist() for (y,) in results] == [[-1, -2], [1, 2, 1, 2], [-1, -2]]
 
 
+def test_a_session_takes_a_mask_of_no_declared_rank_as_an_input():
+    session = InferenceSession(parsed("(bool[] mask) => (y) { y = Not(mask) }").SerializeToString())
+    for shape in (2, 3), (3, 2), (), (1,):
+        mask = np.ones(shape, bool)
+        assert np.array_equal(session.run(None, {"mask": mask})[0], ~mask)
+
+
 def test_a_session_names_mistakes(path, feed):
     session = InferenceSession(path)
     for call, message in [
