@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from onnx_support import assert_matches_onnx_runtime, floats, integers, interpreted, one_node
 
+import tilecast as tc
+
 I32, U8, I8, F32 = np.int32, np.uint8, np.int8, np.float32
 IMAGE, ROWS, SCALE = floats(2, 4, 7, 9), floats(2, 5, 16), F32(0.02)
 BYTES, MATRIX = integers(0, 256, 3, 40, dtype=U8), integers(-60, 60, 40, 6, dtype=I8)
@@ -225,3 +227,10 @@ microsoft(
 @pytest.mark.parametrize(("kind", "operands", "settings"), CASES)
 def test_an_op_matches_onnx_runtime(kind, operands, settings):
     assert_matches_onnx_runtime(*one_node(kind, *operands, **settings), run=interpreted)
+
+
+def test_an_old_batch_norm_that_lists_its_statistics_is_in_training_mode():
+    model, _ = one_node("BatchNormalization", IMAGE, *abs(floats(4, 4)), outputs=5, opset=9)
+    del model.graph.output[1:]
+    with pytest.raises(tc.UnsupportedError, match="in training mode"):
+        interpreted(model)

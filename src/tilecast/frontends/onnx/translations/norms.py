@@ -39,7 +39,7 @@ def rms_norm(op: OnnxOp, x: Value, gain: Value) -> Value:
 
 @translates("BatchNormalization")
 def batch_norm(op: OnnxOp, x: Value, *vectors: Value) -> Value:
-    if op.get("training_mode"):
+    if op.get("training_mode") or any(op.node.output[1:]):  # before opset 14, only these tell
         problem = "BatchNormalization is in training mode"
         raise UnsupportedError(problem, fix="export the model for inference")
     op.choice("spatial", 1)
