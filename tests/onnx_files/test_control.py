@@ -145,3 +145,23 @@ def test_random_numbers_differ_by_node_by_turn_and_by_the_seed_weight():
     draws = np.vstack([first, *program(x)])
     assert np.allclose(draws.mean(1), 5, atol=0.1)
     assert np.allclose(np.corrcoef(draws), np.eye(8), atol=0.1)
+
+
+WINDOWS = """(float[9] x, int64[2] at) => (y)
+<int64 turns = {{2}}, int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] width = {{3}}> {{
+    y = Loop(turns, "") <body = b (int64 i, bool c) => (bool d, float[] window) {{
+        d = Identity(c)
+        places = Add(at, i)
+        start = Gather(places, zero)
+        base = Gather(places, {})
+        end = Add(base, width)
+        window = Slice(x, start, end)
+    }}>
+}}"""
+
+
+def test_a_slice_in_a_loop_has_a_fixed_width_only_if_its_end_follows_from_its_start():
+    feed = {"x": floats(9), "at": np.array([1, 4])}
+    assert_matches_onnx_runtime(parsed(WINDOWS.format("zero")), feed)
+    with pytest.raises(tc.UnsupportedError, match="cannot come from data inside a loop"):
+        tc.compile(parsed(WINDOWS.format("one")))

@@ -4,7 +4,7 @@ from tilecast.frontends.onnx.translations.registry import OnnxOp, padded, transl
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I64
 from tilecast.ir.graph import Value, require
-from tilecast.ir.ops.views import viewed
+from tilecast.ir.ops.views import views_behind
 from tilecast.ir.sizes import Size, at_most, ceildiv, maximum, minimum
 from tilecast.library.movement import take, take_by_formula, wrapped, wrapped_indices
 
@@ -58,13 +58,24 @@ def _bound(
 
 def _span(op: OnnxOp, starts: Value, ends: Value) -> int | None:
     """The n of x[i : i + n] in a loop, where no size can come from data. It must fit."""
-    end = viewed(ends)
-    if not op.importer.turns or starts.type.elements != 1 or end.op != ops.Elementwise("add"):
+    if not op.importer.turns or starts.type.elements != 1:
+        return None
+    if (end := _unwrapped(ends)).op != ops.Elementwise("add"):
         return None
     for start, span in end.operands, end.operands[::-1]:
-        if viewed(start) is viewed(starts) and (known := op.shapes.known(span)) is not None:
+        if _is_same_number(start, starts) and (known := op.shapes.known(span)) is not None:
             return max(known.item(), 0)
     return None
+
+
+def _unwrapped(number: Value) -> Value:
+    """Before it was reshaped. A slice that picks it out of several is kept."""
+    return [view for view in views_behind(number) if view.type.elements == 1][-1]
+
+
+def _is_same_number(a: Value, b: Value) -> bool:
+    a, b = _unwrapped(a), _unwrapped(b)
+    return a is b or (isinstance(a.op, ops.Slice) and (a.op, a.operands) == (b.op, b.operands))
 
 
 @translates("Pad")
