@@ -2,7 +2,14 @@
 
 import numpy as np
 import pytest
-from onnx_support import assert_matches_onnx_runtime, floats, integers, interpreted, one_node
+from onnx_support import (
+    assert_matches_onnx_runtime,
+    floats,
+    integers,
+    interpreted,
+    one_node,
+    parsed,
+)
 
 import tilecast as tc
 
@@ -234,3 +241,15 @@ def test_an_old_batch_norm_that_lists_its_statistics_is_in_training_mode():
     del model.graph.output[1:]
     with pytest.raises(tc.UnsupportedError, match="in training mode"):
         interpreted(model)
+
+
+def test_unidirectional_attention_takes_one_query_or_a_new_key_for_each():
+    model = parsed(
+        """(float[1, n, 8] q, float[1, m, 8] k) => (y) {
+            y = com.microsoft.MultiHeadAttention<num_heads = 2, unidirectional = 1>(q, k, k)
+        }"""
+    )
+    one, some, each = ({"q": floats(1, n, 8), "k": floats(1, 5, 8)} for n in (1, 3, 5))
+    program = assert_matches_onnx_runtime(model, one, each, run=interpreted)
+    with pytest.raises(tc.InputError, match="a new key for each"):
+        program(**some)

@@ -151,7 +151,7 @@ class ShapeSolver:
         return self._found[unknown, least]
 
     def _assume_exact(self, number: Size) -> None:
-        margin = _LARGEST_EXACT_FLOAT - maximum(number, -number)
+        margin = _LARGEST_EXACT_FLOAT - magnitude(number)
         self.demand(margin, f"{number} to fit a float exactly")
 
     def _tie(self, plain: Size, other: Size) -> bool:
@@ -173,6 +173,10 @@ class ShapeSolver:
         ages = [self._ages.get(own.name, len(self._ages)) for own in symbols_in(size)]
         has_function = any(isinstance(x, Nonlinear) for atoms, _ in terms_of(size) for x in atoms)
         return not self._is_from_inputs(size), has_function, max(ages, default=-1), len(str(size))
+
+
+def magnitude(size: Size) -> Size:
+    return maximum(size, -size)
 
 
 def _as_size(element: Element) -> Size | None:

@@ -2,6 +2,7 @@
 
 from tilecast.errors import UnsupportedError
 from tilecast.frontends.onnx.constants import filled
+from tilecast.frontends.onnx.shapes import magnitude
 from tilecast.frontends.onnx.translations.attention import (
     appended,
     at_positions,
@@ -94,6 +95,9 @@ def multi_head_attention(op: OnnxOp, query: Value, *operands: Value | None) -> l
         for at in range(1 if key and key.rank == 4 else 3):
             tensors[at] += ops.reshape(shifts[at], tensors[at].shape[2:])
     query, key, value = tensors
+    if op.get("unidirectional", 0):  # nothing says where other queries would lie among the keys
+        misfit = maximum(query.shape[1] - 1, 0) * magnitude(key.shape[1] - query.shape[1])
+        op.shapes.demand(-misfit, "one query, or a new key for each, in unidirectional attention")
     keys, values = appended(op, past_key, key), appended(op, past_value, value)
     masks = _masks(op, query, keys.shape[2], mask, score_bias)
     return [merge_heads(attended(op, query, swapped(keys), swapped(values), masks)), keys, values]

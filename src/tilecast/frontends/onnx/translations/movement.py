@@ -1,6 +1,7 @@
 """Ops that rearrange or repeat elements."""
 
 from tilecast.frontends.onnx.constants import literal
+from tilecast.frontends.onnx.shapes import magnitude
 from tilecast.frontends.onnx.translations.registry import OnnxOp, translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I64
@@ -54,15 +55,11 @@ def squeeze(op: OnnxOp, x: Value, axes: Value | None = None) -> Value:
         named = [axis for axis, size in enumerate(x.shape) if size == 1]
         for size in x.shape:
             if not isinstance(size, int):
-                op.shapes.demand(_magnitude(size - 1) - 1, f"{size} not to be 1, for a Squeeze")
+                op.shapes.demand(magnitude(size - 1) - 1, f"{size} not to be 1, for a Squeeze")
     dropped = op.axes(x, named)
     for axis in dropped:
         op.shapes.unify(x.shape[axis], 1)
     return ops.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
-
-
-def _magnitude(size: Size) -> Size:
-    return maximum(size, -size)
 
 
 @translates("Unsqueeze")
@@ -85,7 +82,7 @@ def expand(op: OnnxOp, x: Value, shape: Value) -> Value:
     # A size from data that meets one which is not 1 can only be that one, or 1.
     for at, own in zip(range(len(sizes) - 1, -1, -1), reversed(x.shape), strict=False):
         if formulas[at] is None and own != 1:
-            misfit = _magnitude(sizes[at] - 1) * _magnitude(sizes[at] - own)
+            misfit = magnitude(sizes[at] - 1) * magnitude(sizes[at] - own)
             op.shapes.demand(-misfit, f"{sizes[at]} to be 1 or {own}")
             sizes[at] = own
     whole = op.shapes.broadcast_shape(x.shape, sizes)
