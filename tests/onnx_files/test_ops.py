@@ -176,6 +176,9 @@ for interleaved in 0, 1:
         **heads,
     )
     microsoft("RotaryEmbedding", ROWS, integers(0, 12, 2, 5), *TABLES, interleaved=interleaved)
+for past, total in ([None] * 2, 3), (floats(2, 1, 2, 2, 16), 5):
+    prompt = floats(1, 3, 64), *floats(2, 1, 3, 32), *past, I32([total - 1]), I32(total)
+    microsoft("GroupQueryAttention", *prompt, *floats(2, 9, 8), [[4, 2, 5]], do_rotary=1, **heads)
 microsoft("RotaryEmbedding", floats(2, 3, 5, 12), [4], *TABLES, num_heads=3, rotary_embedding_dim=8)
 for bits in 4, 8:
     packed, shape = integers(0, 256, 6, 3, 2 * bits, dtype=U8), {"K": 40, "N": 6, "block_size": 16}

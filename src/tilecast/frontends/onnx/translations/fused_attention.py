@@ -22,7 +22,7 @@ from tilecast.ir.dtypes import F32, I64
 from tilecast.ir.graph import Value
 from tilecast.ir.ops.windows import stretch
 from tilecast.ir.sizes import Size, maximum
-from tilecast.library.movement import split
+from tilecast.library.movement import flatten, split
 
 
 def _masks(
@@ -126,6 +126,11 @@ def group_query_attention(op: OnnxOp, query: Value, *operands: Value | None) -> 
     is_interleaved = op.get("rotary_interleaved", 0)
     if op.get("do_rotary", 0):
         assert cos and sin
+        if positions:  # in a prompt with no past, only the very first one counts
+            first = ops.narrow(flatten(positions), 0, 0, 1)
+            is_prompt = ops.reshape(total, ()).equals(queries)
+            given = op.shapes.fitted(positions, places.shape)
+            positions = ops.select(is_prompt, first + ops.arange(queries), given)
         cos, sin = (at_positions(table, positions or places) for table in (cos, sin))
         query, key = (rotated(op, x, cos, sin, is_interleaved) for x in (query, key))
 
