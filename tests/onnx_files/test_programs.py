@@ -180,7 +180,7 @@ def test_an_example_of_the_same_types_is_not_translated_again(tmp_path, monkeypa
 
 
 @pytest.mark.parametrize("is_external", [False, True])
-def test_weights_stay_in_their_file_and_a_new_one_is_noticed(is_external, tmp_path):
+def test_weights_stay_in_their_file_and_a_new_one_is_noticed(is_external, tmp_path, monkeypatch):
     def write(weight):
         model = parsed("(float[n, 40] x) => (y) { y = MatMul(x, w) }", w=weight)
         (data := tmp_path / "data").unlink(missing_ok=True)
@@ -195,3 +195,5 @@ def test_weights_stay_in_their_file_and_a_new_one_is_noticed(is_external, tmp_pa
     assert np.array_equal(tc.compile(path)(x)[0], old)
     write(new)
     assert np.array_equal(tc.compile(path)(x)[0], new) and np.array_equal(program(x)[0], -old)
+    monkeypatch.setattr("tilecast.frontends.onnx.sources.open_onnx", None)
+    assert np.array_equal(tc.compile(path)(x)[0], new)

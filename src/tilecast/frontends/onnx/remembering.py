@@ -66,8 +66,15 @@ def recalled(
     """The import of a file, from the cache if it is there. Of an example, only types count."""
     if (types := _types_of(inputs)) is None or not os.path.isfile(path):
         return None
-    key = "onnx", str(path.absolute()), identity_of(path.stat()), types
-    return remembered(key, translate, lambda made: [made.graph]).opened()
+
+    def kept_for(*files: str) -> Translated:
+        key = "onnx", [(file, identity_of(os.stat(file))) for file in files], types
+        return remembered(key, translate, lambda made: [made.graph])
+
+    first = kept_for(str(path.absolute()))
+    if (imported := first.opened()) or not all(map(os.path.isfile, first.identities)):
+        return imported
+    return kept_for(*first.identities).opened()  # only its external data has changed
 
 
 def _types_of(inputs: object) -> str | None:
