@@ -113,3 +113,8 @@ def test_an_example_that_broadcasts_a_free_axis_gets_its_own_sizes():
     model = parsed("(float[a] x, float[b] z) => (y) { y = Add(x, z) }")
     x, z = floats(3), floats(1)
     assert np.array_equal(tc.compile(model, (x, z))(x, z)[0], x + z)
+
+
+def test_a_lone_tensor_is_an_example():
+    model, x = parsed("(float[] x) => (y) { y = Neg(x) }"), floats(2, 3)
+    assert np.array_equal(tc.compile(model, x)(x)[0], -x)

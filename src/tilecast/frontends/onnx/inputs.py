@@ -13,7 +13,7 @@ from tilecast.ir.dtypes import Array, DType
 from tilecast.ir.graph import Value
 from tilecast.ir.sizes import Size, symbol
 from tilecast.runtime.arguments import Parameters, as_array
-from tilecast.runtime.tensors import to_native
+from tilecast.runtime.tensors import is_tensor, to_native
 
 _PLACEHOLDER = re.compile(r"\W*|-?\d+|none|unk(nown)?|dynamic", re.IGNORECASE)
 _MAY_BE_EMPTY = re.compile(r"past[^+]*")  # the cache of a decoder's first step
@@ -56,6 +56,7 @@ def arrays_for(types: Mapping[str, onnx.TypeProto], tensors: Mapping[str, Any]) 
 
 
 def example_of(types: Mapping[str, onnx.TypeProto], inputs: Any) -> dict[str, Array]:
+    inputs = (inputs,) if is_tensor(inputs) else inputs
     if isinstance(inputs, tuple | list):
         inputs = Parameters(tuple(types)).leaves(inputs, {})
     if not isinstance(inputs, Mapping | None):

@@ -79,6 +79,7 @@ def recalled(
 
 def _types_of(inputs: object) -> str | None:
     """None for an example of anything but arrays."""
+    inputs = (inputs,) if isinstance(inputs, np.ndarray) else inputs
     example = dict(enumerate(inputs)) if isinstance(inputs, tuple | list) else inputs
     if isinstance(example, Mapping) and all(type(x) is np.ndarray for x in example.values()):
         return repr([(name, x.dtype, x.shape) for name, x in example.items()])
