@@ -106,7 +106,7 @@ def verify(
         outputs = _Judge(program, call, tolerance).outputs(expected, program(*args, **kwargs))
         return Verification(outputs, ())
     if function is not None or weights is not None:
-        raise OptionError("function and weights are for StableHLO files and JAX functions")
+        raise OptionError("function and weights are for StableHLO or ONNX files and JAX functions")
     if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
         problem = f"cannot verify against a {type(model).__name__}"
         raise ModelError(problem, fix="pass a torch.nn.Module, a JAX function or a model's file")
