@@ -45,6 +45,15 @@ def test_only_a_graph_on_16_bit_tensors_rounds_its_products():
     assert "block_matmul" not in steps_of(atb.Operation(atb.LinearParam(has_bias=False)), x, weight)
 
 
+def test_a_graph_on_integers_does_not_round_its_products():
+    builder, cast = atb.Builder("layer"), elewise("CAST")
+    cast.out_tensor_type = atb.AclDataType.ACL_FLOAT
+    floats = [builder.add_node([builder.add_input(name)], cast).get_output(0) for name in "xw"]
+    builder.mark_output(builder.add_node(floats, atb.LinearParam(has_bias=False)).get_output(0))
+    x, weight = (torch.randint(-127, 128, (rows, 80), dtype=torch.int8) for rows in (512, 70))
+    assert torch.equal(builder.build().forward([x, weight])[0], x.float() @ weight.float().T)
+
+
 def test_a_graph_is_a_node_of_another_and_is_consumed():
     inner, outer = gated_layer(), atb.Builder("outer")
     x, weight = outer.add_input("x"), outer.add_input("weight")

@@ -93,6 +93,6 @@ def _compiled(name: str, translation: Translation, types: Types) -> tc.Program:
         graph.output(f"output {at}", result)
     # The chip too rounds what passes between nodes, but a lone product reads exact inputs.
     floats = {dtype for _, dtype in types if dtype.is_floating_point}
-    is_coarse = translation.nodes > 1 and floats <= {torch.float16, torch.bfloat16}
+    is_coarse = translation.nodes > 1 and floats and floats <= {torch.float16, torch.bfloat16}
     precision = "16bit" if is_coarse else "float32"
     return tc.compile(graph, device=settings.options.device, precision=precision)
