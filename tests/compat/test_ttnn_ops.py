@@ -137,6 +137,15 @@ def test_integers_stay_integers_until_a_fraction_is_asked_for():
     assert x.tolist() == [2**24 + 2, -3]
 
 
+@pytest.mark.parametrize("narrow", [ttnn.int8, ttnn.uint8, ttnn.uint16])
+def test_narrow_integers_do_not_wrap_on_the_way_to_a_wider_type(narrow):
+    values = torch.tensor([[100, 127], [1, 90]])
+    x, total = put_integers(values, DEVICE, narrow), put_integers(0 * values, DEVICE)
+    assert_values(ttnn.matmul(x, x, dtype=ttnn.int32), values @ values)
+    assert_values(ttnn.subtract(x, x[0], dtype=ttnn.float32), values - values[0])
+    assert_values(ttnn.add(x, x, output_tensor=total), 2 * values)
+
+
 def test_random_numbers_follow_their_seed_and_bounds():
     first, again = (ttnn.rand([64], DEVICE, low=2, high=4, seed=7).to_torch() for _ in range(2))
     assert torch.equal(first, again) and 2 <= first.min() < 2.5 < 3.5 < first.max() <= 4

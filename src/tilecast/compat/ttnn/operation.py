@@ -18,6 +18,7 @@ Op: TypeAlias = Callable[..., Any]
 
 SHARED_OPTIONS = ("dtype", "memory_config", "output_tensor", "program_config")
 _WIDE = "float32"
+_NARROW_INTEGERS = ("int8", "uint8", "uint16")
 
 
 def op(
@@ -39,7 +40,7 @@ def op(
     own = inspect.signature(definition).parameters
 
     def rounded(arguments: dict[str, Any], dtype: str, is_given: bool) -> Any:
-        widened = partial(_widened, beside_integers="int" in dtype)
+        widened = partial(_widened, dtype=dtype, is_given=is_given)
         given = {key: it if key in stored else _each(it, widened) for key, it in arguments.items()}
         result = definition(**given)
         if any(result is arguments[key] for key in stored):
@@ -137,11 +138,18 @@ def _read(item: Any) -> Any:
     return item._read() if isinstance(item, Tensor) else item
 
 
-def _widened(item: Any, beside_integers: bool) -> Any:
-    """Beside integers, a whole number such as 0.0 is an integer."""
-    if beside_integers and isinstance(item, float) and item.is_integer():
+def _widened(item: Any, dtype: str, is_given: bool) -> Any:
+    """As an op computes with it, for a result of `dtype`.
+
+    Beside integers, a whole number such as 0.0 is an integer. Narrow integers do not wrap on the
+    way to another type that was asked for.
+    """
+    if "int" in dtype and isinstance(item, float) and item.is_integer():
         return int(item)
-    return ops.cast(item, _WIDE) if "float" in getattr(item, "dtype", "") else item
+    own = getattr(item, "dtype", "")
+    if is_given and own != dtype and own in _NARROW_INTEGERS:
+        return ops.cast(item, "int32")
+    return ops.cast(item, _WIDE) if "float" in own else item
 
 
 def _cast(result: Value, dtype: str, is_given: bool) -> Value:
