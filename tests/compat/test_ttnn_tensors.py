@@ -33,6 +33,16 @@ def test_a_tensor_describes_itself(device):
     assert ids.dtype is ttnn.uint32 and torch.equal(ids.to_torch(), torch.arange(3).int())
 
 
+def test_large_unsigned_numbers_are_read_as_they_are(device):
+    numbers = [3_000_000_000, 7]
+    x = put(torch.tensor(numbers), device, ttnn.uint32)
+    assert x.tolist() == numbers and x[:1].item() == numbers[0] and x.to_numpy().dtype == "uint32"
+    starts, ends = (ttnn.from_torch(torch.tensor([bound]), device=device) for bound in (0, -1))
+    assert ttnn.slice(x, starts, ends).tolist() == numbers[:-1]
+    with pytest.raises(RuntimeError, match="not one number"):
+        x.item()
+
+
 def test_block_formats_round_as_the_host_code_does(device):
     x = torch.tensor([[1.0, 0.3, -1.999, 0.01, 0.0078125, 0.0234375]])
     assert put(x, device, ttnn.bfloat8_b).tolist() == [

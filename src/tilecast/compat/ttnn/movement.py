@@ -145,7 +145,10 @@ def slice(*args: Any, **kwargs: Any) -> Tensor:
     """The starts and the ends may be tensors too, which the host then reads."""
 
     def listed(value: Any) -> Any:
-        return get_device_tensors(value)[0].tolist() if isinstance(value, Tensor) else value
+        if not isinstance(value, Tensor):
+            return value
+        # As int32, so that a negative bound which was stored as uint32 is negative again.
+        return get_device_tensors(value)[0].to_torch().tolist()
 
     bounds = {key: listed(kwargs[key]) for key in kwargs.keys() & {"starts", "ends"}}
     return _slice(*args[:1], *map(listed, args[1:]), **kwargs | bounds)

@@ -198,7 +198,8 @@ class Tensor:
 
     def to_numpy(self, mesh_composer: object = None) -> Any:
         values = self.to_torch(mesh_composer)
-        return (values.float() if values.is_floating_point() else values).numpy()
+        array = (values.float() if values.is_floating_point() else values).numpy()
+        return array.view(np.uint32) if self.dtype is DataType.UINT32 else array  # int32 in torch
 
     def pad_to_tile(self, pad_value: float) -> Tensor:
         """Only the padding changes, which no op here reads."""
@@ -208,12 +209,13 @@ class Tensor:
         return self[tuple(map(slice, output_tensor_shape))]
 
     def tolist(self) -> Any:
-        return self.to_torch().tolist()
+        return self.to_numpy().tolist()
 
     to_list = tolist
 
     def item(self) -> Any:
-        return self.to_torch().item()
+        require(self.logical_volume() == 1, f"{summary(self)} is not one number")
+        return self.to_numpy().item()
 
     def reshape(self, *shape: Any) -> Tensor:
         is_listed = len(shape) == 1 and isinstance(shape[0], Sequence)
