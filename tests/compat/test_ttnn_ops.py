@@ -29,6 +29,7 @@ def operators(x):
         (lambda x: ttnn.subalpha(x, x[0], alpha=2), lambda x: x.sub(x[0], alpha=2)),
         (lambda x: ttnn.addcmul(x, x[0], x[1], value=3), lambda x: x.addcmul(x[0], x[1], value=3)),
         (lambda x: ttnn.addcdiv(x, x[0], x[1]), lambda x: x.addcdiv(x[0], x[1])),
+        (lambda x: ttnn.xlogy(x, 3), lambda x: x.xlogy(3)),
         (lambda x: ttnn.mac(x, x[0], 2), lambda x: x * x[0] + 2),
         (lambda x: ttnn.lerp(x, x[0], 0.25), lambda x: x.lerp(x[0], 0.25)),
         (lambda x: ttnn.narrow(x, -1, -3, 2), lambda x: x.narrow(-1, -3, 2)),

@@ -35,6 +35,11 @@ def _log_add_exp(a: Value, b: Value, base: float = math.e) -> Value:
     return ops.maximum(a, b) + ops.softplus(-gap * math.log(base)) / math.log(base)
 
 
+def _xlogy(a: Value, b: Value) -> Value:
+    b = ops.where(a, b, b) if isinstance(b, Real) else b
+    return ops.where(ops.equal(a, 0) & ~ops.isnan(b), 0, a * ops.log(b))
+
+
 def _lcm(a: Value, b: Value) -> Value:
     return ops.abs(a // ops.maximum(ops.gcd(a, b), 1) * b)
 
@@ -101,7 +106,7 @@ _FORMULAS: dict[str, Op] = {
     "ldexp": lambda a, b: a * 2.0**b,
     "logaddexp": lambda a, b: _log_add_exp(a, b),
     "logaddexp2": lambda a, b: _log_add_exp(a, b, 2),
-    "xlogy": lambda a, b: ops.where(ops.equal(a, 0) & ~ops.isnan(b), 0, a * ops.log(b)),
+    "xlogy": _xlogy,
     "bias_gelu": lambda a, b: ops.gelu(a + b),
     "lcm": _lcm,
 }
