@@ -30,6 +30,11 @@ def unsqueezed(x: Value, dim: int) -> Value:
     return ops.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
+def along(vector: Value, x: Value, dim: int) -> Value:
+    """One element for each position along `dim`, so as to broadcast to x."""
+    return ops.reshape(vector, (-1, *[1] * (len(x.shape) - axis_of(x, dim) - 1)))
+
+
 def stacked(parts: Sequence[Value], dim: int) -> Value:
     return ops.concat([unsqueezed(part, dim) for part in parts], dim)
 

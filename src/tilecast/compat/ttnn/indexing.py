@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilecast import ops
-from tilecast.compat.formulas import axis_of, narrowed
+from tilecast.compat.formulas import along, axis_of, narrowed
 from tilecast.compat.refusals import refuse
 from tilecast.compat.ttnn.calls import function, require
 from tilecast.compat.ttnn.memory import sharded_over
@@ -69,9 +69,8 @@ def indexed_fill(batch_id: Value, a: Value, b: Value, *, dim: int = 0) -> Value:
 
 def _with_slices(x: Value, dim: int, index: Value, values: Value) -> Value:
     axis, count = axis_of(x, dim), math.prod(index.shape)
-    column = ops.reshape(index, (count, *[1] * (len(x.shape) - axis - 1)))
-    indices = ops.broadcast_to(column, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
-    return ops.put_along_axis(x, indices, values, axis)
+    shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+    return ops.put_along_axis(x, ops.broadcast_to(along(index, x, axis), shape), values, axis)
 
 
 def with_part(whole: Value, x: Value, spans: Sequence[slice]) -> Value:

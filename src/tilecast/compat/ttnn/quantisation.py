@@ -1,7 +1,7 @@
 """Between floats and integers. A scale or a zero point is a number, or a tensor along `axis`."""
 
 from tilecast import ops
-from tilecast.compat.formulas import axis_of
+from tilecast.compat.formulas import along
 from tilecast.compat.ttnn.operation import Value, op_with
 from tilecast.compat.ttnn.types import DataType
 
@@ -38,5 +38,4 @@ def _centred(codes: Value, zero_point: Value, axis: int | None) -> Value:
 def _along(parameter: Value, x: Value, axis: int | None) -> Value:
     if not hasattr(parameter, "shape"):
         return parameter
-    shape = [] if axis is None else [-1, *[1] * (len(x.shape) - 1 - axis_of(x, axis))]
-    return ops.reshape(parameter, shape)
+    return ops.reshape(parameter, []) if axis is None else along(parameter, x, axis)

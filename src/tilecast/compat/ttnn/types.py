@@ -8,6 +8,7 @@ from enum import Enum, EnumType
 from typing import Any, Self
 
 from tilecast.compat.refusals import Misuse, refuse, refuse_options, refusing, unsupported_name
+from tilecast.eager import layouts
 
 __all__ = ["DEVICE_STORAGE_TYPE", "ROW_MAJOR_LAYOUT", "TILE_LAYOUT", "TILE_SIZE", "DataType"]
 __all__ += ["Layout", "MeshCoordinate", "MeshShape", "Shape", "StorageType", "bfloat4_b"]
@@ -140,5 +141,4 @@ def tiles_in(size: int) -> int:
 
 
 def in_whole_tiles(shape: tuple[int, ...]) -> Shape:
-    last = (1, 1, *shape)[-2:]
-    return Shape((*shape[:-2], *(tiles_in(size) * TILE_SIZE for size in last)))
+    return Shape(layouts.in_whole_tiles(shape))

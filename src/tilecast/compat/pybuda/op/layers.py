@@ -1,7 +1,7 @@
 """Products, lookups and norms."""
 
 from tilecast import ops
-from tilecast.compat.formulas import Value
+from tilecast.compat.formulas import Value, along
 from tilecast.compat.pybuda.op.definition import pybuda_op
 
 
@@ -44,8 +44,7 @@ def Batchnorm(
     running_var: Value,
     epsilon: float = 1e-5,
 ) -> Value:
-    by_channel = [-1, *[1] * (len(operandA.shape) - 2)]
     gain, shift, mean, variance = (
-        ops.reshape(vector, by_channel) for vector in (weights, bias, running_mean, running_var)
+        along(vector, operandA, 1) for vector in (weights, bias, running_mean, running_var)
     )
     return (operandA - mean) * ops.rsqrt(variance + epsilon) * gain + shift

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from tilecast import ops
-from tilecast.compat.formulas import Value, axis_of
+from tilecast.compat.formulas import Value, along
 from tilecast.compat.pybuda.op.definition import pybuda_op
 
 
@@ -57,6 +57,4 @@ def BudaRequantize(
 
 def _along(scale: Value, x: Value, dim: int) -> Value:
     """A vector has one scale for each slice along `dim`."""
-    if len(scale.shape) != 1:
-        return scale
-    return ops.reshape(scale, [-1, *[1] * (len(x.shape) - axis_of(x, dim) - 1)])
+    return along(scale, x, dim) if len(scale.shape) == 1 else scale

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilecast import ops
-from tilecast.compat.formulas import Value, axis_of, narrowed, stacked, tiled, unsqueezed
+from tilecast.compat.formulas import Value, along, axis_of, narrowed, stacked, tiled, unsqueezed
 from tilecast.compat.pybuda.op.definition import pybuda_op
 from tilecast.compat.pybuda.utils import TILE_DIM
 from tilecast.compat.refusals import Misuse, refuse_options, refusing
@@ -128,8 +128,8 @@ def AdvIndex(operandA: Value, operandB: Value, dim: int = 0) -> Value:
 
 @pybuda_op
 def IndexCopy(operandA: Value, index: Value, value: Value, dim: int) -> Value:
-    places = ops.reshape(index, [-1, *[1] * (len(operandA.shape) - axis_of(operandA, dim) - 1)])
-    return ops.put_along_axis(operandA, ops.broadcast_to(places, value.shape), value, dim)
+    places = ops.broadcast_to(along(index, operandA, dim), value.shape)
+    return ops.put_along_axis(operandA, places, value, dim)
 
 
 @pybuda_op
