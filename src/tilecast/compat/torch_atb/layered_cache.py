@@ -1,6 +1,7 @@
 """Attention of sequences that lie back to back, to caches of [layers, batch, positions, width]."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from tilecast import ops
 from tilecast.compat.refusals import Misuse
@@ -30,10 +31,7 @@ def attend_to_layer(
     (_, batch, capacity, _), tokens = caches[0].shape, query.shape[0]
     longest = 1 if is_decoding else min(tokens, capacity)
 
-    def counting(count: int) -> Operand:
-        """0 to count - 1. It starts from a tensor, since every op needs one."""
-        return ops.cumsum(ops.broadcast_to(totals[0] * 0 + 1, [count]), 0) - 1
-
+    counting = partial(ops.arange, like=totals)
     ends = ops.cumsum(lengths, 0)
     starts, past = ends - lengths, totals - lengths
     sequence = ops.sum(ends <= counting(tokens)[:, None], axis=1)  # of each token

@@ -235,8 +235,8 @@ def triu(x: Value, diagonal: int = 0) -> Value:
 
 def _diagonals(x: Value) -> Value:
     """Each element's column less its row."""
-    ones = ops.where(x, 1, 1)
-    return ops.cumsum(ones, -1) - ops.cumsum(ones, -2)
+    rows, columns = (ops.arange(x.shape[axis_of(x, dim)], like=x) for dim in (-2, -1))
+    return columns - rows[:, None]
 
 
 indexed = named("Tensor.__getitem__", lambda x, key: x[key])
