@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tilecast.ir import ops
 from tilecast.ir.graph import Value
-from tilecast.library.elementwise import is_infinite
+from tilecast.library.elementwise import hypot, is_infinite
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,10 @@ class Complex:
         return Complex(real / scale, imaginary / scale)
 
     def __abs__(self) -> Value:
-        large, ratio = _larger_and_ratio(self)
-        is_far = is_infinite(self.real) | is_infinite(self.imaginary)
-        return ops.select(is_far, math.inf, large * ops.sqrt(1 + ratio * ratio))
+        return hypot(self.real, self.imaginary)
+
+    def conjugate(self) -> Complex:
+        return Complex(self.real, -self.imaginary)
 
     def equals(self, other: Complex) -> Value:
         return self.real.equals(other.real) & self.imaginary.equals(other.imaginary)
@@ -84,7 +85,9 @@ def expm1(z: Complex) -> Complex:
 
 
 def log(z: Complex) -> Complex:
-    large, ratio = _larger_and_ratio(z)
+    a, b = abs(z.real), abs(z.imaginary)
+    large = a.maximum(b)
+    ratio = ops.select(a.equals(b), 1, a.minimum(b) / large)
     size = ops.log(large) + ops.elementwise("log1p", ratio * ratio) / 2
     return Complex(size, ops.elementwise("atan2", z.imaginary, z.real))
 
@@ -136,12 +139,6 @@ def tanh(z: Complex) -> Complex:
 def tan(z: Complex) -> Complex:
     real, imaginary = tanh(Complex(z.imaginary, z.real)).parts
     return Complex(imaginary, real)
-
-
-def _larger_and_ratio(z: Complex) -> tuple[Value, Value]:
-    """The size of the larger part, and that of the other as a fraction of it."""
-    a, b = abs(z.real), abs(z.imaginary)
-    return a.maximum(b), ops.select(a.equals(b), 1, a.minimum(b) / a.maximum(b))
 
 
 def _turn(angle: Value) -> tuple[Value, Value]:

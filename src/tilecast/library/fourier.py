@@ -4,35 +4,24 @@ Short transforms are matrix products. Longer ones of a fixed length are split in
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F64, DType
 from tilecast.ir.graph import Value, require
 from tilecast.ir.ops.windows import stretch
 from tilecast.ir.sizes import Shape, Size, maximum
+from tilecast.library.complex_numbers import Complex
 from tilecast.library.movement import take_by_formula
 
 _LONGEST_PRODUCT = 512  # beyond this, making the matrix costs more than the passes of a split
-
-
-class _Complex(NamedTuple):
-    real: Value
-    imaginary: Value
-
-    def times(self, other: "_Complex") -> "_Complex":
-        (a, b), (c, d) = self, other
-        return _Complex(a * c - b * d, a * d + b * c)
-
-    def conjugate(self) -> "_Complex":
-        return _Complex(self.real, -self.imaginary)
 
 
 def dft(x: Value, axis: int, length: Size | None = None, one_sided: bool = False) -> Value:
     """The signal is cut, or padded with zeros, to `length`. One side is `length // 2 + 1` bins."""
     length = x.shape[axis] if length is None else length
     bins = length // 2 + 1 if one_sided else length
-    return _paired(_transform(*_parts(x, axis, length), bins), axis, x.dtype)
+    return _paired(_transform(*_parts(x, axis, length), bins).parts, axis, x.dtype)
 
 
 def inverse_dft(x: Value, axis: int, length: Size | None = None) -> Value:
@@ -40,7 +29,7 @@ def inverse_dft(x: Value, axis: int, length: Size | None = None) -> Value:
     length = x.shape[axis] if length is None else length
     real, imaginary = _parts(x, axis, length)
     signal = _transform(real, imaginary and -imaginary, length).conjugate()
-    return _paired([part / length for part in signal], axis, x.dtype)
+    return _paired([part / length for part in signal.parts], axis, x.dtype)
 
 
 def inverse_real_dft(x: Value, axis: int, length: Size | None = None) -> Value:
@@ -79,64 +68,64 @@ def _parts(x: Value, axis: int, length: Size) -> tuple[Value, Value | None]:
     return part(0), part(1) if x.shape[-1] == 2 else None
 
 
-def _paired(parts: _Complex | list[Value], axis: int, dtype: DType) -> Value:
+def _paired(parts: Sequence[Value], axis: int, dtype: DType) -> Value:
     moved = [ops.moved(part, -1, axis) for part in parts]
     return ops.cast(ops.concat([ops.reshape(part, (*part.shape, 1)) for part in moved], -1), dtype)
 
 
-def _transform(real: Value, imaginary: Value | None, bins: Size) -> _Complex:
+def _transform(real: Value, imaginary: Value | None, bins: Size) -> Complex:
     """The first bins of the transform along the last axis."""
     length = real.shape[-1]
     if not isinstance(length, int) or length <= _LONGEST_PRODUCT:
         return _by_product(real, imaginary, bins)
     factor = next(n for n in range(math.isqrt(length), 0, -1) if length % n == 0)
-    signal = _Complex(real, imaginary or ops.broadcast(ops.constant(0, real.dtype), real.shape))
+    signal = Complex(real, imaginary) if imaginary else Complex.of(real)
     spectrum = _by_factors(signal, factor) if factor > 1 else _by_chirp(signal, length)
-    return _Complex(*(ops.narrow(part, -1, 0, bins) for part in spectrum))
+    return Complex(*(ops.narrow(part, -1, 0, bins) for part in spectrum.parts))
 
 
-def _by_product(real: Value, imaginary: Value | None, bins: Size) -> _Complex:
+def _by_product(real: Value, imaginary: Value | None, bins: Size) -> Complex:
     *outer, length = real.shape
     matrix = _roots(length, (length, bins), ops.position(0) * ops.position(1), real.dtype)
 
     def times(x: Value, roots: Value) -> Value:
         return ops.reshape(ops.matmul(ops.with_rank(x, max(x.rank, 2)), roots), (*outer, bins))
 
-    a, b = (times(real, roots) for roots in matrix)
+    a, b = (times(real, roots) for roots in matrix.parts)
     if imaginary is None:
-        return _Complex(a, b)
-    c, d = (times(imaginary, roots) for roots in matrix)
-    return _Complex(a - d, b + c)
+        return Complex(a, b)
+    c, d = (times(imaginary, roots) for roots in matrix.parts)
+    return Complex(a - d, b + c)
 
 
-def _by_factors(signal: _Complex, rows: int) -> _Complex:
+def _by_factors(signal: Complex, rows: int) -> Complex:
     """Cooley and Tukey's: transform the columns of a matrix, turn each element, then the rows."""
     *outer, length = shape = signal.real.shape
     columns = length // rows
 
-    def transposed(parts: _Complex, height: Size, width: Size) -> tuple[Value, Value]:
-        a, b = (ops.swap_axes(ops.reshape(x, (*outer, height, width)), -1, -2) for x in parts)
+    def transposed(z: Complex, height: Size, width: Size) -> tuple[Value, Value]:
+        a, b = (ops.swap_axes(ops.reshape(x, (*outer, height, width)), -1, -2) for x in z.parts)
         return a, b
 
     turns = _roots(length, (columns, rows), ops.position(0) * ops.position(1), signal.real.dtype)
-    halfway = _transform(*transposed(signal, rows, columns), rows).times(turns)
+    halfway = _transform(*transposed(signal, rows, columns), rows) * turns
     spectrum = _transform(*transposed(halfway, columns, rows), columns)
-    return _Complex(*(ops.reshape(part, shape) for part in transposed(spectrum, rows, columns)))
+    return Complex(*(ops.reshape(part, shape) for part in transposed(spectrum, rows, columns)))
 
 
-def _by_chirp(signal: _Complex, length: int) -> _Complex:
+def _by_chirp(signal: Complex, length: int) -> Complex:
     """Bluestein's, for a prime length: a circular convolution whose length is a power of two."""
     padded, dtype, at = 1 << (2 * length).bit_length(), signal.real.dtype, ops.position(0)
     chirp = _roots(2 * length, (length,), at * at, dtype)
     lag = (at + padded // 2) % padded - padded // 2
-    taps = _transform(*_roots(2 * length, (padded,), lag * lag, dtype).conjugate(), padded)
-    real, imaginary = (stretch(part, part.rank - 1, 0, padded) for part in signal.times(chirp))
-    product = _transform(real, imaginary, padded).times(taps)
-    convolved = _transform(*product.conjugate(), length).conjugate()
-    return _Complex(*(part / padded for part in convolved)).times(chirp)
+    taps = _transform(*_roots(2 * length, (padded,), lag * lag, dtype).conjugate().parts, padded)
+    real, imaginary = (stretch(part, part.rank - 1, 0, padded) for part in (signal * chirp).parts)
+    product = _transform(real, imaginary, padded) * taps
+    convolved = _transform(*product.conjugate().parts, length).conjugate()
+    return Complex(*(part / padded for part in convolved.parts)) * chirp
 
 
-def _roots(order: Size, shape: Shape, exponent: Size, dtype: DType) -> _Complex:
+def _roots(order: Size, shape: Shape, exponent: Size, dtype: DType) -> Complex:
     """exp(-2 pi i * exponent / order), where `exponent` follows from `ops.position`."""
     steps = ops.arange(order)
     angles = ops.cast(steps, F64) * (-2 * math.pi) / order
@@ -145,6 +134,6 @@ def _roots(order: Size, shape: Shape, exponent: Size, dtype: DType) -> _Complex:
     real = ops.select(is_imaginary, 0, ops.elementwise("cos", angles))
     imaginary = ops.select(is_real, 0, ops.elementwise("sin", angles))
     places = exponent % maximum(order, 1)
-    return _Complex(
+    return Complex(
         *(take_by_formula(ops.cast(table, dtype), 0, shape, places) for table in (real, imaginary))
     )

@@ -5,7 +5,6 @@ import math
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, I64
 from tilecast.ir.graph import Value
-from tilecast.library.reductions import extreme_and_place
 from tilecast.library.regions import repeat_while
 
 
@@ -33,7 +32,7 @@ def surviving_boxes(
         return is_any & (turn < most_boxes) if most_boxes else is_any
 
     def keep_best(turn: Value, left: Value, kept: Value) -> list[Value]:
-        top, _ = extreme_and_place("maximum", ops.select(left, scores, -math.inf), axis)
+        top = ops.reduce("maximum", ops.select(left, scores, -math.inf), [axis])
         is_top = left & (scores.equals(top) | scores.differs(scores))
         best = ops.reduce("minimum", ops.select(is_top, places, count), [axis])
         overlaps = _overlap(sides, [ops.take_along(side, axis, best) for side in sides])
