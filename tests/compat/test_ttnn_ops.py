@@ -29,6 +29,7 @@ def operators(x):
         (lambda x: ttnn.subalpha(x, x[0], alpha=2), lambda x: x.sub(x[0], alpha=2)),
         (lambda x: ttnn.addcmul(x, x[0], x[1], value=3), lambda x: x.addcmul(x[0], x[1], value=3)),
         (lambda x: ttnn.addcdiv(x, x[0], x[1]), lambda x: x.addcdiv(x[0], x[1])),
+        (lambda x: ttnn.pad(x, [(0, 2)], pad_value=7), lambda x: F.pad(x, (0, 2), value=7)),
         (lambda x: ttnn.xlogy(x, 3), lambda x: x.xlogy(3)),
         (lambda x: ttnn.mac(x, x[0], 2), lambda x: x * x[0] + 2),
         (lambda x: ttnn.lerp(x, x[0], 0.25), lambda x: x.lerp(x[0], 0.25)),
@@ -260,3 +261,9 @@ def test_heads_split_turn_and_join():
         turned, v * cos[0, 0, 4] + torch.cat([-v[..., 2:], v[..., :2]], -1) * sin[0, 0, 4]
     )
     assert ttnn.experimental.nlp_concat_heads_decode(q, num_heads=3).shape == [2, 1, 2, 12]
+
+
+def test_two_spellings_of_one_argument_are_refused():
+    x = put(torch.ones(2, 2), DEVICE)
+    with pytest.raises(RuntimeError, match="by two names"):
+        ttnn.exp(input_tensor=x, input=x)

@@ -256,3 +256,10 @@ def test_unidirectional_attention_takes_one_query_or_a_new_key_for_each():
     program = assert_matches_onnx_runtime(model, one, each, run=interpreted)
     with pytest.raises(tc.InputError, match="a new key for each"):
         program(**some)
+
+
+def test_rotary_tables_that_are_too_wide_are_refused():
+    operands, settings = (floats(1, 2, 3, 12), [0], *floats(2, 9, 6)), {"rotary_embedding_dim": 8}
+    model, _ = one_node("com.microsoft.RotaryEmbedding", *operands, **settings)
+    with pytest.raises(tc.UnsupportedError, match="4 pairs by tables of 6"):
+        interpreted(model)

@@ -174,6 +174,9 @@ def narrow(x: Value, dim: int, start: int, length: int) -> Value:
 
 def pad(*args: Any, **kwargs: Any) -> Tensor:
     """It takes (before, after) for the last dims, or the padded shape and where x starts in it."""
+    if "pad_value" in kwargs:  # elsewhere it fills only a tile's padding, and is passed over
+        require("value" not in kwargs, "value and pad_value are the same argument")
+        kwargs["value"] = kwargs.pop("pad_value")
     has_start = "input_tensor_start" in kwargs or (len(args) > 2 and isinstance(args[2], Sequence))
     return (_padded_to if has_start else _pad)(*args, **kwargs)
 

@@ -174,6 +174,8 @@ def rotary(op: OnnxOp, x: Value, positions: Value, cos: Value, sin: Value) -> Va
     if positions.rank < 2:  # only the first is given
         positions = ops.cast(ops.reshape(positions, (1, 1)), I64) + ops.arange(heads.shape[1])
     pairs = (span or heads.shape[3]) // 2
-    cos, sin = (at_positions(ops.narrow(table, 1, 0, pairs), positions) for table in (cos, sin))
+    if cos.shape[1] != pairs:  # ONNX Runtime's result then departs from its own definition
+        raise UnsupportedError(f"RotaryEmbedding turns {pairs} pairs by tables of {cos.shape[1]}")
+    cos, sin = (at_positions(table, positions) for table in (cos, sin))
     y = rotated(op, heads, cos, sin, op.get("interleaved", 0))
     return swapped(y) if x.rank == 4 else merge_heads(y)
