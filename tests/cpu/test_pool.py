@@ -1,11 +1,13 @@
-"""Short calls cut in on long ones."""
+"""The thread pool: short calls cut in on long ones, and each worker has a seat of its own."""
 
 import ctypes
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 import torch
 from support import as_module
 
@@ -65,6 +67,23 @@ def test_a_pause_keeps_its_place_in_a_loop():
         return next(jumps)
 
     assert run(pool, command, 4, LONG) == 4 and order == [0, 1, 2, 0, 2, 1, 2, 3]
+
+
+def test_an_interrupt_while_a_worker_starts_leaves_it_alone_in_its_seat(monkeypatch):
+    """Two in one seat would share their scratch memory."""
+    pool, start, workers = Pool(), threading.Thread.start, []
+
+    def interrupted_start(thread):
+        start(thread)
+        if thread.name == "tilecast-1":
+            workers.append(thread)
+            if len(workers) == 1:
+                signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted_start)
+    with pytest.raises(KeyboardInterrupt):
+        run(pool, lambda _: 0, 1, 1)
+    assert run(pool, lambda _: 0, 1, 1) == 1 and len(workers) == 1
 
 
 def test_a_paused_call_gives_the_same_bits():

@@ -2,13 +2,14 @@
 
 import ctypes
 import threading
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from tilecast.backends.cpu import jit, scheduler
 from tilecast.errors import ResourceError
 from tilecast.ir.dtypes import I64
 from tilecast.runtime.affinity import unbind
+from tilecast.runtime.concurrency import run_to_the_end
 from tilecast.runtime.memory import address_of, allocate
 from tilecast.runtime.options import MOST_THREADS
 from tilecast.runtime.system import at_fork, initialise_waiting
@@ -55,9 +56,14 @@ class Pool:
                     self._state[scheduler.PAUSE], first = 0, ~stopped_at
 
     def _run_from(self, first: int, commands: int, count: int, table: int, threads: int) -> int:
+        if self._width < threads:
+            # An interrupt between starting a worker and counting it would put two in one seat.
+            run_to_the_end(partial(self._widen, threads))
+        return self._lead(self._address, commands, count, table, threads, first)
+
+    def _widen(self, threads: int) -> None:
         while self._width < threads:
             self._add_worker()
-        return self._lead(self._address, commands, count, table, threads, first)
 
     def _add_worker(self) -> None:
         seat = self._state[scheduler.SEATS + self._width * scheduler.SEAT_WORDS :]
