@@ -55,6 +55,18 @@ def test_a_copy_has_the_current_weights_and_their_ties_for_itself(duplicate, tmp
     assert tc.compare([before, module(ids)], [program(ids), twin(ids)])
 
 
+@pytest.mark.parametrize("duplicate", [carried, copy.copy])
+def test_a_copy_keeps_narrow_weights_narrow(duplicate, tmp_path):
+    module, ids = nn.Sequential(nn.Embedding(500, 64), nn.Linear(64, 500)), torch.arange(500)
+    module[1].weight = module[0].weight
+    tc.compile(module, (ids,), precision="8bit").save(tmp_path / "m.tcast", compact=True)
+    twin = duplicate(program := tc.load(tmp_path / "m.tcast"))
+    assert twin.explain() == program.explain() and torch.equal(twin(ids), program(ids))
+    assert len(pickle.dumps(twin)) < module[0].weight.nbytes / 2
+    twin.update_weights({"0.weight": nn.init.normal_(module[0].weight)})
+    assert tc.compare(module(ids), carried(twin)(ids), tolerance=2e-2)
+
+
 def test_a_result_of_a_local_class_gets_a_stand_in():
     Result, x = namedtuple("Result", "rows sine"), torch.ones(3, 2)
     twin = carried(tc.compile(as_module(lambda x: Result(x.shape[0], x.sin())), (x,)))

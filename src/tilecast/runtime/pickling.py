@@ -16,22 +16,24 @@ import numpy as np
 from tilecast.errors import UnsupportedError
 from tilecast.ir.dtypes import Array
 from tilecast.runtime.arguments import Parameters
+from tilecast.runtime.files import Extent
 from tilecast.runtime.module import Assembler, Function, Module
 from tilecast.runtime.options import Options
 from tilecast.runtime.tcast.graphs import read_graph, write_graph
 from tilecast.runtime.tcast.results import FIRST_MARK, marked_result, read_result, write_result
 from tilecast.runtime.tcast.signatures import read_signature, write_signature
 from tilecast.runtime.weights.overlaps import Overlap
-from tilecast.runtime.weights.sources import SourceWeights
+from tilecast.runtime.weights.sources import Source, SourceWeights
 from tilecast.runtime.weights.store import WeightStore
 
 
 @dataclass(frozen=True)
 class PackedModule:
     functions: dict[str, "_PackedFunction"]
-    tensors: list[tuple[list[str], Array]]  # each with all of its names
+    sources: list[tuple[list[str], Source]]  # in memory, each with all of its names
     overlaps: list[Overlap]
     options: Options
+    pipeline: Any
 
     @classmethod
     def of(cls, module: Module, entry: str) -> Self:
@@ -40,12 +42,24 @@ class PackedModule:
             problem = "a program on a mesh of ranks cannot leave its process"
             raise UnsupportedError(problem, fix="save it, and load the file on each rank")
         functions, sources = dict(module.written(entry, _PackedFunction.of)), module.weights.sources
-        return cls(functions, sources.copies(), sources.overlaps, module.options)
+        copies = [
+            (names, _twin_in(source.stored().copy(), source))
+            for source, names in sources.names().items()
+        ]
+        return cls(functions, copies, sources.overlaps, module.options, module.pipeline)
 
     def unpacked(self) -> Module:
-        weights = WeightStore(SourceWeights.of(self.tensors, self.overlaps))
+        # An update writes floats over what lies in a store's own file, so these get another.
+        spill, sources = SourceWeights().spilled, SourceWeights(overlaps=self.overlaps)
+        for names, source in self.sources:
+            sources.by_name |= dict.fromkeys(names, _twin_in(spill(source.stored()), source))
         functions = {name: packed.unpacked() for name, packed in self.functions.items()}
-        return Module(self.options, weights, functions)
+        return Module(self.options, WeightStore(sources), functions, self.pipeline)
+
+
+def _twin_in(place: Extent | Array, source: Source) -> Source:
+    """It stays as narrow as it is stored, which also decides how back ends keep it."""
+    return Source(place, widened_to=source.widened_to, coding=source.coding)
 
 
 @dataclass(frozen=True)
