@@ -21,7 +21,8 @@ _loaded: dict[CacheEntry, CompiledKernel] = {}
 @stage("generate")
 def cached_kernel(body: Graph, target: Target) -> CompiledKernel:
     """As `compile_kernel`. Microkernels are checked when compiled, so the key names the CPU too."""
-    entry = CacheEntry.of("kernels", llvm.get_host_cpu_name(), target, structure_of(body))
+    machine = llvm.get_host_cpu_name(), target.triple
+    entry = CacheEntry.of("kernels", machine, target, structure_of(body))
     with jit.lock:
         if (dump := current_dump()) and not dump.has_kernel(body):
             _dump(dump, body, target)  # first, so that code which LLVM refuses can be read
