@@ -19,7 +19,7 @@ from tilecast.backends.cpu.formats.block_float import (
     repays_quantising_rows,
 )
 from tilecast.backends.cpu.formats.format import Format
-from tilecast.backends.cpu.formats.panels import PanelOp, pack
+from tilecast.backends.cpu.formats.panels import PanelOp, blocks_of, map_blocks, pack
 from tilecast.backends.cpu.formats.register_tile import PanelRow, RegisterTile, Sums
 from tilecast.backends.cpu.lang.dot_products import as_pairs
 from tilecast.backends.cpu.lang.memory import Ptr
@@ -47,9 +47,9 @@ class ByteBlocks(Format):
         return QuantisePanels()(pack(matrix, width))
 
     def dequantise(self, panels: Array) -> Array:
-        *outer, size, width = panels.shape
+        *outer, _, width = panels.shape
         parts = []
-        for block in np.split(panels, range(_BLOCK_BYTES, size, _BLOCK_BYTES), -2):
+        for block in blocks_of(panels, _BLOCK_BYTES):
             scale = block[..., : F32.itemsize, :].reshape(*outer, 1, -1).view(F32).astype(F64)
             runs = block[..., F32.itemsize :, :].reshape(*outer, -1, _RUN_BYTES, width)
             pairs = runs[..., 1:, :].reshape(*outer, -1, _RUN // 2, width, 2).swapaxes(-1, -2)
@@ -100,22 +100,18 @@ class QuantisePanels(PanelOp):
         return TensorType(I8, (*outer, column_bytes, width))
 
     def reference(self, panels: Array) -> Array:
-        *outer, depth, width = panels.shape
-        parts = []
-        for start in range(0, depth, BLOCK):
-            block = panels[..., start : start + BLOCK, :]
-            block = np.pad(block, [*[(0, 0)] * len(outer), (0, -block.shape[-2] % _RUN), (0, 0)])
-            parts += _quantise_block(block.reshape(*outer, -1, _RUN, width))
-        return np.concatenate([part.reshape(*outer, -1, width) for part in parts], -2)
+        return map_blocks(_quantise_block, panels, BLOCK)
 
 
-def _quantise_block(runs: Array) -> list[Array]:
+def _quantise_block(block: Array) -> list[Array]:
+    *outer, depth, width = block.shape
+    padded = np.pad(block, [*[(0, 0)] * len(outer), (0, -depth % _RUN), (0, 0)])
+    runs = padded.reshape(*outer, -1, _RUN, width)
     steps = np.maximum(runs.max(-2), -runs.min(-2)) / _LARGEST_BYTE
     norm = np.sqrt(np.einsum("...rkw,...rkw->...w", runs, runs, dtype=F64))
     scale = np.maximum(norm / _LARGEST_NORM, steps.max(-2) / _LARGEST_MULTIPLIER)
     scale = np.maximum(scale, SMALLEST_SCALE).astype(F32)[..., None, :]
     multipliers = np.clip(np.ceil(steps / scale), 1, _LARGEST_MULTIPLIER)[..., None, :]
     weights = np.rint(runs / (multipliers * scale[..., None, :])).astype(I8)
-    *outer, _, width = runs.shape
-    pairs = weights.reshape(*outer, _RUN // 2, 2, width).swapaxes(-1, -2).reshape(runs.shape)
+    pairs = weights.reshape(*outer, -1, _RUN // 2, 2, width).swapaxes(-1, -2).reshape(runs.shape)
     return [scale.view(I8), np.concatenate([multipliers.astype(U8).view(I8), pairs], -2)]

@@ -11,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from tilecast.backends.cpu.formats.format import Format
-from tilecast.backends.cpu.formats.panels import PanelOp, pack
+from tilecast.backends.cpu.formats.panels import PanelOp, blocks_of, pack
 from tilecast.backends.cpu.formats.quantiser import Quantiser
 from tilecast.backends.cpu.formats.register_tile import PanelRow, RegisterTile, Sums
 from tilecast.backends.cpu.lang.code import Code
@@ -84,8 +84,8 @@ class ExactBytes(Format):
         return ShiftColumns(self.has_remainders)(pack(matrix, width))
 
     def dequantise(self, panels: Array) -> Array:
-        size, parts = _rows_of(_STEPS, self.has_remainders), []
-        for block in np.split(panels, range(size, panels.shape[-2], size), -2):
+        parts = []
+        for block in blocks_of(panels, _rows_of(_STEPS, self.has_remainders)):
             columns = np.ascontiguousarray(block.swapaxes(-1, -2))
             values = columns[..., 1 + self.has_remainders :].view(I8).astype(float)
             if self.has_remainders:

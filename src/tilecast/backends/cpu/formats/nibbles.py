@@ -15,7 +15,7 @@ import numpy as np
 from tilecast.backends.cpu.formats.block_float import BLOCK, SMALLEST_SCALE, repays_quantising_rows
 from tilecast.backends.cpu.formats.byte_rows import RUN, SPAN_WORDS, ByteRuns
 from tilecast.backends.cpu.formats.format import Format
-from tilecast.backends.cpu.formats.panels import PanelOp, pack
+from tilecast.backends.cpu.formats.panels import PanelOp, blocks_of, map_blocks, pack
 from tilecast.backends.cpu.formats.register_tile import RegisterTile, Sums
 from tilecast.backends.cpu.formats.rotation import SPAN, rotated_columns
 from tilecast.backends.cpu.lang.dot_products import add_pairs, as_words
@@ -47,9 +47,9 @@ class Nibbles(Format):
         return RoundToNibbles()(pack(matrix, width))
 
     def dequantise(self, panels: Array) -> Array:
-        *outer, size, width = panels.shape
+        *outer, _, width = panels.shape
         parts = []
-        for block in np.split(panels, range(_BLOCK_BYTES, size, _BLOCK_BYTES), -2):
+        for block in blocks_of(panels, _BLOCK_BYTES):
             scale = block[..., : F32.itemsize, :].reshape(*outer, 1, -1).view(F32).astype(F64)
             spans = block[..., F32.itemsize :, :].reshape(-1, _SPAN_BYTES, width)
             multipliers, zeros = spans[:, :4].reshape(-1, 2, width, 2, 1).transpose(1, 0, 3, 4, 2)
@@ -112,16 +112,13 @@ class RoundToNibbles(PanelOp):
         return TensorType(I8, (*outer, column_bytes, width))
 
     def reference(self, panels: Array) -> Array:
-        *outer, depth, width = panels.shape
-        parts = []
-        for start in range(0, depth, BLOCK):
-            block = rotated_columns(panels[..., start : start + BLOCK, :])
-            parts += _rounded_block(block.reshape(-1, block.shape[-2] // RUN, RUN, width))
-        return np.concatenate([part.reshape(*outer, -1, width) for part in parts], -2)
+        return map_blocks(_rounded_block, panels, BLOCK)
 
 
-def _rounded_block(runs: Array) -> list[Array]:
-    """Takes [panel, run, weight, column]. Gives the bytes of the scales, and those of the spans."""
+def _rounded_block(block: Array) -> list[Array]:
+    """The bytes of its scales, and those of its spans."""
+    *_, depth, width = (rotated := rotated_columns(block)).shape
+    runs = rotated.reshape(-1, depth // RUN, RUN, width)  # [panel, run, weight, column]
     steps, lowest = _fitted(runs)
     scale = np.maximum(
         steps.max(1, keepdims=True) / (_LARGEST_MULTIPLIER * _ZERO_PARTS), SMALLEST_SCALE
@@ -131,7 +128,7 @@ def _rounded_block(runs: Array) -> list[Array]:
     zeros = np.clip(np.rint(-lowest / parts), -127, 127)
     nibbles = _nearest(runs, parts * _ZERO_PARTS, -zeros * parts).astype(U8)
 
-    panels, count, _, width = runs.shape
+    panels, count = runs.shape[:2]
     fours = nibbles.reshape(panels, count // 2, SPAN_WORDS // 2, 2, 4, width)
     words = (fours[:, :, :, 0] | fours[:, :, :, 1] << 4).swapaxes(-1, -2)
     pairs = (

@@ -4,11 +4,15 @@ A matrix is packed as [..., panel, depth, width]: each `width` of its columns wi
 and zeros past the last column.
 """
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+
+import numpy as np
 
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir import ops
 from tilecast.ir.axes import AxisMap, aligned_axes
+from tilecast.ir.dtypes import Array
 from tilecast.ir.graph import Op, TensorType, Value
 from tilecast.ir.sizes import Size, ceildiv
 
@@ -19,6 +23,18 @@ class PanelOp(Op):
 
     def axes(self, result: TensorType, *operands: TensorType) -> AxisMap:
         return aligned_axes([operands[0].shape], result.shape, [result.rank - 2, result.rank - 1])
+
+
+def blocks_of(panels: Array, rows: int) -> list[Array]:
+    """Cut every so many rows. The last block may be short."""
+    return np.split(panels, range(rows, panels.shape[-2], rows), -2)
+
+
+def map_blocks(convert: Callable[[Array], Iterable[Array]], panels: Array, rows: int) -> Array:
+    """The panels made of the parts that each block gives. A part is whole rows, in any shape."""
+    *outer, _, width = panels.shape
+    parts = (part for block in blocks_of(panels, rows) for part in convert(block))
+    return np.concatenate([part.reshape(*outer, -1, width) for part in parts], -2)
 
 
 def panel_widths(target: Target, vectors: int | None = None) -> range:

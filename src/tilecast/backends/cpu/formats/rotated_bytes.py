@@ -12,7 +12,7 @@ import numpy as np
 from tilecast.backends.cpu.formats.block_float import BLOCK, SMALLEST_SCALE, repays_quantising_rows
 from tilecast.backends.cpu.formats.byte_rows import ByteRows, SevenBitRows
 from tilecast.backends.cpu.formats.format import Format
-from tilecast.backends.cpu.formats.panels import PanelOp, pack
+from tilecast.backends.cpu.formats.panels import PanelOp, blocks_of, map_blocks, pack
 from tilecast.backends.cpu.formats.register_tile import RegisterTile, RowReader, Sums
 from tilecast.backends.cpu.formats.rotation import SPAN, rotated_columns
 from tilecast.backends.cpu.lang.dot_products import smmla, vpmaddwd
@@ -37,11 +37,9 @@ class RotatedBytes(Format):
         return RoundToBytes(self.largest, self.offset)(pack(matrix, width))
 
     def dequantise(self, panels: Array) -> Array:
-        *outer, size, width = panels.shape
+        *outer, _, width = panels.shape
         parts = []
-        for block in np.split(
-            np.ascontiguousarray(panels), range(_BLOCK_ROWS, size, _BLOCK_ROWS), -2
-        ):
+        for block in blocks_of(np.ascontiguousarray(panels), _BLOCK_ROWS):
             fours = block[..., 1:, :].view(U8).reshape(*outer, -1, width, 4).swapaxes(-1, -2)
             weights = (fours.reshape(*outer, -1, width) - U8.type(self.offset)).view(I8).astype(F64)
             parts.append(weights * block[..., :1, :].view(F32))
@@ -133,13 +131,12 @@ class RoundToBytes(PanelOp):
         return TensorType(I32, (*outer, rows, width))
 
     def reference(self, panels: Array) -> Array:
-        *outer, depth, width = panels.shape
-        parts = []
-        for start in range(0, depth, BLOCK):
-            block = rotated_columns(panels[..., start : start + BLOCK, :])
-            peak = np.maximum(block.max(-2, keepdims=True), -block.min(-2, keepdims=True))
-            scale = np.maximum(peak / self.largest, SMALLEST_SCALE)
-            weights = np.rint(block / scale).astype(I8).view(U8) + U8.type(self.offset)
-            fours = np.ascontiguousarray(weights.reshape(*outer, -1, 4, width).swapaxes(-1, -2))
-            parts += [scale.view(I32), fours.view(I32)[..., 0]]
-        return np.concatenate(parts, -2)
+        return map_blocks(self._rounded_block, panels, BLOCK)
+
+    def _rounded_block(self, block: Array) -> list[Array]:
+        rotated = rotated_columns(block)
+        peak = np.maximum(rotated.max(-2, keepdims=True), -rotated.min(-2, keepdims=True))
+        scale = np.maximum(peak / self.largest, SMALLEST_SCALE)
+        weights = np.rint(rotated / scale).astype(I8).view(U8) + U8.type(self.offset)
+        fours = np.ascontiguousarray(weights.reshape(-1, 4, block.shape[-1]).swapaxes(-1, -2))
+        return [scale.view(I32), fours.view(I32)]
