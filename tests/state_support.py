@@ -18,24 +18,29 @@ HEADS, SIZE = 2, 20
 BATCH, NEW, PAST = symbol("batch", 1), symbol("new", 1), symbol("past")
 
 
-def program_of(given, state, result, effects=(), **options):
-    graph = Graph((*given, *state.inputs, *state.pools), (result,), tuple(effects))
+def program_of(given, states, result, effects=(), **options):
+    declared = [value for state in states for value in state.inputs]
+    pools = [pool for state in states for pool in state.pools]
+    graph = Graph((*given, *declared, *pools), (result,), tuple(effects))
     types = {it.op.label: it.type for it in given}
     signature = Signature(Parameters(tuple(types)), types, {}, ())
     imported = ImportedModel(graph, {}, signature, lambda outputs: outputs[0])
     return add_function(Module(Options(**options)), lambda: imported, {})
 
 
-def attention_program(**options):
-    """Causal attention of x to its keys 2x and its values x + 1."""
+def attention_program(window=None, **options):
+    """Causal attention of x to its keys 2x and its values x + 1, perhaps in a sliding window."""
     x = ops.Input("x", F32, (BATCH, NEW, HEADS, SIZE))()
     mask = ops.Input("mask", BOOL, (BATCH, PAST + NEW))()
-    state = KVState(TOKENS, BATCH, PAST + NEW, NEW)
-    is_earlier = ops.arange(PAST + NEW, 1, 2) <= ops.arange(NEW, 0, 2) + PAST
-    keep = is_earlier & ops.reshape(mask, (BATCH, 1, 1, PAST + NEW))
-    tensors = x, state.appended(x * 2), state.appended(x + 1)
+    states = [KVState(TOKENS, BATCH, PAST + NEW, NEW)]
+    keys, queries = ops.arange(PAST + NEW, 1, 2), ops.arange(NEW, 0, 2) + PAST
+    keep = (keys <= queries) & ops.reshape(mask, (BATCH, 1, 1, PAST + NEW))
+    if window:
+        states.append(KVState("window", BATCH, PAST + NEW, NEW, window))
+        keep &= queries - keys < window
+    tensors = x, states[-1].appended(x * 2), states[-1].appended(x + 1)
     result = ops.Attention(0.1)(*tensors, ops.constant(0, F32), keep)
-    return program_of((x, mask), state, result, **options)
+    return program_of((x, mask), states, result, **options)
 
 
 def running_sum_program(**options):
@@ -43,13 +48,14 @@ def running_sum_program(**options):
     x, state = ops.Input("x", F32, (BATCH, 2))(), FixedState("sums", BATCH)
     total = state.read(F32, (2,))
     state.write(total, total + x)
-    return program_of((x,), state, total, state.writes, **options)
+    return program_of((x,), [state], total, state.writes, **options)
 
 
 class Decoding:
     """Runs ragged steps of `attention_program`, and checks each against whole sequences."""
 
-    def __init__(self, program):
+    def __init__(self, program, window=None):
+        self._window = window
         self.program, self.cache, self.tokens, self._steps = program, KVCache(), {}, 0
 
     def fork(self, sequence):
@@ -73,7 +79,7 @@ class Decoding:
             self.tokens[sequence] = np.concatenate([self._tokens_of(sequence), x[row, :count]])
         result = self.program(x, mask, sequences=[*counts], counts=[*counts.values()])
         for row, (sequence, count) in enumerate(counts.items()):
-            expected = _attended(self.tokens[sequence], count)
+            expected = _attended(self.tokens[sequence], count, self._window)
             np.testing.assert_allclose(result[row, :count], expected, atol=2e-5)
         return result
 
@@ -81,9 +87,11 @@ class Decoding:
         return self.tokens.get(sequence, np.zeros((0, HEADS, SIZE)))
 
 
-def _attended(tokens, count):
+def _attended(tokens, count, window):
     """For the last `count` tokens."""
     queries = tokens[len(tokens) - count :]
     scores = np.einsum("qhd,khd->hqk", queries, 2 * tokens) * 0.1
     weights = np.tril(np.exp(scores), len(tokens) - count)
+    if window:
+        weights = np.triu(weights, len(tokens) - count - window + 1)
     return np.einsum("hqk,khd->qhd", weights / weights.sum(-1, keepdims=True), tokens + 1)

@@ -50,6 +50,30 @@ def test_random_forks_cuts_and_steps(program, seed):
     assert pool_of(decoding).pages_in_use == 0
 
 
+@pytest.mark.parametrize("window", [1, 20, PAGE_SLOTS, PAGE_SLOTS + 1, 150])
+def test_a_window_frees_no_page_that_is_still_read(window):
+    chance, decoding = random.Random(window), Decoding(attention_program(window), window)
+    live, freed = [decoding.cache.sequence()], 0
+    for _ in range(60):
+        chosen = chance.sample(live, chance.randint(1, len(live)))
+        decoding.step({it: chance.choice([1, 1, 3, 40, 64]) for it in chosen})
+        pool = decoding.cache.pools["window"]
+        held = {page for sequence in live for page in sequence.pages["window"]}
+        assert pool.pages_in_use == len(held)
+        for tensor in pool.tensors.values():
+            tensor[sorted({*range(pool.capacity)} - held)] = np.nan
+        sequence, action = chance.choice(live), chance.random()
+        freed = max(freed, sequence.freed["window"])
+        length = max(sequence.length - chance.choice([1, 30, 64, 100, 200]), 0)
+        if action < 0.2 and len(live) < 4:
+            live.append(decoding.fork(sequence))
+        elif action < 0.5 and sequence.can_keep(length):
+            decoding.truncate(sequence, length)
+    for sequence in live:
+        sequence.clear()
+    assert freed and pool.pages_in_use == 0
+
+
 def test_a_result_does_not_depend_on_what_shares_its_batch(program):
     alone, together = Decoding(program), Decoding(program)
     results = []
