@@ -24,8 +24,8 @@ def _unsupported(name: str, signature: bytes, *suffixes: str) -> FileType:
 
 
 _NO_SIGNATURE = rb"(?!)"
-# Safetensors, as a .tcast file also is, start with a length that may resemble any signature.
 BYTECODE = b"ML\xefR"  # how a file of MLIR bytecode starts
+# Safetensors, as a .tcast file also is, start with a length that may resemble any signature.
 _SAFETENSORS = rb".{4}\x00{4}\{"
 
 EMPTY = FileType("an empty file", rb"\Z", "copy it again, or save it again")
