@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tilecast.errors import Error, ModelError, ResourceError, first_line
-from tilecast.hub.checkpoint import CONFIG, Checkpoint
+from tilecast.hub.checkpoint import CONFIG, REACH_THE_HUB, Checkpoint
 from tilecast.runtime.file_types import LFS_POINTER, type_of
 
 _WEIGHT_SUFFIXES = ".safetensors", ".bin"
@@ -25,7 +25,7 @@ _BY_SIGN = {
     "RepositoryNotFoundError": "check the name, and log in with `hf auth login` if it is private",
     "HFValidationError": _A_CHECKPOINT,
     "OfflineModeIsEnabled": "it is not in the local cache, so unset HF_HUB_OFFLINE",
-    "LocalEntryNotFoundError": "check the name, the network and HF_HUB_OFFLINE, or give a folder",
+    "LocalEntryNotFoundError": REACH_THE_HUB,
     "trust_remote_code": "if you trust its code, give trust_remote_code=True",
     "does not recognize this architecture": "upgrade transformers",
     "Unrecognized configuration class": "name a class that this kind of model has, with head=",

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilecast.errors import Error, ModelError
 from tilecast.extras import require_extra
-from tilecast.hub.checkpoint import ADAPTER_CONFIG, CONFIG, Checkpoint
+from tilecast.hub.checkpoint import ADAPTER_CONFIG, CONFIG, MODULES, Checkpoint
 from tilecast.hub.diagnosis import load_failure
 from tilecast.hub.heads import HEADLESS, choose_class
 
@@ -93,7 +93,7 @@ def load_as_saved(
     try:
         return load_model(chosen, checkpoint)
     except ModelError:
-        if named or chosen == HEADLESS or not checkpoint.file("modules.json"):
+        if named or chosen == HEADLESS or not checkpoint.file(MODULES):
             raise
     return load_model(HEADLESS, checkpoint)
 

@@ -59,8 +59,9 @@ def mapped_model(
 def _shards(checkpoint: Checkpoint) -> list[Path]:
     if (whole := checkpoint.file(_WEIGHTS)) is not None:
         return [whole]
-    index = checkpoint.json(_INDEX) or {"weight_map": {}}
-    paths = []
+    if not checkpoint.file(_INDEX):
+        return []
+    index, paths = checkpoint.json(_INDEX), []
     for name in sorted(set(index["weight_map"].values())):
         if (path := checkpoint.file(name)) is None:
             problem = f"cannot load {checkpoint.name!r}: the shard {name} is missing"
@@ -107,6 +108,6 @@ def _keep_as_buffer(model: torch.nn.Module, name: str) -> None:
 def _generation_config(checkpoint: Checkpoint) -> Any:
     """Older checkpoints have those settings in the model's own config."""
     load = transformers.GenerationConfig.from_pretrained
-    if checkpoint.file(_GENERATION_CONFIG):
+    if checkpoint.json(_GENERATION_CONFIG) is not None:
         return load(checkpoint.name, **checkpoint.where)
     return load(checkpoint.name, CONFIG, _from_model_config=True, **checkpoint.where)

@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from tilecast.compiler import check_device
 from tilecast.errors import FileError, ModelError, OptionError
 from tilecast.extras import require_extra
 from tilecast.frontends.keywords import options_from
-from tilecast.hub.checkpoint import Checkpoint, names_gguf
+from tilecast.hub.checkpoint import MODULES, Checkpoint, names_gguf
 from tilecast.hub.loading import loading
 from tilecast.hub.warm_starts import WarmStart
 from tilecast.pipelines.tasks import TASKS, pipeline_of
@@ -63,7 +64,7 @@ def open_pipeline(
         return TorchExport(checkpoint, task, chosen)
 
     start = WarmStart(checkpoint, task, onnx_file, chosen.check)
-    module = start.module() or _exported(export, start, is_kept=chosen.check != "warn")
+    module = start.module() or _exported(export, checkpoint, start, chosen.check)
     if "precision" not in options and (checkpoint.is_gguf or module.weights.sources.grids()):
         chosen = replace(chosen, precision=KEEPS_LEVELS)
     made = pipeline_of(module.with_options(chosen))
@@ -86,11 +87,20 @@ def _from_file(path: str, task: str | None, options: dict[str, Any]) -> Any:
     return made
 
 
-def _exported(export: Callable[[], Any], start: WarmStart, is_kept: bool) -> Module:
+def _exported(
+    export: Callable[[], Any], checkpoint: Checkpoint, start: WarmStart, check: str
+) -> Module:
     """One that may have given a warning is not kept, since the next start would give none."""
     began = time.time_ns()
     loaded = export()
     module = loaded.module()
-    if is_kept:
+    if loaded.task == "embedding" and MODULES in checkpoint.assumed_absent:
+        warnings.warn(
+            f"the hub is out of reach, and its cache does not say whether {checkpoint.name!r} has "
+            f"a {MODULES}, so each vector is the mean over its tokens; "
+            "start once with the network, or give a folder",
+            stacklevel=4,
+        )
+    elif check != "warn":
         start.keep(module, loaded.folders(), began)
     return start.module() or module

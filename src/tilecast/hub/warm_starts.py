@@ -36,13 +36,15 @@ class WarmStart:
         cache = checkpoint.cache_dir and os.path.abspath(checkpoint.cache_dir)
         place = name, checkpoint.revision, checkpoint.subfolder, cache, *map(os.getenv, _SETTINGS)
         choices += checkpoint.trust_remote_code, checkpoint.gguf_file
-        self._index = CacheEntry.of("graphs", place, choices)
+        self._checkpoint, self._index = checkpoint, CacheEntry.of("graphs", place, choices)
 
     def module(self) -> Module | None:
         """None unless it was kept, and no file has changed since."""
         if (data := self._index.read()) is None:
             return None
         index = json.loads(bytes(data))
+        if index["assumes_absence"] and not self._checkpoint.is_offline:  # the hub may now say
+            return None
         with suppress(Error, OSError):
             files, folders = reopened(index["files"]), [*map(Path, index["folders"])]
             if files is not None and _state_of(folders) == index["state"]:
@@ -66,6 +68,7 @@ class WarmStart:
         index = {
             "folders": [*map(str, folders)],
             "state": state,
+            "assumes_absence": bool(self._checkpoint.assumed_absent),
             "files": {path: identity_of(file.opened) for file, path in paths.items()},
             "weights": [
                 [

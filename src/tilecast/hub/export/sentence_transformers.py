@@ -7,8 +7,8 @@ from typing import Any
 
 from tokenizers import Tokenizer, normalizers
 
-from tilecast.errors import UnsupportedError
-from tilecast.hub.checkpoint import Checkpoint
+from tilecast.errors import ModelError, UnsupportedError
+from tilecast.hub.checkpoint import MODULES, Checkpoint
 from tilecast.ir.dtypes import F32, Array
 from tilecast.pipelines.activations import ACTIVATIONS
 from tilecast.pipelines.embedding import POOLINGS, EmbeddingSettings
@@ -48,7 +48,7 @@ class Sentences:
 
 
 def sentences_of(checkpoint: Checkpoint) -> Sentences:
-    if not (modules := checkpoint.json("modules.json")):
+    if not (modules := checkpoint.json(MODULES)):
         return Sentences(checkpoint)
     kinds = [module["type"].rpartition(".")[2] for module in modules]
     is_plain = kinds[:2] == ["Transformer", "Pooling"] and {*kinds[2:]} <= {"Dense", "Normalize"}
@@ -69,7 +69,7 @@ def sentences_of(checkpoint: Checkpoint) -> Sentences:
         _require(not general.get("default_prompt_name"), "a reranker's prompts")
         return found
 
-    pooling = checkpoint.json(f"{paths[1]}/config.json") or {}
+    pooling = _config_in(checkpoint, paths[1])
     layers = [
         _dense(checkpoint, path, found.weights) if kind == "Dense" else {"kind": "normalise"}
         for kind, path in zip(kinds[2:], paths[2:], strict=True)
@@ -93,6 +93,13 @@ def pair_activation(sentences: Sentences, config: Mapping[str, Any]) -> str:
     return _activation(sentences.pair_activation or newer or older or "Sigmoid")
 
 
+def _config_in(checkpoint: Checkpoint, path: str) -> Any:
+    if (config := checkpoint.json(f"{path}/config.json")) is None:
+        problem = f"cannot load {checkpoint.name!r}: {path}/config.json is missing"
+        raise ModelError(problem, fix=f"copy or download every folder that {MODULES} names")
+    return config
+
+
 def _poolings_in(config: dict[str, Any]) -> list[str]:
     flagged = [name for name, flag in _POOLING_FLAGS.items() if config.get(f"pooling_mode_{flag}")]
     modes = config.get("pooling_mode") or flagged or "mean"
@@ -102,7 +109,7 @@ def _poolings_in(config: dict[str, Any]) -> list[str]:
 
 
 def _dense(checkpoint: Checkpoint, path: str, weights: dict[str, Array]) -> dict[str, Any]:
-    config = checkpoint.json(f"{path}/config.json") or {}
+    config = _config_in(checkpoint, path)
     ends = {config.get(f"module_{end}_name") for end in ("input", "output")}
     is_plain = ends <= {None, "sentence_embedding"} and not config.get("use_residual")
     file = checkpoint.file(f"{path}/model.safetensors")

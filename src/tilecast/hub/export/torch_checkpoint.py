@@ -12,7 +12,7 @@ from PIL import Image
 from tilecast.errors import ModelError, UnsupportedError
 from tilecast.frontends.pytorch.capture import import_module, state_of
 from tilecast.hub import examples, media
-from tilecast.hub.checkpoint import ADAPTER_CONFIG, CONFIG, Checkpoint
+from tilecast.hub.checkpoint import ADAPTER_CONFIG, CONFIG, MODULES, Checkpoint
 from tilecast.hub.export import generation, processors, tasks
 from tilecast.hub.export.image_processors import image_settings, probe_images, tile_settings
 from tilecast.hub.export.sentence_transformers import sentences_of
@@ -55,7 +55,7 @@ class TorchExport:
         if self._checkpoint.is_gguf:
             return [Path(self._checkpoint.gguf_path())]
         root = _folder_of(self._checkpoint)
-        whole = self._whole.file("modules.json")
+        whole = self._whole.file(MODULES)
         modules = [whole.parent / path for path in ("", *self._sentences.folders)] if whole else []
         base = [_folder_of(found)] if (found := base_of(self._checkpoint)) else []
         return [*dict.fromkeys([root, root / "additional_chat_templates", *modules, *base])]
