@@ -30,3 +30,19 @@ def test_a_classifier(tmp_path):
         tc.pipeline(tmp_path, "embedding")
     with pytest.raises(tc.ModelError, match=r"has no other\.onnx"):
         tc.pipeline(tmp_path, onnx_file="other.onnx")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("tokenizer.json", '{"model": ', "tokenizer.json of .* holds no tokenizer"),
+        ("tokenizer.json", "{}", "tokenizer.json of .* holds no tokenizer"),
+        ("tokenizer_config.json", "[1]", "check that it is a whole checkpoint"),
+    ],
+)
+def test_a_damaged_file_beside_the_model(tmp_path, name, text, words):
+    saved(tmp_path, "bert")
+    (tmp_path / "model.safetensors").rename(tmp_path / "model.onnx")
+    (tmp_path / name).write_text(text)
+    with pytest.raises(tc.ModelError, match=words):
+        tc.pipeline(tmp_path)

@@ -40,15 +40,15 @@ _BY_SIGN = {
 }
 
 
-def load_failure(name: str, error: Exception) -> Error:
+def load_failure(name: str, error: Exception, needs_torch: bool) -> Error:
     if isinstance(error, MemoryError) or "allocate memory" in str(error):
         return ResourceError(f"cannot load {name!r}: out of memory", fix="use a smaller model")
-    problem, fix = _fault_in_files(name) or (first_line(error), _advice_for(error))
+    problem, fix = _fault_in_files(name, needs_torch) or (first_line(error), _advice_for(error))
     fix = fix or "check that it is a whole checkpoint, which transformers can load"
     return ModelError(f"cannot load {name!r}: {problem}", fix=fix)
 
 
-def _fault_in_files(name: str) -> tuple[str, str] | None:
+def _fault_in_files(name: str, needs_torch: bool) -> tuple[str, str] | None:
     """What is wrong and how to fix it, where the files say more than transformers' error does."""
     if os.path.isfile(name):
         return "it is a file", _BY_SUFFIX.get(Path(name).suffix, "give the model's folder")
@@ -67,7 +67,11 @@ def _fault_in_files(name: str) -> tuple[str, str] | None:
     other = next((_BY_SUFFIX[it.suffix] for it in files if it.suffix in _BY_SUFFIX), _A_CHECKPOINT)
     if not Path(name, "config.json").exists():
         return "the folder has no config.json", other
-    if config is not None and not any(it.suffix in _WEIGHT_SUFFIXES for it in files):
+    if (
+        needs_torch
+        and config is not None
+        and not any(it.suffix in _WEIGHT_SUFFIXES for it in files)
+    ):
         return "the folder has no weights for PyTorch", other
     return None
 

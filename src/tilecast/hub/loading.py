@@ -39,7 +39,7 @@ def loading(name: str | Checkpoint, *, needs_torch: bool = True) -> Iterator[Che
     except Error:
         raise
     except Exception as error:
-        raise load_failure(checkpoint.name, error) from error
+        raise load_failure(checkpoint.name, error, needs_torch) from error
 
 
 def load(auto_class: str, name: str | Checkpoint, **options: Any) -> Any:

@@ -2,10 +2,11 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import tokenizers
 
-from tilecast.errors import ModelError, UnsupportedError
+from tilecast.errors import ModelError, UnsupportedError, first_line
 from tilecast.frontends.onnx.sources import import_onnx, open_onnx
 from tilecast.hub.checkpoint import ADAPTER_CONFIG, CONFIG, Checkpoint
 from tilecast.hub.export import tasks
@@ -16,6 +17,7 @@ from tilecast.runtime.forks import forks_delayed
 from tilecast.runtime.module import FORWARD, Module
 from tilecast.runtime.options import Options
 
+_TOKENIZER = "tokenizer.json"
 _USUAL_FILES = "model.onnx", "onnx/model.onnx"
 _FOR_TORCH = [
     f"{name}{index}"
@@ -39,13 +41,14 @@ class OnnxExport:
         self, checkpoint: Checkpoint, file: str, task: str | None, options: Options
     ) -> None:
         self._checkpoint, self._options = checkpoint, options
-        self._paths = [self._needed(name) for name in (file, "tokenizer.json", CONFIG)]
+        self._paths = [self._needed(name) for name in (file, _TOKENIZER, CONFIG)]
         checkpoint.file(f"{file}_data")  # where exporters put external data
         self._config, self._sentences = checkpoint.json(CONFIG), sentences_of(checkpoint)
         head = head_of(str(self._config.get("architectures")))
         is_for_sentences = self._sentences.settings or task == "embedding"
         self.task = (not is_for_sentences and tasks.task_with(head, self._config)) or "embedding"
         tasks.require_task(checkpoint.name, self.task, task)
+        self._described = self._description()
 
     def folders(self) -> list[Path]:
         root = self._paths[-1].parent
@@ -66,11 +69,15 @@ class OnnxExport:
         tasks.require_text_inputs(imported.signature.tensors)
         named = replace(imported, assemble=lambda outputs: dict(zip(names, outputs, strict=True)))
 
-        module, own = Module(self._options), self._checkpoint.json("tokenizer_config.json") or {}
+        module = Module(self._options)
         module.functions[FORWARD] = module.function_of(named, {})
         module.weights.sources.add(self._sentences.weights)
+        return replace(module, pipeline=self._described)
+
+    def _description(self) -> dict[str, Any]:
+        own = self._checkpoint.json("tokenizer_config.json") or {}
         longest = self._sentences.longest or own.get("model_max_length")
-        described = {
+        return {
             "task": self.task,
             "tokenizer": asdict(self._tokenizer(own.get("unk_token"), own.get("truncation_side"))),
             "context_length": tasks.least_limit(
@@ -78,10 +85,13 @@ class OnnxExport:
             ),
             "settings": tasks.text_settings(self.task, self._sentences, self._config),
         }
-        return replace(module, pipeline=described)
 
     def _tokenizer(self, unknown: object, side: str | None) -> TokenizerSettings:
-        backend = tokenizers.Tokenizer.from_buffer(self._paths[1].read_bytes())
+        try:
+            backend = tokenizers.Tokenizer.from_buffer(self._paths[1].read_bytes())
+        except ValueError as error:
+            fault = f"holds no tokenizer ({first_line(error)})"
+            raise self._checkpoint.damage(_TOKENIZER, fault) from None
         self._sentences.prepare(backend)
         special = {"unk_token": unknown} if isinstance(unknown, str) else {}
         padding = self._config.get("pad_token_id") or 0
