@@ -170,6 +170,17 @@ def test_a_second_start_parses_nothing(path):
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_another_installation_of_onnx_translates_again(path, tmp_path, monkeypatch):
+    tc.compile(path)
+    monkeypatch.setattr("tilecast.frontends.onnx.sources.open_onnx", lambda *_: 1 / 0)
+    tc.compile(path)
+    (tmp_path / "newer/onnx").mkdir(parents=True)
+    (tmp_path / "newer/onnx/__init__.py").touch()
+    monkeypatch.syspath_prepend(tmp_path / "newer")
+    with pytest.raises(ZeroDivisionError):
+        tc.compile(path)
+
+
 def test_an_example_of_the_same_types_is_not_translated_again(tmp_path, monkeypatch):
     path = saved(parsed("(float[n] x, float[m] y) => (z) { z = Add(x, y) }"), tmp_path)
     tc.compile(path, (floats(3), floats(3)))

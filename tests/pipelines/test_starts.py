@@ -4,6 +4,7 @@ import io
 import json
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from tiny_models import from_config, saved, tokens, word_tokenizer
 
 import tilecast as tc
 from tilecast.cli.main import main
+from tilecast.hub.opening import open_pipeline
 
 WITHOUT_TORCH = """
 import sys
@@ -51,6 +53,14 @@ def test_a_change_to_any_file_is_seen(tmp_path):
     from_config("bert", "AutoModelForSequenceClassification").save_pretrained(tmp_path / "other")
     (tmp_path / "other/model.safetensors").replace(tmp_path / "model.safetensors")
     assert tc.pipeline(tmp_path)("w1")["score"] != first["score"]
+
+
+def test_a_start_that_may_fall_back_serves_no_other(tmp_path):
+    saved(tmp_path, "bert", "AutoModelForSequenceClassification")
+    loads = []
+    for fallback in (True, False, True, False):
+        open_pipeline(tmp_path, None, {"fallback": fallback}, partial(loads.append, fallback))
+    assert loads == [True, False]
 
 
 def test_a_file_without_a_pipeline_says_so(tmp_path):

@@ -63,7 +63,7 @@ def open_pipeline(
 
         return TorchExport(checkpoint, task, chosen)
 
-    start = WarmStart(checkpoint, task, onnx_file, chosen.check)
+    start = WarmStart(checkpoint, task, onnx_file, chosen.check, chosen.fallback)
     module = start.module() or _exported(export, checkpoint, start, chosen.check)
     if "precision" not in options and (checkpoint.is_gguf or module.weights.sources.grids()):
         chosen = replace(chosen, precision=KEEPS_LEVELS)

@@ -6,6 +6,7 @@ Only the graph is kept. The weights are extents of the model's own files.
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -68,13 +69,20 @@ def recalled(
         return None
 
     def kept_for(*files: str) -> Translated:
-        key = "onnx", [(file, identity_of(os.stat(file))) for file in files], types
+        key = "onnx", _installation(), [(it, identity_of(os.stat(it))) for it in files], types
         return remembered(key, translate, lambda made: [made.graph])
 
     first = kept_for(str(path.absolute()))
     if (imported := first.opened()) or not all(map(os.path.isfile, first.identities)):
         return imported
     return kept_for(*first.identities).opened()  # only its external data has changed
+
+
+def _installation() -> tuple[int, ...] | None:
+    """Stands for the version of `onnx`, which gives functions' bodies and is slow to import."""
+    spec = PathFinder.find_spec("onnx")
+    origin = spec.origin if spec else None
+    return identity_of(os.stat(origin)) if origin and os.path.isfile(origin) else None
 
 
 def _types_of(inputs: object) -> str | None:
