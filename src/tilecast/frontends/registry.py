@@ -86,7 +86,7 @@ def front_end_for(request: CompileRequest) -> FrontEnd:
     found = next((it for it in FRONT_ENDS if it.accepts(request.model)), None)
     is_binding = request.function is not None or request.weights is not None
     if is_binding and not (found and found.binds_weights):
-        raise OptionError("function and weights are for StableHLO files and JAX functions")
+        raise OptionError("function and weights are for StableHLO or ONNX files and JAX functions")
     if found is None:
         fix = f"pass {', '.join(front_end.takes for front_end in FRONT_ENDS)}"
         raise ModelError(f"cannot compile a {type(request.model).__name__}", fix=fix)
