@@ -30,6 +30,16 @@ def test_arithmetic_and_movement():
     )
 
 
+def test_integers_join_as_data_and_stay_as_indices():
+    def compute(x, n):
+        z, target = torch.complex(x, -x), torch.complex(x, x)
+        target[:, :2] = n[:, :2]
+        return [torch.cat([z, n]), torch.stack([n > 0, z]), target, z.gather(1, n), z[n[0]],
+                z.index_select(0, n[0])]  # fmt: skip
+
+    assert_matches_torch(as_pairs(compute), (torch.randn(3, 4), torch.randint(1, 3, (3, 4))))
+
+
 def test_a_table_of_rotations_that_is_kept_as_complex_numbers():
     class Rotary(torch.nn.Module):
         def __init__(self):

@@ -17,7 +17,7 @@ from tilecast.errors import Error, InputError, ModelError, ShapeError, Unsupport
 from tilecast.frontends.pytorch import fx
 from tilecast.frontends.pytorch.advice import described
 from tilecast.frontends.pytorch.aten import translation_for
-from tilecast.frontends.pytorch.aten.complex_numbers import Complex
+from tilecast.frontends.pytorch.aten.complex_numbers import each_part, from_pairs
 from tilecast.frontends.pytorch.aten.registry import arguments_of
 from tilecast.frontends.pytorch.example import Example
 from tilecast.frontends.pytorch.fallback import run_by_torch
@@ -31,6 +31,7 @@ from tilecast.ir.graph import Graph, Origin, TensorType, Value, originating_from
 from tilecast.ir.ops.found_sizes import collecting_effects, require_true
 from tilecast.ir.ops.sources import parameters, weight_names
 from tilecast.ir.sizes import Expr, Size, Symbol, product
+from tilecast.library.complex_numbers import Complex
 from tilecast.runtime.module import ImportedModel
 from tilecast.runtime.signature import Signature
 
@@ -110,7 +111,7 @@ class _Importer:
         if not node.users:
             return None
         weight = self._weight(self.specs[node].target)
-        return Complex.of_pairs(weight) if fx.has_complex(node) else weight
+        return from_pairs(weight) if fx.has_complex(node) else weight
 
     def _weight(self, name: str) -> Value:
         in_state = name in self.program.state_dict
@@ -279,7 +280,7 @@ def _as_recorded(value: Value, type_: Any) -> Value:
 def _parts_as_recorded(result: Any, part: TensorType, recorded: torch.Tensor) -> Value | Complex:
     if not recorded.is_complex():
         return _as_recorded(result.real if isinstance(result, Complex) else result, part)
-    return result.mapped(lambda it: _as_recorded(it, part))
+    return each_part(lambda it: _as_recorded(it, part), result)
 
 
 def _assembler(results: Sequence[Any], structure: Any) -> Callable[[Sequence[Any]], Any]:

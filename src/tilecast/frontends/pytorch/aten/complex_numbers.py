@@ -3,11 +3,9 @@
 A translation here gets the type of one part as that of its result.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from tilecast.frontends.pytorch.aten import layers, movement
@@ -17,7 +15,7 @@ from tilecast.frontends.pytorch.internals import OpOverload, pytree
 from tilecast.frontends.translations import Translation
 from tilecast.ir import ops
 from tilecast.ir.graph import TensorType, Value
-from tilecast.library.elementwise import hypot
+from tilecast.library.complex_numbers import Complex
 
 # These treat both parts alike, and all of their tensors but indices hold data.
 _PART_BY_PART = """
@@ -27,29 +25,21 @@ _PART_BY_PART = """
     split split_with_sizes squeeze stack sum t transpose unbind unflatten unsqueeze view view_as
     zeros zeros_like _unsafe_view
 """
+_INDEXING = "gather", "index", "index_select"  # only their first argument holds data
 ON_COMPLEX: dict[str, Translation] = {}
 
 
-@dataclass(frozen=True)
-class Complex:
-    real: Value
-    imaginary: Value
+def from_pairs(pairs: Value) -> Complex:
+    parts = (ops.narrow(pairs, -1, at, 1) for at in range(2))
+    return Complex(*(ops.reshape(part, pairs.shape[:-1]) for part in parts))
 
-    @staticmethod
-    def of_pairs(pairs: Value) -> Complex:
-        parts = (ops.narrow(pairs, -1, at, 1) for at in range(2))
-        return Complex(*(ops.reshape(part, pairs.shape[:-1]) for part in parts))
 
-    @property
-    def pairs(self) -> Value:
-        parts = self.real, self.imaginary
-        return ops.concat([ops.reshape(part, (*part.shape, 1)) for part in parts], -1)
+def pairs_of(x: Complex) -> Value:
+    return ops.concat([ops.reshape(part, (*part.shape, 1)) for part in x.parts], -1)
 
-    def mapped(self, change: Callable[[Value], Value]) -> Complex:
-        return Complex(change(self.real), change(self.imaginary))
 
-    def conjugate(self) -> Complex:
-        return Complex(self.real, -self.imaginary)
+def each_part(change: Callable[[Value], Value], x: Complex) -> Complex:
+    return Complex(*map(change, x.parts))
 
 
 def complex_translation_of(op: Any) -> Translation | None:
@@ -57,7 +47,7 @@ def complex_translation_of(op: Any) -> Translation | None:
         return None
     name, real = plain_name(op), translation_of(op)
     if real and name in _PART_BY_PART.split():
-        return partial(_part_by_part, real)
+        return partial(_part_by_part, real, 1 if name in _INDEXING else None)
     return ON_COMPLEX.get(name)
 
 
@@ -69,21 +59,18 @@ def on_complex(*names: str) -> Callable[[Translation], Translation]:
     return register
 
 
-def _part_by_part(real: Translation, out: Any, *args: Any, **kwargs: Any) -> Any:
-    def part(name: str, argument: Any) -> Any:
-        if isinstance(argument, Value) and argument.dtype.kind == "f":  # joined with complex ones
-            argument = _as_complex(argument.type, argument)
-        return getattr(argument, name) if isinstance(argument, Complex) else argument
-
-    parts = (pytree.tree_map(partial(part, name), args) for name in ("real", "imaginary"))
-    first, second = (real(out, *arguments, **kwargs) for arguments in parts)
+def _part_by_part(real: Translation, count: int | None, out: Any, *args: Any, **kwargs: Any) -> Any:
+    """Real tensors among the first `count` arguments, or all, join the complex ones."""
+    data = pytree.tree_map_only(Value, Complex.of, args[:count])
+    parts = (pytree.tree_map_only(Complex, attrgetter(it), data) for it in ("real", "imaginary"))
+    first, second = (real(out, *part, *args[len(data) :], **kwargs) for part in parts)
     return Complex(first, second) if isinstance(first, Value) else [*map(Complex, first, second)]
 
 
 def _as_complex(out: TensorType, x: Any) -> Complex:
     """In the result's type, and so as to broadcast to it."""
     if isinstance(x, Complex):
-        return x.mapped(lambda part: converted(part, out.dtype, out.shape))
+        return each_part(lambda part: converted(part, out.dtype, out.shape), x)
     real, imaginary = (x.real, x.imag) if isinstance(x, complex) else (x, 0)
     real = converted(real, out.dtype, out.shape)
     return Complex(real, ops.broadcast(ops.constant(imaginary, out.dtype), real.shape))
@@ -95,7 +82,7 @@ def _is_real(x: Any) -> bool:
 
 @on_complex("complex")
 def from_parts(out: TensorType, real: Value, imaginary: Value) -> Complex:
-    return _as_complex(out, Complex(real, imaginary)).mapped(partial(_spread, out))
+    return each_part(partial(_spread, out), _as_complex(out, Complex(real, imaginary)))
 
 
 @on_complex("polar")
@@ -114,19 +101,13 @@ def convert(out: TensorType, x: Any, *_: Any, **__: Any) -> Complex:
 def multiply(out: TensorType, a: Any, b: Any) -> Complex:
     a, b = (b, a) if _is_real(a) else (a, b)
     x, y = _as_complex(out, a), _as_complex(out, b)
-    if _is_real(b):
-        return x.mapped(lambda part: part * y.real)
-    real = x.real * y.real - x.imaginary * y.imaginary
-    return Complex(real, x.real * y.imaginary + x.imaginary * y.real)
+    return each_part(lambda part: part * y.real, x) if _is_real(b) else x * y
 
 
 @on_complex("div", "true_divide")
 def divide(out: TensorType, a: Any, b: Any, rounding_mode: None = None) -> Complex:
     x, y = _as_complex(out, a), _as_complex(out, b)
-    if _is_real(b):
-        return x.mapped(lambda part: part / y.real)
-    size = hypot(y.real, y.imaginary)  # twice, since its square could overflow
-    return multiply(out, x, y.conjugate().mapped(lambda it: it / size)).mapped(lambda it: it / size)
+    return each_part(lambda part: part / y.real, x) if _is_real(b) else x / y
 
 
 def _add(sign: int, out: TensorType, a: Any, b: Any, alpha: Any = 1) -> Complex:
@@ -162,11 +143,11 @@ ON_COMPLEX.update(
     {
         "add": partial(_add, 1),
         "sub": partial(_add, -1),
-        "view_as_complex": lambda out, pairs: Complex.of_pairs(pairs),
-        "view_as_real": lambda out, x: x.pairs,
+        "view_as_complex": lambda out, pairs: from_pairs(pairs),
+        "view_as_real": lambda out, x: pairs_of(x),
         "real": lambda out, x: x.real,
         "imag": lambda out, x: x.imaginary,
-        "abs": lambda out, x: hypot(x.real, x.imaginary),
+        "abs": lambda out, x: abs(x),
         "angle": lambda out, x: ops.elementwise("atan2", x.imaginary, x.real),
         **dict.fromkeys(["conj", "_conj", "conj_physical"], lambda out, x: x.conjugate()),
     }
