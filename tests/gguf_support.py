@@ -27,7 +27,7 @@ def tiny(architecture, **settings):
 
 
 def write_gguf(path, model, architecture="llama", block_type="Q4_0", metadata=(), tensors=()):
-    """Rounds the model's own weights to what the file holds."""
+    """Rounds the model's own weights to what the file holds. Metadata of None is left out."""
     config, writer = model.config, gguf.GGUFWriter(path, architecture)
     own = {
         "block_count": config.num_hidden_layers,
@@ -45,7 +45,8 @@ def write_gguf(path, model, architecture="llama", block_type="Q4_0", metadata=()
     values = {f"{architecture}.{key}": value for key, value in own.items()}
     values |= {f"tokenizer.ggml.{key}": value for key, value in tokenizer.items()}
     for key, value in (values | {"tokenizer.chat_template": TEMPLATE} | dict(metadata)).items():
-        writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+        if value is not None:
+            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
 
     for name, weight in _named(model, architecture):
         is_rounded = weight.ndim > 1 and "gate_inp" not in name

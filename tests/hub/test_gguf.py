@@ -8,7 +8,7 @@ from graph_support import has_block_float
 
 import tilecast as tc
 from tilecast.cli.main import main
-from tilecast.hub.loading import load_model, load_tokenizer
+from tilecast.hub.loading import load_config, load_model, load_tokenizer
 
 IDS = torch.randint(3, len(TOKENS), (2, 20), generator=torch.Generator().manual_seed(0))
 LLAMA_3 = {"rope_type": "llama3", "rope_theta": 1e4, "factor": 8.0, "low_freq_factor": 1.0}
@@ -101,6 +101,16 @@ def test_the_tokenizer_splits_as_the_file_says(tmp_path):
     kinds = [3, 3, 6, 6] + [1] * 7
     expected = ["<s>", "▁a", "bc", "<0xC3>", "<0xA9>"]
     assert pieces("abcé", model="llama", token_type=kinds, **scored) == expected
+
+
+def test_what_a_file_leaves_unsaid_of_its_tokenizer(tmp_path):
+    tokens = ["<unk>", "<s>", "</s>", "<end_of_turn>", "▁", "a"]
+    own = {"model": "llama", "tokens": tokens, "token_type": [2, 3, 3, 1, 1, 1]}
+    own |= {"scores": [0.0] * 6, "bos_token_id": None, "eos_token_id": None}
+    metadata = {f"tokenizer.ggml.{key}": value for key, value in own.items()}
+    path = str(write_gguf(tmp_path / "m.gguf", tiny("llama"), metadata=metadata))
+    assert load_tokenizer(path)("aéé<end_of_turn>").input_ids == [1, 4, 5, 0, 3]
+    assert load_config(path).eos_token_id == [2, 3]
 
 
 @pytest.mark.parametrize(

@@ -23,8 +23,10 @@ from tilecast.hub.gguf.file import GgufFile, open_gguf
 _PREFIX, _TEMPLATE = "tokenizer.ggml.", "tokenizer.chat_template"
 _SPACE = "\u2581"
 _ROLES = {"bos": "bos_token", "eos": "eos_token", "unknown": "unk_token", "padding": "pad_token"}
-# Many files name only one of the tokens with which their model ends a turn.
-_ENDINGS = "<|im_end|> <|eot_id|> <|eom_id|> <|end_of_text|> <|endoftext|> <|end|> <end_of_turn>"
+_SENTENCEPIECE_IDS = {"bos_token_id": 1, "eos_token_id": 2}  # by default
+# Many files name only one of the tokens with which their model ends a turn, or mark it as text.
+_ENDINGS = {"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>"}
+_ENDINGS |= {"<|end_of_text|>", "<|endoftext|>"}
 
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 _WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+"
@@ -89,19 +91,21 @@ def tokenizer_of(path: str) -> Any:
 
 
 def ending_tokens(file: GgufFile) -> list[int]:
-    own, endings = _settings_of(file), _ENDINGS.split()
+    own = _settings_of(file)
     named = [own[key] for key in ("eos_token_id", "eot_token_id", "eom_token_id") if key in own]
-    pairs = enumerate(zip(own.get("tokens", ()), _kinds_of(own), strict=True))
-    usual = [at for at, (token, kind) in pairs if kind == TokenType.CONTROL and token in endings]
+    usual = [at for at, token in enumerate(own.get("tokens", ())) if token in _ENDINGS]
     return [*dict.fromkeys(named + usual)]
 
 
 def _settings_of(file: GgufFile) -> dict[str, Any]:
-    return {key[len(_PREFIX) :]: it for key, it in file.metadata.items() if key.startswith(_PREFIX)}
+    own = {key[len(_PREFIX) :]: it for key, it in file.metadata.items() if key.startswith(_PREFIX)}
+    return _SENTENCEPIECE_IDS | own if own.get("model") == "llama" else own
 
 
 def _kinds_of(own: dict[str, Any]) -> list[int]:
-    return own.get("token_type") or [TokenType.NORMAL] * len(own.get("tokens", ()))
+    tokens = own.get("tokens", ())
+    pairs = zip(tokens, own.get("token_type") or [TokenType.NORMAL] * len(tokens), strict=True)
+    return [TokenType.CONTROL if token in _ENDINGS else kind for token, kind in pairs]
 
 
 def _byte_level(own: dict[str, Any], splitting: _Splitting) -> Tokenizer:
@@ -127,7 +131,9 @@ def _sentencepiece(own: dict[str, Any]) -> Tokenizer:
         for cut in range(len(token) - 1, 0, -1)
         if token[:cut] in vocabulary and token[cut:] in vocabulary
     ]
-    backend = Tokenizer(BPE(vocabulary, merges, byte_fallback=True))
+    unknown = tokens[kinds.index(TokenType.UNKNOWN)] if TokenType.UNKNOWN in kinds else None
+    model = BPE(vocabulary, merges, unk_token=unknown, fuse_unk=True, byte_fallback=True)
+    backend = Tokenizer(model)
     marking: list[normalizers.Normalizer] = [normalizers.Replace(" ", _SPACE)]
     unmarking = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
     if own.get("add_space_prefix", True):
