@@ -72,6 +72,14 @@ def test_a_compiled_file_keeps_its_levels(tmp_path, architecture):
         assert program._executable.weights.nbytes < 0.8 * model.num_parameters()
 
 
+def test_yarn_extends_the_whole_context_unless_the_file_says(tmp_path):
+    model = tiny("qwen2", rope_parameters=YARN | {"original_max_position_embeddings": 64})
+    own = {"qwen2.rope.scaling.type": "yarn", "qwen2.rope.scaling.factor": 4.0}
+    path = write_gguf(tmp_path / "m.gguf", model, "qwen2", metadata=own)
+    loaded = load_model("AutoModelForCausalLM", str(path))
+    assert error_of(loaded(IDS).logits.detach(), model(IDS).logits) < 1e-5
+
+
 def test_a_pipeline_chats_starts_again_and_saves(tmp_path, capsys):
     model, path = written(tmp_path, "qwen3", "Q4_0")
     ids = load_tokenizer(str(path))("user: the<|im_end|>", add_special_tokens=False).input_ids
@@ -124,6 +132,12 @@ def test_what_a_file_leaves_unsaid_of_its_tokenizer(tmp_path):
         ({"metadata": {"llama.block_count": 1}}, "a tensor for model.layers.1"),
         ({"tensors": {"x.weight": (np.zeros((1, 18), np.uint8), "IQ4_NL")}}, "block type IQ4_NL"),
         ({"tensors": {"x.weight": (np.zeros(4, np.float32), "F32")}}, "tensor 'x.weight'"),
+        ({"tensors": {"output.bias": (np.ones(len(TOKENS), "f"), "F32")}}, "for lm_head.bias"),
+        ({"metadata": {"llama.attention.head_count_kv": [2, 1]}}, "a list for llama.attention"),
+        ({"metadata": {"llama.block_count": 1 << 30}}, "too few tensors"),
+        ({"metadata": {"llama.attention.head_count": 0}}, "do not fit together"),
+        ({"metadata": {"llama.feed_forward_length": 64}}, "do not fit together"),
+        ({"metadata": {"tokenizer.ggml.merges": ["no such"]}}, "do not fit together"),
         ({"architecture": "olmo2"}, "architecture 'olmo2'"),
     ],
 )

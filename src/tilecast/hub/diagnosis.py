@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tilecast.errors import Error, ModelError, ResourceError, first_line
-from tilecast.hub.checkpoint import CONFIG, REACH_THE_HUB, Checkpoint
+from tilecast.errors import Error, FileError, ModelError, ResourceError, first_line
+from tilecast.hub.checkpoint import CONFIG, REACH_THE_HUB, Checkpoint, names_gguf
 from tilecast.runtime.file_types import LFS_POINTER, type_of
 
 _WEIGHT_SUFFIXES = ".safetensors", ".bin"
@@ -43,6 +43,10 @@ _BY_SIGN = {
 def load_failure(name: str, error: Exception, needs_torch: bool) -> Error:
     if isinstance(error, MemoryError) or "allocate memory" in str(error):
         return ResourceError(f"cannot load {name!r}: out of memory", fix="use a smaller model")
+    if names_gguf(name) and not isinstance(error, ImportError | OSError):
+        detail = f"{type(error).__name__}: {first_line(error)}"
+        problem = f"cannot load {name!r}: the GGUF file's parts do not fit together ({detail})"
+        return FileError(problem, fix="download or convert it again")
     problem, fix = _fault_in_files(name, needs_torch) or (first_line(error), _advice_for(error))
     fix = fix or "check that it is a whole checkpoint, which transformers can load"
     return ModelError(f"cannot load {name!r}: {problem}", fix=fix)
@@ -50,6 +54,8 @@ def load_failure(name: str, error: Exception, needs_torch: bool) -> Error:
 
 def _fault_in_files(name: str, needs_torch: bool) -> tuple[str, str] | None:
     """What is wrong and how to fix it, where the files say more than transformers' error does."""
+    if names_gguf(name):
+        return None
     if os.path.isfile(name):
         return "it is a file", _BY_SUFFIX.get(Path(name).suffix, "give the model's folder")
     is_folder = os.path.isdir(name)

@@ -108,7 +108,7 @@ def model_of(loader: Any, checkpoint: Checkpoint) -> tuple[Any, dict[str, Any]]:
     file = open_gguf(checkpoint.gguf_path())
     config = config_of(file.path)
     model, report = mapped_model(loader, checkpoint, config, _state_of(file, config))
-    if unused := [it for it in report["unexpected_keys"] if not it.startswith("lm_head.")]:
+    if unused := {*report["unexpected_keys"]} - {"lm_head.weight"}:  # it may have no head
         raise file.refusal(f"a tensor for {min(unused)}")
     if missing := report["missing_keys"]:
         raise FileError(f"the GGUF file has no tensor for {min(missing)}", at=file.path)
@@ -123,15 +123,19 @@ def config_of(path: str) -> Any:
     architecture = _architecture_of(file := open_gguf(path))
     prefix = f"{file.metadata['general.architecture']}."
     own = {key[len(prefix) :]: it for key, it in file.metadata.items() if key.startswith(prefix)}
+    if by_layer := [key for key, it in own.items() if isinstance(it, list)]:
+        raise file.refusal(f"a list for {prefix}{by_layer[0]}")
     try:
         config = {theirs: own.pop(key) for key, theirs in _SETTINGS.items()}
+        if (layers := config["num_hidden_layers"]) > len(file.tensors):  # all would be built
+            raise FileError(f"the GGUF file has too few tensors for {layers} layers", at=file.path)
         heads = config["num_attention_heads"]
         size = own.pop("attention.key_length", config["hidden_size"] // heads)
         config |= {
             "num_key_value_heads": own.pop("attention.head_count_kv", heads),
             "head_dim": size,
             "vocab_size": file.tensors[_TABLE].shape[0],
-            "rope_parameters": _rope_of(file, own),
+            "rope_parameters": _rope_of(file, own, config["max_position_embeddings"]),
         }
         config |= architecture.settings(own, config)
     except KeyError as error:
@@ -161,10 +165,10 @@ def _architecture_of(file: GgufFile) -> _Architecture:
     return _ARCHITECTURES[name]
 
 
-def _rope_of(file: GgufFile, own: Metadata) -> dict[str, Any]:
+def _rope_of(file: GgufFile, own: Metadata, context: int) -> dict[str, Any]:
     rope = {"rope_type": "default", "rope_theta": own.pop("rope.freq_base", _ROPE_BASE)}
     kind, factor = own.pop("rope.scaling.type", "linear"), own.pop("rope.scaling.factor", 0)
-    trained = own.pop("rope.scaling.original_context_length", None)
+    trained = own.pop("rope.scaling.original_context_length", context)
     own.pop("rope.scaling.finetuned", None)
     if kind == "none" or factor in (0, 1):
         return rope
@@ -193,10 +197,8 @@ def _state_of(file: GgufFile, config: Any) -> dict[str, torch.Tensor]:
     for name in [it for it in state if it.endswith("experts.gate_proj.weight")]:
         experts = name.removesuffix("gate_proj.weight")
         gate, up, down = (state.pop(f"{experts}{it}_proj.weight") for it in ("gate", "up", "down"))
-        state[f"{experts}gate_up_proj"], state[f"{experts}down_proj"] = (
-            torch.cat([gate, up], 1),
-            down,
-        )
+        state[f"{experts}gate_up_proj"] = torch.cat([gate, up], 1)
+        state[f"{experts}down_proj"] = down
     return state
 
 
