@@ -7,7 +7,7 @@ import pytest
 import torch
 from gguf_support import TOKENS, tiny
 from graph_support import has_block_float
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 import tilecast as tc
 from tilecast.hub.loading import load_model
@@ -63,11 +63,16 @@ KINDS = {  # the settings, the packer, the bits, and whether zeros and the order
     "awq": ({"quant_method": "awq", "bits": 4, "version": "GEMM"}, awq, 4, True, False),
     "pack-quantized": (compressed("pack-quantized", 4), pack_quantized, 4, True, True),
     "pack-quantized, 3 bits": (compressed("pack-quantized", 3), pack_quantized, 3, True, False),
+    "packed, symmetric": (
+        compressed("pack-quantized", 8),
+        lambda *parts: {key: it for key, it in pack_quantized(*parts).items() if "zero" not in key},
+        *(8, False, False),
+    ),
     "int-quantized": (compressed("int-quantized", 8), int_quantized, 8, False, False),
 }
 
 
-def save_quantised(folder, kind, settings=None, extra=()):
+def save_quantised(folder, kind, settings=None, extra=(), group=GROUP):
     """Gives the model with the weights that the checkpoint stands for."""
     own, packer, bits, has_zeros, is_shuffled = KINDS[kind]
     model, random, tensors = tiny("qwen2", num_hidden_layers=1), np.random.default_rng(0), {}
@@ -75,10 +80,10 @@ def save_quantised(folder, kind, settings=None, extra=()):
         if not name.endswith("proj.weight"):
             tensors[name] = weight.numpy()
             continue
-        levels, shape = random.integers(0, 1 << bits, weight.shape), weight[:, ::GROUP].shape
+        levels, shape = random.integers(0, 1 << bits, weight.shape), weight[:, ::group].shape
         zeros = random.integers(1, 1 << bits, shape) if has_zeros else np.full(shape, 1 << bits - 1)
         steps = (random.uniform(0.1, 0.3, shape) / (1 << bits)).astype(np.float16)
-        groups = np.arange(weight.shape[1]) // GROUP
+        groups = np.arange(weight.shape[1]) // group
         groups = random.permutation(groups) if is_shuffled else groups
         weight.copy_(torch.from_numpy((levels - zeros[:, groups]) * steps[:, groups].astype(float)))
         for part, tensor in packer(bits, levels, zeros, steps, groups).items():
@@ -93,6 +98,21 @@ def save_quantised(folder, kind, settings=None, extra=()):
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_is_read(tmp_path, kind):
     model = save_quantised(tmp_path, kind)
+    loaded = load_model("AutoModelForCausalLM", str(tmp_path))
+    torch.testing.assert_close(loaded(IDS).logits, model(IDS).logits, atol=1e-4, rtol=1e-4)
+
+
+def test_a_short_last_group_needs_no_table_of_groups(tmp_path):
+    model = save_quantised(tmp_path, "gptq", {"group_size": 128}, group=128)
+    tensors = load_file(path := tmp_path / "model.safetensors").items()
+    save_file({key: it for key, it in tensors if "g_idx" not in key}, path, {"format": "pt"})
+    loaded = load_model("AutoModelForCausalLM", str(tmp_path))
+    torch.testing.assert_close(loaded(IDS).logits, model(IDS).logits, atol=1e-4, rtol=1e-4)
+
+
+def test_the_older_key_of_compressed_tensors(tmp_path):
+    model, path = save_quantised(tmp_path, "int-quantized"), tmp_path / "config.json"
+    path.write_text(path.read_text().replace("quantization_config", "compression_config"))
     loaded = load_model("AutoModelForCausalLM", str(tmp_path))
     torch.testing.assert_close(loaded(IDS).logits, model(IDS).logits, atol=1e-4, rtol=1e-4)
 
@@ -117,6 +137,9 @@ def test_it_compiles_on_its_levels_unless_float32_is_asked_for(tmp_path, precisi
         ("gptq", {"quant_method": "bitsandbytes"}, {}, "bitsandbytes"),
         ("gptq", {"checkpoint_format": "marlin"}, {}, "marlin"),
         ("gptq", {"bits": 8}, {}, "do not fit together"),
+        ("gptq", {}, {"model.layers.0.mlp.up_proj.g_idx": np.zeros(128, np.int32)}, "do not fit"),
+        ("packed, symmetric", compressed("pack-quantized", 4), {}, "do not fit together"),
+        ("int-quantized", compressed("int-quantized", 8, symmetric=False), {}, "do not fit"),
         ("awq", {"version": "gemv"}, {}, "gemv"),
         ("awq", {}, {"mlp.act.scales": np.ones(3)}, "mlp.act.scales"),
         ("int-quantized", {"transform_config": {"rotation": 1}}, {}, "not supported"),

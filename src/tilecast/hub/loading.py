@@ -124,7 +124,7 @@ def _load_weights(auto_class: str, checkpoint: Checkpoint) -> tuple[Any, dict[st
     import transformers
 
     from tilecast.hub.mapping import mapped_model, stored_tensors, tensor_at
-    from tilecast.hub.quantised.model import quantised_model
+    from tilecast.hub.quantised.model import quantisation_of, quantised_model
 
     if checkpoint.is_gguf:
         from tilecast.hub.gguf.model import model_of
@@ -142,7 +142,7 @@ def _load_weights(auto_class: str, checkpoint: Checkpoint) -> tuple[Any, dict[st
     if checkpoint.file(ADAPTER_CONFIG) or not (stored := stored_tensors(checkpoint, config)):
         return load(auto_class, checkpoint, dtype="float32", output_loading_info=True)
     loader = getattr(transformers, auto_class)
-    if getattr(config, "quantization_config", None):
+    if quantisation_of(config):
         return quantised_model(loader, checkpoint, config, stored)
     return mapped_model(
         loader, checkpoint, config, {name: tensor_at(it) for name, it in stored.items()}

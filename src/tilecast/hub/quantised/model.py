@@ -26,15 +26,23 @@ class ReorderedLinear(torch.nn.Module):  # type: ignore[misc]
         return torch.nn.functional.linear(x[..., self.order], self.reordered_weight, self.bias)
 
 
+def quantisation_of(config: Any) -> Any:
+    """None if there is none. compressed-tensors once kept it under another key."""
+    older = getattr(config, "compression_config", None)
+    is_quantising = isinstance(older, dict) and older.get("config_groups")
+    return getattr(config, "quantization_config", None) or (older if is_quantising else None)
+
+
 def quantised_model(
     loader: Any, checkpoint: Checkpoint, config: Any, stored: dict[str, Extent]
 ) -> tuple[Any, dict[str, Any]]:
     """As `mapped_model` gives it."""
-    found = quantised_weights(checkpoint.name, config.quantization_config, stored)
+    found = quantised_weights(checkpoint.name, quantisation_of(config), stored)
     state = {name: tensor_at(extent) for name, extent in found.others.items()}
     state |= {name: tensor_of(source) for name, source in found.sources.items()}
     plain = copy(config)
-    del plain.quantization_config
+    for key in ("quantization_config", "compression_config"):
+        vars(plain).pop(key, None)
     model, report = mapped_model(loader, checkpoint, plain, state)
 
     layers = model.named_modules()

@@ -78,7 +78,7 @@ def _method_of(
         return _awq, "qweight", ["qweight", "qzeros", "scales"]
     if method == "compressed-tensors" and layout in ("pack-quantized", "int-quantized"):
         is_dense = (settings.get("sparsity_config") or {}).get("format", "dense") == "dense"
-        if is_dense and not settings.get("transform_config") and len(_schemes(settings)) == 1:
+        if is_dense and not settings.get("transform_config") and len(_widths(settings)) == 1:
             own = ["weight", *(f"weight_{it}" for it in ("packed", "shape", "zero_point", "g_idx"))]
             return _compressed, "weight_scale", ["weight_scale", *own]
     details = ", ".join(filter(None, [method, layout, bits and f"{bits} bits"]))
@@ -86,11 +86,14 @@ def _method_of(
     raise UnsupportedError(problem, at=name, fix=_USE_ANOTHER)
 
 
-def _schemes(settings: Mapping[str, Any]) -> set[int]:
+def _weight_schemes(settings: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    groups = settings.get("config_groups", {}).values()
+    return [it["weights"] for it in groups if it.get("weights")]
+
+
+def _widths(settings: Mapping[str, Any]) -> set[int]:
     """The bits of each group of layers. Empty unless all hold integers in rows."""
-    groups = [
-        it["weights"] for it in settings.get("config_groups", {}).values() if it.get("weights")
-    ]
+    groups = _weight_schemes(settings)
     in_rows = all(it.get("strategy") in ("tensor", "channel", "group") for it in groups)
     are_integers = all(it.get("type") == "int" and 1 <= it["num_bits"] <= 8 for it in groups)
     return {it["num_bits"] for it in groups} if in_rows and are_integers else set()
@@ -101,7 +104,10 @@ def _gptq(parts: Parts, settings: Mapping[str, Any]) -> _Layer:
     if "gptq_v2" not in (settings.get("checkpoint_format"), settings.get("format")):
         zeros = zeros + U32.type(0xFFFFFFFF // ((1 << bits) - 1))  # each is stored less one
     levels = _fields(parts["qweight"].T, bits)
-    return _Layer(bits, levels, _fields(zeros, bits).T, parts["scales"].T, parts.get("g_idx"))
+    groups = parts.get("g_idx")
+    if groups is None and (size := settings.get("group_size") or 0) > 0:  # the last may be short
+        groups = np.arange(levels.shape[1]) // size
+    return _Layer(bits, levels, _fields(zeros, bits).T, parts["scales"].T, groups)
 
 
 def _awq(parts: Parts, settings: Mapping[str, Any]) -> _Layer:
@@ -114,18 +120,19 @@ def _awq(parts: Parts, settings: Mapping[str, Any]) -> _Layer:
 
 
 def _compressed(parts: Parts, settings: Mapping[str, Any]) -> _Layer:
-    (bits,), zeros = _schemes(settings), parts.get("weight_zero_point")
+    (bits,), zeros = _widths(settings), parts.get("weight_zero_point")
     half = 1 << bits - 1
     if "weight_packed" in parts:
-        levels = _fields(parts["weight_packed"], bits)[:, : parts["weight_shape"][1]]
+        levels = _padded_fields(parts["weight_packed"], bits, int(parts["weight_shape"][1]))
     else:
         levels = _unsigned(parts["weight"], half)
-    if zeros is not None:
-        zeros = (
-            _fields(zeros.T, bits).T[: len(levels)]
-            if zeros.dtype == I32
-            else _unsigned(zeros, half)
-        )
+    if zeros is None:
+        if not any(it.get("symmetric", True) for it in _weight_schemes(settings)):
+            raise ValueError("the zero points were not saved")
+    elif zeros.dtype == I32:
+        zeros = _padded_fields(zeros.T, bits, len(levels)).T
+    else:
+        zeros = _unsigned(zeros, half)
     steps = parts["weight_scale"]
     steps = np.broadcast_to(steps, (len(levels), steps.shape[1] if steps.ndim == 2 else 1))
     zeros = np.broadcast_to(U8.type(half) if zeros is None else zeros, steps.shape)
@@ -137,6 +144,13 @@ def _unsigned(integers: Array, half: int) -> Array:
     if integers.dtype != I8:
         raise ValueError("the levels are not int8")
     return integers.view(U8) + U8.type(half)
+
+
+def _padded_fields(words: Array, bits: int, count: int) -> Array:
+    """Only a row's last word may have room to spare, or the fields have another width."""
+    if words.shape[1] != -(-count * bits // 32):
+        raise ValueError("the words do not hold that many fields")
+    return _fields(words, bits)[:, :count]
 
 
 def _fields(words: Array, bits: int) -> Array:
@@ -160,6 +174,8 @@ def _coded(layer: _Layer) -> tuple[ScaledLevels, Array, Array | None]:
     if groups is None and inputs % count:
         raise ValueError("the groups are not of one size")
     groups = np.arange(inputs) // (inputs // count) if groups is None else groups.reshape(inputs)
+    if groups.max() + 1 != count:
+        raise ValueError("the steps are for another number of groups")
     order = np.argsort(groups, kind="stable").astype(I64)
     run = int(np.gcd.reduce(np.bincount(groups)))
     own = groups[order][::run]
