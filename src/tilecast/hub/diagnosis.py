@@ -73,11 +73,8 @@ def _fault_in_files(name: str, needs_torch: bool) -> tuple[str, str] | None:
     other = next((_BY_SUFFIX[it.suffix] for it in files if it.suffix in _BY_SUFFIX), _A_CHECKPOINT)
     if not Path(name, "config.json").exists():
         return "the folder has no config.json", other
-    if (
-        needs_torch
-        and config is not None
-        and not any(it.suffix in _WEIGHT_SUFFIXES for it in files)
-    ):
+    has_weights = any(it.suffix in _WEIGHT_SUFFIXES for it in files)
+    if needs_torch and config is not None and not has_weights:
         return "the folder has no weights for PyTorch", other
     return None
 

@@ -9,7 +9,7 @@ import torch
 
 from tilecast.compiler import add_function
 from tilecast.errors import UnsupportedError
-from tilecast.frontends.pytorch.capture import state_of
+from tilecast.frontends.pytorch.capture import recording_hook, state_of
 from tilecast.hub.tracking.snapshot import Snapshot
 from tilecast.hub.tracking.walk import FORWARD_HOOKS
 from tilecast.runtime.concurrency import ReentrantMutex
@@ -131,9 +131,7 @@ class Programs:
         program = add_function(variant.module, lambda: trace(source, key), state_of(source), part)
         after = Snapshot(model, self._model_class)
         if names := [name for name, it in before.hooks.items() if after.hooks.get(name) != it]:
-            problem = "a hook keeps something from each call, and a program runs no Python"
-            fix = "remove it, or use output_hidden_states=True to see the layers' results"
-            raise UnsupportedError(problem, at=names[0], fix=fix)
+            raise recording_hook(names[0])
         variant.follow(after, program)  # what its code sets up at a first call makes it no other
         return program
 

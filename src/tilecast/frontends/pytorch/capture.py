@@ -86,9 +86,7 @@ def capture(
     """
     program, effects = export(module, example, fallback)
     if effects.recorded and not hooks_may_record:
-        problem = "a hook keeps something from each call, and a program runs no Python"
-        fix = "remove it, or use output_hidden_states=True to see the layers' results"
-        raise UnsupportedError(problem, at=effects.recorded[0], fix=fix)
+        raise recording_hook(effects.recorded[0])
     model, sizes = translate(program, example, module)
     if effects.assigned or effects.outside:
         probes = Probes(model, example.arrays)
@@ -97,6 +95,12 @@ def capture(
         other = probes.random(small) or Probe([np.roll(array, 1) for array in plain.arrays], small)
         refuse_state(module, effects, [example.with_arrays(it.arrays) for it in (other, plain)])
     return model, sizes
+
+
+def recording_hook(module_name: str) -> UnsupportedError:
+    problem = "a hook keeps something from each call, and a program runs no Python"
+    fix = "remove it, or use output_hidden_states=True to see the layers' results"
+    return UnsupportedError(problem, at=module_name, fix=fix)
 
 
 def agrees(module: torch.nn.Module, model: ImportedModel, example: Example) -> bool:

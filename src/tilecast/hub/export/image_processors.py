@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from tilecast.errors import UnsupportedError
-from tilecast.hub.export.tokenizers import USE_TRANSFORMERS
+from tilecast.hub.export.tokenizers import needs_transformers
 from tilecast.ir.dtypes import U8
 from tilecast.pipelines.images import ImageSettings
 from tilecast.pipelines.tiling import Tiling
@@ -48,8 +47,7 @@ def _first_alike(
 
     with suppress(AttributeError, KeyError, StopIteration, TypeError):  # it has other settings
         return next(filter(agrees, candidates))
-    problem = f"{type(processor).__name__} does not run without transformers"
-    raise UnsupportedError(problem, fix=USE_TRANSFORMERS)
+    raise needs_transformers(processor)
 
 
 def _tilings(processor: Any) -> Iterator[tuple[ImageSettings, Tiling]]:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tilecast.errors import InputError, UnsupportedError
+from tilecast.errors import InputError
 from tilecast.hub.export.image_processors import probe_images
-from tilecast.hub.export.tokenizers import USE_TRANSFORMERS
+from tilecast.hub.export.tokenizers import needs_transformers
 from tilecast.pipelines.generation.images import PromptImages
 from tilecast.pipelines.images import ImageSettings
 from tilecast.pipelines.tiling import WHOLE, Tiling
@@ -29,9 +29,8 @@ def prompt_images(
     processor: Any, tiles: tuple[ImageSettings, Tiling], tokenizer: Tokenizer, place: int
 ) -> tuple[PromptImages, list[str]]:
     """The settings, and the names of the inputs that are 1 at the places of images."""
-    with suppress(
-        AttributeError, InputError, KeyError, TypeError, ValueError
-    ):  # it works otherwise
+    # Each of these means that the processor works in another way.
+    with suppress(AttributeError, InputError, KeyError, TypeError, ValueError):
         settings = _candidate(processor, tiles, tokenizer, place)
         images, mark = probe_images()[:2], settings.mark
         text = f"Compare {mark} with this:\n{mark}What differs?"
@@ -40,8 +39,7 @@ def prompt_images(
         is_whole = all({*ours.tokens[it.start : it.stop]} == {place} for it in ours.tiles)
         if is_whole and ours.tokens == theirs["input_ids"][0].tolist():
             return settings, _marks_in(theirs, place)
-    problem = f"{type(processor).__name__} does not run without transformers"
-    raise UnsupportedError(problem, fix=USE_TRANSFORMERS)
+    raise needs_transformers(processor)
 
 
 def _candidate(

@@ -28,9 +28,8 @@ class TileReader:
 
     def __init__(self, model: Any, pixels: Array, place: int) -> None:
         self._model, self._place = model, place
-        self.encoder = copy.copy(
-            model
-        )  # the whole model stands for it, so weights keep their names
+        # The whole model stands for its encoder, so that weights keep their names.
+        self.encoder = copy.copy(model)
         self.encoder.forward = self._record_of
         with eager(self.encoder) as run, torch.no_grad():
             record = run(Example.of(self.encoder, {"pixel_values": pixels}))

@@ -10,13 +10,15 @@ USE_TRANSFORMERS = "use `tilecast.from_pretrained`"
 _PROBES = " Señor O'Neil doesn't pay $1,024.50 ,\n\tnot YET . ", "東京 и Αθήνα 🙂 <s> [SEP]"
 
 
+def needs_transformers(preprocessor: object) -> UnsupportedError:
+    problem = f"{type(preprocessor).__name__} does not run without transformers"
+    return UnsupportedError(problem, fix=USE_TRANSFORMERS)
+
+
 def tokenizer_settings(tokenizer: Any) -> TokenizerSettings:
     """Refuses one that does in Python what its definition does not say."""
-    refusal = UnsupportedError(
-        f"{type(tokenizer).__name__} does not run without transformers", fix=USE_TRANSFORMERS
-    )
     if not hasattr(tokenizer, "backend_tokenizer"):
-        raise refusal
+        raise needs_transformers(tokenizer)
     templates = tokenizer.chat_template or {}
     special = tokenizer.special_tokens_map.items()
     plain = TokenizerSettings(
@@ -33,7 +35,7 @@ def tokenizer_settings(tokenizer: Any) -> TokenizerSettings:
         settings = replace(plain, cleans_up_spaces=cleans_up)
         if _agrees(Tokenizer(settings), tokenizer):
             return settings
-    raise refusal
+    raise needs_transformers(tokenizer)
 
 
 def _agrees(own: Tokenizer, theirs: Any) -> bool:
