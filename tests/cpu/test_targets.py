@@ -39,6 +39,7 @@ print(*{int.from_bytes(jit.emit_object(code)[18:20], "little") for code in codes
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "foreign", [it for it in TARGETS if not it.runs_here], ids=lambda it: it.name
 )

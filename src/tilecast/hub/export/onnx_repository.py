@@ -42,7 +42,8 @@ class OnnxExport:
     ) -> None:
         self._checkpoint, self._options = checkpoint, options
         self._paths = [self._needed(name) for name in (file, _TOKENIZER, CONFIG)]
-        checkpoint.file(f"{file}_data")  # where exporters put external data
+        for suffix in "_data", ".data":  # where exporters put external data
+            checkpoint.file(file + suffix)
         self._config, self._sentences = checkpoint.json(CONFIG), sentences_of(checkpoint)
         head = head_of(str(self._config.get("architectures")))
         is_for_sentences = self._sentences.settings or task == "embedding"
