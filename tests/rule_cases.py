@@ -152,7 +152,7 @@ SIMPLIFY = {
         (R, C),
         (C,),
     ),
-    "trust_constant_divisor": pair(
+    "trust_nonzero_constant": pair(
         lambda divisor, x: x / ops.CheckDivisor()(divisor(x)),
         lambda x: ops.constant(3, I32),
         "divide",

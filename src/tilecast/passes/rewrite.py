@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from tilecast.inspection.compilation import count_rules, run_pass
 from tilecast.ir.graph import Graph, Node, Op, Value, originating_from
 from tilecast.ir.ops import Input
+from tilecast.ir.ops.views import viewed
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,9 @@ def rewrite(graph: Graph, rules: Iterable[Rule], name: str | None = None) -> Gra
         rewriter.settle(node)
     count_rules(rewriter.fired)
     settled = rewriter.settled
-    # A check that is proven needless is an effect no more.
-    effects = (settled[it] for it in graph.effects if type(settled[it].op) is type(it.op))
+    # A check may have moved in front of a view. One that is proven needless is an effect no more.
+    moved = ((old, viewed(settled[old])) for old in graph.effects)
+    effects = (new for old, new in moved if type(new.op) is type(old.op))
     return Graph(graph.inputs, tuple(settled[output] for output in graph.outputs), tuple(effects))
 
 

@@ -29,7 +29,7 @@ def _stays_static(node: Node) -> bool:
     """Whether its results are static if its operands are."""
     if not node.operands:
         return isinstance(node.op, ops.Weight | ops.Constant)
-    if isinstance(node.op, HostOp):  # it may have an effect
+    if isinstance(node.op, HostOp | ops.Assert):  # it may have an effect
         return False
     if node.op.regions:  # NumPy would take those one element at a time
         return False

@@ -144,6 +144,6 @@ def decide_select(value: Value, op: Op, condition: Value, a: Value, b: Value) ->
     return None
 
 
-@rule(ops.CheckDivisor)
-def trust_constant_divisor(value: Value, op: Op, x: Value) -> Value | None:
+@rule(ops.CheckDivisor, ops.Assert)
+def trust_nonzero_constant(value: Value, op: Op, x: Value) -> Value | None:
     return x if scalar_of(x) else None
