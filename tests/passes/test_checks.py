@@ -10,6 +10,7 @@ import tilecast as tc
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I64
 from tilecast.ir.graph import Graph
+from tilecast.ir.sizes import as_symbol, symbol
 
 ASSERT = ops.Assert("it is zero")
 
@@ -42,3 +43,20 @@ def test_an_assertion_that_no_input_reaches_is_checked(is_weight):
     assert run(3) == [4, 5]
     with pytest.raises(tc.InputError, match="it is zero"):
         run(0)
+
+
+def test_an_index_that_is_broadcast_to_nothing_is_not_checked():
+    count = symbol("count")
+
+    def pick(table, index):
+        return ops.Gather()(table, ops.CheckIndex(0, count)(ops.broadcast(index, (count,))))
+
+    run = native(build(pick, (count,), (), dtype=I64))
+
+    def picked(table, index):
+        return run([table, np.array(index)], {as_symbol(count): len(table)})[0]
+
+    for table in (np.arange(3) + 5, np.arange(0)):
+        np.testing.assert_array_equal(picked(table, 1), table[np.full(len(table), 1)])
+    with pytest.raises(tc.InputError, match="index 3 is outside"):
+        picked(np.arange(3), 3)

@@ -7,7 +7,7 @@ from tilecast.ir.dtypes import BOOL, INTEGERS, extremes
 from tilecast.ir.graph import Graph, Op, Pointwise, Value
 from tilecast.ir.interpreter import interpret
 from tilecast.ir.ops.views import reshaped_alike
-from tilecast.ir.sizes import any_index, flatten
+from tilecast.ir.sizes import any_index, at_most, flatten
 from tilecast.passes.pattern import scalar_of
 from tilecast.passes.rewrite import rule
 
@@ -84,7 +84,15 @@ def view_before_broadcast(value: Value, op: Op, x: Value) -> Value | None:
 def broadcast_last(value: Value, op: Op, *operands: Value) -> Value | None:
     """Compute on the small tensors, so that a mask over keys never grows to queries by keys."""
     small = tuple(it.operands[0] if isinstance(it.op, ops.Broadcast) else it for it in operands)
-    return None if small == operands else ops.broadcast(op(*small), value.shape)
+    if small == operands or (isinstance(op, ops.Check) and _may_vanish(small[0], value)):
+        return None
+    return ops.broadcast(op(*small), value.shape)
+
+
+def _may_vanish(x: Value, spread: Value) -> bool:
+    """Whether x is broadcast along an axis that may be empty, which leaves nothing to check."""
+    sizes = zip(ops.with_rank(x, spread.rank).shape, spread.shape, strict=True)
+    return any(own == 1 and not at_most(1, size) for own, size in sizes)
 
 
 @rule(Pointwise)
