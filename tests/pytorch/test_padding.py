@@ -106,6 +106,19 @@ def test_pooling_that_uses_the_mask(pool):
     assert_same_results(program(*inputs), model(*inputs))
 
 
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_a_mask_of_booleans_hides_keys_with_no_cast(is_causal):
+    def attend(x, keep):
+        at, heads = torch.arange(x.shape[1]), x[:, None]
+        seen = keep.mT[:, None] & (at <= at[:, None]) if is_causal else keep.mT[:, None]
+        return nn.functional.scaled_dot_product_attention(heads, heads, heads, seen)[:, 0]
+
+    model, (ids, keep) = Pooled(attend), awkward_batch(12).values()
+    inputs = ids, keep.bool()
+    program = tc.compile(model, inputs, skip_padding=True, mask="keep")
+    assert_same_results(program(*inputs), zeroed(model(*inputs), keep))
+
+
 @pytest.mark.parametrize(
     ("pool", "op"),
     [

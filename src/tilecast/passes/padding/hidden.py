@@ -16,7 +16,7 @@ Hidden: TypeAlias = dict[Value, dict[Places, Number]]
 
 
 def constants_where_hidden(graph: Graph, mask: Value, places: Places) -> Hidden:
-    known: Hidden = defaultdict(dict, {mask: {places: 0}})
+    known: Hidden = defaultdict(dict, {mask: {places: mask.dtype.type(0).item()}})
     for node in graph.nodes:
         if not isinstance(node.op, Pointwise | ops.View) or isinstance(node.op, ops.Check):
             continue
