@@ -116,6 +116,18 @@ def test_state_changes_in_place_unless_a_check_fails(device):
         run([np.zeros((3, 4), F32).T, np.array([0])])
 
 
+def test_a_failed_check_stops_a_write_that_comes_before_the_last_check():
+    table, row = ops.State("table", F32, (4,))(), ops.Input("row", I64, (1,))()
+    written = ops.Put()(table, ops.constant(1, F32), ops.CheckIndex(0, 3)(row))
+    later = ops.CheckDivisor()(row + 1)
+    run = native(Graph((table, row), (later,), (written,)), device="cuda")
+    state = np.zeros(4, F32)
+    with pytest.raises(tc.InputError, match="index 3 is outside"):
+        run([state, np.array([3])])
+    assert run([state, np.array([1])])[0].tolist() == [2]
+    assert state.tolist() == [0, 1, 0, 0]
+
+
 def test_state_that_was_made_in_inference_mode_is_written_back():
     table = ops.State("table", F32, (3,))()
     run = native(Graph((table,), (ops.Put()(table, table + 1) * 2,)), device="cuda")

@@ -12,7 +12,7 @@ from tilecast.runtime.options import Options
 def test_tokens_replay_one_recording(recordings, assert_kernels_compile):
     models = pair("llama", options=Options("cuda"), max_position_embeddings=400)
     assert_generates_alike(models, prompts(2, 7), tokens=8)
-    assert len(recordings) == 2  # the check of the ids, and the rest
+    assert len(recordings) == 3  # the check of the ids, up to that of logits_to_keep, and the rest
     assert_kernels_compile()
     assert_generates_alike(models, prompts(1, 253), tokens=6)  # the cache grows on the way
     assert_generates_alike(models, prompts(1, 3), tokens=3, num_beams=2)

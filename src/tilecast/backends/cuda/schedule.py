@@ -1,5 +1,6 @@
 """Decides what one recording covers: which steps, and which sizes."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -28,16 +29,16 @@ class LaunchGroup:
 
 
 def segments_of(steps: Sequence[Node]) -> Iterator[LaunchGroup]:
-    """A call that waits only for its last check lets the next one start while it still runs."""
+    """Only the last of a run of checks is waited for, so the next call can start meanwhile."""
     bodies = [body_of(step) for step in steps]
     jumps = {at: it for at, body in enumerate(bodies) if (it := jump_of(body))}
     hosted = {at for at, body in enumerate(bodies) if runs_on_host(body)} | jumps.keys()
     starts = hosted | {at + distance for at, it in jumps.items() for distance in it.distances}
     counting = {at for at, body in enumerate(bodies) if count_of(body)}
     checking = [at for at, body in enumerate(bodies) if checks_in(body)]
-    reported = counting.union(checking if jumps else checking[-1:])
     # What a failed call must not go on to: a write, another rank, or the next turn of a loop.
     lasting = hosted | {at for at, step in enumerate(steps) if written_operand(step) is not None}
+    reported = counting.union(checking if jumps else _last_before(checking, {*lasting, len(steps)}))
     start = 0
     for at in range(len(steps)):
         if at in reported or at in hosted or at + 1 in starts or at + 1 == len(steps):
@@ -82,6 +83,11 @@ def bucket_of_count(count: int, bound: int) -> int:
 
 def bucket_of_growing(size: int) -> int:
     return max(1 << size.bit_length(), _LEAST_GROWING)
+
+
+def _last_before(places: Sequence[int], limits: Iterable[int]) -> set[int]:
+    """For each limit, the last of the sorted places that is below it."""
+    return {places[count - 1] for limit in limits if (count := bisect_left(places, limit))}
 
 
 def _never_shrink(sizes: Iterable[Size], growing: Symbol) -> bool:
