@@ -3,11 +3,12 @@
 import math
 
 import pytest
-from graph_support import COLUMNS, ROWS, assert_close, build, random_arguments, sizes_of
+from graph_support import COLUMNS, ROWS, assert_close, build, native, random_arguments, sizes_of
 
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL
 from tilecast.ir.interpreter import interpret
+from tilecast.ir.sizes import as_symbol, symbol
 from tilecast.passes.pipeline import optimise
 
 R, C = ROWS, COLUMNS
@@ -87,3 +88,13 @@ def test_attention_is_recognised(change, fuses):
         return ops.matmul(ops.Softmax()(change(scores(q, k), keep, bias)), v)
 
     assert ("attention" in optimised_ops(attention, *HEADS, ((R, C), BOOL), (2, R, C))) == fuses
+
+
+@pytest.mark.parametrize("keys", [0, 1, 5])
+def test_attention_to_a_count_of_keys_that_may_be_zero(keys):
+    count = symbol("count")
+    shapes, sizes = [(2, 3, 4), (2, count, 4), (2, count, 4)], {as_symbol(count): keys}
+    graph = build(lambda q, k, v: ops.matmul(ops.Softmax()(scores(q, k)), v), *shapes)
+    assert "attention" in [node.op.name for node in optimise(graph).nodes]
+    arguments = random_arguments(graph, sizes)
+    assert_close(*native(graph)(arguments, sizes), *interpret(graph, arguments))

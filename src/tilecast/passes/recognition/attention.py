@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, replace
 
 from tilecast.ir import ops
-from tilecast.ir.dtypes import BOOL
+from tilecast.ir.dtypes import BOOL, I64
 from tilecast.ir.graph import Op, Value
-from tilecast.ir.sizes import Shape, Size, product
+from tilecast.ir.sizes import Shape, Size, at_most, product, symbols_in
 from tilecast.passes.pattern import Pattern, scalar_of, upstream
 from tilecast.passes.recognition.rows import Rearrangement
 from tilecast.passes.recognition.sinks import without_sink
@@ -126,7 +126,14 @@ def _attention(
         bias,
         scores.keep or ops.constant(True, BOOL),
     )
+    if not zero_empty_rows and _may_be_empty(shape[-1]):  # as in `attend_to_nothing`
+        result = ops.select(ops.as_value(shape[-1], I64) > 0, result, 0)
     return turned.undone().of(merged.undone().of(ops.swap_axes(result, 1, 2), 1), 1)
+
+
+def _may_be_empty(keys: Size) -> bool:
+    """As a count from data may be. Most other sizes that lack a proof have a guard."""
+    return not at_most(1, keys) and any(it.low == 0 for it in symbols_in(keys))
 
 
 def _roles(rows: Shape, kept: Shape) -> tuple[list[int], ...] | None:
