@@ -1,11 +1,14 @@
+import numpy as np
 import pytest
 from graph_support import ROWS, build
 
 import tilecast as tc
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I32
-from tilecast.ir.graph import Origin, originating_from
+from tilecast.ir.graph import Origin, originating_from, with_sizes
+from tilecast.ir.interpreter import interpret
 from tilecast.ir.printer import format_graph
+from tilecast.ir.sizes import as_symbol
 
 
 def test_printing():
@@ -33,3 +36,10 @@ def test_printing():
 def test_operands_that_do_not_fit_are_refused_with_their_place(function, shapes, message):
     with originating_from(Origin("here")), pytest.raises(tc.ShapeError, match=f"here: .*{message}"):
         build(function, *shapes)
+
+
+def test_sizes_are_replaced_inside_a_branch():
+    branches = build(lambda x: x * ROWS, (ROWS,)), build(lambda x: -x, (ROWS,))
+    graph = with_sizes(build(ops.Case(branches), ((), I32), (ROWS,)), {as_symbol(ROWS): 2})
+    assert not graph.symbols
+    assert interpret(graph, [np.array(0, I32), np.float32([1, 3])])[0].tolist() == [2, 6]

@@ -332,8 +332,16 @@ def rebuild(graph: Graph, change: Change) -> Graph:
 
 
 def with_sizes(graph: Graph, values: Mapping[Symbol, Size]) -> Graph:
-    """The graph with symbols replaced."""
-    return rebuild(graph, lambda node, operands: node.op.with_sizes(values).apply(*operands))
+    """The graph and its regions with symbols replaced."""
+
+    def resized(region: Graph) -> Graph:
+        return region if region.symbols.isdisjoint(values) else with_sizes(region, values)
+
+    def change(node: Node, operands: Sequence[Value]) -> Sequence[Value]:
+        op = node.op.with_regions(resized) if node.op.regions else node.op
+        return op.with_sizes(values).apply(*operands)
+
+    return rebuild(graph, change)
 
 
 def decomposed(graph: Graph) -> Graph:
