@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from tilecast.ir.arithmetic import Arithmetic
-from tilecast.ir.graph import Op, Pointwise, Value
-from tilecast.ir.ops import Broadcast, Concat, Constant, Elementwise, Reduce, View
+from tilecast.ir.graph import Graph, Node, Op, Pointwise, Value
+from tilecast.ir.interpreter import interpret
+from tilecast.ir.ops import Broadcast, Concat, Constant, Elementwise, Reduce, View, constant
 from tilecast.ir.ops.pointwise import FUNCTIONS
 from tilecast.passes.rewrite import Answer, Decline, Rule
 
@@ -48,6 +49,13 @@ def along_row(function: str, x: Pattern) -> Pattern:
 def scalar_of(value: Value) -> Any:
     """The number that `value` is, or None if it is not a constant."""
     return value.op.value if isinstance(value.op, Constant) else None
+
+
+def result_for(node: Node, numbers: Iterable[Any]) -> Any:
+    """The number that a pointwise node gives where its operands hold these."""
+    pairs = zip(numbers, node.operands, strict=True)
+    result = node.op(*(constant(number, operand.dtype) for number, operand in pairs))
+    return interpret(Graph((), (result,)))[0].item()
 
 
 def upstream(value: Value, steps: int) -> Iterator[Value]:

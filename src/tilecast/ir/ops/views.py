@@ -173,6 +173,11 @@ def broadcast(x: Value, shape: Sequence[Size]) -> Value:
     return x if x.shape == tuple(shape) else Broadcast(tuple(shape))(x)
 
 
+def unbroadcast(x: Value) -> Value:
+    """What x is a broadcast of, or else x."""
+    return x.operands[0] if isinstance(x.op, Broadcast) else x
+
+
 def narrow(x: Value, axis: int, start: Size, length: Size) -> Value:
     whole = start == 0 and length == x.shape[axis]
     return x if whole else Slice(axis % x.rank, start, length)(x)

@@ -11,9 +11,8 @@ from typing import Any
 from tilecast.ir import ops
 from tilecast.ir.dtypes import FLOATS
 from tilecast.ir.graph import Graph, Node, Pointwise, Value, readers_in
-from tilecast.ir.interpreter import interpret
 from tilecast.ir.ops.pointwise import FUNCTIONS
-from tilecast.passes.pattern import scalar_of
+from tilecast.passes.pattern import result_for, scalar_of
 
 _ROUNDINGS = {"floor", "ceil", "trunc", "round", "remainder", "bitcast"}
 # The operand at whose zero a function has a pole, or its domain ends.
@@ -69,7 +68,6 @@ def _joins_pieces(choice: Node, test: Value) -> bool:
             return known[1] if known[1] == known[2] else None
         if None in known:
             return 0 if value.op.name == "multiply" and 0 in known else None
-        constants = map(ops.constant, known, (operand.dtype for operand in value.operands))
-        return interpret(Graph((), (value.op(*constants),)))[0].item()
+        return result_for(value.node, known)
 
     return choice.operands[0] is test and at_limit(choice.result, _LONGEST_ACTIVATION) is not None

@@ -6,8 +6,7 @@ from typing import Any, TypeAlias
 from tilecast.ir import ops
 from tilecast.ir.dtypes import Number
 from tilecast.ir.graph import Graph, Node, Pointwise, Value
-from tilecast.ir.interpreter import interpret
-from tilecast.passes.pattern import scalar_of
+from tilecast.passes.pattern import result_for, scalar_of
 from tilecast.passes.places import Places, follow
 from tilecast.passes.recognition.attention import ABSORBS_SCORES
 
@@ -39,10 +38,7 @@ def _outcome(node: Node, numbers: list[Any]) -> Any:
     if isinstance(node.op, ops.View):
         return numbers[0]
     if None not in numbers:
-        constants = (
-            ops.constant(it, x.dtype) for it, x in zip(numbers, node.operands, strict=True)
-        )
-        return interpret(Graph((), (node.op(*constants),)))[0].item()
+        return result_for(node, numbers)
     if isinstance(node.op, ops.Select):
         return None if numbers[0] is None else numbers[1 if numbers[0] else 2]
     (number,) = (it for it in numbers if it is not None)

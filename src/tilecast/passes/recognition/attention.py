@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, I64
 from tilecast.ir.graph import Op, Value
+from tilecast.ir.ops.views import unbroadcast
 from tilecast.ir.sizes import Shape, Size, at_most, product, symbols_in
 from tilecast.passes.pattern import Pattern, scalar_of, upstream
 from tilecast.passes.recognition.rows import Rearrangement
@@ -179,8 +180,7 @@ def separate_mask(value: Value, op: ops.Attention, *operands: Value) -> Value | 
             return None
         return plain.op(*tensors, plain.operands[3] - sink, plain.operands[4])
     if isinstance(bias.op, ops.Broadcast) or isinstance(keep.op, ops.Broadcast):
-        small = (it.operands[0] if isinstance(it.op, ops.Broadcast) else it for it in (bias, keep))
-        return op(*tensors, *small)
+        return op(*tensors, unbroadcast(bias), unbroadcast(keep))
     if isinstance(bias.op, ops.Reshape) and bias.shape == _lifted(bias):
         return op(*tensors, *bias.operands, keep)
     if scalar_of(keep) is not True or (masked := _read_mask(bias)) is None:

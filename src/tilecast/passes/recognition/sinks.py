@@ -2,6 +2,7 @@
 
 from tilecast.ir import ops
 from tilecast.ir.graph import Value
+from tilecast.ir.ops.views import unbroadcast
 
 
 def without_sink(weights: Value) -> tuple[Value, Value] | None:
@@ -17,7 +18,7 @@ def without_sink(weights: Value) -> tuple[Value, Value] | None:
     scores, sink = joined.operands
     if scores.shape != weights.shape or sink.shape[last] != 1:
         return None
-    return scores, sink.operands[0] if isinstance(sink.op, ops.Broadcast) else sink
+    return scores, unbroadcast(sink)
 
 
 def _unshifted(x: Value) -> Value:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, I64, INTEGERS, extremes
 from tilecast.ir.graph import Op, Value
-from tilecast.ir.ops.views import broadcast_index
+from tilecast.ir.ops.views import broadcast_index, unbroadcast
 from tilecast.ir.sizes import Shape, Size, at_most, flatten, maximum, minimum, terms_of
 from tilecast.passes.pattern import scalar_of
 from tilecast.passes.rewrite import rule
@@ -128,8 +128,7 @@ def _iota_in(x: Value) -> ops.Iota | None:
 def _formulas(operands: tuple[Value, ...], shape: Shape) -> list[Size] | None:
     """Each operand's elements in terms of positions in `shape`, if all of them are known so."""
     formulas = []
-    for operand in operands:
-        x = operand.operands[0] if isinstance(operand.op, ops.Broadcast) else operand
+    for x in map(unbroadcast, operands):
         if iota := _iota_in(x):
             formulas.append(iota.at(broadcast_index(_positions(shape), x.shape)))
         elif x.dtype in INTEGERS and scalar_of(x) is not None:

@@ -6,7 +6,7 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import BOOL, INTEGERS, extremes
 from tilecast.ir.graph import Graph, Op, Pointwise, Value
 from tilecast.ir.interpreter import interpret
-from tilecast.ir.ops.views import reshaped_alike
+from tilecast.ir.ops.views import reshaped_alike, unbroadcast
 from tilecast.ir.sizes import any_index, at_most, flatten
 from tilecast.passes.pattern import scalar_of
 from tilecast.passes.rewrite import rule
@@ -83,7 +83,7 @@ def view_before_broadcast(value: Value, op: Op, x: Value) -> Value | None:
 @rule(Pointwise)
 def broadcast_last(value: Value, op: Op, *operands: Value) -> Value | None:
     """Compute on the small tensors, so that a mask over keys never grows to queries by keys."""
-    small = tuple(it.operands[0] if isinstance(it.op, ops.Broadcast) else it for it in operands)
+    small = tuple(map(unbroadcast, operands))
     if small == operands or (isinstance(op, ops.Check) and _may_vanish(small[0], value)):
         return None
     return ops.broadcast(op(*small), value.shape)
