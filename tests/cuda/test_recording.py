@@ -12,7 +12,7 @@ def test_steps_that_cannot_be_recorded_are_launched(model, program, device, monk
     monkeypatch.setattr(device, "record", tries.append)
     for _ in range(9):
         assert_same_results(program(x := ids(2, 3)), model(x))
-    assert len(tries) == 2 * 3  # for each of two segments, at calls 2, 4 and 8
+    assert len(tries) == 2 * 3  # for each of two launch groups, at calls 2, 4 and 8
 
 
 def test_a_failed_recording_leaves_the_gpu_usable(gpu):

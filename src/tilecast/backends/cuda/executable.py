@@ -24,7 +24,7 @@ from tilecast.backends.cuda.schedule import (
     count_of,
     growing_sizes,
     is_library_call,
-    segments_of,
+    launch_groups,
 )
 from tilecast.backends.mesh.exchanges import Exchange
 from tilecast.ir import ops
@@ -71,7 +71,7 @@ class CudaExecutable:
             for at, body in enumerate(bodies)
             if not is_library_call(body) and not runs_on_host(body) and not jump_of(body)
         }
-        self._segments = {it.steps.start: it for it in segments_of(self.steps)}
+        self._groups = {it.steps.start: it for it in launch_groups(self.steps)}
         self._is_recorded = len(self.steps) >= _FEWEST_RECORDED
         self._counts = [count for body in bodies if (count := count_of(body))]
         plan = plan_memory(self.graph)
@@ -104,9 +104,9 @@ class CudaExecutable:
         """Run the call one step at a time."""
         seconds, known = [0.0] * len(self.steps), dict(sizes)
 
-        def time_each(segment: LaunchGroup, call: CallTensors) -> None:
+        def time_each(group: LaunchGroup, call: CallTensors) -> None:
             with float32_sums():
-                for at, work in zip(segment.steps, self._bind(segment, call), strict=True):
+                for at, work in zip(group.steps, self._bind(group, call), strict=True):
                     seconds[at] += self.device.seconds(work)
             known.update(call.sizes)
 
@@ -129,17 +129,17 @@ class CudaExecutable:
             call.move_in(self._arena.block, layout.offsets)
             self._report.reset(known)
             at = 0
-            while segment := self._segments.get(at):
+            while group := self._groups.get(at):
                 if jump := jump_of(self._bodies[at]):
                     selectors = (int(call.tensor(operand)) for operand in self.steps[at].operands)
                     at += jump.distance_for(next(selectors, 0))
                     continue
-                queue(segment, call)
-                at = segment.steps.stop
-                if segment.is_reported:
+                queue(group, call)
+                at = group.steps.stop
+                if group.is_reported:
                     fetched = self.device.fetch(self._report.pairs)
-                    pending = partial(self._read_report, fetched, segment, call)
-                if pending and segment.is_awaited:
+                    pending = partial(self._read_report, fetched, group, call)
+                if pending and group.is_awaited:
                     pending()
                     pending = None
             results = call.results()
@@ -148,24 +148,24 @@ class CudaExecutable:
                 pending()
         return results
 
-    def _launch(self, segment: LaunchGroup, call: CallTensors) -> Work:
+    def _launch(self, group: LaunchGroup, call: CallTensors) -> Work:
         """Queue the steps one by one. The result does so again."""
-        work = partial(_do_all, self._bind(segment, call))
+        work = partial(_do_all, self._bind(group, call))
         work()
         return work
 
-    def _replay(self, segment: LaunchGroup, call: CallTensors) -> None:
+    def _replay(self, group: LaunchGroup, call: CallTensors) -> None:
         """Steps are recorded when they come a second time: many shapes come only once.
 
         A recording that fails is tried again at the fourth time, the eighth, and so on.
         """
         recordings = self._arena.recordings.setdefault(self, {})
         addresses = ((it, tensor.data_ptr()) for it, tensor in call.held.items())
-        key: Hashable = segment, self._planned(call.sizes), *addresses
+        key: Hashable = group, self._planned(call.sizes), *addresses
         known = recordings.pop(key, 0)
         if isinstance(known, int):
-            work, known = self._launch(segment, call), known + 1
-            if known > 1 and known.bit_count() == 1 and not segment.is_on_host:
+            work, known = self._launch(group, call), known + 1
+            if known > 1 and known.bit_count() == 1 and not group.is_on_host:
                 known = self.device.record(work) or known
         else:
             known()
@@ -173,17 +173,17 @@ class CudaExecutable:
         if len(recordings) > _REMEMBERED:
             del recordings[next(iter(recordings))]
 
-    def _bind(self, segment: LaunchGroup, call: CallTensors) -> list[Work]:
+    def _bind(self, group: LaunchGroup, call: CallTensors) -> list[Work]:
         """Each step with its tensors and sizes. Kernels that are new are compiled."""
         planned = dict(self._planned(call.sizes))
-        used = {self._templates[at] for at in segment.steps if at in self._templates}
+        used = {self._templates[at] for at in group.steps if at in self._templates}
         variants = {template: template.at(planned) for template in used}
         launchers = self.device.launchers({it for it, programs in variants.values() if programs})
 
         def bind(at: int) -> Work:
             step, body = self.steps[at], self._bodies[at]
             tensors = [call.tensor(it) for it in (*step.operands, *step.results)]
-            if segment.is_on_host:
+            if group.is_on_host:
                 return partial(_run_on_host, body, tensors, call.sizes)
             if at not in self._templates:
                 return library_call(self.device, body, tensors)
@@ -194,12 +194,12 @@ class CudaExecutable:
             launches = [[*arguments, *it] for it in template.launches(planned) if programs]
             return lambda: [launchers[variant](programs, it) for it in launches]
 
-        return [*map(bind, segment.steps)]
+        return [*map(bind, group.steps)]
 
-    def _read_report(self, fetched: Fetch, segment: LaunchGroup, call: CallTensors) -> None:
-        """Raise for the first check that failed, and take in the count that the segment found."""
+    def _read_report(self, fetched: Fetch, group: LaunchGroup, call: CallTensors) -> None:
+        """Raise for the first check that failed, and take in the count that the group found."""
         counts = self._report.read(fetched(), call.sizes)
-        if count := count_of(self._bodies[segment.steps[-1]]):
+        if count := count_of(self._bodies[group.steps[-1]]):
             call.sizes[count] = bucket_of_count(counts[count], call.sizes[count])
 
     def _bounded(self, sizes: Sizes) -> dict[Symbol, int]:

@@ -28,7 +28,7 @@ class LaunchGroup:
     is_awaited: bool  # and does so before it queues any more
 
 
-def segments_of(steps: Sequence[Node]) -> Iterator[LaunchGroup]:
+def launch_groups(steps: Sequence[Node]) -> Iterator[LaunchGroup]:
     """Only the last of a run of checks is waited for, so the next call can start meanwhile."""
     bodies = [body_of(step) for step in steps]
     jumps = {at: it for at, body in enumerate(bodies) if (it := jump_of(body))}
