@@ -268,7 +268,7 @@ LOWERING = {
         lambda function, x: function(x),
         ops.Activation("sigmoid"),
         "negate exp add divide",
-        ops.tanh,
+        ops.Activation("gelu"),  # which the test names as native
         (R, C),
     ),
     "_spell_out_function": pair(
@@ -303,7 +303,15 @@ def recurrence(dtype):
     return build(ops.LinearRecurrence(), *shapes, dtype=dtype)
 
 
+def dequantised_product(scale, x):
+    weight = ops.concat([ops.broadcast(ops.constant(it, I8), (2, 3)) for it in (5, -7)], 0)
+    return ops.matmul(ops.cast(x, F32) * scale, ops.cast(weight, F32) * 0.25)
+
+
 CPU = {
+    "_scale_after_summing": pair(
+        dequantised_product, 0.5, "* matmul * multiply", ops.cast(ops.arange(4), F32), ((R, 4), I8)
+    ),
     "_convolve_by_products": Case(
         build(lambda *it: convolution(2, *it), IMAGE, (3, 3, 3, 5)), "* windows * matmul", POOLING
     ),

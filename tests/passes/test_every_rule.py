@@ -34,7 +34,8 @@ class Definition:
     def rule(self, options):
         held = getattr(importlib.import_module(self.module), self.holder)
         if not isinstance(held, Rule):
-            given = {"target": PORTABLE, "options": options}
+            given = {"target": PORTABLE, "options": options, "grids": {}}
+            given["native"] = {ops.Activation("gelu")}
             held = held(*(given[name] for name in inspect.signature(held).parameters))
         rules = [held] if isinstance(held, Rule) else held
         return next(rule for rule in rules if rule.name == self.name)

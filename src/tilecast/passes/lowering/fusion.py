@@ -19,7 +19,7 @@ from tilecast.ir.graph import Composite, Graph, Node, Op, Pointwise, Value, orig
 from tilecast.ir.ops.host import Unfused
 from tilecast.ir.ops.sources import parameters
 from tilecast.ir.storage import unshaped
-from tilecast.passes.rewrite import rewrite, rule
+from tilecast.passes.rewrite import Rule, rewrite, rule
 
 _LONGEST_CHAIN = 40  # bounds the size of a kernel, and the recursion that generates it
 _FREE_STEPS = 16  # the most that is recomputed to avoid storing a mask or the like
@@ -61,12 +61,15 @@ def spelled_out(body: Graph, native: Set[Op] = frozenset()) -> Graph:
 
     The back end has code of its own for the `native` ones, in float32.
     """
+    return rewrite(body, [_decomposing(native), _spell_out_function])
 
+
+def _decomposing(native: Set[Op]) -> Rule:
     @rule(ops.Activation, ops.RowOp)
     def _decompose(value: Value, op: Composite, x: Value) -> Value | None:
         return None if op in native and x.dtype == F32 else op.decompose(x)
 
-    return rewrite(body, [_decompose, _spell_out_function])
+    return _decompose
 
 
 @rule(ops.Fold, ops.Scatter, ops.Sort)
