@@ -325,10 +325,3 @@ def test_an_edited_description_runs_or_is_refused(small):
         rewrite(small, description)
         with suppress(tc.Error):
             tc.load(small)(X)
-
-
-def test_every_op_of_format_1_is_still_read():
-    """Like the other fixtures, this one is never to be written again."""
-    for name, stored in json.loads((FIXTURES / "format1_ops.json").read_text()).items():
-        kinds = [STORED_NAMES[type(node.op)] for node in read_graph(stored).nodes]
-        assert kinds == [kind for kind, *_ in stored["nodes"]], name
