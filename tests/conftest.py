@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -5,6 +6,11 @@ import sys
 import pytest
 
 from tilecast.backends.cpu.targets import runnable_targets
+
+
+def pytest_collection_finish():
+    """Or every full collection would walk all that torch, transformers and JAX have imported."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -71,6 +71,13 @@ def test_an_encoder_and_a_decoder(tmp_path, kind):
         assert actual == [expected(source, prompt, **settings) for prompt in PROMPTS]
 
 
+@pytest.mark.slow
+def test_a_decoder_with_no_first_token_is_refused(tmp_path):
+    saved(tmp_path, "t5", "AutoModelForSeq2SeqLM")
+    with pytest.raises(tc.ModelError, match="decoder_start_token_id"):
+        tc.pipeline(tmp_path)
+
+
 @pytest.mark.parametrize(
     "settings",
     [{}, {"top_k": 5}, {"top_p": 0.4}, {"min_p": 0.3}, {"top_k": 9, "top_p": 0.7}],

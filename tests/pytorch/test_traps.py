@@ -134,3 +134,15 @@ def test_one_bad_row_leaves_the_others_right():
     x = torch.randn(9, 40)
     x[2, 5], x[6, 0] = math.nan, math.inf
     assert_matches_torch(nn.Sequential(nn.Linear(40, 20), nn.ReLU(), nn.LayerNorm(20)), (x,))
+
+
+def test_an_attention_sink_that_is_turned_off_leaves_the_scores_whole():
+    def attend(query, key, value, sinks):
+        scores = query @ key.mT
+        joined = torch.cat([scores, sinks.view(1, -1, 1, 1).expand(*scores.shape[:3], 1)], -1)
+        return joined.softmax(-1)[..., :-1] @ value
+
+    inputs = *torch.randn(3, 2, 4, 7, 16), torch.tensor([0.5, -1e4, -1e9, -torch.inf])
+    program = tc.compile(as_module(attend), inputs, check="off")
+    assert "attention" in program.explain()
+    torch.testing.assert_close(program(*inputs), attend(*inputs), atol=2e-4, rtol=0)

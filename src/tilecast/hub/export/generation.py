@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers import GenerationMixin
 
-from tilecast.errors import UnsupportedError
+from tilecast.errors import ModelError, UnsupportedError
 from tilecast.hub.export.tokenizers import USE_TRANSFORMERS
 from tilecast.hub.generation.paging import with_kv_cache
 from tilecast.hub.generation.step import import_step
@@ -65,6 +65,9 @@ def generation_settings(model: Any, step: ImportedModel) -> dict[str, Any]:
     chosen["stop"] = config.get("stop_strings", ())
     chosen["prompt_lookup"] = config.get("prompt_lookup_num_tokens", 0)
     start = config.get("decoder_start_token_id", config.get("bos_token_id"))
+    if start is None and model.config.is_encoder_decoder:
+        problem = "the model's generation config does not say which token starts the decoder"
+        raise ModelError(problem, fix="set decoder_start_token_id in generation_config.json")
     logits = step.assemble(step.graph.outputs)["logits"]
     return {
         "generation": asdict(GenerationSettings(**chosen)),

@@ -4,6 +4,9 @@ from tilecast.ir import ops
 from tilecast.ir.graph import Value
 from tilecast.ir.ops.views import unbroadcast
 
+# The sink is taken from every score. A lower one, which turns it off, would erase their digits.
+_LOWEST_SINK = -512
+
 
 def without_sink(weights: Value) -> tuple[Value, Value] | None:
     """(scores, sink), if the weights are a softmax of both less the sink's own column."""
@@ -18,7 +21,7 @@ def without_sink(weights: Value) -> tuple[Value, Value] | None:
     scores, sink = joined.operands
     if scores.shape != weights.shape or sink.shape[last] != 1:
         return None
-    return scores, unbroadcast(sink)
+    return scores, unbroadcast(sink).maximum(_LOWEST_SINK)
 
 
 def _unshifted(x: Value) -> Value:

@@ -16,7 +16,7 @@ from tilecast.ir.graph import Node
 from tilecast.ir.ops.views import broadcast_index
 from tilecast.ir.sizes import Shape, Size, evaluate, flatten, product
 
-_FEWEST_TILES_TO_WIDEN_FOR = 4
+_FEWEST_TILES_TO_WIDEN_FOR = 2
 
 
 def matmul_kernel(k: Kernel, anchor: Node) -> None:
