@@ -83,6 +83,7 @@ def test_each_phase_gets_its_faster_kind_of_attention(monkeypatch, tmp_path):
     assert player.take_turn() == (1, 2) and player._flash_attention == {"on"}
 
 
+@pytest.mark.slow
 def test_a_model_generates_beside_transformers(bench, quick, saved_entries):
     Path("config.json").write_text(json.dumps(CONFIG))
     flags = "config.json", "--length", "9", "--rounds", "2", "--results", "results.json"

@@ -22,6 +22,7 @@ def test_iree_holds_weights_as_parameters(bench, suite, quick, saved_entries):
     assert len(list(Path("kept").glob("*.vmfb"))) == 1
 
 
+@pytest.mark.slow
 def test_a_model_in_jax_is_checked_against_transformers(bench, suite, quick, saved_entries):
     peers = "--peer", "xla", "--peer", "torch", "--from-pytorch"
     status, printed = bench(*suite, "--name", "configured", *peers)
@@ -31,6 +32,7 @@ def test_a_model_in_jax_is_checked_against_transformers(bench, suite, quick, sav
     assert all(run.error < 1e-5 for run in entry.runs)
 
 
+@pytest.mark.slow
 def test_xla_is_a_peer_for_a_pytorch_model_that_exists_in_jax(bench, quick):
     config = bert_config(num_hidden_layers=1, architectures=["BertForQuestionAnswering"])
     Path("config.json").write_text(json.dumps(config.to_dict()))

@@ -69,6 +69,7 @@ def test_a_wrong_kernel_is_found_among_shared_and_in_place_modules(monkeypatch):
     assert (report.first_divergence, report.note) == ("5", "5 is computed together with 4")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"precision": "16bit"}, {"skip_padding": True}])
 def test_options_are_allowed_for(model, options):
     inputs = tokens(2, 9)

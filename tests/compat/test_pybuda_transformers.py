@@ -48,6 +48,7 @@ def test_a_feature_extractor_for_images(tmp_path):
     assert torch.equal(pixels, -torch.ones(1, 3, 8, 8))
 
 
+@pytest.mark.slow
 def test_text_to_text():
     tokenizer, sizes = word_tokenizer(), {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_heads": 2}
     config = transformers.T5Config(

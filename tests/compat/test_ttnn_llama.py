@@ -116,6 +116,7 @@ def assert_alike(actual, expected, given):
     assert (pair[0] - pair[1]).norm() / pair[1].norm() < 0.04
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("devices", "weights", "pages"),
     [(1, ttnn.bfloat16, False), (2, ttnn.bfloat16, False), (2, ttnn.bfloat8_b, True)],

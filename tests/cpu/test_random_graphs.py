@@ -128,7 +128,9 @@ class Grower:
         return Graph(tuple(self.inputs), (self.values[-1], self.random.choice(self.values)))
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize(
+    "seed", [*range(40), *(pytest.param(it, marks=pytest.mark.slow) for it in range(40, 120))]
+)
 def test_optimised_equals_interpreted(seed):
     grower, targets = Grower(seed), runnable_targets()
     graph, target = grower.graph(), targets[seed % len(targets)]

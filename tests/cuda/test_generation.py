@@ -18,6 +18,7 @@ def test_tokens_replay_one_recording(recordings, assert_kernels_compile):
     assert_generates_alike(models, prompts(1, 3), tokens=3, num_beams=2)
 
 
+@pytest.mark.slow
 def test_an_encoder_and_a_decoder_at_16_bits(device):
     ours, theirs = pair("t5", SEQ2SEQ, "eager", Options("cuda", "16bit"))
     inputs, forced = prompts(2, 5, on_left=False), torch.randint(3, 90, (2, 4))

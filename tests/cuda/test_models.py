@@ -62,6 +62,7 @@ def error_of(actual, expected):
     return (ours - theirs).norm() / theirs.norm()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_float32_matches_the_cpu(name, exported, assert_kernels_compile):
     _, on_cpu, path = exported(name)
@@ -71,6 +72,7 @@ def test_float32_matches_the_cpu(name, exported, assert_kernels_compile):
     assert_kernels_compile()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_16bit_is_as_accurate_as_bfloat16(name, exported, assert_kernels_compile):
     model, on_cpu, path = exported(name)
@@ -84,6 +86,7 @@ def test_16bit_is_as_accurate_as_bfloat16(name, exported, assert_kernels_compile
     assert_kernels_compile()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "precision"), [("bert", "16bit"), ("t5", "float32")])
 def test_skipping_padding(name, precision, exported, assert_kernels_compile):
     path, inputs = exported(name)[2], MODELS[name][1](3, 70)

@@ -26,6 +26,7 @@ from tilecast.runtime.options import Options
 SIZES = [(1, 1), (35, 7), (5, 70)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_op_matches_reference(case, assert_kernels_compile):
     assert_matches_interpreter(CASES[case], sizes=SIZES, device="cuda")

@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 ON_RANKS = """
 import numpy as np
 import tilecast as tc
@@ -23,6 +25,7 @@ assert (step([9, 1]).shards[0].numpy() == -table[[9, 1]] @ table.T).all()
 """
 
 
+@pytest.mark.slow
 def test_the_same_script_runs_on_two_ranks(tmp_path):
     (script := tmp_path / "script.py").write_text(ON_RANKS)
     launcher = [

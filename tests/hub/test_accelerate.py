@@ -25,6 +25,7 @@ def test_a_sentence_transformer_and_a_cross_encoder(tmp_path):
         assert not hasattr(source[0].model, "programs")
 
 
+@pytest.mark.slow
 def test_a_peft_model_generates():
     settings = peft.LoraConfig(task_type="CAUSAL_LM", r=2, init_lora_weights=False)
     source = peft.get_peft_model(from_config("llama", "AutoModelForCausalLM"), settings)

@@ -133,6 +133,7 @@ def test_the_encoder_is_the_models_own():
     assert len(models[0].programs) == 1
 
 
+@pytest.mark.slow
 def test_sizes_that_a_program_excludes_compile_another():
     sizes = {"conv_dim": (8, 8), "conv_stride": (5, 2), "conv_kernel": (10, 3)}
     models = pair("wav2vec2", "AutoModelForCTC", num_hidden_layers=0, **sizes)

@@ -62,6 +62,7 @@ def test_each_architecture_is_the_model_that_was_written(tmp_path, architecture,
     assert error_of(loaded(IDS).logits.detach(), model(IDS).logits) < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["llama", "qwen3moe"])
 def test_a_compiled_file_keeps_its_levels(tmp_path, architecture):
     model, _ = written(tmp_path, architecture, "Q4_0")

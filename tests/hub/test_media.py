@@ -33,6 +33,7 @@ def with_places(count, batch=1, length=9):
     return inputs
 
 
+@pytest.mark.slow
 def test_images_must_match_their_places():
     vision = SMALL | {"image_size": 8, "patch_size": 4}
     settings = {"vision_config": vision, "text_config": TEXT, "vision_feature_layer": -1}

@@ -59,6 +59,7 @@ def test_image_pipeline(tmp_path):
     assert_same_answers(ours(image), theirs(image))
 
 
+@pytest.mark.slow
 def test_a_half_precision_checkpoint_with_another_head_and_other_arguments(tmp_path):
     source = from_config("gpt2", "AutoModelForCausalLM").half()
     source.save_pretrained(tmp_path)

@@ -117,6 +117,7 @@ def test_the_older_key_of_compressed_tensors(tmp_path):
     torch.testing.assert_close(loaded(IDS).logits, model(IDS).logits, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", [{}, {"precision": "float32"}])
 def test_it_compiles_on_its_levels_unless_float32_is_asked_for(tmp_path, precision):
     expected = save_quantised(tmp_path, "gptq in activation order")(IDS).logits

@@ -51,6 +51,7 @@ def test_one_program_serves_every_length(kind, changes):
     assert len(models[0].programs) == 1
 
 
+@pytest.mark.slow
 def test_beams_fork_recurrent_state(mamba):
     assert_generates_alike(mamba, prompts(2, 11), num_beams=3)
     assert "linear_recurrence" in mamba[0].programs[0].explain()
@@ -95,6 +96,7 @@ def test_padding_in_a_ragged_batch_leaves_state_alone(mamba):
             assert_same_results(logits[row, :count], expected[row, start : start + count], 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "rope",
     [

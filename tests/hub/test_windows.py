@@ -49,11 +49,13 @@ def test_a_window_holds_a_few_pages_at_any_length(models):
     assert_same_results(read(model, ids[:, :5], twin)[0], source(other).logits[:, -1], 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"num_beams": 3}])
 def test_padded_prompts_generate_past_a_freed_page(models, settings):
     assert_generates_alike(models, prompts(2, 205), 12, **settings)
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_a_window_that_the_mask_ignores_frees_nothing():
     model, source = pair("llama", **LONG)

@@ -16,6 +16,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "caches", "all_reduces"), [("llama", 2, 2), ("t5", 4, 3)])
 def test_generation_keeps_each_head_of_the_cache_with_its_attention(kind, caches, all_reduces):
     auto_class, changes = MODELS[kind]

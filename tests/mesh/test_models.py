@@ -54,6 +54,7 @@ def assert_agrees(program, model, inputs):
     assert_same_results(dict(program(**inputs)), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(1, 2), (2, 2), (1, 8), (8, 4)], ids=str)
 @pytest.mark.parametrize("name", ["bert", "t5", "llama"])
 def test_a_mesh_gives_the_models_results(saved, name, shape):

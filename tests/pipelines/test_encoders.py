@@ -38,6 +38,7 @@ def test_vectors_are_those_of_sentence_transformers(tmp_path, pooling, include_p
         pipe(TEXTS, truncate=False)
 
 
+@pytest.mark.slow
 def test_a_model_that_feels_padding_is_never_padded(tmp_path):
     source = saved(tmp_path, "convbert", num_attention_heads=2, embedding_size=32)
     texts = [it for it in TEXTS if len(it) < 50]

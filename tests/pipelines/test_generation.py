@@ -62,6 +62,7 @@ def test_bad_words(llama):
     assert pipe.generate(PROMPTS[0], **settings).tokens == expected(source, PROMPTS[0], **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["t5", "bart"])
 def test_an_encoder_and_a_decoder(tmp_path, kind):
     source = saved(tmp_path, kind, "AutoModelForSeq2SeqLM", decoder_start_token_id=1)

@@ -217,6 +217,7 @@ def test_convolutions():
     assert error(program(x), model(x)) < 1e-3
 
 
+@pytest.mark.slow
 def test_a_residual_stream_past_float16_stays_finite():
     config = transformers.T5Config(
         d_model=64, d_kv=16, d_ff=128, num_layers=2, num_heads=4, vocab_size=VOCABULARY
@@ -235,6 +236,7 @@ def test_a_residual_stream_past_float16_stays_finite():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("precision", ["float32", "16bit"])
 def test_models_stored_in_sixteen_bits(dtype, precision):

@@ -38,6 +38,7 @@ def test_a_given_state_with_no_batch_and_new_weights(tmp_path):
     assert_same_results(tc.load(tmp_path / "lstm.tcast")(*longer), other(*longer))
 
 
+@pytest.mark.slow
 def test_a_layer_beside_an_op_that_is_decomposed():
     model = nn.Sequential(nn.GLU(), nn.GRU(3, 4), as_module(lambda pair: pair[0][-1]))
     assert_matches_torch(model, (torch.randn(4, 2, 6),), (torch.randn(7, 3, 6),))

@@ -34,6 +34,7 @@ def test_nor_does_an_example_of_equal_tokens():
         tc.compile(as_module(model), (zeros, zeros), check="off")(zeros[:, :1], zeros)
 
 
+@pytest.mark.slow
 def test_segformer_runs_with_its_default_attention():
     sizes = {"depths": [1, 1], "hidden_sizes": [8, 16], "num_attention_heads": [1, 2]}
     sizes |= {"patch_sizes": [7, 3], "strides": [4, 2], "sr_ratios": [2, 1], "mlp_ratios": [2, 2]}
@@ -41,6 +42,7 @@ def test_segformer_runs_with_its_default_attention():
     assert_matches_torch(model, (torch.randn(2, 3, 8, 8),))  # the last stage has one query
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("feed", "channels"),
     [

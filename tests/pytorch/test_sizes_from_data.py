@@ -50,6 +50,7 @@ class Routed(nn.Module):
         return torch.cond(y.sum() > 0, self.expert, self.other, (y,))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"mesh": tc.Mesh((2, 2))}])
 def test_such_a_program_is_saved_updated_verified_and_profiled(tmp_path, options):
     model, x = Routed().eval(), torch.randn(9, 8)

@@ -64,6 +64,7 @@ def test_it_serves_without_torch_and_finishes_after_sigterm(llama, bert, tmp_pat
     assert reasons.count("length") == 2
 
 
+@pytest.mark.slow
 def test_it_serves_a_gguf_file(tmp_path):
     file = write_gguf(tmp_path / "m.gguf", source := tiny("llama", num_hidden_layers=1))
     prompt = tc.pipeline(file).tokens_of(chat_of("the hen"))  # the first start needs torch

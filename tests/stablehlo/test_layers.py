@@ -185,6 +185,7 @@ class Bert(nn.Module):
         return x, nn.tanh(nn.Dense(32)(x[:, 0]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_file", [False, True])
 def test_bert_skips_padding(is_file, tmp_path):
     def model(ids, attention_mask):
