@@ -6,10 +6,12 @@ GPU_LACKS ?= platformdirs pydantic
 GPU_PYTHON_VERSION ?= 3.12
 GPU_SECONDS ?= 450
 
-# A part that runs over is interrupted, as by Ctrl-C, and so still writes what it has.
-IN_TIME := timeout --signal INT --kill-after 20 $(GPU_SECONDS)
+# A part that runs over is interrupted, as by Ctrl-C, and so still writes what it has. Without
+# --foreground the signal would come twice, and the second could cut its tidying short.
+IN_TIME := timeout --foreground --signal INT --kill-after 20 $(GPU_SECONDS)
 
-.PHONY: gpu-wheels test-gpu test-gpu-ready test-gpu-suite test-gpu-bert test-gpu-others
+.PHONY: gpu-wheels test-gpu test-gpu-ready
+.PHONY: test-gpu-suite test-gpu-bert test-gpu-others test-gpu-tuned
 
 # For a GPU's machine that has no network. Run it elsewhere, and take the folder along.
 gpu-wheels:
@@ -18,7 +20,7 @@ gpu-wheels:
 
 # The most telling part comes first, and one that fails does not stop the next.
 test-gpu:
-	$(MAKE) --keep-going test-gpu-suite test-gpu-bert test-gpu-others
+	$(MAKE) --keep-going test-gpu-suite test-gpu-bert test-gpu-others test-gpu-tuned
 
 # The parts take $(PYTHON) as it is, with tilecast from this folder and the wheels unpacked in build/.
 test-gpu-%: export PYTHONPATH := $(CURDIR)/src:$(CURDIR)/build/gpu$(if $(PYTHONPATH),:$(PYTHONPATH))
@@ -39,10 +41,12 @@ test-gpu-suite: test-gpu-ready
 		--numprocesses auto --maxprocesses 12 --dist worksteal \
 		--junit-xml $(GPU_RESULTS)/suite.xml 2>&1 | tee $(GPU_RESULTS)/suite.log
 
-test-gpu-bert: ENTRIES := --name BERT --skip-padding --sub-batch 64
-test-gpu-others: ENTRIES := --name RESNET50 --name T5
-test-gpu-bert test-gpu-others: test-gpu-%: test-gpu-ready
+PEER := --peer torch.compile:reduce-overhead
+test-gpu-bert: ENTRIES := --name BERT --skip-padding --sub-batch 64 $(PEER)
+test-gpu-others: ENTRIES := --name RESNET50 --name T5 $(PEER)
+# This peer takes minutes to set up, and would hold up the others' results.
+test-gpu-tuned: ENTRIES := --name BERT_LARGE_BATCH64 --peer torch.compile:max-autotune
+test-gpu-bert test-gpu-others test-gpu-tuned: test-gpu-%: test-gpu-ready
 	$(IN_TIME) $(PYTHON) -m tilecast bench --suite benchmarks/from_configs.toml $(ENTRIES) \
-		--device cuda --precision 16bit --peer-precision bfloat16 --jobs 12 --rounds 5 \
-		--peer torch.compile:reduce-overhead --peer torch.compile:max-autotune \
+		--device cuda --precision 16bit --peer-precision bfloat16 --jobs 12 --rounds 10 \
 		--results $(GPU_RESULTS)/$*.json 2>&1 | tee $(GPU_RESULTS)/$*.log

@@ -83,6 +83,6 @@ test-oldest test-newest: test-%: .venv/has-dev
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python build/$*
 	$(UV) --python build/$* --extra torch --extra jax --resolution $(RESOLUTION) --upgrade \
 		--only-binary :all: $(TESTS_NEED)
+	$(BIN)/uv pip install --quiet --python build/$* --no-deps --editable .
 	$(BIN)/uv pip freeze --python build/$* | grep -E '^(torch|transformers|jax|numpy)='
-	PYTHONPATH=$(CURDIR)/src build/$*/bin/pytest --numprocesses auto --maxprocesses 4 \
-		--dist worksteal $(VERSION_TESTS)
+	build/$*/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(VERSION_TESTS)

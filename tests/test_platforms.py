@@ -27,9 +27,9 @@ def make_test_gpu(folder, in_pytest):
 @pytest.mark.parametrize("in_pytest", ["exit 1", "exec sleep 600"], ids=["fails", "hangs"])
 def test_the_gpus_benchmarks_run_whatever_its_suite_does(tmp_path, in_pytest, monkeypatch, capsys):
     status, logs = make_test_gpu(tmp_path, in_pytest)
-    assert status != 0 and logs.keys() == {"suite", "bert", "others"}
+    assert status != 0 and logs.keys() == {"suite", "bert", "others", "tuned"}
     monkeypatch.chdir(ROOT)
-    for part, entry in ("bert", "BERT_LARGE"), ("others", "RESNET50"):
+    for part, entry in ("bert", "BERT_LARGE"), ("others", "RESNET50"), ("tuned", "BERT_LARGE"):
         assert "--peer torch.compile" in logs[part]
         assert not main([*shlex.split(logs[part].removeprefix("-m tilecast")), "--list"])
         assert entry in capsys.readouterr().out

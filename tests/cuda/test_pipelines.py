@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from tiny_models import from_config, saved, saved_whisper, word_tokenizer
+from transformers.models.mamba import modeling_mamba
 
 import tilecast as tc
 
@@ -52,6 +53,8 @@ def test_a_language_model_with_shared_prefixes_and_new_weights(tmp_path):
     ],
 )
 def test_other_kinds_of_generator(tmp_path, kind, auto_class, changes):
+    if kind == "mamba" and not hasattr(modeling_mamba, "mamba_scan_forward"):
+        pytest.skip("this transformers cannot go on from Mamba's state with several tokens")
     source = saved(tmp_path, kind, auto_class, **changes)
     assert_generates_alike(tc.pipeline(tmp_path, device="cuda"), source, [[5, 9, 7], [8]])
 

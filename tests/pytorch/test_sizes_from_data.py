@@ -36,6 +36,10 @@ MODELS = {
 
 @pytest.mark.parametrize("name", MODELS)
 def test_sizes_follow_the_values(name):
+    if torch.__version__ < "2.12" and name in ("unique", "slice"):
+        with pytest.raises(tc.Error, match=r"in the wrong type|data-dependent"):
+            tc.compile(as_module(MODELS[name]), inputs()[0], check="off")
+        return
     assert_matches_torch(MODELS[name], *inputs(), check="error")
 
 

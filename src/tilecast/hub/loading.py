@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -134,7 +135,9 @@ def _load_weights(auto_class: str, checkpoint: Checkpoint) -> tuple[Any, dict[st
         require_extra("adapters", "peft")
         model, report = _load_weights(auto_class, base)
         where = {key: value for key, value in checkpoint.where.items() if value}
-        model.load_adapter(checkpoint.name, adapter_kwargs=where)
+        # Older releases of transformers pass over the subfolder of a local adapter.
+        inner = [where.pop("subfolder", "")] if os.path.isdir(checkpoint.name) else []
+        model.load_adapter(os.path.join(checkpoint.name, *inner), adapter_kwargs=where)
         trained = checkpoint.json(ADAPTER_CONFIG).get("modules_to_save") or ()
         missing = [it for it in report["missing_keys"] if not {*it.split(".")} & {*trained}]
         return model, report | {"missing_keys": missing}

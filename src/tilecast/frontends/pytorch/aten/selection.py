@@ -25,7 +25,7 @@ def masked_select(out: TensorType, x: Value, mask: Value) -> Value:
 
 @translates("_unique2.default")
 def unique(out: Any, x: Value, is_sorted: bool, has_inverse: bool, has_counts: bool) -> list[Value]:
-    return _asked_for(selection.unique(x), has_inverse, has_counts)
+    return _asked_for(out, selection.unique(x), has_inverse, has_counts)
 
 
 @translates("unique_consecutive.default")
@@ -34,7 +34,7 @@ def runs(out: Any, x: Value, has_inverse: bool, has_counts: bool, dim: int | Non
         raise UnsupportedError(
             "unique_consecutive cannot compare whole slices", fix="leave out dim"
         )
-    return _asked_for(selection.unique_consecutive(x), has_inverse, has_counts)
+    return _asked_for(out, selection.unique_consecutive(x), has_inverse, has_counts)
 
 
 @translates("repeat_interleave.Tensor")
@@ -53,8 +53,11 @@ def repeat_each(
     return movement.take(x, axis, selection.repeated_places(ops.reshape(counts, (x.shape[axis],))))
 
 
-def _asked_for(result: selection.Unique, *wanted: bool) -> list[Value]:
+def _asked_for(out: Any, result: selection.Unique, *wanted: bool) -> list[Value]:
     """Torch gives an empty tensor for each part that is not wanted."""
+    if any(is_wanted and it.dtype != I64 for it, is_wanted in zip(out[1:], wanted, strict=True)):
+        problem = "this release of torch traces unique's inverse and counts in the wrong type"
+        raise UnsupportedError(problem, fix="upgrade torch")
     extras: Sequence[Value] = result.inverse, result.counts
     empty = ops.broadcast(ops.constant(0, I64), (0,))
     return [
