@@ -72,7 +72,7 @@ class Model:
 def continuation(source: Any, text: str) -> str:
     ids = TOKENIZER(text, return_tensors="pt").input_ids
     tokens = source.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=NEW_TOKENS)
-    return TOKENIZER.decode(tokens[0, ids.shape[1] :], skip_special_tokens=True)
+    return TOKENIZER.decode(tokens[0], skip_special_tokens=True).removeprefix(text)
 
 
 def vector(source: Any, text: str) -> Any:
