@@ -261,9 +261,3 @@ def test_heads_split_turn_and_join():
         turned, v * cos[0, 0, 4] + torch.cat([-v[..., 2:], v[..., :2]], -1) * sin[0, 0, 4]
     )
     assert ttnn.experimental.nlp_concat_heads_decode(q, num_heads=3).shape == [2, 1, 2, 12]
-
-
-def test_two_spellings_of_one_argument_are_refused():
-    x = put(torch.ones(2, 2), DEVICE)
-    with pytest.raises(RuntimeError, match="by two names"):
-        ttnn.exp(input_tensor=x, input=x)

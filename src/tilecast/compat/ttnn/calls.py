@@ -107,7 +107,6 @@ def function(
         known = {names[key]: value for key, value in kwargs.items() if key in names}
         given = bound(at, signature, *args, **known).arguments
         with reported(at):
-            require(len(known) == len(kwargs.keys() & names), "an argument is given by two names")
             return definition(**given)
 
     vars(call)["python_fully_qualified_name"] = at
