@@ -14,9 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from tilecast.errors import UnsupportedError
-from tilecast.ir.dtypes import Array
 from tilecast.runtime.arguments import Parameters
-from tilecast.runtime.files import Extent
 from tilecast.runtime.module import Assembler, Function, Module
 from tilecast.runtime.options import Options
 from tilecast.runtime.tcast.graphs import read_graph, write_graph
@@ -42,24 +40,12 @@ class PackedModule:
             problem = "a program on a mesh of ranks cannot leave its process"
             raise UnsupportedError(problem, fix="save it, and load the file on each rank")
         functions, sources = dict(module.written(entry, _PackedFunction.of)), module.weights.sources
-        copies = [
-            (names, _twin_in(source.stored().copy(), source))
-            for source, names in sources.names().items()
-        ]
-        return cls(functions, copies, sources.overlaps, module.options, module.pipeline)
+        return cls(functions, sources.copies(), sources.overlaps, module.options, module.pipeline)
 
     def unpacked(self) -> Module:
-        # An update writes floats over what lies in a store's own file, so these get another.
-        spill, sources = SourceWeights().spilled, SourceWeights(overlaps=self.overlaps)
-        for names, source in self.sources:
-            sources.by_name |= dict.fromkeys(names, _twin_in(spill(source.stored()), source))
+        weights = WeightStore(SourceWeights.of(self.sources, self.overlaps))
         functions = {name: packed.unpacked() for name, packed in self.functions.items()}
-        return Module(self.options, WeightStore(sources), functions, self.pipeline)
-
-
-def _twin_in(place: Extent | Array, source: Source) -> Source:
-    """It stays as narrow as it is stored, which also decides how back ends keep it."""
-    return Source(place, widened_to=source.widened_to, coding=source.coding)
+        return Module(self.options, weights, functions, self.pipeline)
 
 
 @dataclass(frozen=True)

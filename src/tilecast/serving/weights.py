@@ -11,7 +11,7 @@ from tilecast.errors import InputError
 from tilecast.ir.dtypes import Array
 from tilecast.pipelines.pipeline import Pipeline
 from tilecast.runtime.files import PathLike
-from tilecast.runtime.weights.sources import SourceWeights
+from tilecast.runtime.weights.sources import Source, SourceWeights
 from tilecast.runtime.weights.updates import checked_update
 from tilecast.serving.lora import merged_adapter
 
@@ -26,7 +26,7 @@ class LiveWeights:
         names, covered = self._sources.names(), SourceWeights()
         if isinstance(given, str | os.PathLike) and os.path.isdir(given):
             given = self._with_adapter(Path(given))
-            covered = SourceWeights.of(([name], self._base(name)) for name in given)
+            covered = SourceWeights.of(([name], Source(self._base(name))) for name in given)
         checked = checked_update(self._sources, {} if given is None else given)
         new = {names[source][0]: tensor for source, tensor in checked.items()}
         for name in (name for name, tensor in new.items() if np.isnan(tensor).any()):

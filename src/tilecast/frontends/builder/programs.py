@@ -20,7 +20,7 @@ from tilecast.runtime.program import Compiler, Program
 from tilecast.runtime.specialisation import Specialisations
 from tilecast.runtime.tensors import in_place, is_tensor
 from tilecast.runtime.weights.overlaps import unshared
-from tilecast.runtime.weights.sources import SourceWeights
+from tilecast.runtime.weights.sources import Source, SourceWeights
 from tilecast.runtime.weights.store import WeightStore
 
 
@@ -124,7 +124,7 @@ class UntypedProgram(Program):
 
 def _unpickled(
     definition: Definition,
-    weights: list[tuple[list[str], Array]],
+    weights: list[tuple[list[str], Source]],
     options: Options,
     compiler: Compiler,
     last_used: tuple[Kind, ...] | None,

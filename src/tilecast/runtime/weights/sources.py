@@ -90,6 +90,10 @@ class Source:
             raise FileError("the file was overwritten while in use", at=file.name, fix=fix)
         return array
 
+    def twin_in(self, place: Extent | Array) -> "Source":
+        """It stays as narrow as it is stored, which also decides how back ends keep it."""
+        return Source(place, widened_to=self.widened_to, coding=self.coding)
+
     def digest(self) -> str:
         self.known_digest = self.known_digest or digest_of(self.stored())
         return self.known_digest
@@ -114,17 +118,18 @@ class SourceWeights:
 
     @staticmethod
     def of(
-        copies: Iterable[tuple[list[str], Array]], overlaps: Iterable[Overlap] = ()
+        copies: Iterable[tuple[list[str], Source]], overlaps: Iterable[Overlap] = ()
     ) -> "SourceWeights":
         """The inverse of `copies`."""
-        weights = SourceWeights(overlaps=overlaps)
-        for names, tensor in copies:
-            weights.by_name |= dict.fromkeys(names, Source(weights._store(tensor, None)))
+        # An update writes floats over what lies in its own file, so these go in another.
+        spill, weights = SourceWeights().spilled, SourceWeights(overlaps=overlaps)
+        for names, source in copies:
+            weights.by_name |= dict.fromkeys(names, source.twin_in(spill(source.stored())))
         return weights
 
-    def copies(self) -> list[tuple[list[str], Array]]:
-        """Each tensor in memory, with all of its names."""
-        return [(names, source.read().copy()) for source, names in self.names().items()]
+    def copies(self) -> list[tuple[list[str], Source]]:
+        """Each source in memory, with all of its names."""
+        return [(names, it.twin_in(it.stored().copy())) for it, names in self.names().items()]
 
     def __getitem__(self, name: str) -> Array:
         return np.asarray(self.deferred(name))
