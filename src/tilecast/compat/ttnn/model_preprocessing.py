@@ -100,7 +100,7 @@ def preprocess_model_parameters(
 def preprocess_model(
     *, run_model: object = None, reader_patterns_cache: object = None, **options: Any
 ) -> Any:
-    """With `run_model`, it gave layer objects that ttnn itself no longer has."""
+    """`run_model` asks for layer objects that ttnn itself lacks, and is refused."""
     refuse_options("ttnn.model_preprocessing.preprocess_model", run_model=run_model)
     return preprocess_model_parameters(**options)
 
