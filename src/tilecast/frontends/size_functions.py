@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from tilecast.ir.sizes import Size, at_most, maximum, minimum
+from tilecast.ir.sizes import Size, at_most, magnitude, maximum, minimum
 
 
 def truncated(a: Size, b: Size) -> Size:
@@ -31,7 +31,7 @@ ON_SIZES: dict[str, Callable[..., Any]] = {
     "subtract": operator.sub,
     "multiply": operator.mul,
     "negate": operator.neg,
-    "abs": lambda a: maximum(a, -a),
+    "abs": magnitude,
     "minimum": minimum,
     "maximum": maximum,
     "less": lambda a, b: _is_at_most(a + 1, b),

@@ -187,6 +187,10 @@ def maximum(a: Size, b: Size) -> Size:
     return b if at_most(a, b) else from_atom(Nonlinear("max", *sorted((a, b), key=str)))
 
 
+def magnitude(size: Size) -> Size:
+    return maximum(size, -size)
+
+
 def at_most(a: Size, b: Size) -> bool:
     """Whether a <= b is certain. False means unproven, not greater."""
     return _is_nonnegative(b - a)

@@ -5,11 +5,11 @@ from itertools import accumulate
 
 from tilecast.ir import ops
 from tilecast.ir.graph import Value
-from tilecast.ir.sizes import Size, at_most, maximum, minimum
+from tilecast.ir.sizes import Size, at_most, magnitude, maximum, minimum
 
 # Where a position that may lie past either end reads from.
 _BORDERS: dict[str, Callable[[Size, Size], Size]] = {
-    "reflect": lambda at, n: minimum(maximum(at, -at), 2 * n - 2 - at),
+    "reflect": lambda at, n: minimum(magnitude(at), 2 * n - 2 - at),
     "replicate": lambda at, n: at,  # a gather clamps
     "circular": lambda at, n: (at + n) % n,
 }

@@ -20,7 +20,7 @@ from tilecast.ir.sizes import (
     as_symbol,
     at_most,
     from_atom,
-    maximum,
+    magnitude,
     minimum,
     substitute,
     symbol,
@@ -173,10 +173,6 @@ class ShapeSolver:
         ages = [self._ages.get(own.name, len(self._ages)) for own in symbols_in(size)]
         has_function = any(isinstance(x, Nonlinear) for atoms, _ in terms_of(size) for x in atoms)
         return not self._is_from_inputs(size), has_function, max(ages, default=-1), len(str(size))
-
-
-def magnitude(size: Size) -> Size:
-    return maximum(size, -size)
 
 
 def _as_size(element: Element) -> Size | None:

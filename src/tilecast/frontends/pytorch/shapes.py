@@ -26,6 +26,7 @@ from tilecast.ir.sizes import (
     at_most,
     ceildiv,
     from_atom,
+    magnitude,
     maximum,
     minimum,
     product,
@@ -324,7 +325,7 @@ class TracedShapes:
             raise MustBeFixed(condition) from None
         return {
             "==": minimum(excess, -excess),
-            "!=": maximum(excess, -excess) - 1,
+            "!=": magnitude(excess) - 1,
             ">=": excess,
             ">": excess - 1,
             "<=": -excess,

@@ -2,7 +2,6 @@
 
 from tilecast.errors import UnsupportedError
 from tilecast.frontends.onnx.constants import filled
-from tilecast.frontends.onnx.shapes import magnitude
 from tilecast.frontends.onnx.translations.attention import (
     appended,
     at_positions,
@@ -21,7 +20,7 @@ from tilecast.ir import ops
 from tilecast.ir.dtypes import F32, I64
 from tilecast.ir.graph import Value
 from tilecast.ir.ops.windows import stretch
-from tilecast.ir.sizes import Size, maximum
+from tilecast.ir.sizes import Size, magnitude, maximum
 from tilecast.library.movement import flatten, split
 
 

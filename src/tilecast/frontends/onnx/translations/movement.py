@@ -1,12 +1,11 @@
 """Ops that rearrange or repeat elements."""
 
 from tilecast.frontends.onnx.constants import literal
-from tilecast.frontends.onnx.shapes import magnitude
 from tilecast.frontends.onnx.translations.registry import OnnxOp, translates
 from tilecast.ir import ops
 from tilecast.ir.dtypes import I64
 from tilecast.ir.graph import Value, require
-from tilecast.ir.sizes import Size, ceildiv, evaluate, exact_quotient, maximum, product
+from tilecast.ir.sizes import Size, ceildiv, evaluate, exact_quotient, magnitude, maximum, product
 from tilecast.library import movement
 
 translates("Identity", "OptionalGetElement")(lambda op, x: x)
