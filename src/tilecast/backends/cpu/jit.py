@@ -35,7 +35,7 @@ _addresses: dict[str, int] = {}  # by key
 def emit_object(code: Code) -> bytes:
     with lock:
         machine = _machine(code.target)
-        module = llvm.parse_assembly(str(code.module))
+        module = llvm.parse_assembly(code.text)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         # Kernels are vectorised and unrolled as written; more of either only costs time.
@@ -49,7 +49,7 @@ def emit_object(code: Code) -> bytes:
 
 def load(code: Code, imports: Mapping[str, int] | None = None) -> int:
     """The address of the compiled function. `imports` are the routines that it calls, by name."""
-    entry = CacheEntry.of("kernels", code.target.triple, code.target.cpu, str(code.module))
+    entry = CacheEntry.of("kernels", code.target.triple, code.target.cpu, code.text)
     if (kept := entry.read()) is not None:
         return _link(code.name, entry, bytes(kept), imports or {})
     made = emit_object(code)

@@ -35,9 +35,9 @@ def cached_kernel(body: Graph, target: Target) -> CompiledKernel:
 def _dump(dump: Dump, body: Graph, target: Target) -> None:
     """The cache holds no text, so the kernel and its microkernels are generated afresh."""
     kernel = generate(body, target)
-    dump.write_kernel(body, ".ll", str(kernel.module))
+    dump.write_kernel(body, ".ll", kernel.text)
     for routine in routines_called_by(kernel):
-        dump.write_routine(routine.name, str(routine.code().module))
+        dump.write_routine(routine.name, routine.code().text)
 
 
 def _read(entry: CacheEntry, body: Graph) -> CompiledKernel | None:

@@ -102,7 +102,7 @@ def routines_of(target: Target) -> list[Routine]:
 
 
 def routines_called_by(code: Code) -> list[Routine]:
-    return [routine for routine in routines_of(code.target) if routine.name in code.module.globals]
+    return [routine for routine in routines_of(code.target) if code.calls(routine.name)]
 
 
 def _symbol(format: Format, width: int) -> str:

@@ -7,12 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
-from llvmlite import ir
-
+from tilecast.backends.cpu.lang.llvm_text import POINTER, VOID, Builder, constant, llvm_type
 from tilecast.backends.cpu.lang.memory import Ptr
-from tilecast.backends.cpu.lang.vec import Like, LlvmModule, Vec, call, literal, llvm_type
+from tilecast.backends.cpu.lang.vec import Like, Vec, call, literal
 from tilecast.backends.cpu.targets import Target
 from tilecast.ir.dtypes import BOOL, I32, I64, DType, Number
 
@@ -23,18 +21,19 @@ _DEFAULT_MXCSR = 0x1F80
 class Variable:
     """A value that changes across loops and branches. LLVM keeps it in a register."""
 
-    def __init__(self, slot: ir.Value, initial: Vec) -> None:
-        self._slot, self._like = slot, initial
+    def __init__(self, initial: Vec) -> None:
+        self._slot, self._like = initial.builder.slot(initial.raw.type), initial
         self.value = initial
 
     @property
     def value(self) -> Vec:
-        return self._like.holding(self._like.builder.load(self._slot, typ=self._like.raw.type))
+        builder, type_ = self._like.builder, self._like.raw.type
+        return self._like.holding(builder.read(type_, f"load {type_}, {self._slot}"))
 
     @value.setter
     def value(self, value: Vec) -> None:
         assert value.dtype == self._like.dtype
-        self._like.builder.store(value.spread(self._like.lanes).raw, self._slot)
+        self._like.builder.perform(f"store {value.spread(self._like.lanes).raw}, {self._slot}")
 
 
 class Code:
@@ -42,15 +41,16 @@ class Code:
 
     def __init__(self, target: Target, name: str, parameter_count: int) -> None:
         self.target, self.name = target, name
-        self.module = LlvmModule(name, target)
-        function = ir.Function(self.module, ir.FunctionType(_WORD, [_WORD] * parameter_count), name)
-        function.attributes.add("nounwind")
-        if target.features:  # llvmlite's own `add` takes no attribute with a value
-            set.add(function.attributes, f'"target-features"="{target.features}"')
-        self._entry = ir.IRBuilder(function.append_basic_block("entry"))
-        self.builder = ir.IRBuilder(function.append_basic_block("start"))
-        self._entry.position_before(self._entry.branch(self.builder.block))
-        self.parameters = [Vec(self.builder, argument, I64) for argument in function.args]
+        self.builder = Builder(target, name, parameter_count)
+        self.parameters = [Vec(self.builder, it, I64) for it in self.builder.parameters]
+
+    @property
+    def text(self) -> str:
+        """In LLVM's IR."""
+        return str(self.builder)
+
+    def calls(self, name: str) -> bool:
+        return name in self.builder.declarations
 
     def constant(self, value: Number | Sequence[Number], dtype: DType = I64) -> Vec:
         return literal(self.builder, value, dtype)
@@ -61,8 +61,7 @@ class Code:
         return value.to(I64) if isinstance(value, Vec) else self.constant(value)
 
     def variable(self, initial: Like) -> Variable:
-        initial = initial if isinstance(initial, Vec) else self.constant(initial)
-        return Variable(self._entry.alloca(initial.raw.type), initial)
+        return Variable(initial if isinstance(initial, Vec) else self.constant(initial))
 
     def lanes_below(self, count: Vec, lanes: int) -> Vec:
         """A mask of the first `count` lanes."""
@@ -70,24 +69,23 @@ class Code:
 
     @contextmanager
     def when(self, condition: Vec, likely: bool | None = None) -> Iterator[None]:
-        with self.builder.if_then(condition.raw, likely):
+        with self.builder.when(condition.raw, likely):
             yield
 
     @contextmanager
     def repeat(self) -> Iterator[Callable[[Vec], None]]:
         """An endless loop. Yields a function that leaves it if a condition holds."""
-        top, after = (self.builder.append_basic_block(name) for name in ("loop", "after"))
+        builder = self.builder
+        top, after = builder.new_label("loop"), builder.new_label("after")
 
         def leave_if(condition: Vec) -> None:
-            onward = self.builder.append_basic_block("onward")
-            self.builder.cbranch(condition.raw, after, onward)
-            self.builder.position_at_end(onward)
+            onward = builder.new_label("onward")
+            builder.end_block(f"br {condition.raw}, label %{after}, label %{onward}", onward)
 
-        self.builder.branch(top)
-        self.builder.position_at_end(top)
-        yield leave_if
-        self.builder.branch(top)
-        self.builder.position_at_end(after)
+        builder.end_block(f"br label %{top}", top)
+        with builder.may_be_skipped():
+            yield leave_if
+        builder.end_block(f"br label %{top}", after)
 
     @contextmanager
     def loop(self, start: Like, stop: Like, step: Like = 1) -> Iterator[Vec]:
@@ -96,8 +94,7 @@ class Code:
             index = counter.value
             leave_if(index >= stop)
             yield index
-            advanced = self.builder.add(index.raw, self.word(step).raw, flags=["nsw"])
-            counter.value = index.holding(advanced)
+            counter.value = index.computed(f"add nsw {index.raw}, {self.word(step).raw.name}")
 
     @contextmanager
     def each_bit(self, word: Vec) -> Iterator[Vec]:
@@ -106,28 +103,27 @@ class Code:
         with self.repeat() as leave_if:
             bits = remaining.value
             leave_if(bits.equals(0))
-            yield bits.holding(self.builder.cttz(bits.raw, llvm_type(BOOL)(True)))
+            yield call("llvm.cttz.i64", bits, bits, self.constant(True, BOOL))
             remaining.value = bits & (bits - 1)
 
     def give(self, result: Like = 0) -> None:
         """Return from the function."""
-        self.builder.ret(self.word(result).raw)
+        self.builder.end_block(f"ret {self.word(result).raw}")
 
     def call(self, function: str | Vec, *arguments: Like | Ptr) -> Vec:
         """Call a routine or a C library function by name, or any function by address."""
         words = [self.word(argument).raw for argument in arguments]
         if isinstance(function, str):
-            return Vec(self.builder, call(self.builder, function, _WORD, words), I64)
-        pointer = ir.FunctionType(_WORD, [_WORD] * len(words)).as_pointer()
-        callee: Any = self.builder.inttoptr(function.raw, pointer)
-        return Vec(self.builder, self.builder.call(callee, words), I64)
+            return Vec(self.builder, self.builder.call(function, _WORD, words), I64)
+        callee = self.builder.convert("inttoptr", function.raw, POINTER)
+        return Vec(self.builder, self.builder.call_at(callee.name, _WORD, words), I64)
 
     def pause(self) -> None:
         """Tell the core that this is a spin loop."""
         if self.target.triple.startswith("x86_64"):
-            call(self.builder, "llvm.x86.sse2.pause", ir.VoidType(), [])
+            self.builder.call("llvm.x86.sse2.pause", VOID, [])
         elif self.target.triple.startswith(("aarch64", "arm64")):
-            call(self.builder, "llvm.aarch64.isb", ir.VoidType(), [llvm_type(I32)(15)])
+            self.builder.call("llvm.aarch64.isb", VOID, [constant(15, I32)])
 
     def swap_float_mode(self, mode: Vec | None = None) -> Vec:
         """Set how this thread rounds and treats subnormals, and give the old setting.
@@ -135,15 +131,15 @@ class Code:
         The default is IEEE's: round to nearest, keep subnormals, and trap on nothing.
         """
         if self.target.triple.startswith("x86_64"):
-            register = Ptr(self.builder, self._entry.alloca(llvm_type(I32)), I32)
-            call(self.builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), [register.raw])
+            register = Ptr(self.builder, self.builder.slot(llvm_type(I32)), I32)
+            self.builder.call("llvm.x86.sse.stmxcsr", VOID, [register.raw])
             old = register.load()
             register.store(self.constant(_DEFAULT_MXCSR, I32) if mode is None else mode)
-            call(self.builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), [register.raw])
+            self.builder.call("llvm.x86.sse.ldmxcsr", VOID, [register.raw])
             return old
         new = self.constant(0) if mode is None else mode
         if not self.target.triple.startswith(("aarch64", "arm64")):
             return new
-        old = new.holding(call(self.builder, "llvm.aarch64.get.fpcr", _WORD, []))
-        call(self.builder, "llvm.aarch64.set.fpcr", ir.VoidType(), [new.raw])
+        old = new.holding(self.builder.call("llvm.aarch64.get.fpcr", _WORD, []))
+        self.builder.call("llvm.aarch64.set.fpcr", VOID, [new.raw])
         return old

@@ -1,37 +1,33 @@
 """Instructions that add to each 32-bit lane the dot product of the small integers in two words."""
 
-from llvmlite import ir
-
-from tilecast.backends.cpu.lang.vec import Vec, call, llvm_type
+from tilecast.backends.cpu.lang.llvm_text import llvm_type
+from tilecast.backends.cpu.lang.vec import Vec, call
 from tilecast.ir.dtypes import I8, I16, I32, DType
 
 
 def vpdpwssd(a: Vec, b: Vec, total: Vec) -> Vec:
     """Pairs of int16, in one instruction of VNNI."""
     name = f"llvm.x86.avx512.vpdpwssd.{32 * total.lanes}"
-    arguments = [total.raw, as_pairs(a).raw, as_pairs(b).raw]
-    return total.holding(call(total.builder, name, total.raw.type, arguments))
+    return call(name, total, total, as_pairs(a), as_pairs(b))
 
 
 def vpmaddwd(a: Vec, b: Vec, total: Vec) -> Vec:
     """Pairs of int16, in a multiplication and an addition of AVX2 or AVX-512."""
     name = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}[total.lanes]
-    products = call(total.builder, name, total.raw.type, [as_pairs(a).raw, as_pairs(b).raw])
-    return _settled(total + total.holding(products))
+    return _settled(total + call(name, total, as_pairs(a), as_pairs(b)))
 
 
 def vpdpbusd(a: Vec, b: Vec, total: Vec) -> Vec:
     """Four signed bytes of `a` by unsigned ones of `b`, in one instruction of VNNI."""
     name = f"llvm.x86.avx512.vpdpbusd.{32 * total.lanes}"
-    arguments = [total.raw, _regrouped(b, I8).raw, _regrouped(a, I8).raw]
-    return total.holding(call(total.builder, name, total.raw.type, arguments))
+    return call(name, total, total, _regrouped(b, I8), _regrouped(a, I8))
 
 
 def vpmaddubsw(a: Vec, b: Vec, total: Vec) -> Vec:
     """The same in AVX2 or AVX-512, but two go to each half of the total, which must fit int16."""
     name = {8: "llvm.x86.avx2.pmadd.ub.sw", 16: "llvm.x86.avx512.pmaddubs.w.512"}[total.lanes]
-    halves, arguments = as_pairs(total), [_regrouped(b, I8).raw, _regrouped(a, I8).raw]
-    products = halves.holding(call(total.builder, name, halves.raw.type, arguments))
+    halves = as_pairs(total)
+    products = call(name, halves, _regrouped(b, I8), _regrouped(a, I8))
     return _settled(as_words(halves + products))
 
 
@@ -45,7 +41,7 @@ def smlal(a: Vec, b: Vec, total: Vec) -> Vec:
 
 def add_pairs(a: Vec, b: Vec, total: Vec) -> Vec:
     """Pairs of int16, by what every CPU of the target's architecture has."""
-    is_arm = total.builder.module.target.architecture == "aarch64"
+    is_arm = total.builder.target.architecture == "aarch64"
     return (smlal if is_arm else vpmaddwd)(a, b, total)
 
 
@@ -61,8 +57,7 @@ def smmla(a: Vec, b: Vec, total: Vec) -> Vec:
 
 def _on_arm_bytes(instruction: str, a: Vec, b: Vec, total: Vec) -> Vec:
     name = f"llvm.aarch64.neon.{instruction}.v4i32.v16i8"
-    arguments = [total.raw, _regrouped(a, I8).raw, _regrouped(b, I8).raw]
-    return total.holding(call(total.builder, name, total.raw.type, arguments))
+    return call(name, total, total, _regrouped(a, I8), _regrouped(b, I8))
 
 
 def times_fraction(x: Vec, fraction: Vec) -> Vec:
@@ -72,7 +67,7 @@ def times_fraction(x: Vec, fraction: Vec) -> Vec:
         16: "llvm.x86.avx2.pmul.hr.sw",
         32: "llvm.x86.avx512.pmul.hr.sw.512",
     }[x.lanes]
-    return x.holding(call(x.builder, name, x.raw.type, [x.raw, fraction.raw]))
+    return call(name, x, x, fraction)
 
 
 def as_pairs(words: Vec) -> Vec:
@@ -86,10 +81,11 @@ def as_words(pairs: Vec) -> Vec:
 def _regrouped(x: Vec, dtype: DType) -> Vec:
     """The same bits, in lanes of another type."""
     lanes = x.lanes * x.dtype.itemsize // dtype.itemsize
-    return Vec(x.builder, x.builder.bitcast(x.raw, llvm_type(dtype, lanes)), dtype, lanes)
+    return Vec(
+        x.builder, x.builder.convert("bitcast", x.raw, llvm_type(dtype, lanes)), dtype, lanes
+    )
 
 
 def _settled(total: Vec) -> Vec:
     """Hides a sum from LLVM, which would regroup the additions until they spill from registers."""
-    identity = ir.FunctionType(total.raw.type, [total.raw.type])
-    return total.holding(total.builder.asm(identity, "", "=v,0", [total.raw], side_effect=False))
+    return total.holding(total.builder.call_at('asm "", "=v,0"', total.raw.type, [total.raw]))

@@ -1,17 +1,14 @@
 """16-bit floats to and from float32, in integer instructions where the target has no better."""
 
-from llvmlite import ir
-
-from tilecast.backends.cpu.lang.vec import Vec, llvm_type, select
-from tilecast.ir.dtypes import BF16, F32, U16, U32, DType
+from tilecast.backends.cpu.lang.vec import Vec, select
+from tilecast.ir.dtypes import BF16, F16, F32, U16, U32, DType
 
 _REBIAS = (127 - 15) << 23
 
 
 def decode(bits: Vec, dtype: DType) -> Vec:
     if _is_native(bits, dtype):
-        half = bits.builder.bitcast(bits.raw, ir.VectorType(ir.HalfType(), bits.lanes))
-        return bits.holding(bits.builder.fpext(half, llvm_type(F32, bits.lanes)), F32)
+        return bits.bits_as(F16).to(F32)
     wide = bits.to(U32)
     if dtype == BF16:
         return (wide << 16).bits_as(F32)
@@ -25,8 +22,7 @@ def decode(bits: Vec, dtype: DType) -> Vec:
 def encode(x: Vec, dtype: DType) -> Vec:
     """Rounds to nearest, ties to even."""
     if _is_native(x, dtype):
-        half = x.builder.fptrunc(x.raw, ir.VectorType(ir.HalfType(), x.lanes))
-        return x.holding(x.builder.bitcast(half, llvm_type(U16, x.lanes)), U16)
+        return x.to(F16).bits_as(U16)
     bits, is_nan = x.bits_as(U32), x.differs(x)
     if dtype == BF16:
         return select(is_nan, 0x7FC0, _round_off(bits, 16)).to(U16)
@@ -39,7 +35,7 @@ def encode(x: Vec, dtype: DType) -> Vec:
 
 
 def _is_native(x: Vec, dtype: DType) -> bool:
-    return dtype != BF16 and x.lanes > 1 and "f16c" in x.builder.module.target.needs
+    return dtype != BF16 and x.lanes > 1 and "f16c" in x.builder.target.needs
 
 
 def _round_off(bits: Vec, count: int) -> Vec:

@@ -8,10 +8,9 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from llvmlite import ir
-
 from tilecast.backends.cpu.lang import halves
-from tilecast.backends.cpu.lang.vec import Vec, call, fma, intrinsic, llvm_type, select, unify
+from tilecast.backends.cpu.lang.code import Variable
+from tilecast.backends.cpu.lang.vec import Vec, call, fma, intrinsic, select, unify
 from tilecast.ir import dtypes
 from tilecast.ir.dtypes import BF16, F16, F32, F64, I32, INTEGERS, U16, DType
 from tilecast.ir.ops.pointwise import FUNCTIONS
@@ -145,13 +144,10 @@ def sine(function: str, x: Vec) -> Vec:
     size = select((quadrant & 1).equals(0), select(x.equals(0), x, odd), even)
     near = (size.bits_as(I32) ^ ((quadrant & 2) << 30)).bits_as(F32)
 
-    builder, before = x.builder, x.builder.block
-    with builder.if_then(is_wide.any().raw, likely=False):
-        mended, inside = select(is_wide, _from_c_library(function, x), near), builder.block
-    result = builder.phi(near.raw.type)
-    result.add_incoming(near.raw, before)
-    result.add_incoming(mended.raw, inside)
-    return near.holding(result)
+    result = Variable(near)
+    with x.builder.when(is_wide.any().raw, likely=False):
+        result.value = select(is_wide, _from_c_library(function, x), near)
+    return result.value
 
 
 def _polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
@@ -197,16 +193,12 @@ def _power_of_two(exponent: Vec) -> Vec:
 
 def _from_c_library(name: str, *operands: Vec) -> Vec:
     vectors = unify(*operands)
-    first = vectors[0]
-    name += "f" if first.dtype == F32 else ""
-    result = ir.Constant(first.raw.type, ir.Undefined)
-    for lane in range(first.lanes):
-        arguments = [vector.lane(lane).raw for vector in vectors]
-        element = call(first.builder, name, llvm_type(first.dtype), arguments)
-        if first.lanes == 1:
-            return first.holding(element)
-        result = first.builder.insert_element(result, element, llvm_type(I32)(lane))
-    return first.holding(result)
+    result = vectors[0]
+    name += "f" if result.dtype == F32 else ""
+    for lane in range(result.lanes):
+        arguments = [vector.lane(lane) for vector in vectors]
+        result = result.with_lane(lane, call(name, arguments[0], *arguments))
+    return result
 
 
 def _safe_divisor(b: Vec) -> Vec:

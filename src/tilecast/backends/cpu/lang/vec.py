@@ -6,12 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import numpy as np
-from llvmlite import ir
-
-from tilecast.backends.cpu.targets import Target
+from tilecast.backends.cpu.lang.llvm_text import (
+    Builder,
+    Operand,
+    constant,
+    constant_vector,
+    llvm_type,
+    mangled,
+)
 from tilecast.ir.arithmetic import Arithmetic
-from tilecast.ir.dtypes import BOOL, F32, F64, I32, I64, U64, DType, Number
+from tilecast.ir.dtypes import BOOL, I32, I64, U64, DType, Number
 
 Like: TypeAlias = "Vec | Number"
 
@@ -21,26 +25,21 @@ _INSTRUCTIONS = {  # for floats, signed and unsigned integers
     "multiply": ("fmul", "mul", "mul"),
     "divide": ("fdiv", "sdiv", "udiv"),
     "remainder": ("frem", "srem", "urem"),
-    "and": ("", "and_", "and_"),
-    "or": ("", "or_", "or_"),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
     "xor": ("", "xor", "xor"),
     "shift_left": ("", "shl", "shl"),
     "shift_right": ("", "ashr", "lshr"),
-    "negate": ("fneg", "neg", "neg"),
-    "not": ("", "not_", "not_"),
 }
-_COMPARISONS = {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="}
+_COMPARISONS = {  # likewise
+    "equal": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "not_equal": ("fcmp une", "icmp ne", "icmp ne"),
+    "less": ("fcmp olt", "icmp slt", "icmp ult"),
+    "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
+}
 
 
-class LlvmModule(ir.Module):  # type: ignore[misc]
-    """Knows its target, so that a value can choose its instructions."""
-
-    def __init__(self, name: str, target: Target) -> None:
-        super().__init__(name)
-        self.target = target
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Vec(Arithmetic):
     """Operators are single instructions, never contracted or reordered: fuse with `fma`.
 
@@ -48,22 +47,23 @@ class Vec(Arithmetic):
     forms that are safe on a user's data.
     """
 
-    builder: ir.IRBuilder
-    raw: ir.Value
+    builder: Builder
+    raw: Operand
     dtype: DType
     lanes: int = 1
 
     @classmethod
     def combine(cls, function: str, *operands: Any) -> Vec:
-        first, *rest = vectors = unify(*operands)
-        builder, raws = first.builder, [vector.raw for vector in vectors]
+        first, *rest = unify(*operands)
         kind = {"f": 0, "i": 1}.get(first.dtype.kind, 2)
         if function in _INSTRUCTIONS:
-            return first.holding(getattr(builder, _INSTRUCTIONS[function][kind])(*raws))
+            return first._binary(_INSTRUCTIONS[function][kind], rest[0], first.dtype)
         if function in _COMPARISONS:
-            on_floats = builder.fcmp_unordered if function == "not_equal" else builder.fcmp_ordered
-            compare = (on_floats, builder.icmp_signed, builder.icmp_unsigned)[kind]
-            return first.holding(compare(_COMPARISONS[function], *raws), BOOL)
+            return first._binary(_COMPARISONS[function][kind], rest[0], BOOL)
+        if function == "negate":
+            return first.computed(f"fneg {first.raw}") if kind == 0 else 0 - first
+        if function == "not":
+            return first ^ -1
         if function == "abs":
             return intrinsic("fabs", first) if kind == 0 else select(first < 0, -first, first)
         (second,) = rest
@@ -78,33 +78,42 @@ class Vec(Arithmetic):
     def __mod__(self, other: Like) -> Vec:
         return self - self // other * other
 
-    def holding(self, raw: ir.Value, dtype: DType | None = None) -> Vec:
+    def holding(self, raw: Operand, dtype: DType | None = None) -> Vec:
         return Vec(self.builder, raw, self.dtype if dtype is None else dtype, self.lanes)
+
+    def computed(self, instruction: str, dtype: DType | None = None, lanes: int = 0) -> Vec:
+        """The result of an instruction, by default of this one's type and width."""
+        dtype, lanes = self.dtype if dtype is None else dtype, lanes or self.lanes
+        raw = self.builder.compute(llvm_type(dtype, lanes), instruction)
+        return Vec(self.builder, raw, dtype, lanes)
 
     def spread(self, lanes: int) -> Vec:
         if self.lanes == lanes:
             return self
         assert self.lanes == 1, f"{self.lanes} lanes cannot become {lanes}"
-        empty = ir.Constant(ir.VectorType(self.raw.type, 1), ir.Undefined)
-        single = self.builder.insert_element(empty, self.raw, llvm_type(I32)(0))
-        picks = ir.Constant(llvm_type(I32, lanes), None)
-        return Vec(
-            self.builder, self.builder.shuffle_vector(single, empty, picks), self.dtype, lanes
-        )
+        type_ = llvm_type(self.dtype, lanes)
+        if self.raw.is_constant:
+            return Vec(self.builder, Operand(type_, f"splat ({self.raw})"), self.dtype, lanes)
+        first = self.computed(f"insertelement {type_} poison, {self.raw}, i32 0", lanes=lanes)
+        picks = f"{llvm_type(I32, lanes)} zeroinitializer"
+        return first.computed(f"shufflevector {first.raw}, {type_} poison, {picks}")
 
     def lane(self, number: int) -> Vec:
         if self.lanes == 1:
             return self
-        raw = self.builder.extract_element(self.raw, llvm_type(I32)(number))
-        return Vec(self.builder, raw, self.dtype)
+        return self.computed(f"extractelement {self.raw}, i32 {number}", lanes=1)
+
+    def with_lane(self, number: int, value: Vec) -> Vec:
+        if self.lanes == 1:
+            return value
+        return self.computed(f"insertelement {self.raw}, {value.raw}, i32 {number}")
 
     def shuffle(self, picks: Sequence[int], other: Vec | None = None) -> Vec:
         """The lanes named by `picks`, counting on into `other`."""
         if len(picks) == 1:
             return self.lane(picks[0])
-        order = ir.Constant(llvm_type(I32, len(picks)), list(picks))
-        raw = self.builder.shuffle_vector(self.raw, (other or self).raw, order)
-        return Vec(self.builder, raw, self.dtype, len(picks))
+        operands = f"{self.raw}, {(other or self).raw}, {constant_vector(picks, I32)}"
+        return self.computed(f"shufflevector {operands}", lanes=len(picks))
 
     def fold(self, function: str) -> Vec:
         """Combine the lanes into one, by halves."""
@@ -119,14 +128,14 @@ class Vec(Arithmetic):
 
     def as_bits(self) -> Vec:
         """A word with a bit for each true lane."""
-        bits = self.builder.bitcast(self.raw, ir.IntType(self.lanes))
-        return Vec(self.builder, self.builder.zext(bits, llvm_type(I64)), I64)
+        bits = self.builder.convert("bitcast", self.raw, f"i{self.lanes}")
+        return Vec(self.builder, self.builder.convert("zext", bits, llvm_type(I64)), I64)
 
     def count_ones(self) -> Vec:
         return intrinsic("ctpop", self)
 
     def bits_as(self, dtype: DType) -> Vec:
-        return self.holding(self.builder.bitcast(self.raw, llvm_type(dtype, self.lanes)), dtype)
+        return self.converted("bitcast", dtype)
 
     def to(self, dtype: DType) -> Vec:
         """Convert the value. A float must be within the range of the integer that it becomes."""
@@ -145,23 +154,20 @@ class Vec(Arithmetic):
             instruction = "sext" if source == "i" else "zext"
         else:
             instruction = "trunc"
-        convert = getattr(self.builder, instruction)
-        return self.holding(convert(self.raw, llvm_type(dtype, self.lanes)), dtype)
+        return self.converted(instruction, dtype)
+
+    def converted(self, instruction: str, dtype: DType) -> Vec:
+        type_ = llvm_type(dtype, self.lanes)
+        return self.holding(self.builder.convert(instruction, self.raw, type_), dtype)
+
+    def _binary(self, instruction: str, other: Vec, dtype: DType) -> Vec:
+        return self.computed(f"{instruction} {self.raw}, {other.raw.name}", dtype)
 
 
-def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
-    floats = {F32: ir.FloatType(), F64: ir.DoubleType()}
-    element = floats.get(dtype) or ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)
-    return element if lanes == 1 else ir.VectorType(element, lanes)
-
-
-def literal(builder: ir.IRBuilder, value: Number | Sequence[Number], dtype: DType) -> Vec:
+def literal(builder: Builder, value: Number | Sequence[Number], dtype: DType) -> Vec:
     if isinstance(value, Sequence):
-        raws = [literal(builder, it, dtype).raw for it in value]
-        return Vec(builder, ir.Constant(llvm_type(dtype, len(raws)), raws), dtype, len(raws))
-    with np.errstate(over="ignore"):
-        number = float(dtype.type(value)) if dtype.kind == "f" else int(value)
-    return Vec(builder, ir.Constant(llvm_type(dtype), number), dtype)
+        return Vec(builder, constant_vector(value, dtype), dtype, len(value))
+    return Vec(builder, constant(value, dtype), dtype)
 
 
 def unify(*operands: Like) -> list[Vec]:
@@ -179,7 +185,7 @@ def select(condition: Vec, if_true: Like, if_false: Like) -> Vec:
     a, b = unify(if_true, if_false)
     lanes = max(condition.lanes, a.lanes)
     a, b = a.spread(lanes), b.spread(lanes)
-    return a.holding(a.builder.select(condition.raw, a.raw, b.raw))
+    return a.computed(f"select {condition.raw}, {a.raw}, {b.raw}")
 
 
 def fma(a: Like, b: Like, c: Like) -> Vec:
@@ -191,20 +197,12 @@ def intrinsic(name: str, *operands: Like) -> Vec:
     """An LLVM intrinsic whose operands and result all have one type."""
     vectors = unify(*operands)
     first = vectors[0]
-    full_name = f"llvm.{name}.{mangle(first.raw.type)}"
-    return first.holding(call(first.builder, full_name, first.raw.type, [it.raw for it in vectors]))
+    return call(f"llvm.{name}.{mangled(first.raw.type)}", first, *vectors)
 
 
-def call(builder: ir.IRBuilder, name: str, returns: ir.Type, arguments: Sequence[ir.Value]) -> Any:
-    signature = ir.FunctionType(returns, [argument.type for argument in arguments])
-    function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
-    return builder.call(function, arguments)
-
-
-def mangle(type_: ir.Type) -> str:
-    if isinstance(type_, ir.VectorType):
-        return f"v{type_.count}{mangle(type_.element)}"
-    return "p0" if isinstance(type_, ir.PointerType) else type_.intrinsic_name
+def call(name: str, like: Vec, *arguments: Vec) -> Vec:
+    """Call a function whose result has the type and width of `like`."""
+    return like.holding(like.builder.call(name, like.raw.type, [it.raw for it in arguments]))
 
 
 def _unsigned(count: Like) -> Like:
