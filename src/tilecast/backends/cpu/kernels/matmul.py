@@ -5,7 +5,7 @@ from tilecast.backends.cpu.formats.format import Format
 from tilecast.backends.cpu.formats.register_tile import Start
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.frame import SCALAR
-from tilecast.backends.cpu.kernels.matmul_tasks import MatMulPlan, MatMulTask
+from tilecast.backends.cpu.kernels.matmul_tasks import MatMulPlan, MatMulTask, evenly
 from tilecast.backends.cpu.kernels.microkernel import multiply_tile, widen_panel
 from tilecast.backends.cpu.kernels.quantise import quantise_row, staging_size
 from tilecast.backends.cpu.kernels.sparse import FLAG_WORDS, SparseRows
@@ -45,10 +45,12 @@ class TaskEmitter:
         )
         self.wide = wide.viewed_as(I32)
         self.widens = task.last_row - task.first_row >= _FEWEST_TILES_TO_WIDEN_FOR * rows
+        # Eight rows go faster as four and four than as six and two.
+        _, self.tile_rows = evenly(task.last_row - task.first_row, k.constant(rows))
         self.sparse = self._sparse_rows(flags.viewed_as(I64))
 
     def emit(self) -> None:
-        k, task, depth, tile_rows = self.k, self.task, self.depth, self.plan.tile_rows
+        k, task, depth, tile_rows = self.k, self.task, self.depth, self.tile_rows
         skips_zeros = self._skips_zeros()
         slab = k.size(self.plan.slab)
         if self.sparse:
@@ -189,7 +191,7 @@ class TaskEmitter:
 
         That is the next tile's rows, or else its share of the same slab in the next group.
         """
-        plan, task, tile_rows = self.plan, self.task, self.plan.tile_rows
+        plan, task, tile_rows = self.plan, self.task, self.tile_rows
         rows = self.left + (row + tile_rows) * self.depth
         ratio = plan.a.dtype.itemsize // plan.b.dtype.itemsize
         row_count = select(panel.equals(self.first_panel), self.depth * tile_rows * ratio, 0)
@@ -198,7 +200,7 @@ class TaskEmitter:
         share = (slab_size - 1) // task.tiles + 1
         mine = task.tiles_before + (row - task.first_row) // tile_rows
         slab = self._slab(panel + task.group_panels, start)
-        is_streaming = task.tiles.equals(1) & (task.last_row - row < tile_rows)
+        is_streaming = task.tiles.equals(1) & (task.last_row - row < plan.tile_rows)
         share = select(is_streaming, 0, share)  # a short tile prefetches as it reads
 
         is_tall = plan.is_tall

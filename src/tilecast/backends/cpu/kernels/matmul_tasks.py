@@ -80,13 +80,13 @@ class MatMulPlan:
         shares = (rows // _FEWEST_ROWS_IN_A_SHARE).minimum(k.table[abi.THREADS]).maximum(1)
         share_rows = _ceildiv(rows, shares)
         tiles = _ceildiv(share_rows, k.constant(self.tile_rows))
-        bands, band_tiles = _evenly(tiles, k.constant(cache.task_tiles * cache.band_tasks))
-        parts, task_tiles = _evenly(band_tiles, k.constant(cache.task_tiles))
+        bands, band_tiles = evenly(tiles, k.constant(cache.task_tiles * cache.band_tasks))
+        parts, task_tiles = evenly(band_tiles, k.constant(cache.task_tiles))
         if self.fixed_group:
             group_panels = k.constant(self.fixed_group)
             groups = _ceildiv(panels, group_panels)
         else:  # A group saves reading rows again. With few of those, small tasks share out better.
-            groups, group_panels = _evenly(panels, k.size(self.widest_group).minimum(tiles))
+            groups, group_panels = evenly(panels, k.size(self.widest_group).minimum(tiles))
 
         matrices = k.size(product(self.batch_shape))
         with k.tasks(shares, matrices, bands, groups, parts) as (share, matrix, band, group, part):
@@ -103,7 +103,7 @@ def _ceildiv(count: Vec, divisor: Vec) -> Vec:
     return (count + divisor - 1) // divisor
 
 
-def _evenly(count: Vec, most: Vec) -> tuple[Vec, Vec]:
+def evenly(count: Vec, most: Vec) -> tuple[Vec, Vec]:
     """The fewest parts of at most so many, and the size that makes them about equal."""
     parts = _ceildiv(count, most)
     return parts, _ceildiv(count, parts)
