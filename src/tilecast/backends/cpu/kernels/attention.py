@@ -10,7 +10,7 @@ from tilecast.backends.cpu.kernels.matmul import finish_columns
 from tilecast.backends.cpu.kernels.microkernel import multiply_tile
 from tilecast.backends.cpu.lang.maths import exp_of_negative, tanh
 from tilecast.backends.cpu.lang.memory import Ptr
-from tilecast.backends.cpu.lang.vec import Vec, select
+from tilecast.backends.cpu.lang.vec import Vec, intrinsic, select
 from tilecast.backends.cpu.lowering.attention import PackedAttention
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32
@@ -178,7 +178,8 @@ class _Heads:
             hidden = score + self.op.fill if self.op.adds_fill else self.op.fill
             score = select(self._at_key(self.keep, index, key, lanes), score, hidden)
             score = lanes.fill(score, -math.inf)
-            (scores + k.size(key)).store(score)
+            # Unfenced, LLVM makes this a masked store, which is very slow on AMD's AVX2.
+            (scores + k.size(key)).store(intrinsic("arithmetic.fence", score))
             peak.value = select(score > peak.value, score, peak.value)
         return peak.value.fold("maximum")
 
