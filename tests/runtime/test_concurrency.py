@@ -115,6 +115,28 @@ def test_ctrl_c_stops_a_call_that_would_take_hours(threads):
     assert tc.compare(pairs(x), program(x))
 
 
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
+def test_a_signal_handler_may_call_a_program_in_the_middle_of_another_call():
+    script = """
+import signal, numpy as np, tilecast as tc
+graph = tc.Graph()
+graph.output("y", tc.ops.exp(graph.input("x", (300, 300))))
+program, x, answers = tc.compile(graph, threads=2), np.ones((300, 300), "f4"), []
+
+def call(*_):
+    answers.append(program(x))
+    signal.setitimer(signal.ITIMER_REAL, 0.001 * (len(answers) < 50))
+
+program(x)
+signal.signal(signal.SIGALRM, call)
+call()
+while len(answers) < 50:
+    assert np.allclose(program(-x), 1 / np.e)
+assert np.allclose(answers, np.e)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
+
+
 def test_interrupted_work_ends_before_the_interrupt_is_raised():
     hurried, steps = threading.Event(), []
 

@@ -51,7 +51,7 @@ class ReadWriteLock(PerProcess):
     """A waiting writer holds new readers back, so that a stream of calls cannot starve it."""
 
     def reset(self) -> None:
-        self._mutex = threading.Lock()
+        self._mutex = threading.RLock()  # a signal handler may read on top of its holder
         self._state = threading.Condition(self._mutex)
         self._readers: set[object] = set()  # not a count, which an interrupt could leave wrong
         self._has_writer = False

@@ -12,6 +12,7 @@ from tilecast.runtime.affinity import unbind
 from tilecast.runtime.concurrency import run_to_the_end
 from tilecast.runtime.memory import address_of, allocate
 from tilecast.runtime.options import MOST_THREADS
+from tilecast.runtime.reentry import is_within
 from tilecast.runtime.system import at_fork, initialise_waiting
 
 _WORK_OF_A_PAUSE = 10_000_000  # multiply-adds; a fraction of a millisecond
@@ -35,7 +36,8 @@ class Pool:
         Calls take turns, but one of far less `work` cuts in between two commands of a long one.
         All that do so add up to less than the long one's own work.
         """
-        if threads == 1:
+        is_taken = self._in_order.locked() or self._cutting_in.locked()
+        if threads == 1 or (is_taken and is_within(self, Pool.run)):  # as in a signal handler
             return self._lead(self._address, commands, count, table, 1, 0)
         if 2 * (work + _WORK_OF_A_PAUSE) < self._allowance:
             with self._cutting_in:
