@@ -99,14 +99,13 @@ class Transcription(Generator):
         task: str | None = None,
         prompt: str = "",
         timestamps: bool = False,
-        before_window: Callable[[], None] = lambda: None,
+        _before_window: Callable[[], None] = lambda: None,  # the engine's; it raises to cancel
         **settings: Any,
     ) -> Transcript:
         """`sound` is a path, a file's bytes, or samples at `sampling_rate`.
 
         `language` is a code or an English name. `task="translate"` gives English text. Each window
         follows `prompt` in its spelling and style. `timestamps` gives the transcript `segments`.
-        `before_window` may raise, to end the work.
         """
         chosen = self.defaults.changed(**{"num_beams": 1} | settings)
         if chosen.num_beams > 1:
@@ -119,7 +118,7 @@ class Transcription(Generator):
             len(samples) / self._sound.sampling_rate,
         )
         asked = _Asked(*prefix, timestamps, chosen)
-        return self._steady.while_reading(self._read, features, seconds, asked, before_window)
+        return self._steady.while_reading(self._read, features, seconds, asked, _before_window)
 
     def _read(
         self, features: Array, seconds: float, asked: _Asked, before_window: Callable[[], None]
@@ -177,7 +176,9 @@ class Transcription(Generator):
         if self.context_length:  # the last token too must fit
             room = self.context_length - len(prompt)
             settings = replace(settings, max_new_tokens=min(settings.max_new_tokens, room))
-        return self._run([self._job(prompt, settings, lambda: encoded, constraint)])[0]
+        job = self._job(prompt, settings, lambda: encoded)
+        job.constraint = constraint
+        return self._run([job])[0]
 
     def _chance_of_no_speech(self, earlier: list[int], encoded: Array) -> float:
         forced = GenerationSettings(1, logprobs=0, forced_eos_token_id=[self._whisper.no_speech])

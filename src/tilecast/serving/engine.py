@@ -128,7 +128,7 @@ class Engine:
         def run() -> None:
             with request.taking_errors():
                 unless_cancelled()
-                made = self.pipeline.transcribe(sound, before_window=unless_cancelled, **settings)
+                made = self.pipeline.transcribe(sound, _before_window=unless_cancelled, **settings)
                 request.finish(made)
 
         self.admission.enter(request)

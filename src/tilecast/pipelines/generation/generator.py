@@ -11,7 +11,7 @@ from tilecast.errors import InputError, OptionError
 from tilecast.ir.dtypes import Array
 from tilecast.pipelines.generation.beams import search
 from tilecast.pipelines.generation.decoder import Decoder, Sight
-from tilecast.pipelines.generation.job import Completion, Constraint, Job
+from tilecast.pipelines.generation.job import Completion, Job
 from tilecast.pipelines.generation.scheduler import Scheduler
 from tilecast.pipelines.generation.settings import GenerationSettings
 from tilecast.pipelines.pipeline import ENCODE, ENCODE_TILE, STEP, STEP_WITH_TILE, Pipeline
@@ -49,7 +49,6 @@ class Generator(Pipeline):
         prompt: Sequence[int],
         settings: GenerationSettings,
         encode: Callable[[], Array] | None = None,
-        constraint: Constraint | None = None,
     ) -> Job:
         """Checks all that could fail a batch. Generation ends where the context does."""
         if not prompt:
@@ -62,7 +61,7 @@ class Generator(Pipeline):
         if self.context_length:
             room = self.context_length - len(prompt) + 1
             settings = replace(settings, max_new_tokens=min(settings.max_new_tokens, room))
-        return Job(prompt, settings, self.tokenizer, encode, constraint)
+        return Job(prompt, settings, self.tokenizer, encode)
 
     def _require_room(self, tokens: int) -> None:
         if self.context_length and tokens > self.context_length:

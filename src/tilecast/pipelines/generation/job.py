@@ -52,11 +52,11 @@ class Job:
         settings: GenerationSettings,
         tokenizer: Tokenizer,
         encode: Callable[[], Array] | None = None,
-        constraint: Constraint | None = None,
     ) -> None:
         """`encode` gives the encoder's states, in a model that has one."""
         self.tokens, self.prompted, self.settings = [*prompt], len(prompt), settings
-        self.encode, self._constraint = encode, constraint
+        self.encode = encode
+        self.constraint: Constraint | None = None  # its owner may set this before it runs
         self.tiles: Sequence[Tile] = ()  # of the images in its prompt
         self.pieces: deque[str] = deque()
         self.logprobs: list[Logprob] = []
@@ -126,8 +126,8 @@ class Job:
         """Choose the next token."""
         scores = logits if self.settings.logprobs is None else logits.copy()
         adjust(scores, self.tokens, self.prompted, self.settings)
-        if self._constraint:
-            self._constraint(scores, self.generated)
+        if self.constraint:
+            self.constraint(scores, self.generated)
         token = choose(scores, self.settings, self._random)
         if self.settings.logprobs is not None:
             self.logprobs.append(self._logprob(token, logits))

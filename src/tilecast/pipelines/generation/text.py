@@ -12,7 +12,7 @@ from tilecast.ir.dtypes import I64
 from tilecast.pipelines.chat import Messages, render_chat
 from tilecast.pipelines.generation.generator import Generator
 from tilecast.pipelines.generation.images import PromptImages, TokenizedPrompt, images_in
-from tilecast.pipelines.generation.job import Completion, Constraint, Job
+from tilecast.pipelines.generation.job import Completion, Job
 from tilecast.pipelines.pipeline import one_or_many
 from tilecast.pipelines.tokenizer import require_text
 
@@ -52,19 +52,18 @@ class TextGeneration(Generator):
         *,
         images: Any = (),
         template: Mapping[str, Any] | None = None,
-        constraint: Constraint | None = None,
         **settings: Any,
     ) -> Job:
         """For `scheduler`. `template` has more variables for the chat template, such as `tools`."""
         chosen = self.defaults.changed(**settings)
         tokens, tiles = self._tokenized(prompt, template, images)
         if self._encoder is None:
-            job = self._job(tokens, chosen, constraint=constraint)
+            job = self._job(tokens, chosen)
             job.tiles = tiles
             return job
         self._job(tokens, chosen)  # checks the encoder's tokens
         encode = partial(self._encoded, input_ids=np.array([tokens], I64))
-        job = self._job(self._module.pipeline["decoder_start"], chosen, encode, constraint)
+        job = self._job(self._module.pipeline["decoder_start"], chosen, encode)
         job.encoder_tokens = len(tokens)
         return job
 

@@ -106,10 +106,10 @@ class Generation(ABC):
         if body.min_tokens is not None:
             settings["min_new_tokens"] = body.min_tokens
         seeds = (None if body.seed is None else body.seed + at for at in range(body.n))
-        return [
-            pipeline.job(prompt, constraint=new_constraint(), **settings | {"seed": seed})
-            for seed in seeds
-        ]
+        jobs = [pipeline.job(prompt, **settings | {"seed": seed}) for seed in seeds]
+        for job in jobs:
+            job.constraint = new_constraint()
+        return jobs
 
     async def _events(self) -> Events:
         has_usage, completions = self._common.stream_options.include_usage, {}
