@@ -10,7 +10,7 @@ from tilecast.errors import OptionError
 from tilecast.hub.checkpoint import KEYWORDS
 from tilecast.runtime.options import PRECISIONS
 
-CHECKPOINT_FLAGS = tuple(f"--{name.replace('_', '-')}" for name in KEYWORDS)
+CHECKPOINT_FLAGS = tuple(f"--{name.replace('_', '-')}" for name in (*KEYWORDS, "onnx_file"))
 SAMPLING_FLAGS = "--temperature", "--top-k", "--top-p", "--seed", "--stop"
 
 
@@ -47,12 +47,16 @@ def options_of(namespace: argparse.Namespace) -> dict[str, Any]:
     return _given(namespace, ["device", "precision", "skip_padding", "threads"])
 
 
-def add_checkpoint(parser: argparse.ArgumentParser) -> None:
+def add_checkpoint(parser: argparse.ArgumentParser, with_onnx: bool = False) -> None:
     add = parser.add_argument_group("where a Hugging Face model is").add_argument
     add("--revision", metavar="NAME", help="a branch, tag or commit")
     add("--token", metavar="TOKEN", help="for a private model; default: that of `hf auth login`")
     add("--subfolder", metavar="PATH", help="within the repository or folder")
     add("--gguf-file", metavar="NAME", help="a GGUF file in the repository or folder, to use alone")
+    if with_onnx:
+        add("--onnx-file", metavar="NAME", help="an encoder's ONNX file there, to use as the model")
+    else:
+        parser.set_defaults(onnx_file=None)
     add("--cache-dir", metavar="FOLDER", help="for downloads; default: the hub's own cache")
     add("--local-files-only", action="store_true", default=None, help="download nothing")
     add("--trust-remote-code", action="store_true", default=None, help="run the model's own code")

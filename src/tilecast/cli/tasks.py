@@ -72,8 +72,10 @@ def run_task(options: argparse.Namespace) -> None:
         _answer(request, options)
 
 
-def open_pipeline(options: argparse.Namespace, task: str | None = None, **more: Any) -> Any:
-    keywords = checkpoint_of(options) | options_of(options) | more
+def open_pipeline(options: argparse.Namespace, task: str | None = None) -> Any:
+    keywords = checkpoint_of(options) | options_of(options)
+    if options.onnx_file:
+        keywords["onnx_file"] = options.onnx_file
     return opening.open_pipeline(options.model, task, keywords, silence_transformers)
 
 
@@ -114,7 +116,9 @@ def _load(options: argparse.Namespace, task: str | None = None) -> Answers:
         try:
             made = open_pipeline(options, task)
         except (ModelError, UnsupportedError):
-            is_beyond_it = options.audio or options.query or sampling_of(options)
+            is_beyond_it = (
+                options.audio or options.query or options.onnx_file or sampling_of(options)
+            )
             if is_beyond_it or os.path.isfile(options.model):
                 raise
             return _through_transformers(options, task)

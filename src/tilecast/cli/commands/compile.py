@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--compact", action="store_true", help="store matrices only as finely as --precision needs"
     )
-    add_checkpoint(parser)
+    add_checkpoint(parser, with_onnx=True)
     add_options(parser)
 
 
@@ -36,6 +36,8 @@ def run(options: argparse.Namespace) -> None:
     is_pretrained = kind_of(options) is ModelKind.PRETRAINED
     if options.compact and is_pretrained and options.precision in (None, "float32"):
         raise OptionError("--compact needs a --precision below float32")
+    if options.input:
+        refuse_flags(options, ["--onnx-file"], "a pipeline, which takes no --input")
     if is_pretrained:
         program = None if options.input else _with_pipeline(options)
         program = program or compile_pretrained(*load_pretrained(options), options=options)
@@ -53,5 +55,7 @@ def _with_pipeline(options: argparse.Namespace) -> Program | None:
         with stage(f"Loading and compiling {options.model}", "Compiled"):
             return open_pipeline(options)._forward_program()
     except (ModelError, UnsupportedError) as error:
+        if options.onnx_file:
+            raise
         note(f"The file will take only arrays: {error.problem}")
         return None

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser, kinds, inputs="for a file")
     files.add_file_arguments(parser)
     tasks.add_task_arguments(parser)
-    add_checkpoint(parser)
+    add_checkpoint(parser, with_onnx=True)
     add_options(parser)
 
 

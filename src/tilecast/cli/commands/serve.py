@@ -33,7 +33,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a Hugging Face name or folder, or a .tcast or GGUF file",
     )
     add("--name", action="append", help="for clients, once for each model; default: MODEL")
-    add("--onnx-file", metavar="NAME", help="an encoder's ONNX file, within its repository")
     add("--host", default="127.0.0.1", help="default: 127.0.0.1")
     add("--port", type=int, default=8000, metavar="N", help="0 takes any; default: 8000")
     add(
@@ -45,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-new-tokens", type=count, default=4096, metavar="N", help="default: 4096")
     add("--batch-tokens", type=count, metavar="N", help="for an encoder; default: 128 a thread")
     add("--cache-tokens", type=count, metavar="N", help="default: a quarter of the free memory")
-    add_checkpoint(parser)
+    add_checkpoint(parser, with_onnx=True)
     add_options(parser)
 
 
@@ -79,8 +78,7 @@ def run(options: argparse.Namespace) -> None:
 
 def _opened(model: str, options: argparse.Namespace) -> Any:
     with stage(f"Loading and compiling {model}", f"Compiled {model}"):
-        file = {"onnx_file": options.onnx_file} if options.onnx_file else {}
-        pipeline = open_pipeline(argparse.Namespace(model=model, **vars(options)), **file)
+        pipeline = open_pipeline(argparse.Namespace(model=model, **vars(options)))
     if pipeline.task == "transcription":
         require_extra("audio", "soundfile", "soxr")
     if options.cache_tokens and hasattr(pipeline, "scheduler"):
