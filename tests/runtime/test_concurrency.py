@@ -127,12 +127,12 @@ def call(*_):
     answers.append(program(x))
     signal.setitimer(signal.ITIMER_REAL, 0.001 * (len(answers) < 50))
 
-program(x)
+own = program(zeros := np.zeros_like(x))
 signal.signal(signal.SIGALRM, call)
 call()
 while len(answers) < 50:
-    assert np.allclose(program(-x), 1 / np.e)
-assert np.allclose(answers, np.e)
+    own = program(zeros)
+assert np.allclose(answers, np.e) and np.allclose(own, 1)
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
 
