@@ -2,11 +2,13 @@
 
 import math
 
+from tilecast.backends.cpu import abi
 from tilecast.backends.cpu.formats.register_tile import Start
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.frame import SCALAR, Lanes
 from tilecast.backends.cpu.kernels.key_panels import Panels
 from tilecast.backends.cpu.kernels.matmul import finish_columns
+from tilecast.backends.cpu.kernels.matmul_tasks import divided_up, evenly
 from tilecast.backends.cpu.kernels.microkernel import multiply_tile
 from tilecast.backends.cpu.lang.maths import exp_of_negative, tanh
 from tilecast.backends.cpu.lang.memory import Ptr
@@ -15,35 +17,36 @@ from tilecast.backends.cpu.lowering.attention import PackedAttention
 from tilecast.ir import ops
 from tilecast.ir.dtypes import F32
 from tilecast.ir.graph import Node, Value
-from tilecast.ir.sizes import Shape, Size, ceildiv
+from tilecast.ir.sizes import Shape, Size, ceildiv, evaluate
 from tilecast.passes.pattern import scalar_of
 from tilecast.passes.recognition.attention import ABSORBS_SCORES
 
 _TILES_PER_TASK = 8
-_FEWEST_TASKS = 4  # for one token of one sequence, if it has so many heads
 
 
 def attention_kernel(k: Kernel, anchor: Node) -> None:
     batches, queries, heads, _ = anchor.result.shape
-    task_rows, together = k.target.rows * _TILES_PER_TASK, _heads_in_a_tile(k, anchor)
-    rows, groups = queries * together, heads // together
-    with k.tasks(batches, groups, ceildiv(rows, task_rows)) as (batch, group, block):
+    together = _heads_sharing_keys(anchor)
+    rows, groups = k.size(queries * together), heads // together
+    # Tasks are short of their full height only where a thread would otherwise have none.
+    share = divided_up(k.size(batches * queries * heads), k.table[abi.THREADS])
+    task_rows = share.minimum(k.target.rows * _TILES_PER_TASK)
+    with k.tasks(batches, groups, divided_up(rows, task_rows)) as (batch, group, block):
         task = _Heads(
             k, anchor, k.name_index(batch, batches), k.name_index(group, groups), together
         )
         first = block * task_rows
-        last = k.size(rows).minimum(first + task_rows)
-        with k.loop(first, last, k.target.rows) as row:
-            task.attend(row, (last - row).minimum(k.target.rows))
+        last = rows.minimum(first + task_rows)
+        _, height = evenly(last - first, k.constant(k.target.rows))
+        with k.loop(first, last, height) as row:
+            task.attend(row, (last - row).minimum(height))
 
 
-def _heads_in_a_tile(k: Kernel, anchor: Node) -> int:
-    """Heads that share their keys read them once, which is most of the work in decoding."""
+def _heads_sharing_keys(anchor: Node) -> int:
+    """They go into one tile, which reads the keys once: that is most of the work in decoding."""
     heads, shared = anchor.result.shape[2], anchor.operands[1].shape[1]
-    if not (isinstance(heads, int) and isinstance(shared, int) and shared):
-        return 1
-    most = min(k.target.rows, heads // _FEWEST_TASKS)
-    return max((count for count in range(1, most + 1) if heads // shared % count == 0), default=1)
+    are_fixed = isinstance(heads, int) and isinstance(shared, int) and 0 < shared <= heads
+    return evaluate(heads // shared, {}) if are_fixed else 1
 
 
 def _key_bounds(keep: Value) -> tuple[Value, Value] | None:

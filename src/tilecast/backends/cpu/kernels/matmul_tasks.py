@@ -78,13 +78,13 @@ class MatMulPlan:
         k, cache = self.k, self.cache
         rows, panels = k.size(self.rows), k.size(self.panels)
         shares = (rows // _FEWEST_ROWS_IN_A_SHARE).minimum(k.table[abi.THREADS]).maximum(1)
-        share_rows = _ceildiv(rows, shares)
-        tiles = _ceildiv(share_rows, k.constant(self.tile_rows))
+        share_rows = divided_up(rows, shares)
+        tiles = divided_up(share_rows, k.constant(self.tile_rows))
         bands, band_tiles = evenly(tiles, k.constant(cache.task_tiles * cache.band_tasks))
         parts, task_tiles = evenly(band_tiles, k.constant(cache.task_tiles))
         if self.fixed_group:
             group_panels = k.constant(self.fixed_group)
-            groups = _ceildiv(panels, group_panels)
+            groups = divided_up(panels, group_panels)
         else:  # A group saves reading rows again. With few of those, small tasks share out better.
             groups, group_panels = evenly(panels, k.size(self.widest_group).minimum(tiles))
 
@@ -98,12 +98,13 @@ class MatMulPlan:
                 yield MatMulTask(matrix, first, last, group, group_panels, before, in_all)
 
 
-def _ceildiv(count: Vec, divisor: Vec) -> Vec:
+def divided_up(count: Vec, divisor: Vec) -> Vec:
+    """The quotient, rounded up."""
     divisor = divisor.maximum(1)  # zero only where a tensor is empty
     return (count + divisor - 1) // divisor
 
 
 def evenly(count: Vec, most: Vec) -> tuple[Vec, Vec]:
     """The fewest parts of at most so many, and the size that makes them about equal."""
-    parts = _ceildiv(count, most)
-    return parts, _ceildiv(count, parts)
+    parts = divided_up(count, most)
+    return parts, divided_up(count, parts)
