@@ -54,6 +54,8 @@ def assert_format_works(format, target):
         (actual,) = run([x], sizes_of(rows, 1))
         error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
         assert format.tolerance / 30 < error < format.tolerance, f"{rows} rows"
+    for rows in (1, 2, 8):  # streamed, and in tiles of other heights
+        assert np.array_equal(run([x[:rows]], sizes_of(rows, 1))[0], actual[:rows])
 
 
 def sampled_routines(target):

@@ -44,7 +44,7 @@ def test_a_format_keeps_its_meaning_and_its_tolerance(format, target):
 )
 def test_a_row_sets_its_own_register_tile_and_cache_blocks(format):
     usual, cache = microkernels_of(chosen_target())[format], CacheBlocks(8192, 64, 3, 2)
-    with first_in_the_table(replace(usual, rows=7, vectors=1, unroll=2, cache=cache)):
+    with first_in_the_table(replace(usual, rows=7, vectors=1, streams=3, unroll=2, cache=cache)):
         assert_format_works(format, chosen_target())
 
 

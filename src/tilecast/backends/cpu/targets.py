@@ -22,6 +22,7 @@ class Target:
     rows: int
     vectors: int
     features: str = ""  # beyond those of `cpu`
+    streams: int = 1  # panels read side by side: on Zen 3, two get a quarter more from memory
 
     @property
     def columns(self) -> int:
@@ -41,8 +42,8 @@ class Target:
 _V3 = ("avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 
-_AVX512 = Target("avx512", "x86_64", "x86-64-v4", _V4, lanes=16, rows=6, vectors=4)
-_AVX2 = Target("avx2", "x86_64", "x86-64-v3", _V3, lanes=8, rows=6, vectors=2)
+_AVX512 = Target("avx512", "x86_64", "x86-64-v4", _V4, lanes=16, rows=6, vectors=4, streams=2)
+_AVX2 = Target("avx2", "x86_64", "x86-64-v3", _V3, lanes=8, rows=6, vectors=2, streams=2)
 _NEON = Target("neon", "aarch64", "generic", (), lanes=4, rows=6, vectors=4)
 
 

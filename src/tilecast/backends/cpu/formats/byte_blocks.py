@@ -71,11 +71,11 @@ class ByteBlocks(Format):
 
 
 def _add_runs(tile: RegisterTile, sums: Sums, start: Vec, stop: Vec, runs: Ptr) -> None:
-    width, lanes, pairs = tile.width, tile.lanes, _RUN // 2
+    width, pairs = tile.width, _RUN // 2
     with tile.k.loop(start, stop, pairs) as first:
         run = runs + (first - start) // pairs * (_RUN_BYTES * width)
         multipliers = {  # each in both halves of its word
-            column: as_pairs((run.viewed_as(U8) + column).load(lanes).to(I32) * 0x10001)
+            column: as_pairs(tile.load(run.viewed_as(U8), column).to(I32) * 0x10001)
             for column in tile.columns
         }
 
@@ -83,7 +83,7 @@ def _add_runs(tile: RegisterTile, sums: Sums, start: Vec, stop: Vec, runs: Ptr) 
             row = run + (step - first) * (2 * width) + (1 + 2 * offset) * width
             tile.stream(row, 2 * width)
             return {
-                column: (row + 2 * column).load(2 * lanes).to(I16) * multiplier
+                column: tile.load(row, column, 2).to(I16) * multiplier
                 for column, multiplier in multipliers.items()
             }
 

@@ -161,7 +161,7 @@ def _run_reader(tile: RegisterTile, layout: _Layout, block: Ptr, start: Vec, run
 
     def header(which: int, column: int) -> Vec:
         half = (run - start) // (grid.run // 2) * layout.halves_of_a_run + which
-        words = (block + (1 + (half >> 1)) * width + column).load(tile.lanes)
+        words = tile.load(block + (1 + (half >> 1)) * width, column)
         own = words >> ((half & 1) * 16).to(U32) & 0xFFFF
         return as_pairs(own | own << 16)
 
@@ -176,7 +176,7 @@ def _run_reader(tile: RegisterTile, layout: _Layout, block: Ptr, start: Vec, run
         words, shift = block + (row + more * bits // 16) * width, place - more * bits % 16
         if more * bits % 16 == 0:
             tile.stream(words, width)
-        loaded = ((words + at).load(tile.lanes) >> (offset & 15).to(U32) for at in tile.columns)
+        loaded = (tile.load(words, at) >> (offset & 15).to(U32) for at in tile.columns)
         moved = (it << shift if shift >= 0 else it >> -shift for it in loaded)
         return [it & ((1 << bits) - 1 << place) * _BOTH_HALVES for it in moved]
 

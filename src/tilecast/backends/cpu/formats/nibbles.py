@@ -79,15 +79,13 @@ class Nibbles(Format):
         tile.stream(span, _SPAN_BYTES * width)
 
         def multipliers(column: int) -> Vec:
-            return (span.viewed_as(U8) + 2 * column).load(2 * lanes).to(I16)
+            return tile.load(span.viewed_as(U8), column, 2).to(I16)
 
         for run in range(2):
             partial = dict.fromkeys(sums, tile.k.constant(0, I32).spread(lanes))
             for step in range(run * RUN // 4, (run + 1) * RUN // 4):
                 words = (span + (4 + step // 2 * 4) * width).viewed_as(I32)
-                b = {
-                    at: (words + at).load(lanes) >> step % 2 * 4 & 0x0F0F0F0F for at in tile.columns
-                }
+                b = {at: tile.load(words, at) >> step % 2 * 4 & 0x0F0F0F0F for at in tile.columns}
                 for row, column in sums:
                     a = tile.element(row, first, 1 + step)
                     partial[row, column] = tile.multiply_add(a, b[column], partial[row, column])
@@ -98,7 +96,7 @@ class Nibbles(Format):
                 else:
                     total.value += partial[row, column] * own
         for (row, column), total in sums.items():
-            zeros = (span + 2 * (width + column)).load(2 * lanes).to(I16)
+            zeros = tile.load(span + 2 * width, column, 2).to(I16)
             total.value = add_pairs(
                 tile.element(row, first), -zeros * multipliers(column), total.value
             )

@@ -14,6 +14,7 @@ from tilecast.backends.cpu.lang.vec import Like, Vec, fma
 from tilecast.ir.dtypes import F32, I32, U8, DType
 
 _STREAMING_DISTANCE = 4096  # bytes: the next page, where the CPU's own prefetcher does not look
+_NEAR_DISTANCE = 512  # with several streams, which that prefetcher keeps going by itself
 
 Sums: TypeAlias = dict[tuple[int, int], Variable]  # by row and first column
 PanelRow: TypeAlias = dict[int, Vec]  # by first column
@@ -43,6 +44,8 @@ class TileArguments(NamedTuple):
     start: Vec
     ahead: Vec
     ahead_count: Vec
+    b_apart: Vec
+    c_apart: Vec
 
 
 class RegisterTile:
@@ -54,22 +57,28 @@ class RegisterTile:
         *,
         rows: int,
         width: int,
+        panels: int,
         row_dtype: DType,
         panel_dtype: DType,
         multiply_add: MultiplyAdd,
         unroll: int,
         is_short: bool,
     ) -> None:
-        """A tile `is_short` if it has fewer rows than its microkernel can take."""
+        """A tile `is_short` if it has fewer rows than its microkernel can take.
+
+        Its `columns` count on through several `panels`, which `load` and `stream` find.
+        """
         given = TileArguments(*k.parameters)
         self.k, self.width, self.lanes = k, width, k.target.lanes
-        self.rows, self.columns = range(rows), range(0, width, self.lanes)
+        self.rows, self.columns = range(rows), range(0, panels * width, self.lanes)
         self._depth, self._start, self._row_dtype = given.depth, given.start, row_dtype
         self.multiply_add, self.unroll, self._is_short = multiply_add, unroll, is_short
         self._a = [Ptr.at(given.a, row_dtype) + row * given.a_stride for row in range(rows)]
         self.panel = Ptr.at(given.b, panel_dtype)
+        self._offsets = [given.b_apart * (panel * panel_dtype.itemsize) for panel in range(panels)]
+        c = [Ptr.at(given.c, F32) + given.c_apart * panel for panel in range(panels)]
         self._c = {
-            (row, column): Ptr.at(given.c, F32) + row * given.c_stride + column
+            (row, column): c[column // width] + row * given.c_stride + column % width
             for row, column in product(range(rows), self.columns)
         }
         size, turns = given.ahead_count * panel_dtype.itemsize, (given.depth // unroll).maximum(1)
@@ -142,7 +151,7 @@ class RegisterTile:
         is_first = start.equals(0) & self._start.equals(Start.AFRESH)
         for afresh, holds in ((True, is_first), (False, ~is_first)):
             with self.k.when(holds):
-                scales = {at: (column_scales + at).load(self.lanes) for at in self.columns}
+                scales = {at: self.load(column_scales, at) for at in self.columns}
                 row_scales = [row[start] for row in self._a]
                 for (row, column), total in sums.items():
                     place = self._c[row, column]
@@ -153,13 +162,22 @@ class RegisterTile:
         """The `RowReader` of a panel that has one row for each step."""
         row = self.panel + step * self.width + offset * self.width
         self.stream(row, self.width)
-        return {column: (row + column).load(self.lanes) for column in self.columns}
+        return {column: self.load(row, column) for column in self.columns}
+
+    def load(self, row: Ptr, column: int, each: int = 1) -> Vec:
+        """A vector of columns with `each` elements apiece, from a row of the first panel."""
+        panel, place = divmod(column, self.width)
+        return (self._in_panel(panel, row) + each * place).load(each * self.lanes)
 
     def stream(self, row: Ptr, count: int) -> None:
         """Prefetch what follows `count` elements of the panel, which a short tile waits for."""
-        if self._is_short:
-            for line in range(0, count * row.dtype.itemsize, CACHE_LINE):
-                (row.viewed_as(U8) + _STREAMING_DISTANCE + line).prefetch()
+        lines = range(0, count * row.dtype.itemsize, CACHE_LINE) if self._is_short else ()
+        distance = _STREAMING_DISTANCE if len(self._offsets) == 1 else _NEAR_DISTANCE
+        for panel, line in product(range(len(self._offsets)), lines):
+            (self._in_panel(panel, row).viewed_as(U8) + distance + line).prefetch()
+
+    def _in_panel(self, panel: int, row: Ptr) -> Ptr:
+        return (row.viewed_as(U8) + self._offsets[panel]).viewed_as(row.dtype)
 
     def _zeros(self) -> Sums:
         zero = self.k.constant(0, self._row_dtype).spread(self.lanes)

@@ -31,6 +31,8 @@ from tilecast.backends.cpu.targets import Target
 from tilecast.ir.graph import Value
 from tilecast.runtime.weights.grid import Grid
 
+_MOST_STREAMING_ROWS = 2  # three wait for arithmetic as much as for memory
+
 
 @dataclass(frozen=True)
 class CacheBlocks:
@@ -51,10 +53,16 @@ class Microkernel:
     multiply_add: MultiplyAdd = fma
     rows: int = 0  # of the register tile; 0 stands for the target's
     vectors: int = 0  # likewise
+    streams: int = 0  # likewise; with more than one, a format must read through `tile.load`
     unroll: int = 4  # a power of two
     cache: CacheBlocks = CacheBlocks()
     # Whether leaving out the zeros after a ReLU is known to pay. A panel needs a row for each step.
     skips_zeros: bool = False
+
+    @property
+    def streaming_rows(self) -> int:
+        """The most that are multiplied in several streams."""
+        return _MOST_STREAMING_ROWS if self.streams > 1 else 0
 
 
 _VNNI, _PLAIN_X86 = ("avx512-vnni", "avx2-vnni"), ("avx512", "avx2")
@@ -97,7 +105,7 @@ MICROKERNELS = (
     Microkernel(ByteBlocks(), _VNNI, vpdpwssd),
     Microkernel(ByteBlocks(), _PLAIN_X86, vpmaddwd),
     Microkernel(ExactBytes(), _VNNI, vpdpbusd),
-    Microkernel(ExactBytesInHalves(), _PLAIN_X86, vpmaddubsw, rows=5),
+    Microkernel(ExactBytesInHalves(), _PLAIN_X86, vpmaddubsw, rows=5, streams=1),
     Microkernel(SMALL_INTEGERS, _VNNI, vpdpwssd),
     Microkernel(SMALL_INTEGERS, _PLAIN_X86, vpmaddwd),
     Microkernel(BlockFloat(), _VNNI, vpdpwssd, skips_zeros=True),
@@ -114,7 +122,8 @@ def microkernels_of(target: Target) -> dict[Format, Microkernel]:
     for row in MICROKERNELS:
         if row.format not in found and (row.targets is None or target.name in row.targets):
             rows, vectors = row.rows or target.rows, row.vectors or target.vectors
-            found[row.format] = replace(row, rows=rows, vectors=vectors)
+            streams = row.streams or target.streams
+            found[row.format] = replace(row, rows=rows, vectors=vectors, streams=streams)
     return found
 
 

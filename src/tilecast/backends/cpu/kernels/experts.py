@@ -12,6 +12,7 @@ from tilecast.ir.graph import Node
 from tilecast.ir.sizes import ceildiv, maximum, minimum
 
 _MOST_SHARES = 256  # of the rows. Many have no run that begins in them, and so no work
+_FEWEST_PANELS = 8  # in a task, for streams of some length
 
 
 def grouped_kernel(k: Kernel, anchor: Node) -> None:
@@ -41,7 +42,9 @@ class _GroupedPlan(MatMulPlan):
         k, rows = self.k, self.k.size(self.rows)
         share = maximum(ceildiv(self.rows, _MOST_SHARES), 1)
         tiles_of_a_run = ceildiv(self.rows, self.b.shape[0] * self.tile_rows)  # on average
-        panels = self.fixed_group or minimum(self.widest_group, maximum(tiles_of_a_run, 1))
+        panels = self.fixed_group or minimum(
+            self.widest_group, maximum(tiles_of_a_run, _FEWEST_PANELS)
+        )
         with k.tasks(ceildiv(self.rows, share), ceildiv(self.panels, panels)) as (part, group):
             start = part * k.size(share)
             with (
@@ -50,8 +53,9 @@ class _GroupedPlan(MatMulPlan):
             ):
                 last = self._end_of_run(first)
                 tiles = (last - first + self.tile_rows - 1) // self.tile_rows
-                zero = k.constant(0)
-                yield MatMulTask(zero, first, last, group, k.size(panels), zero, tiles)
+                zero, first_panel = k.constant(0), group * k.size(panels)
+                last_panel = k.size(self.panels).minimum(first_panel + k.size(panels))
+                yield MatMulTask(zero, first, last, group, first_panel, last_panel, zero, tiles)
 
     def _begins_run(self, row: Vec) -> Vec:
         """Runs are also cut to the rows whose sums fit a task's scratch memory."""

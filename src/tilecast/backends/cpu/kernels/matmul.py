@@ -14,7 +14,7 @@ from tilecast.backends.cpu.lang.vec import Vec, select
 from tilecast.ir.dtypes import BOOL, I32, I64, working_type
 from tilecast.ir.graph import Node
 from tilecast.ir.ops.views import broadcast_index
-from tilecast.ir.sizes import Shape, Size, evaluate, flatten, product
+from tilecast.ir.sizes import Shape, Size, evaluate, flatten, maximum, product
 
 _FEWEST_TILES_TO_WIDEN_FOR = 2
 
@@ -33,13 +33,15 @@ class TaskEmitter:
         left_size, right_size = plan.rows * plan.depth, plan.panels * plan.panel_rows * plan.width
         self.left = k.operands[plan.a] + k.size(_matrix(self.batch, plan.a.shape) * left_size)
         self.right = k.operands[plan.b] + k.size(_matrix(self.batch, plan.b.shape) * right_size)
-        self.first_panel = task.group * task.group_panels
-        self.last_panel = k.size(plan.panels).minimum(self.first_panel + task.group_panels)
+        self.first_panel, self.last_panel = task.first_panel, task.last_panel
         columns = plan.widest_group * plan.width
         stride = staging_size(k, columns) if k.quantiser else columns
-        self.stride, rows = k.size(stride), plan.tile_rows
+        rows, streamed_stride = plan.tile_rows, maximum(stride, plan.cache.group_columns)
+        is_low = task.last_row - task.first_row <= plan.streaming_rows
+        self.is_streamed = is_low & (plan.streaming_rows > 0)
+        self.stride = select(self.is_streamed, k.size(streamed_stride), k.size(stride))
         self.sums, flags, wide = k.scratch(
-            plan.cache.task_tiles * rows * stride,
+            maximum(plan.cache.task_tiles * rows * stride, plan.streaming_rows * streamed_stride),
             2 * FLAG_WORDS * rows,
             plan.slab * columns if plan.widened else 0,
         )
@@ -52,7 +54,7 @@ class TaskEmitter:
     def emit(self) -> None:
         k, task, depth, tile_rows = self.k, self.task, self.depth, self.tile_rows
         skips_zeros = self._skips_zeros()
-        slab = k.size(self.plan.slab)
+        slab = select(self.is_streamed, depth.maximum(1), k.size(self.plan.slab))
         if self.sparse:
             slab = select(skips_zeros, self.sparse.span, slab)
         with k.loop(0, depth.maximum(1), slab) as start:
@@ -64,13 +66,47 @@ class TaskEmitter:
                 with k.loop(self.first_panel, self.last_panel) as panel:
                     with k.when(stop.equals(depth)):
                         self._prefetch_epilogue(row, height, panel)
-                    with k.when(~skips_zeros):
+                    with k.when(~skips_zeros & ~self.is_streamed):
                         self._multiply(row, height, panel, start, stop, sums)
+                if self.plan.streaming_rows:
+                    with k.when(self.is_streamed):
+                        self._stream(height)
                 if self.sparse:
                     with k.when(skips_zeros):
                         self.sparse.multiply(row - task.first_row, height, start, sums, self.stride)
                 with k.when(stop.equals(depth)):
                     self._finish(row, height, sums)
+
+    def _stream(self, height: Vec) -> None:
+        """The group is cut into a part for each stream. What is left over goes one at a time."""
+        k, plan, streams = self.k, self.plan, self.plan.microkernel.streams
+        count, slab = self.last_panel - self.first_panel, k.size(plan.slab)
+        part = count // streams
+        with k.loop(0, part + count % streams) as turn:
+            apart = select(turn < part, part, 0)
+            number = select(turn < part, turn, turn + (streams - 1) * part)
+            with k.loop(0, self.depth.maximum(1), slab) as start:
+                multiply_tile(
+                    k,
+                    plan.width,
+                    rows=height,
+                    depth=slab.minimum(self.depth - start),
+                    a=self.left + self.task.first_row * self.depth + start,
+                    a_stride=self.depth,
+                    b=self._slab(self.first_panel + number, start),
+                    c=self.sums + number * plan.width,
+                    c_stride=self.stride,
+                    start=self._opening(start),
+                    b_apart=apart * k.size(plan.panel_rows * plan.width),
+                    c_apart=apart * plan.width,
+                    format=plan.format,
+                )
+
+    def _opening(self, start: Vec) -> Vec:
+        """What becomes of the sums so far, at the slab from `start`."""
+        carries_on = self.sparse is not None and not self.plan.format.quantiser
+        later = self.k.constant(Start.CARRY_ON if carries_on else Start.ADD)
+        return select(start > 0, later, Start.AFRESH)
 
     def _widen(self, start: Vec, stop: Vec) -> None:
         """Copies the slab into scratch memory. The sums are the same as from its own panels."""
@@ -117,8 +153,6 @@ class TaskEmitter:
     ) -> None:
         k, plan = self.k, self.plan
         ahead, ahead_count = self._next_operand(row, panel, start, stop)
-        carries_on = self.sparse is not None and not plan.format.quantiser
-        later = k.constant(Start.CARRY_ON if carries_on else Start.ADD)
 
         def multiply(format: Format, slab: Ptr) -> None:
             multiply_tile(
@@ -131,7 +165,7 @@ class TaskEmitter:
                 b=slab,
                 c=sums + (panel - self.first_panel) * plan.width,
                 c_stride=self.stride,
-                start=select(start > 0, later, Start.AFRESH),
+                start=self._opening(start),
                 ahead=ahead,
                 ahead_count=ahead_count // (slab.dtype.itemsize // ahead.dtype.itemsize),
                 format=format,
@@ -199,9 +233,9 @@ class TaskEmitter:
         slab_size = (plan.format.panel_row(stop) - plan.format.panel_row(start)) * plan.width
         share = (slab_size - 1) // task.tiles + 1
         mine = task.tiles_before + (row - task.first_row) // tile_rows
-        slab = self._slab(panel + task.group_panels, start)
-        is_streaming = task.tiles.equals(1) & (task.last_row - row < plan.tile_rows)
-        share = select(is_streaming, 0, share)  # a short tile prefetches as it reads
+        slab = self._slab(panel + (self.last_panel - self.first_panel), start)
+        is_short = task.tiles.equals(1) & (task.last_row - row < plan.tile_rows)
+        share = select(is_short, 0, share)  # a short tile prefetches as it reads
 
         is_tall = plan.is_tall
         address = select(is_tall, rows.address, (slab + mine * share).address)

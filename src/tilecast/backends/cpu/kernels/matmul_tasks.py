@@ -5,6 +5,8 @@ which stays in the level 2 cache. A deep product goes in slabs, so that this sti
 
 Where there are rows enough, each thread has a share of those and reads all panels. It then finds
 its rows in its own cache, layer after layer, while panels can be fetched long before their use.
+
+One or two rows only wait for memory. They are *streamed*: through several panels side by side.
 """
 
 from collections.abc import Iterator
@@ -15,7 +17,7 @@ from tilecast.backends.cpu import abi
 from tilecast.backends.cpu.formats.format import Format
 from tilecast.backends.cpu.formats.table import microkernels_of
 from tilecast.backends.cpu.kernels.elements import Kernel
-from tilecast.backends.cpu.lang.vec import Vec
+from tilecast.backends.cpu.lang.vec import Vec, select
 from tilecast.backends.cpu.lowering.packed_matmul import PackedMatMul
 from tilecast.backends.cpu.lowering.sparsity import SparseMatMul, panels_at_once
 from tilecast.ir.graph import Node
@@ -30,7 +32,8 @@ class MatMulTask:
     first_row: Vec
     last_row: Vec
     group: Vec
-    group_panels: Vec  # the last group may have fewer
+    first_panel: Vec
+    last_panel: Vec
     tiles_before: Vec  # of the tiles that meet this group in turn, those of earlier tasks
     tiles: Vec  # and all of them
 
@@ -50,6 +53,9 @@ class MatMulPlan:
         self.width, self.depth, shape = width, depth or self.a.shape[-1], anchor.result.shape
         self.batch_shape, self.row_shape = shape[: len(batch)], shape[len(batch) : -1]
         self.rows = product(self.row_shape)
+        # A convolution's rows are never so few, and if read in place they cannot be streamed.
+        is_convolution = depth is not None or len(self.row_shape) > 2
+        self.streaming_rows = 0 if is_convolution else self.microkernel.streaming_rows
 
         # Columns that are to be quantised must be finished a whole block at a time.
         may_skip = isinstance(anchor.op, SparseMatMul) and not k.quantiser
@@ -89,13 +95,37 @@ class MatMulPlan:
             groups, group_panels = evenly(panels, k.size(self.widest_group).minimum(tiles))
 
         matrices = k.size(product(self.batch_shape))
+        may_regroup = self.streaming_rows > 0 and not self.fixed_group
+        is_streamed = (rows <= self.streaming_rows) & may_regroup
+        groups = select(is_streamed, self._streamed_groups(matrices), groups)
         with k.tasks(shares, matrices, bands, groups, parts) as (share, matrix, band, group, part):
             task_rows = task_tiles * self.tile_rows
             first = share * share_rows + (band * parts + part) * task_rows
             last = rows.minimum((share + 1) * share_rows).minimum(first + task_rows)
+            edges = (
+                select(is_streamed, self._streamed_edge(it, groups), it * group_panels)
+                for it in (group, group + 1)
+            )
+            first_panel, last_panel = map(panels.minimum, edges)
             with k.when(first < last):
                 before, in_all = part * task_tiles, parts * task_tiles
-                yield MatMulTask(matrix, first, last, group, group_panels, before, in_all)
+                yield MatMulTask(
+                    matrix, first, last, group, first_panel, last_panel, before, in_all
+                )
+
+    def _streamed_groups(self, matrices: Vec) -> Vec:
+        """Streams gain by their length, so groups are wide, but as many for each thread."""
+        threads = divided_up(self.k.table[abi.THREADS], matrices)
+        widest = self.cache.group_columns // (self.microkernel.streams * self.width)
+        return (divided_up(self._bundles, threads * widest) * threads).minimum(self._bundles)
+
+    def _streamed_edge(self, group: Vec, groups: Vec) -> Vec:
+        return group * self._bundles // groups.maximum(1) * self.microkernel.streams
+
+    @property
+    def _bundles(self) -> Vec:
+        """Of one panel for each stream."""
+        return self.k.size(ceildiv(self.panels, self.microkernel.streams))
 
 
 def divided_up(count: Vec, divisor: Vec) -> Vec:

@@ -32,6 +32,8 @@ def multiply_tile(
     start: Like = Start.AFRESH,
     ahead: Ptr | None = None,
     ahead_count: Like = 0,
+    b_apart: Like = 0,
+    c_apart: Like = 0,
     format: Format = FLOAT32,
 ) -> None:
     """Call the microkernel: c[rows, width] = a[rows, depth] @ b[depth, width].
@@ -39,10 +41,13 @@ def multiply_tile(
     `rows` is from 1 to the register tile's. Quantised rows count their depth in words, from the
     start of a block. Meanwhile `ahead_count` of b's type are prefetched from `ahead`, but at most
     two bytes for each step and column.
+
+    With `b_apart`, the microkernel's `streams` panels are multiplied, which lie so many elements
+    apart, as their sums do by `c_apart`. That takes at most its `streaming_rows`.
     """
     assert (a.dtype, b.dtype) == (format.row_dtype, format.dtype)
-    operands = a, a_stride, b, c, c_stride
-    k.call(_symbol(format, width), rows, depth, *operands, start, ahead or b, ahead_count)
+    operands, prefetched = (a, a_stride, b, c, c_stride), (ahead or b, ahead_count)
+    k.call(_symbol(format, width), rows, depth, *operands, start, *prefetched, b_apart, c_apart)
 
 
 def widen_panel(k: Code, width: int, format: Format, depth: Vec, panel: Ptr, wide: Ptr) -> None:
@@ -76,12 +81,15 @@ class Routine:
     def code(self) -> Code:
         microkernel, format = self.microkernel, self.microkernel.format
         k = Code(self.target, self.name, len(TileArguments._fields))
-        for rows in range(microkernel.rows, -1 if format.widened else 0, -1):
-            with k.when(TileArguments(*k.parameters).rows.equals(rows)):
+        given = TileArguments(*k.parameters)
+
+        def add_tile(rows: int, panels: int) -> None:
+            with k.when(given.rows.equals(rows)):
                 tile = (RegisterTile if rows else WideningTile)(
                     k,
                     rows=rows,
                     width=self.width,
+                    panels=panels,
                     row_dtype=format.row_dtype,
                     panel_dtype=format.dtype,
                     multiply_add=microkernel.multiply_add,
@@ -89,6 +97,13 @@ class Routine:
                     is_short=rows < microkernel.rows,
                 )
                 format.multiply(tile)
+                k.give()
+
+        with k.when(given.b_apart.differs(0)):
+            for rows in range(1, microkernel.streaming_rows + 1):
+                add_tile(rows, microkernel.streams)
+        for rows in range(microkernel.rows, -1 if format.widened else 0, -1):
+            add_tile(rows, 1)
         k.give()
         return k
 

@@ -41,7 +41,8 @@ def checked_routine(routine: Routine) -> int:
 def _is_right(routine: Routine, address: int) -> bool:
     format, height, width = routine.microkernel.format, routine.microkernel.rows, routine.width
     random = np.random.default_rng(0)
-    shapes = (height, _DEPTH), (_DEPTH, width), (height, width)
+    columns = routine.microkernel.streams * width
+    shapes = (height, _DEPTH), (_DEPTH, columns), (height, columns)
     a, b, before = (random.uniform(-1, 1, shape).astype(F32) for shape in shapes)
     if format.sum_dtype != F32:
         a, b, before = np.rint(127 * a), np.rint(127 * b), (255 * before).astype(format.sum_dtype)
@@ -51,18 +52,24 @@ def _is_right(routine: Routine, address: int) -> bool:
     (panels,) = interpret(Graph((matrix,), (format.prepack(matrix, width),)), [b])
     rows = format.quantiser.reference(a) if format.quantiser else a
     left = format.quantiser.dequantise(rows) if format.quantiser else a
-    (right,) = format.dequantise(panels.astype(working_type(panels.dtype)))
+    right = np.hstack([*format.dequantise(panels.astype(working_type(panels.dtype)))])
     depth = min(left.shape[1], len(right))
     expected = before + np.einsum("ik,kj", left[:, :depth], right[:depth], dtype=F64)
 
     panels = np.ascontiguousarray(panels)
-    for count in range(1, height + 1):
-        actual = before.copy()
-        _accumulate(address, rows[:count], panels, actual)
-        is_close = np.abs(actual[:count] - expected[:count]).max() < _ROUNDING
-        if not (is_close and np.array_equal(actual[count:], before[count:])):
+    tiles = [(count, 1) for count in range(1, height + 1)]
+    tiles += [(count + 1, len(panels)) for count in range(routine.microkernel.streaming_rows)]
+    for count, streams in tiles:
+        actual, wanted, changed = (
+            before.copy(),
+            before.astype(F64),
+            np.s_[:count, : streams * width],
+        )
+        wanted[changed] = expected[changed]
+        _accumulate(address, rows[:count], panels[:streams], actual)
+        if not np.abs(actual - wanted).max() < _ROUNDING:
             return False
-    return not format.widened or _widens_right(routine, address, panels, right[:depth])
+    return not format.widened or _widens_right(routine, address, panels[:1], right[:depth, :width])
 
 
 def _widens_right(routine: Routine, address: int, panels: Array, expected: Array) -> bool:
@@ -76,4 +83,5 @@ def _widens_right(routine: Routine, address: int, panels: Array, expected: Array
 def _accumulate(address: int, a: Array, b: Array, c: Array) -> None:
     rows, depth = a.shape
     operands = a.ctypes.data, depth, b.ctypes.data, c.ctypes.data, c.shape[1]
-    _SIGNATURE(address)(rows, depth, *operands, Start.ADD, b.ctypes.data, 0)
+    apart = (b[0].size, b.shape[-1]) if len(b) > 1 else (0, 0)
+    _SIGNATURE(address)(rows, depth, *operands, Start.ADD, b.ctypes.data, 0, *apart)
