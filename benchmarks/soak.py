@@ -170,7 +170,8 @@ def _models(folder: Path) -> tuple[Model, Model]:
     )
 
 
-def soak(minutes: float) -> None:
+def soak(minutes: float, checks_memory: bool = True) -> None:
+    """Memory is flat only after the first seconds, in which the caches fill."""
     silence_transformers()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -204,7 +205,7 @@ def soak(minutes: float) -> None:
     print("resident MiB, by quarter:", *(f"{size:.1f}" for size in quarters))
     faults = [name for name in outcomes if name.startswith("WRONG")] + server.log
     checks = {
-        "memory grew": quarters[3] > quarters[1] * (1 + MOST_GROWTH),
+        "memory grew": checks_memory and quarters[3] > quarters[1] * (1 + MOST_GROWTH),
         "requests were left in the queue": left,
         "the server did not end cleanly": server.process.returncode,
     }

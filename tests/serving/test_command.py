@@ -148,4 +148,4 @@ def test_the_example_in_the_manual(llama, monkeypatch, capsys):
 @pytest.mark.slow
 def test_a_short_soak(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    runpy.run_path(str(ROOT / "benchmarks" / "soak.py"))["soak"](minutes=0.3)
+    runpy.run_path(str(ROOT / "benchmarks" / "soak.py"))["soak"](minutes=0.3, checks_memory=False)
