@@ -47,6 +47,8 @@ def assert_bytes_multiply_exactly(target, depth, dtype):
         x[:4], zero[:4, 0] = ends.repeat(2)[:, None], np.tile(ends, 2)
         (sums,) = run([x, zero], sizes_of(rows, 1))
         assert np.array_equal(sums, (x.astype(int) - zero) @ (values.astype(int) - zeros))
+        (streamed,) = run([x[-2:], zero[-2:]], sizes_of(2, 1))
+        assert np.array_equal(streamed, sums[-2:])
 
 
 @pytest.mark.parametrize(("depth", "dtype"), [(27, U8), (256, I8)])

@@ -6,6 +6,8 @@ with a pair of int16, (m, sum(x)) or (sum(s), c), and one product of pairs adds 
 """
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import ClassVar
 
 import numpy as np
@@ -108,7 +110,9 @@ class ExactBytes(Format):
                 for offset in range(tile.unroll):
                     self._add_step(tile, sums, step + offset, tile.load_row(at, offset))
             if self.has_remainders:
-                marked = (tile.panel + (first + 1) * tile.width).viewed_as(U32)[0]
+                marks = (tile.panel + (first + 1) * tile.width).viewed_as(U32)
+                firsts = (at for at in tile.columns if at % tile.width == 0)  # of each panel
+                marked = reduce(or_, (tile.load(marks, at).lane(0) for at in firsts))
                 with tile.k.each_bit(tile.k.word(marked)) as bit:
                     remainders = tile.load_row(first + 1 + stop - start + bit, 0)
                     self._add_step(tile, sums, start + 1 + bit, remainders)

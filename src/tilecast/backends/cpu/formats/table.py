@@ -105,7 +105,7 @@ MICROKERNELS = (
     Microkernel(ByteBlocks(), _VNNI, vpdpwssd),
     Microkernel(ByteBlocks(), _PLAIN_X86, vpmaddwd),
     Microkernel(ExactBytes(), _VNNI, vpdpbusd),
-    Microkernel(ExactBytesInHalves(), _PLAIN_X86, vpmaddubsw, rows=5, streams=1),
+    Microkernel(ExactBytesInHalves(), _PLAIN_X86, vpmaddubsw, rows=5),
     Microkernel(SMALL_INTEGERS, _VNNI, vpdpwssd),
     Microkernel(SMALL_INTEGERS, _PLAIN_X86, vpmaddwd),
     Microkernel(BlockFloat(), _VNNI, vpdpwssd, skips_zeros=True),

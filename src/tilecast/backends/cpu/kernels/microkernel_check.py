@@ -60,11 +60,8 @@ def _is_right(routine: Routine, address: int) -> bool:
     tiles = [(count, 1) for count in range(1, height + 1)]
     tiles += [(count + 1, len(panels)) for count in range(routine.microkernel.streaming_rows)]
     for count, streams in tiles:
-        actual, wanted, changed = (
-            before.copy(),
-            before.astype(F64),
-            np.s_[:count, : streams * width],
-        )
+        actual, wanted = before.copy(), before.astype(F64)
+        changed = np.s_[:count, : streams * width]
         wanted[changed] = expected[changed]
         _accumulate(address, rows[:count], panels[:streams], actual)
         if not np.abs(actual - wanted).max() < _ROUNDING:
