@@ -8,8 +8,8 @@ from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.frame import SCALAR, Lanes
 from tilecast.backends.cpu.kernels.key_panels import Panels
 from tilecast.backends.cpu.kernels.matmul import finish_columns
-from tilecast.backends.cpu.kernels.matmul_tasks import divided_up, evenly
 from tilecast.backends.cpu.kernels.microkernel import multiply_tile
+from tilecast.backends.cpu.lang.counts import divided_up, evenly
 from tilecast.backends.cpu.lang.maths import exp_of_negative, tanh
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec, intrinsic, select

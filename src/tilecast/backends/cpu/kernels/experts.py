@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.matmul import TaskEmitter
 from tilecast.backends.cpu.kernels.matmul_tasks import MatMulPlan, MatMulTask
+from tilecast.backends.cpu.lang.counts import divided_up
 from tilecast.backends.cpu.lang.vec import Vec
 from tilecast.ir.dtypes import BOOL
 from tilecast.ir.graph import Node
@@ -52,7 +53,7 @@ class _GroupedPlan(MatMulPlan):
                 k.when(self._begins_run(first)),
             ):
                 last = self._end_of_run(first)
-                tiles = (last - first + self.tile_rows - 1) // self.tile_rows
+                tiles = divided_up(last - first, k.constant(self.tile_rows))
                 zero, first_panel = k.constant(0), group * k.size(panels)
                 last_panel = k.size(self.panels).minimum(first_panel + k.size(panels))
                 yield MatMulTask(zero, first, last, group, first_panel, last_panel, zero, tiles)

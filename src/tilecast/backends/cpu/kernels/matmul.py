@@ -5,10 +5,11 @@ from tilecast.backends.cpu.formats.format import Format
 from tilecast.backends.cpu.formats.register_tile import Start
 from tilecast.backends.cpu.kernels.elements import Kernel
 from tilecast.backends.cpu.kernels.frame import SCALAR
-from tilecast.backends.cpu.kernels.matmul_tasks import MatMulPlan, MatMulTask, evenly
+from tilecast.backends.cpu.kernels.matmul_tasks import MatMulPlan, MatMulTask
 from tilecast.backends.cpu.kernels.microkernel import multiply_tile, widen_panel
 from tilecast.backends.cpu.kernels.quantise import quantise_row, staging_size
 from tilecast.backends.cpu.kernels.sparse import FLAG_WORDS, SparseRows
+from tilecast.backends.cpu.lang.counts import evenly
 from tilecast.backends.cpu.lang.memory import Ptr
 from tilecast.backends.cpu.lang.vec import Vec, select
 from tilecast.ir.dtypes import BOOL, I32, I64, working_type
@@ -37,8 +38,7 @@ class TaskEmitter:
         columns = plan.widest_group * plan.width
         stride = staging_size(k, columns) if k.quantiser else columns
         rows, streamed_stride = plan.tile_rows, maximum(stride, plan.cache.group_columns)
-        is_low = task.last_row - task.first_row <= plan.streaming_rows
-        self.is_streamed = is_low & (plan.streaming_rows > 0)
+        self.is_streamed = (task.rows <= plan.streaming_rows) & (plan.streaming_rows > 0)
         self.stride = select(self.is_streamed, k.size(streamed_stride), k.size(stride))
         self.sums, flags, wide = k.scratch(
             maximum(plan.cache.task_tiles * rows * stride, plan.streaming_rows * streamed_stride),
@@ -46,9 +46,9 @@ class TaskEmitter:
             plan.slab * columns if plan.widened else 0,
         )
         self.wide = wide.viewed_as(I32)
-        self.widens = task.last_row - task.first_row >= _FEWEST_TILES_TO_WIDEN_FOR * rows
+        self.widens = task.rows >= _FEWEST_TILES_TO_WIDEN_FOR * rows
         # Eight rows go faster as four and four than as six and two.
-        _, self.tile_rows = evenly(task.last_row - task.first_row, k.constant(rows))
+        _, self.tile_rows = evenly(task.rows, k.constant(rows))
         self.sparse = self._sparse_rows(flags.viewed_as(I64))
 
     def emit(self) -> None:
@@ -125,7 +125,7 @@ class TaskEmitter:
         plan, task = self.plan, self.task
         if plan.sparse_group is None:
             return None
-        rows, count = self.left + task.first_row * self.depth, task.last_row - task.first_row
+        rows, count = self.left + task.first_row * self.depth, task.rows
         panels, depth = self._slab(self.first_panel, self.k.constant(0)), evaluate(plan.depth, {})
         return SparseRows(
             self.k,

@@ -17,6 +17,7 @@ from tilecast.backends.cpu import abi
 from tilecast.backends.cpu.formats.format import Format
 from tilecast.backends.cpu.formats.table import microkernels_of
 from tilecast.backends.cpu.kernels.elements import Kernel
+from tilecast.backends.cpu.lang.counts import divided_up, evenly
 from tilecast.backends.cpu.lang.vec import Vec, select
 from tilecast.backends.cpu.lowering.packed_matmul import PackedMatMul
 from tilecast.backends.cpu.lowering.sparsity import SparseMatMul, panels_at_once
@@ -36,6 +37,10 @@ class MatMulTask:
     last_panel: Vec
     tiles_before: Vec  # of the tiles that meet this group in turn, those of earlier tasks
     tiles: Vec  # and all of them
+
+    @property
+    def rows(self) -> Vec:
+        return self.last_row - self.first_row
 
 
 class MatMulPlan:
@@ -126,15 +131,3 @@ class MatMulPlan:
     def _bundles(self) -> Vec:
         """Of one panel for each stream."""
         return self.k.size(ceildiv(self.panels, self.microkernel.streams))
-
-
-def divided_up(count: Vec, divisor: Vec) -> Vec:
-    """The quotient, rounded up."""
-    divisor = divisor.maximum(1)  # zero only where a tensor is empty
-    return (count + divisor - 1) // divisor
-
-
-def evenly(count: Vec, most: Vec) -> tuple[Vec, Vec]:
-    """The fewest parts of at most so many, and the size that makes them about equal."""
-    parts = divided_up(count, most)
-    return parts, divided_up(count, parts)
